@@ -1,0 +1,1 @@
+"""The actor runtime: mailboxes, supervision, time, and the threads that run handlers."""

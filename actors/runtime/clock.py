@@ -1,0 +1,142 @@
+"""Time: the real clock, and one that tests move by hand."""
+
+import threading
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from typing import Protocol
+
+from ...messages import AskTimeout, InvalidValue, checks
+from .waits import Blocking, NewReply, Reply, twin
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+NEVER = 2**63
+
+
+def nanoseconds(seconds: float) -> int:
+    """Rounded to microseconds, so that 0.1 + 0.2 seconds is exactly 0.3."""
+    return round(seconds * 1e6) * 1000
+
+
+def unix_ns(instant: datetime) -> int:
+    return (instant - _EPOCH) // timedelta(microseconds=1) * 1000
+
+
+class Clock:
+    """The real clock."""
+
+    monotonic_ns: Callable[[], int] = time.monotonic_ns
+    time_ns: Callable[[], int] = time.time_ns
+
+    def now(self) -> datetime:
+        return _EPOCH + timedelta(microseconds=self.time_ns() // 1000)
+
+
+class Driven(Protocol):
+    """What a `ManualClock` needs of each system that uses it."""
+
+    def next_deadline(self) -> int: ...
+    def fire(self, until: int) -> None: ...
+    def flush_events(self) -> None: ...
+    def refuse_deadlock(self, caller: Reply, call: str) -> None: ...
+
+
+class Activity:
+    """Counts one system's work in flight under a `ManualClock`, so that `advance` can wait."""
+
+    def __init__(self, clock: "ManualClock", system: Driven) -> None:
+        self.system = system
+        self.count = 0
+        self._changed = clock._changed  # pyright: ignore[reportPrivateUsage]
+        self._all = clock._activities  # pyright: ignore[reportPrivateUsage]
+        with self._changed:
+            self._all.append(self)
+
+    def begin(self) -> None:
+        with self._changed:
+            self.count += 1
+
+    def end(self) -> None:
+        with self._changed:
+            self.count -= 1
+            if not self.count:
+                self._changed.notify_all()
+
+    def close(self) -> None:
+        """Leave the clock, which no longer waits for what the system abandoned."""
+        with self._changed:
+            self._all.remove(self)
+            self._changed.notify_all()
+
+
+class ManualClock(Clock):
+    """A clock for tests, which several systems may share. Nothing comes due by real time.
+
+    It starts far from the real time, so that code which reads the real clock shows at once.
+    """
+
+    def __init__(self, start: datetime = datetime(2040, 1, 1, tzinfo=UTC)) -> None:
+        self._now = 10**18
+        self._wall_offset = unix_ns(checks.instant("start", start)) - self._now
+        self._changed = threading.Condition()
+        self._activities: list[Activity] = []
+        self.monotonic_ns = lambda: self._now
+        self.time_ns = lambda: self._now + self._wall_offset
+
+    def jump(self, seconds: checks.Duration) -> None:
+        """Move time and run nothing: a stall or, in a handler, a slow handler."""
+        step = nanoseconds(checks.seconds("seconds", seconds, zero=True))
+        with self._changed:
+            self._now += step
+
+    def step_wall(self, seconds: checks.Duration) -> None:
+        """Move the wall clock alone, forwards or backwards."""
+        step = seconds.total_seconds() if isinstance(seconds, timedelta) else seconds
+        if not abs(step) <= checks.MAX_SECONDS:
+            raise InvalidValue(f"seconds must be within 100 years, not {seconds!r}")
+        with self._changed:
+            self._wall_offset += nanoseconds(step)
+
+    @twin
+    async def advance(
+        self, seconds: checks.Duration, *, timeout: checks.Duration | None = 30
+    ) -> None:
+        """Go from deadline to deadline, and return when all the work that came due is done.
+
+        Raises `AskTimeout` if the work of one deadline takes more than `timeout` of real time.
+        """
+        step = nanoseconds(checks.seconds("seconds", seconds, zero=True))
+        patience = checks.timeout(timeout)
+        caller = await NewReply()
+        for system in self._systems():
+            system.refuse_deadlock(caller, "clock.advance")
+        await Blocking(lambda: self._run_until(self._now + step, patience))
+
+    def _run_until(self, target: int, patience: float | None) -> None:
+        while True:
+            self._settle(patience)
+            systems = self._systems()
+            deadline = min((system.next_deadline() for system in systems), default=NEVER)
+            with self._changed:
+                self._now = max(self._now, min(deadline, target))
+            if deadline > target:
+                return
+            for system in systems:
+                system.fire(deadline)
+
+    def _settle(self, patience: float | None) -> None:
+        self._wait_for_work(patience)
+        for system in self._systems():
+            system.flush_events()
+        self._wait_for_work(patience)  # a subscriber may have sent mail
+
+    def _wait_for_work(self, patience: float | None) -> None:
+        with self._changed:
+            if not self._changed.wait_for(
+                lambda: not any(activity.count for activity in self._activities), patience
+            ):
+                raise AskTimeout(f"clock.advance waited {patience} s for a handler to return")
+
+    def _systems(self) -> list[Driven]:
+        with self._changed:
+            return [activity.system for activity in self._activities]

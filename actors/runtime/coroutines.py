@@ -1,0 +1,146 @@
+"""Where coroutine handlers run: on the host's loop, or else on one of our own."""
+
+import asyncio
+import contextlib
+import threading
+import time
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from ...messages import ActorStopped
+from .clock import Activity
+from .waits import Answered, Reply, running_loop
+
+Done = Callable[[Any, BaseException | None], object]
+
+
+class Running:
+    """A coroutine that was handed to the loop."""
+
+    __slots__ = ("cancelled", "ended", "loop", "name", "task")
+
+    def __init__(self, name: object, loop: asyncio.AbstractEventLoop) -> None:
+        self.name = name
+        self.loop = loop
+        self.task: asyncio.Task[None] | None = None
+        self.cancelled = False
+        self.ended = Reply()
+
+    def cancel(self) -> None:
+        with contextlib.suppress(RuntimeError):  # the loop has closed, and its tasks with it
+            self.loop.call_soon_threadsafe(self._cancel)
+
+    def _cancel(self) -> None:
+        if self.task:
+            self.task.cancel()
+        self.cancelled = True
+
+
+class Coroutines:
+    def __init__(self, host: asyncio.AbstractEventLoop | None) -> None:
+        self.loop = host
+        self.used = False
+        self.activity: Activity | None = None
+        self._running: set[Running] = set()
+        self._tasks: set[asyncio.Task[None]] = set()  # a loop holds its tasks only weakly
+        self._thread: threading.Thread | None = None
+        self._finish = Reply()
+        self._lock = threading.Lock()
+
+    def start(self, name: object, coroutine: Coroutine[Any, Any, Any], done: Done) -> Running | None:
+        """Run `coroutine`, then `done(result, error)` on the loop. None if it could not start."""
+        running = None
+        try:
+            running = Running(name, self._open())
+            self._running.add(running)
+            if self.activity:
+                self.activity.begin()
+            running.loop.call_soon_threadsafe(self._create_task, running, coroutine, done)
+        except RuntimeError as error:
+            coroutine.close()
+            done(None, ActorStopped(f"{name} can't run: {error}"))
+            if running:
+                self._ended(running)
+            return None
+        return running
+
+    def call(self, name: object, coroutine: Coroutine[Any, Any, Any]) -> Any:
+        """Run `coroutine` and block until it has ended."""
+        outcome: list[Any] = []
+        running = self.start(name, coroutine, lambda *ended: outcome.extend(ended))
+        if running:
+            Answered(running.ended).block()
+        result, error = outcome
+        if error is not None:
+            raise error
+        return result
+
+    def is_handler(self) -> bool:
+        """Whether the calling code is a coroutine handler."""
+        loop = running_loop()
+        return loop is not None and loop is self.loop and asyncio.current_task() in self._tasks
+
+    def close(self, deadline: float) -> list[str]:
+        """Wait for the handlers until `deadline`. Cancels the rest, and returns their names."""
+        for running in list(self._running):
+            Answered(running.ended, deadline - time.monotonic()).block()
+        late = list(self._running)
+        for running in late:
+            running.cancel()
+        abandoned = [f"{running.name} (cancelled)" for running in late]
+        with self._lock:
+            self._finish.answer()
+        if self._thread:
+            self._thread.join(max(deadline - time.monotonic(), 0.2))
+            if self._thread.is_alive():
+                abandoned.append(f"a coroutine (thread {self._thread.name})")
+        return abandoned
+
+    def _open(self) -> asyncio.AbstractEventLoop:
+        with self._lock:
+            if self._finish.done:
+                raise RuntimeError("the system has stopped")
+            if self.loop is None:
+                runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
+                thread = threading.Thread(
+                    target=self._serve, args=(runner,), name="tickwright-loop", daemon=True
+                )
+                loop = runner.get_loop()
+                thread.start()
+                self.loop, self._thread = loop, thread
+            self.used = True
+            return self.loop
+
+    def _serve(self, runner: asyncio.Runner) -> None:
+        with runner:
+            runner.run(Answered(self._finish).aio())
+
+    def _create_task(
+        self, running: Running, coroutine: Coroutine[Any, Any, Any], done: Done
+    ) -> None:
+        task = running.loop.create_task(self._guard(running, coroutine, done))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    async def _guard(
+        self, running: Running, coroutine: Coroutine[Any, Any, Any], done: Done
+    ) -> None:
+        running.task = asyncio.current_task()
+        result, failure = None, None
+        try:
+            if running.cancelled:
+                coroutine.close()
+                raise asyncio.CancelledError
+            result = await coroutine
+        except BaseException as error:  # SystemExit in a task would end the host's loop
+            failure = error
+        try:
+            done(result, failure)
+        finally:
+            self._ended(running)
+
+    def _ended(self, running: Running) -> None:
+        self._running.discard(running)
+        running.ended.answer()
+        if self.activity:
+            self.activity.end()

@@ -1,0 +1,131 @@
+"""Delivers events to subscribers, each on its own thread, and writes them to the log."""
+
+import inspect
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+from ...messages import Event
+from .coroutines import Coroutines
+
+log = logging.getLogger("tickwright")
+
+BACKLOG = 10_000
+PATIENCE = 1.0  # a subscriber that spends longer on one event is not waited for
+
+
+def describe(error: BaseException) -> tuple[str, str]:
+    """An exception's type and text, even if its `__str__` is broken."""
+    try:
+        return type(error).__name__, str(error)
+    except Exception as second:
+        return type(error).__name__, f"(str() of it raised {type(second).__name__})"
+
+
+class Subscriber:
+    def __init__(
+        self,
+        callback: Callable[[Any], object],
+        kinds: tuple[type, ...],
+        coroutines: Callable[[], Coroutines],
+    ) -> None:
+        self.kinds = kinds
+        self.name = f"subscriber {getattr(callback, '__qualname__', type(callback).__name__)}"
+        self.thread = threading.Thread(target=self._run, name="tickwright-events", daemon=True)
+        self._callback = callback
+        self._coroutines = coroutines
+        self._events: deque[Event] = deque(maxlen=BACKLOG)
+        self._changed = threading.Condition()
+        self._busy_since: float | None = None
+        self._dropped = 0
+        self._closed = False
+
+    def put(self, event: Event) -> None:
+        with self._changed:
+            if self._closed:
+                return
+            if self.thread.ident is None:
+                self.thread.start()
+            self._dropped += len(self._events) == BACKLOG
+            self._events.append(event)
+            self._changed.notify_all()
+
+    def flush(self, deadline: float) -> bool:
+        """Wait until all is delivered, unless the subscriber is stuck or `deadline` comes."""
+        with self._changed:
+            while self._events or self._busy_since is not None:
+                now = time.monotonic()
+                left = min((self._busy_since or now) + PATIENCE, deadline) - now
+                if left <= 0:
+                    return False
+                self._changed.wait(left)
+            return True
+
+    def close(self) -> None:
+        with self._changed:
+            self._closed = True
+            self._events.clear()
+            self._changed.notify_all()
+
+    def _run(self) -> None:
+        while True:
+            with self._changed:
+                self._busy_since = None
+                self._changed.notify_all()
+                self._changed.wait_for(lambda: self._events or self._closed)
+                if self._closed:
+                    return
+                event, self._busy_since = self._events.popleft(), time.monotonic()
+                dropped = 0
+                if not self._events:
+                    dropped, self._dropped = self._dropped, 0
+            if dropped:
+                log.warning("%s fell behind and missed %d events", self.name, dropped)
+            try:
+                if inspect.iscoroutine(result := self._callback(event)):
+                    self._coroutines().call(self.name, result)
+            except BaseException:
+                log.exception("%s failed on %s", self.name, type(event).__name__)
+
+
+class Events:
+    def __init__(self) -> None:
+        self._subscribers: list[Subscriber] = []
+        self._lock = threading.Lock()
+
+    def add(self, subscriber: Subscriber) -> None:
+        with self._lock:
+            live = [old for old in self._subscribers if old.kinds or old.thread.is_alive()]
+            self._subscribers = [*live, subscriber]
+
+    def remove(self, subscriber: Subscriber) -> None:
+        subscriber.kinds = ()  # it stays listed while its thread lives, for `close` to join
+        subscriber.close()
+
+    def emit(self, event: Event, error: BaseException | None = None) -> None:
+        log.log(event.log_level, "%r", event, exc_info=error)
+        for subscriber in self._subscribers:
+            if isinstance(event, subscriber.kinds):
+                subscriber.put(event)
+
+    def owns(self, thread_id: object) -> bool:
+        threads = (subscriber.thread for subscriber in self._subscribers)
+        return any(thread.ident == thread_id and thread.is_alive() for thread in threads)
+
+    def flush(self, deadline: float) -> None:
+        for subscriber in self._subscribers:
+            subscriber.flush(deadline)
+
+    def close(self, deadline: float) -> list[str]:
+        abandoned: list[str] = []
+        for subscriber in self._subscribers:
+            subscriber.flush(deadline)
+            subscriber.close()
+            if subscriber.thread.is_alive():
+                subscriber.thread.join(0.1)
+            if subscriber.thread.is_alive():
+                abandoned.append(f"{subscriber.name} (thread {subscriber.thread.name})")
+        return abandoned

@@ -1,0 +1,66 @@
+"""What the actors of one running system share."""
+
+import math
+import threading
+from typing import TYPE_CHECKING
+
+from ...messages import Deadlock
+from .clock import Activity, Clock, ManualClock
+from .coroutines import Coroutines
+from .events import Events
+from .pool import Pool
+from .ticker import Ticker
+from .waits import Reply
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
+
+    from .cell import Cell
+
+
+class Services:
+    def __init__(
+        self, node: str, clock: Clock, events: Events, host_loop: "AbstractEventLoop | None"
+    ) -> None:
+        self.node = node
+        self.clock = clock
+        self.events = events
+        self.cells: dict[str, Cell] = {}  # in order of spawning; a failed one stays, for `health`
+        self.ending: list[Cell] = []  # ended, with threads that may not have
+        self.lock = threading.RLock()
+        self.closed = False
+        self.ticker = Ticker(threaded=not isinstance(clock, ManualClock))
+        self.next_deadline = self.ticker.next_deadline
+        self.fire = self.ticker.fire
+        self.coroutines = Coroutines(host_loop)
+        self.activity = Activity(clock, self) if isinstance(clock, ManualClock) else None
+        self.coroutines.activity = self.activity
+
+    def new_pool(self, name: str, size: int) -> Pool:
+        return Pool(name, size, self.activity)
+
+    def all_cells(self) -> "list[Cell]":
+        with self.lock:
+            return list(dict.fromkeys([*self.ending, *self.cells.values()]))
+
+    def in_handler(self) -> bool:
+        """Whether the caller is one of this system's handlers or subscribers."""
+        thread = threading.get_ident()
+        return (
+            any(cell.owns(thread) for cell in self.all_cells())
+            or self.events.owns(thread)
+            or self.coroutines.is_handler()
+        )
+
+    def blocks_handlers(self, caller: Reply) -> bool:
+        return caller.blocks is not None and caller.blocks is self.coroutines.loop
+
+    def refuse_deadlock(self, caller: Reply, call: str) -> None:
+        """For a call that waits for every handler."""
+        if self.in_handler():
+            raise Deadlock(f"{call} waits for all handlers, so a handler can't call it")
+        if self.blocks_handlers(caller) and self.coroutines.used:
+            raise Deadlock(f"{call} would block the loop that it waits for: use await {call}.aio")
+
+    def flush_events(self) -> None:
+        self.events.flush(math.inf)

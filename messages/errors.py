@@ -1,0 +1,64 @@
+"""Every error that Tickwright raises."""
+
+from typing import Any
+
+
+class TickwrightError(Exception):
+    """The base of them all. Raised while answering an `ask`, it refuses without a restart."""
+
+
+class InvalidValue(TickwrightError, ValueError):
+    """An argument has the right type and a wrong value."""
+
+
+class InvalidType(TickwrightError, TypeError):
+    """An argument has a wrong type."""
+
+
+class MailboxFull(TickwrightError):
+    """A message was turned away or dropped, because there was no room for it."""
+
+
+class ActorStopped(TickwrightError):
+    """The actor, or its whole system, has stopped or is stopping."""
+
+
+class ActorNotFound(TickwrightError, LookupError):
+    """No running actor has that name."""
+
+
+class AskTimeout(TickwrightError, TimeoutError):
+    """No answer came in time. The message may still run."""
+
+
+class Deadlock(TickwrightError):
+    """The call would wait for something that can't happen until it returns."""
+
+
+class HandlerExited(TickwrightError):
+    """A handler raised `SystemExit` or the like, which would end the asker too. See `__cause__`."""
+
+
+class Refused(TickwrightError):
+    """A handler's own "no", with optional `data` for the asker."""
+
+    def __init__(self, reason: str, data: Any = None) -> None:
+        super().__init__(reason)
+        self.reason = reason
+        self.data = data
+
+
+class SpotNotFound(TickwrightError, LookupError):
+    """No spot has that id."""
+
+
+class SpotExists(TickwrightError):
+    """A spot already has that id."""
+
+
+class SpotMoved(TickwrightError):
+    """The spot left before it handled the message. Ask again where it is now."""
+
+
+class RelocationError(TickwrightError):
+    """A spot could not be captured, restored or moved. The text names the field or the cause."""

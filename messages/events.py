@@ -1,0 +1,105 @@
+"""What `ActorSystem.subscribe` delivers. Each event is also logged, at its `log_level`."""
+
+import logging
+from typing import Any, ClassVar
+
+import attrs
+
+
+@attrs.frozen
+class Event:
+    """The base of all events."""
+
+    log_level: ClassVar[int] = logging.INFO
+
+
+@attrs.frozen
+class DeadLetter(Event):
+    """A message that will never be handled. The log leaves its content out."""
+
+    log_level = logging.WARNING
+    actor: str
+    message: Any = attrs.field(repr=lambda message: f"<{type(message).__name__}>")
+    reason: str
+
+
+@attrs.frozen
+class ActorFailed(Event):
+    """A handler raised. Its supervisor decides what follows."""
+
+    log_level = logging.ERROR
+    actor: str
+    error_type: str
+    error: str
+
+
+@attrs.frozen
+class ActorRestarted(Event):
+    actor: str
+    restarts: int
+
+
+@attrs.frozen
+class ActorEnded(Event):
+    """An actor is gone for good. `state` is "stopped" or "failed"."""
+
+    log_level = logging.DEBUG
+    actor: str
+    state: str
+
+
+@attrs.frozen
+class Escalated(Event):
+    """`child` spent its restart budget. At the top, `supervisor` is None and the child is ended."""
+
+    log_level = logging.ERROR
+    child: str
+    supervisor: str | None
+
+
+@attrs.frozen
+class WorkAbandoned(Event):
+    """A stop reached its deadline with this work unfinished."""
+
+    log_level = logging.WARNING
+    work: tuple[str, ...]
+
+
+@attrs.frozen
+class TimerHandlerFailed(Event):
+    log_level = logging.ERROR
+    spot: str
+    timer: str
+    handler: str
+    delivery_index: int
+    scheduled_index: int
+    error_type: str
+    error: str
+
+
+@attrs.frozen
+class TimerStopped(Event):
+    """A timer with `stop_on_error` ended, because its handler raised."""
+
+    log_level = logging.WARNING
+    spot: str
+    timer: str
+
+
+@attrs.frozen
+class SpotHandlerFailed(Event):
+    """`on_message` or a life-cycle method of a spot raised."""
+
+    log_level = logging.ERROR
+    spot: str
+    handler: str
+    error_type: str
+    error: str
+
+
+@attrs.frozen
+class TimersRedefined(Event):
+    """A spot was restored under declarations that differ from those it was captured with."""
+
+    spot: str
+    changes: tuple[str, ...]

@@ -1,0 +1,107 @@
+"""The commands of a `SpotHost`, and what a spot's timers are given."""
+
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import attrs
+
+from . import checks
+from .state import SpotState
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+@attrs.frozen
+class SpotCommand:
+    id: str
+
+    def __attrs_post_init__(self) -> None:
+        checks.name("a spot's id", self.id)
+
+
+@attrs.frozen
+class StartSpot(SpotCommand):
+    """Run `spot` under this id. Answered once its `on_start` has returned."""
+
+    spot: Any
+
+
+@attrs.frozen
+class SendToSpot(SpotCommand):
+    """Answered with what the spot's `on_message` returns."""
+
+    message: Any
+
+
+@attrs.frozen
+class StopSpot(SpotCommand):
+    """End the spot, after the mail that it has already accepted."""
+
+
+@attrs.frozen
+class CaptureSpot(SpotCommand):
+    """Pause the spot after its running turn and hold its mail. Answered with `SpotState`."""
+
+
+@attrs.frozen
+class CommitRelocation(SpotCommand):
+    """Dispose of a captured spot. Answered with the list of its held messages."""
+
+
+@attrs.frozen
+class AbortRelocation(SpotCommand):
+    """Let a captured spot go on where it is."""
+
+
+@attrs.frozen
+class RestoreSpot:
+    """Run a captured spot here. With `redefine`, this code's timer declarations win."""
+
+    state: SpotState
+    redefine: bool = attrs.field(default=False, kw_only=True)
+
+    def __attrs_post_init__(self) -> None:
+        checks.instance("state", self.state, SpotState)
+
+
+@attrs.frozen
+class SpotHostReport:
+    """A `SpotHost`'s answer to `Tick`. `captured` of its `spots` await a commit or an abort."""
+
+    spots: int
+    captured: int
+
+
+@attrs.frozen(weakref_slot=False)
+class SpotTick:
+    """One delivery of a spot's timer. Times are seconds since the timer started.
+
+    A one-shot timer has a `period` of 0, and both its indices are 1.
+    """
+
+    name: str
+    delivery_index: int
+    scheduled_index: int
+    skipped: int
+    period: float
+    scheduled_elapsed: float
+    started_elapsed: float
+    timer_started_at_unix_ms: int
+
+    # These are derived on demand: most handlers never look, and a datetime costs as much as a tick.
+
+    @property
+    def delay(self) -> float:
+        return round(self.started_elapsed - self.scheduled_elapsed, 9)
+
+    @property
+    def scheduled_at(self) -> datetime:
+        return self._instant(self.scheduled_elapsed)
+
+    @property
+    def started_at(self) -> datetime:
+        return self._instant(self.started_elapsed)
+
+    def _instant(self, elapsed: float) -> datetime:
+        origin = _EPOCH + timedelta(milliseconds=self.timer_started_at_unix_ms)
+        return origin + timedelta(seconds=elapsed)

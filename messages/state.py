@@ -1,0 +1,109 @@
+"""A captured spot, and its JSON form."""
+
+import json
+import reprlib
+from collections.abc import Mapping
+from typing import Any, Self, cast
+
+import attrs
+
+from .errors import RelocationError
+
+STATE_VERSION = 1
+
+
+@attrs.frozen
+class TimerState:
+    """One captured timer. A one-shot has no `period_ms`.
+
+    `declared` says that it came from `@every`, so the restoring code must declare it too.
+    """
+
+    name: str
+    handler: str
+    period_ms: int | None
+    overrun: str
+    max_catch_up: int
+    stop_on_error: bool
+    started_at_unix_ms: int
+    delivery_index: int
+    last_scheduled_index: int
+    next_due_at_unix_ms: int
+    declared: bool = True
+    stopped: bool = False
+
+
+@attrs.frozen
+class SpotState:
+    """All that a spot needs to go on elsewhere: its fields as JSON values, and its timers."""
+
+    id: str
+    spot_type: str
+    fields: Mapping[str, Any]
+    timers: tuple[TimerState, ...]
+    version: int = STATE_VERSION
+
+    def to_json(self) -> str:
+        timers = [{name: getattr(timer, name) for name in _TIMER} for timer in self.timers]
+        return json.dumps(
+            {name: getattr(self, name) for name in _STATE} | {"timers": timers},
+            separators=(",", ":"),
+        )
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> Self:
+        """Raises `RelocationError`, naming the field, if this is no state of a known version."""
+        try:
+            data = json.loads(text)
+        except (ValueError, TypeError, RecursionError) as error:
+            raise RelocationError(f"the captured state is not JSON: {error}") from error
+        if isinstance(data, dict):
+            # First, because another version may differ in any other way too.
+            check_version(cast("dict[str, Any]", data).get("version"))
+        state = _record("the captured state", cast("object", data), _STATE)
+        timers = tuple(
+            TimerState(**_record(f"timers[{index}]", timer, _TIMER))
+            for index, timer in enumerate(state.pop("timers"))
+        )
+        return cls(timers=timers, **state)
+
+
+_Layout = Mapping[str, tuple[type, ...]]
+_STATE: _Layout = {
+    "version": (int,),
+    "id": (str,),
+    "spot_type": (str,),
+    "fields": (dict,),
+    "timers": (list,),
+}
+_TIMER: _Layout = {
+    field.name: getattr(field.type, "__args__", (field.type,)) for field in attrs.fields(TimerState)
+}
+
+
+def check_version(version: object) -> None:
+    if version != STATE_VERSION:
+        raise RelocationError(
+            f"the captured state has version {reprlib.repr(version)}, "
+            f"and this Tickwright reads version {STATE_VERSION}"
+        )
+
+
+def check_timer(timer: TimerState) -> None:
+    """Check the types in a `TimerState`, which may have been built by hand."""
+    _record(f"timer {timer.name!r}", {name: getattr(timer, name) for name in _TIMER}, _TIMER)
+
+
+def _record(what: str, data: object, layout: _Layout) -> dict[str, Any]:
+    if not isinstance(data, dict):
+        raise RelocationError(f"{what} must be a JSON object, not {reprlib.repr(data)}")
+    record = cast("dict[str, Any]", data)
+    for name in sorted(record.keys() ^ layout.keys()):
+        problem = "lacks the" if name in layout else "has an unknown"
+        raise RelocationError(f"{what} {problem} field {reprlib.repr(name)}")
+    for name, kinds in layout.items():
+        if type(record[name]) not in kinds:
+            raise RelocationError(
+                f"{name} of {what} must be {kinds[0].__name__}, not {reprlib.repr(record[name])}"
+            )
+    return record
