@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from ...messages import ActorStopped
+from ...messages import ActorStopped, InvalidValue
 from .clock import Activity
 from .waits import Answered, Reply, running_loop
 
@@ -37,15 +37,23 @@ class Running:
 
 
 class Coroutines:
-    def __init__(self, host: asyncio.AbstractEventLoop | None) -> None:
-        self.loop = host
+    def __init__(self, activity: Activity | None) -> None:
+        self.loop: asyncio.AbstractEventLoop | None = None
         self.used = False
-        self.activity: Activity | None = None
+        self._activity = activity
         self._running: set[Running] = set()
-        self._tasks: set[asyncio.Task[None]] = set()  # a loop holds its tasks only weakly
+        self._tasks: dict[object, object] = {}  # with their names; a loop holds them only weakly
         self._thread: threading.Thread | None = None
         self._finish = Reply()
         self._lock = threading.Lock()
+
+    def adopt(self, host: asyncio.AbstractEventLoop) -> None:
+        with self._lock:
+            if self.loop not in (None, host):
+                raise InvalidValue(
+                    "coroutine handlers already run on another loop: enter `async with` first"
+                )
+            self.loop = host
 
     def start(self, name: object, coroutine: Coroutine[Any, Any, Any], done: Done) -> Running | None:
         """Run `coroutine`, then `done(result, error)` on the loop. None if it could not start."""
@@ -53,8 +61,8 @@ class Coroutines:
         try:
             running = Running(name, self._open())
             self._running.add(running)
-            if self.activity:
-                self.activity.begin()
+            if self._activity:
+                self._activity.begin()
             running.loop.call_soon_threadsafe(self._create_task, running, coroutine, done)
         except RuntimeError as error:
             coroutine.close()
@@ -75,26 +83,29 @@ class Coroutines:
             raise error
         return result
 
-    def is_handler(self) -> bool:
-        """Whether the calling code is a coroutine handler."""
-        loop = running_loop()
-        return loop is not None and loop is self.loop and asyncio.current_task() in self._tasks
+    def calling_handler(self) -> object:
+        """If the calling code is a coroutine handler, its name."""
+        if self._tasks and running_loop() is self.loop:
+            return self._tasks.get(asyncio.current_task())
+        return None
 
-    def close(self, deadline: float) -> list[str]:
+    def settle(self, deadline: float) -> list[str]:
         """Wait for the handlers until `deadline`. Cancels the rest, and returns their names."""
         for running in list(self._running):
             Answered(running.ended, deadline - time.monotonic()).block()
         late = list(self._running)
         for running in late:
             running.cancel()
-        abandoned = [f"{running.name} (cancelled)" for running in late]
+        return [f"{running.name} (cancelled)" for running in late]
+
+    def close(self) -> list[str]:
         with self._lock:
             self._finish.answer()
         if self._thread:
-            self._thread.join(max(deadline - time.monotonic(), 0.2))
+            self._thread.join(0.5)
             if self._thread.is_alive():
-                abandoned.append(f"a coroutine (thread {self._thread.name})")
-        return abandoned
+                return [f"a coroutine (thread {self._thread.name})"]
+        return []
 
     def _open(self) -> asyncio.AbstractEventLoop:
         with self._lock:
@@ -119,8 +130,8 @@ class Coroutines:
         self, running: Running, coroutine: Coroutine[Any, Any, Any], done: Done
     ) -> None:
         task = running.loop.create_task(self._guard(running, coroutine, done))
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+        self._tasks[task] = running.name
+        task.add_done_callback(self._tasks.pop)
 
     async def _guard(
         self, running: Running, coroutine: Coroutine[Any, Any, Any], done: Done
@@ -142,5 +153,5 @@ class Coroutines:
     def _ended(self, running: Running) -> None:
         self._running.discard(running)
         running.ended.answer()
-        if self.activity:
-            self.activity.end()
+        if self._activity:
+            self._activity.end()

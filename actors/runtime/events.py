@@ -9,7 +9,6 @@ from collections.abc import Callable
 from typing import Any
 
 from ...messages import Event
-from .coroutines import Coroutines
 
 log = logging.getLogger("tickwright")
 
@@ -30,13 +29,13 @@ class Subscriber:
         self,
         callback: Callable[[Any], object],
         kinds: tuple[type, ...],
-        coroutines: Callable[[], Coroutines],
+        call_async: Callable[[str, Any], None],
     ) -> None:
         self.kinds = kinds
         self.name = f"subscriber {getattr(callback, '__qualname__', type(callback).__name__)}"
         self.thread = threading.Thread(target=self._run, name="tickwright-events", daemon=True)
         self._callback = callback
-        self._coroutines = coroutines
+        self._call_async = call_async
         self._events: deque[Event] = deque(maxlen=BACKLOG)
         self._changed = threading.Condition()
         self._busy_since: float | None = None
@@ -86,7 +85,7 @@ class Subscriber:
                 log.warning("%s fell behind and missed %d events", self.name, dropped)
             try:
                 if inspect.iscoroutine(result := self._callback(event)):
-                    self._coroutines().call(self.name, result)
+                    self._call_async(self.name, result)
             except BaseException:
                 log.exception("%s failed on %s", self.name, type(event).__name__)
 

@@ -13,14 +13,16 @@ from .ticker import Ticker
 from .waits import Reply
 
 if TYPE_CHECKING:
-    from asyncio import AbstractEventLoop
-
     from .cell import Cell
+
+
+class _OnThread(threading.local):
+    cell: "Cell | None" = None
 
 
 class Services:
     def __init__(
-        self, node: str, clock: Clock, events: Events, host_loop: "AbstractEventLoop | None"
+        self, node: str, clock: Clock, events: Events
     ) -> None:
         self.node = node
         self.clock = clock
@@ -29,12 +31,12 @@ class Services:
         self.ending: list[Cell] = []  # ended, with threads that may not have
         self.lock = threading.RLock()
         self.closed = False
+        self.on_thread = _OnThread()
         self.ticker = Ticker(threaded=not isinstance(clock, ManualClock))
         self.next_deadline = self.ticker.next_deadline
         self.fire = self.ticker.fire
-        self.coroutines = Coroutines(host_loop)
         self.activity = Activity(clock, self) if isinstance(clock, ManualClock) else None
-        self.coroutines.activity = self.activity
+        self.coroutines = Coroutines(self.activity)
 
     def new_pool(self, name: str, size: int) -> Pool:
         return Pool(name, size, self.activity)
@@ -49,8 +51,15 @@ class Services:
         return (
             any(cell.owns(thread) for cell in self.all_cells())
             or self.events.owns(thread)
-            or self.coroutines.is_handler()
+            or self.coroutines.calling_handler() is not None
         )
+
+    def calling_cell(self) -> "Cell | None":
+        """The actor that stands still while the calling code waits, if there is one."""
+        cell = self.on_thread.cell
+        if cell is None and isinstance(name := self.coroutines.calling_handler(), str):
+            return self.cells.get(name)
+        return cell
 
     def blocks_handlers(self, caller: Reply) -> bool:
         return caller.blocks is not None and caller.blocks is self.coroutines.loop

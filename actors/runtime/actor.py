@@ -1,0 +1,150 @@
+"""What an actor's author sees: `Actor`, and its `Context`."""
+
+import time
+from collections.abc import Callable, Coroutine, Mapping
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+import attrs
+
+from ...messages import Event, TickwrightError, checks
+from .clock import nanoseconds
+from .coroutines import Done, Running
+from .pool import Pool
+from .ticker import Alarm
+from .waits import Reply
+
+if TYPE_CHECKING:
+    from ..system import ActorSystem
+    from .cell import Cell
+    from .ref import ActorRef
+
+T = TypeVar("T")
+
+
+class Actor:
+    """Handles one message at a time, on its own thread. The `on_` methods may be `async`.
+
+    A restart builds a new instance from the same constructor arguments. With attrs, the `init`
+    fields are therefore settings, and the others are state.
+    """
+
+    __slots__ = ("_arguments", "context")
+    context: "Context"
+    _arguments: tuple[tuple[Any, ...], dict[str, Any]]
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        actor = super().__new__(cls)
+        object.__setattr__(actor, "_arguments", (args, kwargs))
+        return actor
+
+    def on_start(self) -> Any:
+        """Runs before the first message, and again after each restart."""
+
+    def on_receive(self, message: Any) -> Any:
+        """Handle mail or a `Tick`. The result answers an `ask`."""
+
+    def on_pause(self, paused: bool) -> Any:
+        """Runs after `Pause` and `Resume`, for periodic work other than ticks."""
+
+    def on_stop(self) -> Any:
+        """Runs at the end of each instance that started, before a restart too."""
+
+    def details(self) -> Mapping[str, Any]:
+        """The actor's own figures, for `GetStats`. Any thread may call it, at any time."""
+        return {}
+
+
+def successor(actor: Actor) -> Actor:
+    if "__attrs_attrs__" in vars(type(actor)):
+        return attrs.evolve(actor)
+    args, kwargs = actor._arguments  # pyright: ignore[reportPrivateUsage]
+    return type(actor)(*args, **kwargs)
+
+
+class Context:
+    """An actor's view of the runtime. It outlives restarts, and any thread may use it."""
+
+    def __init__(self, cell: "Cell", system: "ActorSystem", ref: "ActorRef") -> None:
+        self.system = system
+        self.ref = ref
+        self.name = cell.name
+        self.clock = system.clock
+        self._cell = cell
+        self._services = cell.services
+        self._kept: dict[str, Any] = {}
+
+    @property
+    def paused(self) -> bool:
+        return self._cell.ticks.paused
+
+    @property
+    def time_left(self) -> float | None:
+        """Real seconds until a shutdown's deadline. None unless the actor is ending for good."""
+        deadline = self._cell.deadline
+        return None if deadline is None else max(deadline - time.monotonic(), 0)
+
+    def kept(self, name: str, make: Callable[[], T]) -> T:
+        """A value that outlives restarts, such as the record of what is in flight."""
+        if name not in self._kept:
+            self._kept[name] = make()
+        return self._kept[name]
+
+    def stop(self) -> None:
+        """End after this message. A permanent actor is then restarted."""
+        self._cell.leave()
+
+    def reply_later(self) -> Reply | None:
+        """Take over answering the current `ask`, or in `on_start` the `spawn`. None for a `tell`."""
+        return self._cell.take_reply()
+
+    def post(self, message: object) -> None:
+        """Send this actor a message that overtakes its mail and needs no room in the mailbox."""
+        self._cell.post(message)
+
+    def after(self, delay: checks.Duration, message: object) -> Alarm:
+        """`post` the message after a delay."""
+        wait = nanoseconds(checks.seconds("delay", delay, zero=True))
+        return self.call_at(self.clock.monotonic_ns() + wait, lambda: self.post(message))
+
+    @property
+    def call_at(self) -> Callable[[int, Callable[[], object]], Alarm]:
+        """`call_at(monotonic_ns, callback)` calls back on the ticker, so it must never block."""
+        return self._services.ticker.call_at
+
+    def cancel(self, alarm: Alarm | None) -> None:
+        self._services.ticker.cancel(alarm)
+
+    def pool(self, threads: int) -> Pool:
+        """A new pool for plain handlers. It ends with the actor, so hold it with `kept`."""
+        pool = self._services.new_pool(self.name, threads)
+        self._cell.pools.append(pool)
+        return pool
+
+    def run_async(
+        self, name: object, coroutine: Coroutine[Any, Any, Any], done: Done
+    ) -> Running | None:
+        """Run a coroutine on the handlers' loop, then `done(result, error)` there."""
+        return self._services.coroutines.start(name, coroutine, done)
+
+    def blocks_handlers(self, reply: Reply) -> bool:
+        """Whether the asker is blocking the loop on which coroutine handlers run."""
+        return self._services.blocks_handlers(reply)
+
+    def emit(self, event: Event, error: BaseException | None = None) -> None:
+        """Send an event to the subscribers, and log it with the traceback of `error`."""
+        self._services.events.emit(event, error)
+
+    def dead_letter(self, message: object, reply: Reply | None, error: TickwrightError) -> None:
+        """Report mail that will never be handled, and fail its `ask`."""
+        self._cell.dead_letter((message, reply), error)
+
+    def problem(self, topic: str, text: str | None) -> None:
+        """Show a problem as "degraded" in `health()`, or with None take it away."""
+        if text is None:
+            self._cell.problems.pop(topic, None)
+        else:
+            self._cell.problems[topic] = text
+
+    def abandon(self, work: str) -> None:
+        """In `on_stop`, name work that is left unfinished."""
+        self._cell.abandoned.append(work)

@@ -1,0 +1,157 @@
+"""The stable handle on an actor."""
+
+import threading
+import time
+from collections.abc import Coroutine
+from typing import Any, Protocol, cast
+
+from ...messages import (
+    AskTimeout,
+    Deadlock,
+    GetStats,
+    Pause,
+    Resume,
+    SetInterval,
+    Shutdown,
+    checks,
+)
+from .cell import Cell
+from .waits import Answered, NewReply, Reply, run_awaiting, run_blocking, twin
+
+TIMEOUT = 30.0
+GRACE = 0.25  # after a deadline, for an actor that is only saying what it left undone
+_CONTROL = frozenset({Pause, Resume, SetInterval, GetStats, Shutdown})
+
+
+class Tell(Protocol):
+    def __call__(self, message: object, *, timeout: checks.Duration | None = TIMEOUT) -> None: ...
+
+    def aio(
+        self, message: object, *, timeout: checks.Duration | None = TIMEOUT
+    ) -> Coroutine[Any, Any, None]: ...
+
+
+class ActorRef:
+    """Reaches an actor from any thread or loop, over all of its restarts."""
+
+    def __init__(self, cell: Cell) -> None:
+        self.name = cell.name
+        self._cell = cell
+        offer, send = cell.mailbox.offer, self._send
+
+        def tell(message: object, *, timeout: checks.Duration | None = TIMEOUT) -> None:
+            """Send without waiting for an answer.
+
+            Raises `MailboxFull` if the mailbox rejects it or stays full for `timeout`, and
+            `ActorStopped` if the actor has ended.
+            """
+            # The usual case, with no coroutine made for it.
+            if timeout is not TIMEOUT or type(message) in _CONTROL or not offer((message, None)):
+                run_blocking(send(message, None, checks.timeout(timeout)))
+
+        async def aio(message: object, *, timeout: checks.Duration | None = TIMEOUT) -> None:
+            await run_awaiting(send(message, None, checks.timeout(timeout)))
+
+        tell.__dict__["aio"] = aio
+        self.tell = cast("Tell", tell)
+
+    def __repr__(self) -> str:
+        return f"<ActorRef {self.name!r}, {self._cell.state}>"
+
+    @twin
+    async def ask(self, message: object, *, timeout: checks.Duration | None = TIMEOUT) -> Any:
+        """Send, and return the handler's result or raise its exception.
+
+        Raises `AskTimeout`, `MailboxFull` or `ActorStopped` if no answer will come in time, and
+        `Deadlock` if the caller itself is in the way of one.
+        """
+        patience = timeout if timeout is TIMEOUT else checks.timeout(timeout)
+        began = time.monotonic()
+        reply = await NewReply()
+        asker = None if type(message) in (GetStats, SetInterval) else self._check(reply, message)
+        try:
+            await self._send(message, reply, patience)
+            left = None if patience is None else began + patience - time.monotonic()
+            if not await Answered(reply, left):
+                raise AskTimeout(
+                    f"actor {self.name!r} did not answer {type(message).__name__} in {patience} s"
+                )
+        finally:
+            if asker:
+                asker.awaits = None
+        return reply.result()
+
+    def _check(self, reply: Reply, message: object) -> Cell | None:
+        """Refuse a wait that can't end. Returns the waiting actor, if the caller is one."""
+        cell = self._cell
+        services = cell.services
+        if reply.blocks and services.blocks_handlers(reply) and cell.is_async:
+            raise Deadlock(f"this call blocks the loop that {self.name!r} needs: await its .aio")
+        asker = services.calling_cell()
+        if asker:
+            asker.awaits = waited_for = cell
+            for _ in range(len(services.cells)):
+                if waited_for is asker:
+                    asker.awaits = None
+                    raise Deadlock(f"{asker.name!r} would wait for itself, through {self.name!r}")
+                waited_for = waited_for and waited_for.awaits
+        if type(message) is Shutdown and cell.owns(threading.get_ident()):
+            raise Deadlock(f"{self.name!r} can't stop while its handler waits for that: use tell")
+        return asker
+
+    async def _send(self, message: object, reply: Reply | None, timeout: float | None) -> None:
+        if type(message) in _CONTROL:
+            self._control(message, reply)
+            return
+        box, letter = self._cell.mailbox, (message, reply)
+        if box.offer(letter) or (admitted := box.put(letter)) is None:
+            return
+        try:
+            if not admitted.done:
+                # Nobody would make room while its own handler, or the loop that it needs, waits.
+                stuck = self._cell.services.calling_cell() is self._cell or (
+                    self._cell.is_async and self._cell.services.blocks_handlers(await NewReply())
+                )
+                await Answered(admitted, 0 if stuck else timeout)
+        finally:
+            withdrawn = box.withdraw(letter, admitted)
+        if withdrawn:
+            raise box.full()
+        await Answered(admitted)
+        admitted.result()
+
+    def _control(self, message: object, reply: Reply | None) -> None:
+        cell, result = self._cell, None
+        if isinstance(message, Shutdown):
+            shut_down(cell, message.timeout)
+            if reply:
+                cell.ended.watch(lambda: reply.answer(cell.ended.result()))
+            return
+        if isinstance(message, GetStats):
+            result = cell.stats()
+        elif cell.ended.done:
+            cell.dead_letter((message, reply), cell.mailbox.stopped())
+            raise cell.mailbox.stopped()
+        elif isinstance(message, SetInterval):
+            cell.ticks.change(interval=message.interval)
+        else:
+            cell.pause(isinstance(message, Pause), reply)
+            return
+        if reply:
+            reply.answer(result)
+
+
+def shut_down(cell: Cell, timeout: float) -> None:
+    """Begin a shutdown, with a watchdog on real time in case a handler never returns."""
+    if not cell.ended.done:
+        watchdog = threading.Timer(timeout + GRACE, cell.abandon)
+        watchdog.name, watchdog.daemon = "tickwright-deadline", True
+        watchdog.start()
+
+        def call_off() -> None:
+            watchdog.cancel()
+            if watchdog is not threading.current_thread():
+                watchdog.join()
+
+        cell.shut_down(time.monotonic() + timeout)
+        cell.ended.watch(call_off)

@@ -1,0 +1,45 @@
+"""Stops a whole system under one deadline."""
+
+import time
+
+from ...messages import StopReport, WorkAbandoned
+from .ref import GRACE
+from .services import Services
+from .waits import Answered
+
+# After this share of the time, the order is given up, so that one stuck actor doesn't cost all
+# the others their chance to finish.
+_ORDERLY = 0.8
+
+
+def stop_all(services: Services, timeout: float) -> StopReport:
+    began = time.monotonic()
+    deadline = began + timeout
+    with services.lock:
+        services.closed = True
+        cells = services.all_cells()[::-1]
+        gone = [cell for cell in cells if cell.ended.done]
+    for cell in cells:
+        cell.shut_down(deadline)
+        Answered(cell.ended, began + timeout * _ORDERLY - time.monotonic()).block()
+
+    abandoned: list[str] = []
+    for cell in cells:
+        thread = cell.driver.thread
+        thread.join(max(deadline + GRACE - time.monotonic(), 0))
+        cell.abandon()
+        if cell not in gone or thread.is_alive():
+            abandoned += cell.ended.result().abandoned
+        for pool in cell.pools:
+            abandoned += pool.close(deadline)
+    abandoned += services.coroutines.settle(deadline)
+    report = StopReport(tuple(dict.fromkeys(abandoned)))
+    if report.abandoned:
+        services.events.emit(WorkAbandoned(report.abandoned))
+
+    late = services.events.close(max(deadline, time.monotonic() + GRACE))
+    late += services.coroutines.close()
+    services.ticker.close()
+    if services.activity:
+        services.activity.close()
+    return StopReport((*report.abandoned, *late))

@@ -1,0 +1,1 @@
+"""Spots: small stateful things with timers, many to a host."""

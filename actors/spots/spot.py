@@ -1,0 +1,191 @@
+"""What a spot's author sees: `Spot`, `every`, `self.timers` and `self.context`."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from datetime import datetime
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar
+
+from ...messages import InvalidType, InvalidValue, Refused, checks
+from ..runtime.clock import nanoseconds, unix_ns
+from .schedule import Rule, periodic
+
+if TYPE_CHECKING:
+    from ..system import ActorSystem
+    from .turns import SpotCell
+
+F = TypeVar("F", bound=Callable[..., Any])
+Overrun = Literal["skip_late", "catch_up", "delay_next"]
+Method = Callable[..., Any] | str
+
+RESERVED = ("id", "timers", "context")
+_RULE = "_tickwright_rule"
+
+
+def every(
+    period: checks.Duration,
+    *,
+    overrun: Overrun = "skip_late",
+    max_catch_up: int = 1,
+    stop_on_error: bool = False,
+) -> Callable[[F], F]:
+    """Declare a periodic timer, named after the method. The method is given a `SpotTick`."""
+    rule = periodic(period, overrun, max_catch_up, stop_on_error)
+
+    def declare(method: F) -> F:
+        if not inspect.isfunction(method) or hasattr(method, _RULE):
+            raise InvalidType(f"@every goes once on a plain or async method, not on {method!r}")
+        setattr(method, _RULE, rule)
+        return method
+
+    return declare
+
+
+class Spot:
+    """Subclass it with `attrs.define`: the fields are the state that travels.
+
+    Its ticks and messages run one at a time. Each handler may be plain or `async`.
+    """
+
+    __slots__ = ("_cell",)
+    _cell: "SpotCell"
+    spot_type: ClassVar[str]
+    _declared: ClassVar[Mapping[str, Rule]] = MappingProxyType({})
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if "spot_type" not in vars(cls):
+            cls.spot_type = cls.__name__
+        rules = {
+            name: getattr(member, _RULE)._replace(handler=name)
+            for base in reversed(cls.__mro__)
+            for name, member in vars(base).items()
+            if inspect.isfunction(member) and hasattr(member, _RULE)
+        }
+        cls._declared = {name: rule for name, rule in rules.items() if is_handler(cls, name)}
+
+    @property
+    def id(self) -> str:
+        return cell_of(self).id
+
+    @property
+    def timers(self) -> "SpotTimers":
+        return SpotTimers(cell_of(self))
+
+    @property
+    def context(self) -> "SpotContext":
+        return SpotContext(cell_of(self))
+
+    def on_start(self) -> Any:
+        """Runs once in the spot's life, before anything else."""
+
+    def on_resume(self) -> Any:
+        """Runs after each restore, before anything else."""
+
+    def on_message(self, message: Any) -> Any:
+        """The result answers an `ask`. An exception goes to the asker, and the spot runs on."""
+        raise Refused(f"{type(self).__name__} takes no messages: it has no on_message")
+
+    def on_stop(self) -> Any:
+        """Runs at the spot's end. A move is not its end."""
+
+
+def declared(kind: type[Spot]) -> Mapping[str, Rule]:
+    return kind._declared  # pyright: ignore[reportPrivateUsage]
+
+
+def is_handler(kind: type[Spot], name: str) -> bool:
+    """Whether a timer may call this. Stored names are checked too, so they reach nothing else."""
+    if name.startswith("__") or name in vars(Spot):
+        return False
+    return inspect.isfunction(getattr(kind, name, None))
+
+
+def cell_of(spot: Spot) -> "SpotCell":
+    try:
+        return spot._cell  # pyright: ignore[reportPrivateUsage]
+    except AttributeError:
+        raise _NotStarted(
+            f"this {type(spot).__name__} has no id, timers or context until it is started"
+        ) from None
+
+
+class _NotStarted(InvalidValue, AttributeError):
+    """An `AttributeError` too, so that `hasattr` and debuggers take it in their stride."""
+
+
+class SpotTimers:
+    """A spot's timers. To add a name again replaces that timer, and starts its indices anew."""
+
+    __slots__ = ("_cell",)
+
+    def __init__(self, cell: "SpotCell") -> None:
+        self._cell = cell
+
+    def add(
+        self,
+        name: str,
+        period: checks.Duration,
+        method: Method,
+        *,
+        overrun: Overrun = "skip_late",
+        max_catch_up: int = 1,
+        stop_on_error: bool = False,
+    ) -> None:
+        rule = periodic(period, overrun, max_catch_up, stop_on_error)
+        self._cell.add_timer(checks.name("name", name), rule._replace(handler=self._own(method)))
+
+    def after(self, name: str, delay: checks.Duration, method: Method) -> None:
+        self._once(name, nanoseconds(checks.seconds("delay", delay, zero=True)), method)
+
+    def at(self, name: str, instant: datetime, method: Method) -> None:
+        """An instant in the past is due at once."""
+        delay = unix_ns(checks.instant("instant", instant)) - self._cell.site.clock.time_ns()
+        self._once(name, max(delay, 0), method)
+
+    def cancel(self, name: str) -> bool:
+        """Returns whether there was such a timer."""
+        return self._cell.cancel_timer(name)
+
+    def _once(self, name: str, delay_ns: int, method: Method) -> None:
+        self._cell.add_timer(checks.name("name", name), Rule(self._own(method), None), delay_ns)
+
+    def _own(self, method: Method) -> str:
+        spot = self._cell.spot
+        kind = type(spot)
+        name = method if isinstance(method, str) else getattr(method, "__name__", "")
+        if is_handler(kind, name) and method in (name, getattr(spot, name), getattr(kind, name)):
+            return name
+        raise InvalidValue(
+            f"method must be one of this {kind.__name__}'s own methods, because it is stored by "
+            f"name, not {method!r}"
+        )
+
+
+class SpotContext:
+    __slots__ = ("_cell",)
+
+    def __init__(self, cell: "SpotCell") -> None:
+        self._cell = cell
+
+    @property
+    def resources(self) -> Any:
+        """The host's own object, as given to `SpotHost`. It never travels."""
+        return self._cell.site.resources
+
+    @property
+    def system(self) -> "ActorSystem":
+        return self._cell.site.context.system
+
+    @property
+    def epoch(self) -> int:
+        """Rises with each change of a durable spot's owner. Other spots have 0."""
+        return self._cell.epoch
+
+    def save(self) -> None:
+        """Checkpoint before this turn is answered. A spot that is not durable has nowhere to."""
+        self._cell.must_save = True
+
+    def stop(self) -> None:
+        """End the spot after this turn."""
+        self._cell.stop_next()

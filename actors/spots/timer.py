@@ -1,0 +1,74 @@
+"""One running timer of a spot."""
+
+from typing import TYPE_CHECKING
+
+from ...messages import SpotTick
+from ..runtime.ticker import Alarm
+from .schedule import MS, Rule, nominal_due_ms, slot_to_deliver
+
+if TYPE_CHECKING:
+    from .turns import SpotCell
+
+
+class SpotTimer:
+    """`origin` is its start on the monotonic clock, and `started_ms` the same on the wall clock."""
+
+    __slots__ = (
+        "alarm",
+        "cell",
+        "declared",
+        "deliveries",
+        "due",
+        "last_slot",
+        "name",
+        "origin",
+        "rule",
+        "started_ms",
+        "stopped",
+    )
+
+    def __init__(
+        self, cell: "SpotCell", name: str, rule: Rule, origin: int, started_ms: int, due: int
+    ) -> None:
+        self.cell = cell
+        self.name = name
+        self.rule = rule
+        self.origin = origin
+        self.started_ms = started_ms
+        self.due = due
+        self.deliveries = 0
+        self.last_slot = 0
+        self.declared = False
+        self.stopped = False
+        self.alarm: Alarm | None = None
+
+    def __call__(self) -> None:
+        self.cell.timer_due(self)
+
+    def arm(self) -> None:
+        self.alarm = self.cell.site.call_at(self.due, self)
+
+    def disarm(self) -> None:
+        self.cell.site.context.cancel(self.alarm)
+        self.alarm = None
+
+    def deliver(self, now: int) -> SpotTick:
+        elapsed, last, period_ms = now - self.origin, self.last_slot, self.rule.period_ms
+        slot = self.last_slot = slot_to_deliver(self.rule, last, elapsed)
+        self.deliveries += 1
+        return SpotTick(
+            self.name,
+            self.deliveries,
+            slot,
+            slot - last - 1,
+            (period_ms or 0) / 1000,
+            slot * period_ms / 1000 if period_ms else (self.due - self.origin) / 1e9,
+            elapsed / 1e9,
+            self.started_ms,
+        )
+
+    def plan_next(self, period_ms: int) -> None:
+        if self.rule.overrun == "delay_next":
+            self.due = self.cell.site.clock.monotonic_ns() + period_ms * MS
+        else:
+            self.due = self.origin + nominal_due_ms(period_ms, self.last_slot) * MS

@@ -1,0 +1,172 @@
+"""The actor system: the one object that a host starts and stops."""
+
+import asyncio
+import atexit
+import os
+import socket
+import threading
+from collections.abc import Callable
+from typing import Any, Self
+
+from ..messages import (
+    ActorNotFound,
+    ActorStats,
+    ActorStopped,
+    Event,
+    Health,
+    InvalidType,
+    StopReport,
+    checks,
+)
+from .runtime.clock import Clock
+from .runtime.events import Events, Subscriber
+from .runtime.ref import ActorRef
+from .runtime.services import Services
+from .runtime.stopping import stop_all
+from .runtime.supervisor import Supervisor
+from .runtime.waits import Answered, Blocking, NewReply, Reply, twin
+
+_EXIT_TIMEOUT = 2.0  # for a system that the host never stopped
+
+
+class ActorSystem(Supervisor):
+    """Runs actors inside the host's process. Enter it with `with`, or with `async with` to have
+    coroutine handlers run on the host's loop.
+    """
+
+    def __init__(
+        self,
+        store: str = "sqlite:///tickwright.db",
+        *,
+        node: str | None = None,
+        clock: Clock | None = None,
+    ) -> None:
+        super().__init__("system", "one_for_one", None, None)
+        self.node = _unique_node() if node is None else checks.name("node", node)
+        self.clock = Clock() if clock is None else checks.instance("clock", clock, Clock)
+        self._url = checks.instance("store", store, str)
+        self._events = Events()
+        self._services: Services | None = None
+        self._stopped: Reply | None = None
+        self._stopper: threading.Thread | None = None
+        self._lock = threading.RLock()
+        self._pid = os.getpid()
+
+    def __enter__(self) -> Self:
+        return self.start()
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    async def __aenter__(self) -> Self:
+        self._start(asyncio.get_running_loop())
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.stop.aio()
+
+    def start(self) -> Self:
+        """Start, if that has not happened; `spawn` does it too. A stopped system stays stopped."""
+        self._start(None)
+        return self
+
+    @twin
+    async def stop(self, timeout: checks.Duration = 10.0) -> StopReport:
+        """Stop the actors, last first, each after its accepted mail, all within `timeout`.
+
+        Later calls return the same report. A handler can't wait for its own end, so its call only
+        begins the stop, and returns an empty report.
+        """
+        patience = checks.seconds("timeout", timeout, zero=True)
+        caller, services = await NewReply(), self._services
+        in_handler = services is not None and services.in_handler()
+        if services and not in_handler and not self._stopped:
+            services.refuse_deadlock(caller, "system.stop")
+        with self._lock:
+            first = self._stopped is None
+            stopped = self._stopped = self._stopped or Reply()
+            if first and in_handler:
+                self._stopper = threading.Thread(
+                    target=self._stop, args=(patience, stopped), name="tickwright-stop", daemon=True
+                )
+                self._stopper.start()
+        if in_handler:
+            return StopReport()
+        if first:
+            await Blocking(lambda: self._stop(patience, stopped))
+        await Answered(stopped)
+        if self._stopper:
+            self._stopper.join()
+        return stopped.result()
+
+    def lookup(self, name: str) -> ActorRef:
+        """The running actor of that name. Raises `ActorNotFound`."""
+        cell = self._services and self._services.cells.get(name)
+        if not cell or cell.ended.done:
+            raise ActorNotFound(f"node {self.node!r} has no running actor named {name!r}")
+        return cell.context.ref
+
+    def subscribe(self, callback: Callable[[Any], object], *kinds: type) -> Callable[[], None]:
+        """Call back with each event, or each of these kinds. Returns a function that ends it.
+
+        Each subscriber has its own thread. One that falls 10,000 events behind misses the oldest.
+        """
+        checks.function("callback", callback)
+        for kind in kinds:
+            if not issubclass(checks.instance("an event kind", kind, type), Event):
+                raise InvalidType(f"an event kind must be a subclass of Event, not {kind!r}")
+        subscriber = Subscriber(callback, kinds or (Event,), self._call_async)
+        self._events.add(subscriber)
+        return lambda: self._events.remove(subscriber)
+
+    def stats(self) -> dict[str, ActorStats]:
+        """The figures of each actor that is running or has failed, by name."""
+        cells = dict(self._services.cells) if self._services else {}
+        return {name: cell.stats() for name, cell in cells.items()}
+
+    def health(self) -> Health:
+        """Says "failed" once an actor has spent its budget, and "degraded" for what may pass."""
+        if self._stopped:
+            return Health("stopped")
+        failed: list[str] = []
+        passing: list[str] = []
+        for cell in list(self._services.cells.values()) if self._services else []:
+            if cell.given_up:
+                failed.append(f"{cell.name} has failed for good: {cell.last_error}")
+            elif cell.state == "restarting":
+                passing.append(f"{cell.name} is restarting: {cell.last_error}")
+            passing += (f"{cell.name}: {text}" for text in list(cell.problems.values()))
+        return Health("failed" if failed else "degraded" if passing else "ok", (*failed, *passing))
+
+    def _running(self) -> "tuple[ActorSystem, Services]":
+        return self, self._start(None)
+
+    def _start(self, loop: asyncio.AbstractEventLoop | None) -> Services:
+        with self._lock:
+            if self._stopped:
+                raise ActorStopped("this system has been stopped: make a new one")
+            if self._services is None:
+                self._services = Services(self.node, self.clock, self._events)
+                atexit.register(self._at_exit)
+            if loop:
+                self._services.coroutines.adopt(loop)
+            return self._services
+
+    def _call_async(self, name: str, coroutine: Any) -> None:
+        (self._services or self._start(None)).coroutines.call(name, coroutine)
+
+    def _stop(self, timeout: float, stopped: Reply) -> None:
+        try:
+            atexit.unregister(self._at_exit)
+            stopped.answer(stop_all(self._services, timeout) if self._services else StopReport())
+        except BaseException as error:
+            stopped.fail(error)
+            raise
+
+    def _at_exit(self) -> None:
+        if os.getpid() == self._pid:
+            self.stop(_EXIT_TIMEOUT)
+
+
+def _unique_node() -> str:
+    return f"{socket.gethostname()}-{os.getpid()}-{os.urandom(3).hex()}"
