@@ -55,7 +55,9 @@ class Coroutines:
                 )
             self.loop = host
 
-    def start(self, name: object, coroutine: Coroutine[Any, Any, Any], done: Done) -> Running | None:
+    def start(
+        self, name: object, coroutine: Coroutine[Any, Any, Any], done: Done
+    ) -> Running | None:
         """Run `coroutine`, then `done(result, error)` on the loop. None if it could not start."""
         running = None
         try:

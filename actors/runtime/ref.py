@@ -76,6 +76,9 @@ class ActorRef:
                 raise AskTimeout(
                     f"actor {self.name!r} did not answer {type(message).__name__} in {patience} s"
                 )
+        except BaseException as error:
+            reply.fail(error)  # so that others can tell that nobody waits any more
+            raise
         finally:
             if asker:
                 asker.awaits = None

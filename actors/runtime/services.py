@@ -21,9 +21,7 @@ class _OnThread(threading.local):
 
 
 class Services:
-    def __init__(
-        self, node: str, clock: Clock, events: Events
-    ) -> None:
+    def __init__(self, node: str, clock: Clock, events: Events) -> None:
         self.node = node
         self.clock = clock
         self.events = events

@@ -1,5 +1,6 @@
 """One running timer of a spot."""
 
+import copy
 from typing import TYPE_CHECKING
 
 from ...messages import SpotTick
@@ -66,6 +67,12 @@ class SpotTimer:
             elapsed / 1e9,
             self.started_ms,
         )
+
+    def a_period_from_now(self) -> "SpotTimer":
+        """A copy, as this one may already be queued for a turn."""
+        timer = copy.copy(self)
+        timer.plan_next(self.rule.period_ms or 0)
+        return timer
 
     def plan_next(self, period_ms: int) -> None:
         if self.rule.overrun == "delay_next":

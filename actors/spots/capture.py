@@ -1,0 +1,163 @@
+"""Running timers to captured ones and back, and the checks on the way in."""
+
+from collections.abc import Mapping, Sequence
+
+import attrs
+
+from ...messages import RelocationError, TimerState, checks
+from ...messages.state import check_timer
+from .schedule import MS, OVERRUNS, Rule, nominal_due_ms
+from .spot import Spot, declared, is_handler
+from .timer import SpotTimer
+from .turns import SpotCell
+
+# Past this, the two clocks differ by a step of the wall clock, not by the moment of reading them.
+_WALL_STEP_MS = 250
+_MAX_MS = int(checks.MAX_SECONDS * 1000)
+_LAST_UNIX_MS = 253_402_300_799_000 - _MAX_MS  # leaves a century of room in `datetime`
+
+
+def capture_timers(cell: SpotCell) -> tuple[TimerState, ...]:
+    clock = cell.site.clock
+    wall_offset = clock.time_ns() - clock.monotonic_ns()
+    return tuple(_capture(cell.timers[name], wall_offset) for name in sorted(cell.timers))
+
+
+def _capture(timer: SpotTimer, wall_offset: int) -> TimerState:
+    started_ms, rule = timer.started_ms, timer.rule
+    by_this_wall = (timer.origin + wall_offset) // MS
+    if abs(by_this_wall - started_ms) > _WALL_STEP_MS:
+        started_ms = by_this_wall
+    if rule.period_ms:
+        due_ms = nominal_due_ms(rule.period_ms, timer.last_slot)
+    else:
+        due_ms = -((timer.origin - timer.due) // MS)  # rounded up, so never early
+    return TimerState(
+        timer.name,
+        *rule,
+        started_at_unix_ms=started_ms,
+        delivery_index=timer.deliveries,
+        last_scheduled_index=timer.last_slot,
+        next_due_at_unix_ms=started_ms + due_ms,
+        declared=timer.declared,
+        stopped=timer.stopped,
+    )
+
+
+def resume_timers(cell: SpotCell, states: Sequence[TimerState]) -> None:
+    """Run these in place of the spot's timers, and start the declared ones that they lack."""
+    clock = cell.site.clock
+    now, wall = clock.monotonic_ns(), clock.time_ns()
+    for state in states:
+        started_ms = state.started_at_unix_ms
+        origin = now - max(wall - started_ms * MS, 0)
+        due = origin + (state.next_due_at_unix_ms - started_ms) * MS
+        if state.period_ms and state.overrun == "delay_next":
+            due = now + state.period_ms * MS
+        timer = SpotTimer(cell, state.name, _rule(state), origin, started_ms, due)
+        timer.deliveries, timer.last_slot = state.delivery_index, state.last_scheduled_index
+        timer.declared, timer.stopped = state.declared, state.stopped
+        cell.put_timer(timer)
+    for name, rule in declared(type(cell.spot)).items():
+        if name not in cell.timers:
+            cell.add_timer(name, rule).declared = True
+
+
+def reconcile(
+    kind: type[Spot], states: Sequence[TimerState], *, redefine: bool
+) -> tuple[list[TimerState], list[str]]:
+    """The timers to resume, and how they differ from the captured ones.
+
+    Raises `RelocationError` for a timer that makes no sense and, without `redefine`, for any
+    difference from what `kind` declares.
+    """
+    rules = declared(kind)
+    by_name: dict[str, TimerState] = {}
+    for state in states:
+        _check(state)
+        if state.name in by_name:
+            raise RelocationError(f"timers has a duplicate name, {state.name!r}")
+        by_name[state.name] = state
+    changes = [f"declared timer {name!r} is missing" for name in rules if name not in by_name]
+    kept: list[TimerState] = []
+    for state in states:
+        if state.declared and state.name not in rules:
+            changes.append(f"timer {state.name!r} is extra: {kind.__name__} doesn't declare it")
+        elif state.declared:
+            changes += _differences(state, rules)
+            kept.append(_under(rules[state.name], state))
+        elif state.stopped or is_handler(kind, state.handler):
+            kept.append(state)
+        else:
+            raise RelocationError(
+                f"handler of timer {state.name!r} is {state.handler!r}, "
+                f"which is no method of {kind.__name__}"
+            )
+    if changes and not redefine:
+        raise RelocationError(
+            f"the captured timers differ: {'; '.join(changes)}. redefine=True accepts that"
+        )
+    for state in states:  # last, as a changed period is the likelier cause of this
+        _check_due(state)
+    return kept, changes
+
+
+def _rule(state: TimerState) -> Rule:
+    return Rule(
+        state.handler, state.period_ms, state.overrun, state.max_catch_up, state.stop_on_error
+    )
+
+
+def _differences(state: TimerState, rules: Mapping[str, Rule]) -> list[str]:
+    return [
+        f"{field} of timer {state.name!r} was {was!r} and is declared as {now!r}"
+        for field, was, now in zip(Rule._fields, _rule(state), rules[state.name], strict=True)
+        if was != now
+    ]
+
+
+def _under(rule: Rule, state: TimerState) -> TimerState:
+    """The last slot keeps its index and its time, and the next comes one new period after it."""
+    if rule == _rule(state):
+        return state
+    last, period_ms = state.last_scheduled_index, rule.period_ms or 0
+    started_ms = state.started_at_unix_ms + last * ((state.period_ms or 0) - period_ms)
+    return attrs.evolve(
+        state,
+        **rule._asdict(),
+        started_at_unix_ms=started_ms,
+        next_due_at_unix_ms=started_ms + nominal_due_ms(period_ms, last),
+    )
+
+
+def _check(state: TimerState) -> None:
+    check_timer(state)
+    for field, valid, expected in (
+        ("period_ms", state.period_ms is None or 0 < state.period_ms <= _MAX_MS, "positive"),
+        ("overrun", state.overrun in OVERRUNS, "a known policy"),
+        ("max_catch_up", state.max_catch_up > 0, "positive"),
+        ("started_at_unix_ms", abs(state.started_at_unix_ms) < _LAST_UNIX_MS, "a date"),
+        ("last_scheduled_index", state.last_scheduled_index >= 0, "0 or more"),
+        (
+            "delivery_index",
+            0 <= state.delivery_index <= state.last_scheduled_index,
+            "from 0 to last_scheduled_index",
+        ),
+    ):
+        if not valid:
+            raise RelocationError(
+                f"{field} of timer {state.name!r} must be {expected}, not {getattr(state, field)!r}"
+            )
+
+
+def _check_due(state: TimerState) -> None:
+    offset = state.next_due_at_unix_ms - state.started_at_unix_ms
+    if state.period_ms:
+        follows = offset == nominal_due_ms(state.period_ms, state.last_scheduled_index)
+    else:
+        follows = offset >= 0
+    if not follows or state.next_due_at_unix_ms > _LAST_UNIX_MS:
+        raise RelocationError(
+            f"next_due_at_unix_ms of timer {state.name!r} doesn't follow from its "
+            "started_at_unix_ms, period_ms and last_scheduled_index"
+        )

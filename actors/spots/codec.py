@@ -1,0 +1,175 @@
+"""Values to JSON and back, exactly: what would come back different is refused.
+
+A declared type guides the conversion. Where there is none, what JSON lacks is tagged, as in
+`{"$tuple": [1, 2]}`. A tag names only a built-in kind or a class that the host has listed.
+"""
+
+import base64
+import math
+import reprlib
+import typing
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping
+from datetime import date, datetime, timedelta
+from decimal import Decimal
+from types import GenericAlias, UnionType
+from typing import Any
+from uuid import UUID
+
+import attrs
+import cattrs
+from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn
+
+_PLAIN = (str, int, bool, type(None))
+_COLLECTIONS: dict[str, Any] = {"$tuple": tuple, "$set": set, "$frozenset": frozenset}
+_SCALARS: dict[type, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
+    bytes: (lambda raw: base64.b64encode(raw).decode(), base64.b64decode),
+    datetime: (datetime.isoformat, datetime.fromisoformat),
+    date: (date.isoformat, date.fromisoformat),
+    timedelta: (lambda span: [span.days, span.seconds, span.microseconds], lambda n: timedelta(*n)),
+    Decimal: (str, Decimal),
+    UUID: (str, UUID),
+}
+_SCALAR_TAGS = {f"${kind.__name__}": read for kind, (_, read) in _SCALARS.items()} | {
+    "$float": float
+}
+
+
+class Codec:
+    """Its methods raise whatever the conversion did. `explain` puts that in words."""
+
+    def __init__(self, classes: Iterable[type] = ()) -> None:
+        self._classes = {kind.__name__: kind for kind in classes}
+        converter = self._converter = cattrs.Converter(
+            forbid_extra_keys=True,
+            unstruct_collection_overrides=dict.fromkeys((set, frozenset, tuple, deque), list),
+        )
+        converter.register_unstructure_hook_func(_is_open, self.tag)
+        converter.register_structure_hook_func(_is_open, lambda data, _: self.untag(data))
+        # Fields outside `__init__` are state like any other.
+        converter.register_unstructure_hook_factory(
+            attrs.has,
+            lambda kind: make_dict_unstructure_fn(kind, converter, _cattrs_include_init_false=True),
+        )
+        converter.register_structure_hook_factory(
+            attrs.has,
+            lambda kind: make_dict_structure_fn(kind, converter, _cattrs_include_init_false=True),
+        )
+        for kind in (str, int, bool):
+            converter.register_structure_hook_func(lambda t, kind=kind: t is kind, _exactly)
+        converter.register_unstructure_hook(float, self.tag)
+        converter.register_structure_hook(float, lambda data, _: _number(self.untag(data)))
+        for kind, (write, read) in _SCALARS.items():
+            converter.register_unstructure_hook(kind, write)
+            converter.register_structure_hook(kind, lambda data, _, read=read: read(data))
+        converter.register_unstructure_hook_factory(_has_odd_keys, self._pairs_writer)
+        converter.register_structure_hook_func(
+            _has_odd_keys, lambda data, kind: dict(self.decode(data, _pairs(kind)))
+        )
+
+    def encode(self, value: Any, kind: Any) -> Any:
+        if type(value) is kind and kind in _PLAIN:
+            return value
+        data = self._converter.unstructure(value, kind)
+        _check_json(data)
+        if self.decode(data, kind) != value:
+            raise ValueError(f"{reprlib.repr(value)} would not come back equal as {_name(kind)}")
+        return data
+
+    def decode(self, data: Any, kind: Any) -> Any:
+        return self._converter.structure(data, kind)
+
+    def tag(self, value: Any) -> Any:
+        kind: Any = type(value)  # pyright: ignore[reportUnknownVariableType]
+        if kind in _PLAIN:
+            return value
+        if kind is float:
+            return value if math.isfinite(value) else {"$float": str(value)}
+        if kind is list:
+            return [self.tag(item) for item in value]
+        if kind is dict:
+            if all(type(key) is str and not key.startswith("$") for key in value):
+                return {key: self.tag(item) for key, item in value.items()}
+            return {"$dict": [[self.tag(key), self.tag(item)] for key, item in value.items()]}
+        if kind in (tuple, set, frozenset):
+            return {f"${kind.__name__}": [self.tag(item) for item in value]}
+        if kind in _SCALARS:
+            return {f"${kind.__name__}": _SCALARS[kind][0](value)}
+        if self._classes.get(kind.__name__) is kind:
+            return {"$class": [kind.__name__, self.encode(value, kind)]}
+        hint = ": declare it as the type, or list it in messages=" if attrs.has(kind) else ""
+        raise TypeError(f"a {kind.__name__} has no JSON form{hint}")
+
+    def untag(self, data: Any) -> Any:
+        if type(data) is list:
+            return [self.untag(item) for item in typing.cast("list[Any]", data)]
+        if type(data) is not dict:
+            return data
+        record = typing.cast("dict[str, Any]", data)
+        tag = next(iter(record), "")
+        if not tag.startswith("$"):
+            return {key: self.untag(item) for key, item in record.items()}
+        if tag in _COLLECTIONS:
+            return _COLLECTIONS[tag](self.untag(record[tag]))
+        if tag in _SCALAR_TAGS:
+            return _SCALAR_TAGS[tag](record[tag])
+        if tag == "$dict":
+            return dict(self.untag(record[tag]))
+        if tag == "$class" and record[tag][0] in self._classes:
+            return self.decode(record[tag][1], self._classes[record[tag][0]])
+        raise ValueError(f"{reprlib.repr(record)} is of no kind known here: list it in messages=")
+
+    @staticmethod
+    def explain(error: Exception) -> str:
+        def cause(inner: BaseException, _: type | None) -> str:
+            return f"{inner} is missing" if isinstance(inner, KeyError) else str(inner)
+
+        return "; ".join(cattrs.transform_error(error, "", cause)).removesuffix(" @ ")
+
+    def _pairs_writer(self, kind: Any) -> Callable[[Any], Any]:
+        pairs = _pairs(kind)
+        return lambda mapping: self._converter.unstructure(list(mapping.items()), pairs)
+
+
+def _is_open(kind: Any) -> bool:
+    """A type that says too little to guide. So does a union, but for `X | None`."""
+    if typing.get_origin(kind) in (typing.Union, UnionType):
+        return len(set(typing.get_args(kind)) - {type(None)}) > 1
+    return kind in (Any, object, list, dict, tuple, set, frozenset)
+
+
+def _has_odd_keys(kind: Any) -> bool:
+    """A mapping whose keys a JSON object can't hold."""
+    arguments = typing.get_args(kind)
+    origin = typing.get_origin(kind)
+    return origin in (dict, Mapping) and len(arguments) == 2 and arguments[0] is not str
+
+
+def _pairs(mapping: Any) -> Any:
+    return GenericAlias(list, GenericAlias(tuple, typing.get_args(mapping)))
+
+
+def _exactly(data: Any, kind: type) -> Any:
+    if type(data) is not kind:
+        raise TypeError(f"{reprlib.repr(data)} is no {kind.__name__}")
+    return data
+
+
+def _number(data: Any) -> Any:
+    return data if type(data) is int else _exactly(data, float)
+
+
+def _check_json(data: Any, depth: int = 0) -> None:
+    """cattrs passes on what it doesn't know."""
+    kind: Any = type(data)  # pyright: ignore[reportUnknownVariableType]
+    if depth > 100:
+        raise ValueError("it is nested more than 100 deep")
+    if kind is list or (kind is dict and all(type(key) is str for key in data)):
+        for item in data.values() if kind is dict else data:
+            _check_json(item, depth + 1)
+    elif kind not in _PLAIN and not (kind is float and math.isfinite(data)):
+        raise TypeError(f"a {kind.__name__} has no JSON form")
+
+
+def _name(kind: Any) -> str:
+    return kind.__name__ if isinstance(kind, type) else str(kind)

@@ -1,0 +1,118 @@
+"""A host's spot types, and their fields as JSON values."""
+
+import dataclasses
+import functools
+import typing
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import attrs
+
+from ...messages import InvalidType, InvalidValue, RelocationError, checks
+from .spot import RESERVED, Spot
+
+if TYPE_CHECKING:
+    from .codec import Codec
+
+
+class SpotTypes:
+    """The only classes that stored names can reach."""
+
+    def __init__(self, types: Iterable[type[Spot]], messages: Iterable[type]) -> None:
+        self.by_name: dict[str, type[Spot]] = {}
+        self._messages: dict[str, type] = {}
+        self._hints: dict[type, dict[str, Any]] = {}
+        for kind in types:
+            check_spot_type(kind)
+            if self.by_name.setdefault(kind.spot_type, kind) is not kind:
+                raise InvalidValue(f"two types have the spot_type {kind.spot_type!r}: set another")
+        for kind in messages:
+            if not attrs.has(checks.instance("each of messages", kind, type)):
+                raise InvalidType(f"messages must be attrs classes, and {kind.__name__} is none")
+            if self._messages.setdefault(kind.__name__, kind) is not kind:
+                raise InvalidValue(f"two classes in messages are named {kind.__name__!r}")
+
+    @functools.cached_property
+    def codec(self) -> "Codec":
+        from .codec import Codec  # cattrs is slow to import, and many hosts never capture
+
+        return Codec(self._messages.values())
+
+    def check_listed(self, spot: object) -> Spot:
+        kind = type(checks.instance("spot", spot, Spot))
+        if self.by_name.get(kind.spot_type) is not kind:
+            raise InvalidValue(f"this SpotHost has no type {kind.__name__}: add it to its types")
+        return typing.cast("Spot", spot)
+
+    def encode(self, spot: Spot) -> dict[str, Any]:
+        kind = type(spot)
+        hints = self._fields(kind)
+        for name in sorted(getattr(spot, "__dict__", {}).keys() - hints.keys()):
+            if not isinstance(getattr(kind, name, None), functools.cached_property):
+                raise RelocationError(
+                    f"{kind.__name__}.{name} can't be captured, as it is no attrs field"
+                )
+        fields: dict[str, Any] = {}
+        for name, hint in hints.items():
+            try:
+                fields[name] = self.codec.encode(getattr(spot, name), hint)
+            except Exception as error:
+                raise self._refusal(kind, name, "captured", error) from error
+        return fields
+
+    def decode(self, spot_type: str, fields: Mapping[str, Any]) -> Spot:
+        kind = self.by_name.get(spot_type)
+        if kind is None:
+            known = ", ".join(sorted(self.by_name)) or "none"
+            raise RelocationError(f"spot_type {spot_type!r} is unknown here; this host has {known}")
+        hints = self._fields(kind)
+        values: dict[str, Any] = {}
+        for name, data in fields.items():
+            if name not in hints:
+                raise RelocationError(f"{kind.__name__} has no field {name!r} to restore")
+            try:
+                values[name] = self.codec.decode(data, hints[name])
+            except Exception as error:
+                raise self._refusal(kind, name, "restored", error) from error
+        given = (field for field in _attributes(kind) if field.init and field.name in values)
+        try:
+            spot = kind(**{field.alias or field.name: values[field.name] for field in given})
+        except Exception as error:
+            raise RelocationError(f"{kind.__name__} can't be rebuilt: {error}") from error
+        for name, value in values.items():  # as captured, whatever `__init__` made of them
+            object.__setattr__(spot, name, value)
+        return spot
+
+    def _fields(self, kind: type[Spot]) -> dict[str, Any]:
+        if kind not in self._hints:
+            try:
+                hints = typing.get_type_hints(kind, localns={"SpotCell": object, **self._messages})
+            except Exception as error:
+                raise RelocationError(
+                    f"the field types of {kind.__name__} can't be resolved: {error}"
+                ) from error
+            self._hints[kind] = {
+                field.name: hints.get(field.name, field.type or Any) for field in _attributes(kind)
+            }
+        return self._hints[kind]
+
+    def _refusal(self, kind: type, name: str, verb: str, error: Exception) -> RelocationError:
+        return RelocationError(
+            f"field {name!r} of {kind.__name__} can't be {verb}: {self.codec.explain(error)}"
+        )
+
+
+def _attributes(kind: type) -> "tuple[attrs.Attribute[Any], ...]":
+    return attrs.fields(kind) if attrs.has(kind) else ()
+
+
+def check_spot_type(kind: object) -> None:
+    if not isinstance(kind, type) or not issubclass(kind, Spot):
+        raise InvalidType(f"each of types must be a subclass of Spot, not {kind!r}")
+    checks.name(f"{kind.__name__}.spot_type", kind.spot_type)
+    names = {field.name for field in _attributes(kind)}
+    for name in RESERVED:
+        if name in names or getattr(kind, name) is not getattr(Spot, name):
+            raise InvalidValue(f"{kind.__name__}.{name} takes a name that Spot reserves: rename it")
+    if dataclasses.is_dataclass(kind):
+        raise InvalidType(f"{kind.__name__} must be made with attrs.define, not with dataclass")

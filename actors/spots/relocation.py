@@ -1,0 +1,115 @@
+"""How a spot arrives at a host and leaves it: start, capture, restore, commit and abort."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ...messages import (
+    ActorStopped,
+    InvalidValue,
+    RelocationError,
+    SpotExists,
+    SpotMoved,
+    SpotState,
+    TimersRedefined,
+    TimerState,
+)
+from ...messages.state import check_version
+from ..runtime.waits import Reply
+from .capture import capture_timers, reconcile, resume_timers
+from .site import Site
+from .spot import Spot
+from .turns import SpotCell, Step
+
+
+def start(site: Site, id: str, spot: Spot, reply: Reply | None) -> None:
+    if id in site.spots:
+        raise SpotExists(f"spot {id!r} is already here")
+    if hasattr(spot, "_cell"):
+        raise InvalidValue(f"this {type(spot).__name__} was already started: make another")
+    _arrive(site, id, spot, (), "on_start", reply)
+
+
+def restore(site: Site, state: SpotState, reply: Reply | None, *, redefine: bool) -> None:
+    check_version(state.version)
+    if state.id in site.spots:
+        raise RelocationError(f"id {state.id!r} is taken: that spot is already here")
+    spot = site.types.decode(state.spot_type, state.fields)
+    timers, changes = reconcile(type(spot), state.timers, redefine=redefine)
+    if changes:
+        site.context.emit(TimersRedefined(state.id, tuple(changes)))
+    _arrive(site, state.id, spot, timers, "on_resume", reply)
+
+
+def _arrive(
+    site: Site, id: str, spot: Spot, timers: Sequence[TimerState], hook: str, reply: Reply | None
+) -> None:
+    def then(error: BaseException | None) -> BaseException | None:
+        if error is None:
+            return None
+        cell.discard(cell.gone())
+        if hook == "on_start":
+            return error
+        refusal = RelocationError(f"on_resume of spot {id!r} raised {error!r}")
+        refusal.__cause__ = error
+        return refusal
+
+    cell = site.spots[id] = SpotCell(site, id, spot)
+    resume_timers(cell, timers)
+    cell.begin(Step(hook, getattr(spot, hook), reply, then))
+
+
+def snapshot(cell: SpotCell) -> SpotState:
+    """Call it between turns."""
+    fields = cell.site.types.encode(cell.spot)
+    return SpotState(cell.id, cell.spot.spot_type, fields, capture_timers(cell))
+
+
+def capture(cell: SpotCell, reply: Reply | None) -> None:
+    if cell.closing or cell.holding:
+        why = "stopping" if cell.closing else "already captured: commit or abort that first"
+        raise RelocationError(f"spot {cell.id!r} is {why}")
+
+    def then(error: BaseException | None) -> BaseException | None:
+        cell.holding = error is None
+        return error
+
+    cell.step(Step("capture", lambda: snapshot(cell), reply, then), hold=True)
+
+
+def commit(cell: SpotCell, reply: Reply | None) -> None:
+    def leave() -> list[Any]:
+        _check_captured(cell)
+        held = cell.dispose()
+        for _, waiting in held:
+            if waiting:
+                waiting.fail(SpotMoved(f"spot {cell.id!r} has moved"))
+        if reply is None:  # told, not asked, so nobody takes the mail over
+            for message, _ in held:
+                cell.dead_letter(message, None, SpotMoved(f"spot {cell.id!r} has moved"))
+        return [message for message, _ in held]
+
+    _check_captured(cell)
+    cell.step(Step("commit", leave, reply))
+
+
+def abort(cell: SpotCell, reply: Reply | None) -> None:
+    def stay() -> None:
+        _check_captured(cell)
+        for timer in list(cell.timers.values()):
+            if timer.rule.period_ms and timer.rule.overrun == "delay_next" and not timer.stopped:
+                cell.put_timer(timer.a_period_from_now())
+        cell.holding = False
+
+    _check_captured(cell)
+    cell.step(Step("abort", stay, reply))
+
+
+def _check_captured(cell: SpotCell) -> None:
+    if not cell.holding:
+        raise RelocationError(f"spot {cell.id!r} is not captured: send CaptureSpot first")
+
+
+def give_up(cell: SpotCell, reply: Reply) -> None:
+    """Drop a captured spot, because its host is stopping."""
+    stopped = ActorStopped(f"the host stopped while spot {cell.id!r} was captured")
+    cell.step(Step("stop", lambda: cell.discard(stopped), reply))

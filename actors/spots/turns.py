@@ -1,0 +1,354 @@
+"""One spot's turns: its ticks, messages and life-cycle methods, one at a time."""
+
+import asyncio
+import threading
+from collections.abc import Callable, Coroutine
+from inspect import CO_COROUTINE
+from types import CoroutineType
+from typing import Any, NamedTuple
+
+from ...messages import (
+    Deadlock,
+    MailboxFull,
+    Refused,
+    SendToSpot,
+    SpotHandlerFailed,
+    SpotNotFound,
+    TickwrightError,
+    TimerHandlerFailed,
+    TimerStopped,
+)
+from ..runtime.events import describe
+from ..runtime.waits import Reply
+from .schedule import MS, Rule
+from .site import Site
+from .spot import Spot, declared
+from .timer import SpotTimer
+
+
+class Mail(NamedTuple):
+    message: Any
+    reply: Reply | None
+
+
+class Step(NamedTuple):
+    """A turn of the host's own: `run`, which may be a life-cycle method, then `then`."""
+
+    name: str
+    run: Callable[[], Any]
+    reply: Reply | None = None
+    then: Callable[[BaseException | None], BaseException | None] | None = None
+
+
+Turn = SpotTimer | Mail | Step
+
+
+class SpotCell:
+    """The pool calls it to take the next turn. Any thread may add one."""
+
+    __slots__ = (
+        "_awaits",
+        "_blocker",
+        "_letters",
+        "_lock",
+        "_on_loop",
+        "_queue",
+        "_steps",
+        "closing",
+        "ended",
+        "epoch",
+        "holding",
+        "id",
+        "must_save",
+        "site",
+        "spot",
+        "timers",
+        "turn",
+    )
+
+    def __init__(self, site: Site, id: str, spot: Spot) -> None:
+        self.site = site
+        self.id = id
+        self.spot = spot
+        self.timers: dict[str, SpotTimer] = {}
+        self.turn: Turn | None = None
+        self.holding = True  # only steps run; ticks and mail wait
+        self.closing = False
+        self.ended = False
+        self.epoch = 0
+        self.must_save = False
+        self._steps: list[Step] = []  # these go ahead of the queue
+        self._queue: list[Turn] = []  # a list, as an empty deque is ten times its size
+        self._letters = 0
+        self._on_loop = False
+        self._blocker: Reply | None = None  # an asker that blocks the handlers' loop
+        self._awaits: tuple[SpotCell, Reply] | None = None
+        self._lock = threading.Lock()
+        object.__setattr__(spot, "_cell", self)
+
+    def __str__(self) -> str:
+        turn = self.turn
+        doing = "on_message" if isinstance(turn, Mail) else turn.name if turn else "waiting"
+        return f"spot {self.id!r}: {doing}"
+
+    # Timers
+
+    def add_timer(self, name: str, rule: Rule, delay: int = 0) -> SpotTimer:
+        clock = self.site.clock
+        now, (started_ms, fraction) = clock.monotonic_ns(), divmod(clock.time_ns(), MS)
+        origin = now - fraction  # on a whole millisecond, as it will be captured
+        due = origin + rule.period_ms * MS if rule.period_ms else now + delay
+        timer = SpotTimer(self, name, rule, origin, started_ms, due)
+        self.put_timer(timer)
+        return timer
+
+    def put_timer(self, timer: SpotTimer) -> None:
+        self.cancel_timer(timer.name)
+        self.timers[timer.name] = timer
+        if not timer.stopped and not self.ended:
+            timer.arm()
+
+    def cancel_timer(self, name: str) -> bool:
+        timer = self.timers.get(name)
+        if timer is None or timer.stopped:
+            return False
+        self._stop_timer(timer)
+        return True
+
+    def _stop_timer(self, timer: SpotTimer) -> None:
+        timer.stopped = True
+        timer.disarm()
+        # A declared name stays on record, or a restore would find it missing.
+        if timer.name not in declared(type(self.spot)):
+            self.timers.pop(timer.name, None)
+
+    def timer_due(self, timer: SpotTimer) -> None:
+        with self._lock:
+            if self.turn is None and not self.holding and not self._steps:
+                self.turn = timer
+                self.site.submit(self)
+            else:
+                self._queue.append(timer)
+                self._dispatch()
+
+    # Adding turns
+
+    def send(self, message: Any, reply: Reply | None) -> None:
+        """Raises if the spot can't take the message."""
+        with self._lock:
+            if self.closing or self.ended:
+                raise self.gone()
+            if self._letters >= self.site.mailbox:
+                raise MailboxFull(f"spot {self.id!r} has {self._letters} messages waiting")
+            self._check_asker(reply)
+            self._letters += 1
+            self._queue.append(Mail(message, reply))
+            self._dispatch()
+
+    def step(self, step: Step, *, hold: bool = False) -> None:
+        """Run `step` as soon as the running turn is over."""
+        with self._lock:
+            if self.ended:
+                raise self.gone()
+            self._check_asker(step.reply)
+            self.holding |= hold
+            self._steps.append(step)
+            self._dispatch()
+
+    def begin(self, first: Step) -> None:
+        with self._lock:
+            self._check_asker(first.reply)
+            self.holding = False
+            self._steps.append(first)
+            self._dispatch()
+
+    def stop_after_mail(self, reply: Reply | None) -> None:
+        with self._lock:
+            if self.ended:
+                raise self.gone()
+            self._check_asker(reply)
+            self.closing = True
+            self._queue.append(self._last_step(reply))
+            self._dispatch()
+
+    def stop_next(self) -> None:
+        with self._lock:
+            self.closing = True
+            self._steps.insert(0, self._last_step(None))
+            self._dispatch()
+
+    def _last_step(self, reply: Reply | None) -> Step:
+        def then(error: BaseException | None) -> BaseException | None:
+            self.discard(self.gone())
+            return error
+
+        return Step("on_stop", self.spot.on_stop, reply, then)
+
+    def dispose(self) -> list[Mail]:
+        """End the spot without a word to it, and return its waiting mail."""
+        with self._lock:
+            self.ended = True
+            waiting, self._steps, self._queue = [*self._steps, *self._queue], [], []
+        for name in list(self.timers):
+            self.cancel_timer(name)
+        if self.site.spots.get(self.id) is self:
+            self.site.spots.pop(self.id, None)
+        for step in waiting:
+            if isinstance(step, Step) and step.reply:
+                step.reply.answer() if step.name == "on_stop" else step.reply.fail(self.gone())
+        return [mail for mail in waiting if isinstance(mail, Mail)]
+
+    def discard(self, error: TickwrightError) -> int:
+        """Dispose of the spot, with its waiting mail as dead letters. Returns their count."""
+        waiting = self.dispose()
+        for message, reply in waiting:
+            self.dead_letter(message, reply, error)
+        return len(waiting)
+
+    def dead_letter(self, message: Any, reply: Reply | None, error: TickwrightError) -> None:
+        self.site.context.dead_letter(SendToSpot(self.id, message), reply, error)
+
+    def gone(self) -> SpotNotFound:
+        return SpotNotFound(f"spot {self.id!r} has stopped or left")
+
+    def _check_asker(self, reply: Reply | None) -> None:
+        if reply is None:
+            return
+        if reply.blocks and self.site.context.blocks_handlers(reply):
+            if self._on_loop:
+                raise self._loop_blocked()
+            self._blocker = reply
+        if asker := self.site.in_turn.get(reply.asker):
+            link = (self, reply)
+            while link and not link[1].done:
+                if link[0] is asker:
+                    raise Deadlock(f"spot {asker.id!r} would wait for itself, through {self.id!r}")
+                link = link[0]._awaits
+            asker._awaits = (self, reply)
+
+    def _loop_blocked(self) -> Deadlock:
+        return Deadlock(f"this call blocks the loop that spot {self.id!r} needs: await its .aio")
+
+    # Taking turns
+
+    def _dispatch(self) -> None:
+        if self.turn is not None:
+            return
+        if self._steps:
+            self.turn = self._steps.pop(0)
+        elif self._queue and not self.holding:
+            self.turn = self._queue.pop(0)
+            self._letters -= type(self.turn) is Mail
+        else:
+            return
+        self.site.submit(self)
+
+    def __call__(self) -> None:
+        site, turn, thread = self.site, self.turn, threading.get_ident()
+        if self.ended:
+            return self._finish_unrun()
+        site.in_turn[thread] = self
+        result = error = None
+        try:
+            if type(turn) is SpotTimer:
+                if turn.stopped or site.paused:
+                    del site.in_turn[thread]
+                    return self._pass_over(turn)
+                method = getattr(self.spot, turn.rule.handler)
+                if method.__code__.co_flags & CO_COROUTINE:
+                    result = self._tick_on_loop(turn, method)
+                else:
+                    result = method(turn.deliver(site.clock.monotonic_ns()))
+            elif type(turn) is Mail:
+                result = self.spot.on_message(turn.message)
+            elif type(turn) is Step:
+                result = turn.run()
+        except BaseException as raised:
+            error = raised
+        del site.in_turn[thread]
+        if type(result) is CoroutineType:
+            self._go_on_loop(result)
+        else:
+            self._finish(result, error)
+
+    def _finish_unrun(self) -> None:
+        """The spot was disposed of while this turn waited for a thread."""
+        turn = self.turn
+        if isinstance(turn, Mail):
+            self.dead_letter(*turn, self.gone())
+        elif isinstance(turn, Step) and turn.reply:
+            turn.reply.fail(self.gone())
+
+    def _pass_over(self, timer: SpotTimer) -> None:
+        if not timer.stopped:
+            self.site.park(timer)
+        with self._lock:
+            self.turn = None
+            self._dispatch()
+
+    async def _tick_on_loop(self, timer: SpotTimer, method: Callable[..., Any]) -> None:
+        await method(timer.deliver(self.site.clock.monotonic_ns()))
+
+    def _go_on_loop(self, coroutine: Coroutine[Any, Any, Any]) -> None:
+        async def turn() -> Any:
+            task = asyncio.current_task()
+            self.site.in_turn[task] = self
+            try:
+                return await coroutine
+            finally:
+                del self.site.in_turn[task]
+
+        def done(result: Any, error: BaseException | None) -> None:
+            coroutine.close()  # in case it never started
+            self._on_loop = False
+            self._finish(result, error)
+
+        with self._lock:
+            self._on_loop = True
+            blocker, self._blocker = self._blocker, None
+        if blocker:
+            blocker.fail(self._loop_blocked())
+        self.site.context.run_async(self, turn(), done)
+
+    def _finish(self, result: Any, error: BaseException | None) -> None:
+        turn, reply = self.turn, None
+        if type(turn) is SpotTimer:
+            self._finish_tick(turn, error)
+        elif isinstance(turn, Mail | Step):
+            reply = turn.reply
+            if error is not None and not (reply and isinstance(error, TickwrightError)):
+                self._report(turn.name if isinstance(turn, Step) else "on_message", error)
+            if isinstance(turn, Step) and turn.then:
+                error = turn.then(error)
+        with self._lock:
+            self.turn = self._awaits = None
+            if self._queue or self._steps:
+                self._dispatch()
+        if reply:
+            reply.answer(result) if error is None else reply.fail(error)
+
+    def _finish_tick(self, timer: SpotTimer, error: BaseException | None) -> None:
+        rule, site = timer.rule, self.site
+        site.ticks += 1
+        if error is not None:
+            site.failures += 1
+            indices = (timer.deliveries, timer.last_slot)
+            failed = TimerHandlerFailed(
+                self.id, timer.name, rule.handler, *indices, *describe(error)
+            )
+            site.context.emit(failed, error)
+        if timer.stopped:
+            return
+        if error is not None and rule.stop_on_error:
+            self._stop_timer(timer)
+            site.context.emit(TimerStopped(self.id, timer.name))
+        elif rule.period_ms is None:
+            self._stop_timer(timer)
+        else:
+            timer.plan_next(rule.period_ms)
+            timer.arm()
+
+    def _report(self, handler: str, error: BaseException) -> None:
+        self.site.failures += 1
+        trace = None if isinstance(error, Refused) else error
+        self.site.context.emit(SpotHandlerFailed(self.id, handler, *describe(error)), trace)

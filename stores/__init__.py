@@ -1,0 +1,1 @@
+"""All that touches a database or a file."""
