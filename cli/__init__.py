@@ -1,0 +1,5 @@
+"""The `tickwright` command."""
+
+from .app import main
+
+__all__ = ["main"]

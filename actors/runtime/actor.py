@@ -94,7 +94,7 @@ class Context:
         self._cell.leave()
 
     def reply_later(self) -> Reply | None:
-        """Take over answering the current `ask`, or in `on_start` the `spawn`. None for a `tell`."""
+        """Take over answering this `ask`, or in `on_start` the `spawn`. None for a `tell`."""
         return self._cell.take_reply()
 
     def post(self, message: object) -> None:

@@ -77,7 +77,7 @@ class Coroutines:
     def call(self, name: object, coroutine: Coroutine[Any, Any, Any]) -> Any:
         """Run `coroutine` and block until it has ended."""
         outcome: list[Any] = []
-        running = self.start(name, coroutine, lambda *ended: outcome.extend(ended))
+        running = self.start(name, coroutine, lambda value, error: outcome.extend((value, error)))
         if running:
             Answered(running.ended).block()
         result, error = outcome

@@ -65,7 +65,7 @@ class ActorRef:
         Raises `AskTimeout`, `MailboxFull` or `ActorStopped` if no answer will come in time, and
         `Deadlock` if the caller itself is in the way of one.
         """
-        patience = timeout if timeout is TIMEOUT else checks.timeout(timeout)
+        patience = TIMEOUT if timeout is TIMEOUT else checks.timeout(timeout)
         began = time.monotonic()
         reply = await NewReply()
         asker = None if type(message) in (GetStats, SetInterval) else self._check(reply, message)

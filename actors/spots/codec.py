@@ -46,17 +46,10 @@ class Codec:
         )
         converter.register_unstructure_hook_func(_is_open, self.tag)
         converter.register_structure_hook_func(_is_open, lambda data, _: self.untag(data))
-        # Fields outside `__init__` are state like any other.
-        converter.register_unstructure_hook_factory(
-            attrs.has,
-            lambda kind: make_dict_unstructure_fn(kind, converter, _cattrs_include_init_false=True),
-        )
-        converter.register_structure_hook_factory(
-            attrs.has,
-            lambda kind: make_dict_structure_fn(kind, converter, _cattrs_include_init_false=True),
-        )
+        converter.register_unstructure_hook_factory(attrs.has, self._class_writer)
+        converter.register_structure_hook_factory(attrs.has, self._class_reader)
         for kind in (str, int, bool):
-            converter.register_structure_hook_func(lambda t, kind=kind: t is kind, _exactly)
+            converter.register_structure_hook(kind, _exactly)
         converter.register_unstructure_hook(float, self.tag)
         converter.register_structure_hook(float, lambda data, _: _number(self.untag(data)))
         for kind, (write, read) in _SCALARS.items():
@@ -126,6 +119,13 @@ class Codec:
 
         return "; ".join(cattrs.transform_error(error, "", cause)).removesuffix(" @ ")
 
+    def _class_writer(self, kind: Any) -> Any:
+        """Unlike cattrs' own, with the fields outside `__init__`: they are state like any other."""
+        return make_dict_unstructure_fn(kind, self._converter, _cattrs_include_init_false=True)
+
+    def _class_reader(self, kind: type[Any]) -> Any:
+        return make_dict_structure_fn(kind, self._converter, _cattrs_include_init_false=True)
+
     def _pairs_writer(self, kind: Any) -> Callable[[Any], Any]:
         pairs = _pairs(kind)
         return lambda mapping: self._converter.unstructure(list(mapping.items()), pairs)
@@ -150,6 +150,8 @@ def _pairs(mapping: Any) -> Any:
 
 
 def _exactly(data: Any, kind: type) -> Any:
+    if kind not in (*_PLAIN, float):  # a subclass, such as an IntEnum
+        return kind(data)
     if type(data) is not kind:
         raise TypeError(f"{reprlib.repr(data)} is no {kind.__name__}")
     return data

@@ -86,7 +86,7 @@ class SpotTypes:
     def _fields(self, kind: type[Spot]) -> dict[str, Any]:
         if kind not in self._hints:
             try:
-                hints = typing.get_type_hints(kind, localns={"SpotCell": object, **self._messages})
+                hints = typing.get_type_hints(kind)
             except Exception as error:
                 raise RelocationError(
                     f"the field types of {kind.__name__} can't be resolved: {error}"

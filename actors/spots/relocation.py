@@ -70,7 +70,8 @@ def capture(cell: SpotCell, reply: Reply | None) -> None:
         raise RelocationError(f"spot {cell.id!r} is {why}")
 
     def then(error: BaseException | None) -> BaseException | None:
-        cell.holding = error is None
+        # If the asker has given up, nobody has the state, and nobody would commit or abort.
+        cell.holding = error is None and not (reply and reply.done)
         return error
 
     cell.step(Step("capture", lambda: snapshot(cell), reply, then), hold=True)

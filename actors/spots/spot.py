@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping
 from datetime import datetime
-from types import MappingProxyType
+from types import FunctionType, MappingProxyType
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar
 
 from ...messages import InvalidType, InvalidValue, Refused, checks
@@ -33,7 +33,7 @@ def every(
     rule = periodic(period, overrun, max_catch_up, stop_on_error)
 
     def declare(method: F) -> F:
-        if not inspect.isfunction(method) or hasattr(method, _RULE):
+        if type(method) is not FunctionType or hasattr(method, _RULE):
             raise InvalidType(f"@every goes once on a plain or async method, not on {method!r}")
         setattr(method, _RULE, rule)
         return method
@@ -48,7 +48,8 @@ class Spot:
     """
 
     __slots__ = ("_cell",)
-    _cell: "SpotCell"
+    if TYPE_CHECKING:
+        _cell: SpotCell
     spot_type: ClassVar[str]
     _declared: ClassVar[Mapping[str, Rule]] = MappingProxyType({})
 

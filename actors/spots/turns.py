@@ -2,10 +2,10 @@
 
 import asyncio
 import threading
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from inspect import CO_COROUTINE
 from types import CoroutineType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from ...messages import (
     Deadlock,
@@ -19,7 +19,7 @@ from ...messages import (
     TimerStopped,
 )
 from ..runtime.events import describe
-from ..runtime.waits import Reply
+from ..runtime.waits import Reply, Steps
 from .schedule import MS, Rule
 from .site import Site
 from .spot import Spot, declared
@@ -267,7 +267,7 @@ class SpotCell:
             error = raised
         del site.in_turn[thread]
         if type(result) is CoroutineType:
-            self._go_on_loop(result)
+            self._go_on_loop(cast("Steps[Any]", result))
         else:
             self._finish(result, error)
 
@@ -289,7 +289,7 @@ class SpotCell:
     async def _tick_on_loop(self, timer: SpotTimer, method: Callable[..., Any]) -> None:
         await method(timer.deliver(self.site.clock.monotonic_ns()))
 
-    def _go_on_loop(self, coroutine: Coroutine[Any, Any, Any]) -> None:
+    def _go_on_loop(self, coroutine: Steps[Any]) -> None:
         async def turn() -> Any:
             task = asyncio.current_task()
             self.site.in_turn[task] = self

@@ -1,0 +1,92 @@
+import subprocess
+import sys
+import textwrap
+import threading
+import time
+from concurrent.futures import Future
+
+import attrs
+
+from tickwright.actors import Actor
+from tickwright.messages import Tick
+
+
+class Gate:
+    """A callable that holds its caller until `open`. As a context, it opens at the end."""
+
+    def __init__(self):
+        self._reached = threading.Semaphore(0)
+        self._opened = threading.Event()
+
+    def __call__(self, *_):
+        self._reached.release()
+        assert self._opened.wait(60)
+
+    def wait(self):
+        assert self._reached.acquire(timeout=20), "nobody came to the gate"
+
+    def open(self):
+        self._opened.set()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.open()
+
+
+@attrs.define
+class Probe(Actor):
+    """Calls a callable message, raises an exception, and logs all else."""
+
+    log: list = attrs.Factory(list)
+    label: str = ""
+    count: int = attrs.field(default=0, init=False)
+
+    def on_start(self):
+        if self.label:
+            self.log.append(f"start {self.label}")
+
+    def on_receive(self, message):
+        if isinstance(message, BaseException):
+            raise message
+        if callable(message):
+            return message(self)
+        self.log.append(message)
+        self.count += 1
+        return self.count
+
+    def on_stop(self):
+        if self.label:
+            self.log.append(f"stop {self.label}")
+
+    @property
+    def ticks(self):
+        return [message for message in self.log if isinstance(message, Tick)]
+
+
+def in_thread(function, *args, **kwargs):
+    future = Future()
+
+    def run():
+        try:
+            future.set_result(function(*args, **kwargs))
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future
+
+
+def until(condition, timeout=20):
+    """For what gives no signal, such as another process or a thread that is about to block."""
+    deadline = time.monotonic() + timeout
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.002)
+    return result
+
+
+def run_python(code, *args, **options):
+    command = [sys.executable, "-c", textwrap.dedent(code), *map(str, args)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=60, **options)
