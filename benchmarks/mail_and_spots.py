@@ -13,7 +13,7 @@ from tickwright.actors import Actor, ActorSystem, Spot, SpotHost, every
 from tickwright.messages import StartSpot, Tick
 
 SPOTS = 10_000
-WINDOW = 5.0
+WINDOW = 3.0
 
 
 class Counting:
@@ -150,8 +150,14 @@ def main():
     share, peer = median(cpu) / median(their_cpu), f"APScheduler: {figure(their_cpu, '%')}"
     row("The same, share of a core", figure(cpu, "%"), peer, "0.5x", share <= 0.5, f"{share:.2f}x")
 
-    runs = side_by_side((our_timers, 0.02), (apscheduler_timers, 0.02))
-    ours, theirs = ([rate for rate, _, _ in side] for side in runs)
+    # Each side at the load that suits it best: APScheduler slows down when it is overloaded.
+    periods = (0.5, 0.25, 0.1, 0.02)
+    ours, theirs = (
+        max(([rate for rate, _, _ in runs] for runs in side_by_side(*loads)), key=median)
+        for loads in (
+            [(side, period) for period in periods] for side in (our_timers, apscheduler_timers)
+        )
+    )
     faster("Most ticks a second", ours, "APScheduler", theirs, 3)
 
     memory, idle = side_by_side((bytes_a_spot,), (idle_percent,))

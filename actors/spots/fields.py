@@ -4,15 +4,12 @@ import dataclasses
 import functools
 import typing
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import attrs
 
 from ...messages import InvalidType, InvalidValue, RelocationError, checks
 from .spot import RESERVED, Spot
-
-if TYPE_CHECKING:
-    from .codec import Codec
 
 
 class SpotTypes:
@@ -32,11 +29,9 @@ class SpotTypes:
             if self._messages.setdefault(kind.__name__, kind) is not kind:
                 raise InvalidValue(f"two classes in messages are named {kind.__name__!r}")
 
-    @functools.cached_property
-    def codec(self) -> "Codec":
-        from .codec import Codec  # cattrs is slow to import, and many hosts never capture
+        from .codec import Codec  # cattrs is slow to import, and only spots need it
 
-        return Codec(self._messages.values())
+        self.codec = Codec(self._messages.values())
 
     def check_listed(self, spot: object) -> Spot:
         kind = type(checks.instance("spot", spot, Spot))

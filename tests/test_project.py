@@ -1,0 +1,42 @@
+import ast
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from helpers import run_python
+
+ROOT = Path(__file__).parent.parent
+PAGES = [
+    page
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    if "```python" in page.read_text()
+]
+LAYERS = ["messages", "stores", "actors", "cli"]
+
+
+@pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: page.name)
+def test_the_examples_of_a_page_run(page, tmp_path):
+    blocks = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
+    result = run_python("\n".join(blocks), cwd=tmp_path)
+    assert (result.returncode, result.stderr) == (0, "")
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_imports_run_one_way(layer):
+    for path in (ROOT / layer).rglob("*.py"):
+        depth = len(path.relative_to(ROOT).parts)
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom) and node.level == depth:
+                target = node.module.split(".")
+                assert LAYERS.index(target[0]) <= LAYERS.index(layer), path
+                assert layer != "cli" or len(target) == 1, f"{path} goes past the public API"
+
+
+def test_the_demo(tmp_path):
+    command = [sys.executable, "-m", "tickwright.cli", "demo"]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=100, cwd=tmp_path)
+    assert (result.returncode, result.stderr) == (0, ""), result.stdout
+    assert "no index missing or repeated" in result.stdout
+    assert list(tmp_path.iterdir()) == []
