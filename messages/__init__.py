@@ -1,102 +1,11 @@
 """Frozen values: commands, replies, events, captured state and errors."""
 
-from .control import (
-    ActorStats,
-    GetStats,
-    Health,
-    Pause,
-    Resume,
-    SetInterval,
-    Shutdown,
-    StopReport,
-    Tick,
-)
-from .errors import (
-    ActorNotFound,
-    ActorStopped,
-    AskTimeout,
-    Deadlock,
-    HandlerExited,
-    InvalidType,
-    InvalidValue,
-    MailboxFull,
-    Refused,
-    RelocationError,
-    SpotExists,
-    SpotMoved,
-    SpotNotFound,
-    TickwrightError,
-)
-from .events import (
-    ActorEnded,
-    ActorFailed,
-    ActorRestarted,
-    DeadLetter,
-    Escalated,
-    Event,
-    SpotHandlerFailed,
-    TimerHandlerFailed,
-    TimersRedefined,
-    TimerStopped,
-    WorkAbandoned,
-)
-from .spots import (
-    AbortRelocation,
-    CaptureSpot,
-    CommitRelocation,
-    RestoreSpot,
-    SendToSpot,
-    SpotHostReport,
-    SpotTick,
-    StartSpot,
-    StopSpot,
-)
+from .backlog import Batch, DeadTask, Entry, QueueStats, Task, WorkReport
+from .control import ActorStats, GetStats, Health, Pause, Resume, SetInterval, Shutdown, StopReport, Tick
+from .errors import ActorNotFound, ActorStopped, AskTimeout, ClaimLost, Deadlock, HandlerExited, InvalidType, InvalidValue, MailboxFull, Refused, RelocationError, SpotExists, SpotMoved, SpotNotFound, StoreError, StoreMismatch, StoreUnavailable, TickwrightError
+from .events import ActorEnded, ActorFailed, ActorRestarted, BatchFailed, DeadLetter, Escalated, Event, LeaseLost, SpotHandlerFailed, StoreFailed, StoreRecovered, TaskDead, TimerHandlerFailed, TimerStopped, TimersRedefined, WorkAbandoned
+from .spots import AbortRelocation, CaptureSpot, CommitRelocation, RestoreSpot, SendToSpot, SpotHostReport, SpotTick, StartSpot, StopSpot
 from .state import SpotState, TimerState
+from .timers import ScanReport, Timer, TimerPage, WaitingTimer
 
-__all__ = [
-    "AbortRelocation",
-    "ActorEnded",
-    "ActorFailed",
-    "ActorNotFound",
-    "ActorRestarted",
-    "ActorStats",
-    "ActorStopped",
-    "AskTimeout",
-    "CaptureSpot",
-    "CommitRelocation",
-    "DeadLetter",
-    "Deadlock",
-    "Escalated",
-    "Event",
-    "GetStats",
-    "HandlerExited",
-    "Health",
-    "InvalidType",
-    "InvalidValue",
-    "MailboxFull",
-    "Pause",
-    "Refused",
-    "RelocationError",
-    "RestoreSpot",
-    "Resume",
-    "SendToSpot",
-    "SetInterval",
-    "Shutdown",
-    "SpotExists",
-    "SpotHandlerFailed",
-    "SpotHostReport",
-    "SpotMoved",
-    "SpotNotFound",
-    "SpotState",
-    "SpotTick",
-    "StartSpot",
-    "StopReport",
-    "StopSpot",
-    "Tick",
-    "TickwrightError",
-    "TimerHandlerFailed",
-    "TimerState",
-    "TimerStopped",
-    "TimersRedefined",
-    "WorkAbandoned",
-]
+__all__ = ['AbortRelocation', 'ActorEnded', 'ActorFailed', 'ActorNotFound', 'ActorRestarted', 'ActorStats', 'ActorStopped', 'AskTimeout', 'Batch', 'BatchFailed', 'CaptureSpot', 'ClaimLost', 'CommitRelocation', 'DeadLetter', 'DeadTask', 'Deadlock', 'Entry', 'Escalated', 'Event', 'GetStats', 'HandlerExited', 'Health', 'InvalidType', 'InvalidValue', 'LeaseLost', 'MailboxFull', 'Pause', 'QueueStats', 'Refused', 'RelocationError', 'RestoreSpot', 'Resume', 'ScanReport', 'SendToSpot', 'SetInterval', 'Shutdown', 'SpotExists', 'SpotHandlerFailed', 'SpotHostReport', 'SpotMoved', 'SpotNotFound', 'SpotState', 'SpotTick', 'StartSpot', 'StopReport', 'StopSpot', 'StoreError', 'StoreFailed', 'StoreMismatch', 'StoreRecovered', 'StoreUnavailable', 'Task', 'TaskDead', 'Tick', 'TickwrightError', 'Timer', 'TimerHandlerFailed', 'TimerPage', 'TimerState', 'TimerStopped', 'TimersRedefined', 'WaitingTimer', 'WorkAbandoned', 'WorkReport']

@@ -62,3 +62,19 @@ class SpotMoved(TickwrightError):
 
 class RelocationError(TickwrightError):
     """A spot could not be captured, restored or moved. The text names the field or the cause."""
+
+
+class StoreError(TickwrightError):
+    """The store refused a call, or holds something that it shouldn't."""
+
+
+class StoreUnavailable(StoreError):
+    """The store did not answer in time. A write may or may not have happened."""
+
+
+class StoreMismatch(StoreError):
+    """The store has another format version or shard count, or is no Tickwright store."""
+
+
+class ClaimLost(TickwrightError):
+    """The batch's lease has ended, or another claim has taken over. Nothing was changed."""

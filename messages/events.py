@@ -103,3 +103,52 @@ class TimersRedefined(Event):
 
     spot: str
     changes: tuple[str, ...]
+
+
+@attrs.frozen
+class BatchFailed(Event):
+    """A backlog handler raised or ran out of time. `retry_in` is None after the last attempt."""
+
+    log_level = logging.WARNING
+    queue: str
+    tenant: str
+    key: str
+    attempt: int
+    error: str
+    retry_in: float | None
+
+
+@attrs.frozen
+class TaskDead(Event):
+    """An entry went to its queue's dead letters."""
+
+    log_level = logging.ERROR
+    queue: str
+    tenant: str
+    key: str
+    error: str
+
+
+@attrs.frozen
+class LeaseLost(Event):
+    """A batch's lease ran out or was revoked while this node held it."""
+
+    log_level = logging.WARNING
+    queue: str
+    tenant: str
+    key: str
+    fence: int
+
+
+@attrs.frozen
+class StoreFailed(Event):
+    """An actor's store calls began to fail. It backs off, and goes on by itself."""
+
+    log_level = logging.WARNING
+    actor: str
+    error: str
+
+
+@attrs.frozen
+class StoreRecovered(Event):
+    actor: str

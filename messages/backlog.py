@@ -1,0 +1,112 @@
+"""Backlog entries: to publish, as claimed, and as dead letters."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from typing import Any, overload
+
+import attrs
+
+from .errors import InvalidValue
+from .instants import from_us
+
+
+@attrs.frozen
+class Entry:
+    """The arguments of `system.backlog.publish`, for `publish_many`, which checks them."""
+
+    queue: str
+    key: str
+    payload: Any = None
+    kind: str = attrs.field(default="", kw_only=True)
+    seq: int | None = attrs.field(default=None, kw_only=True)
+    id: str | None = attrs.field(default=None, kw_only=True)
+    priority: int = attrs.field(default=0, kw_only=True)
+    tenant: str = attrs.field(default="", kw_only=True)
+
+
+@attrs.frozen(weakref_slot=False)
+class Task:
+    """A published entry or a timer that has fired. `id` stays the same over all attempts."""
+
+    id: str
+    kind: str
+    payload: Any = attrs.field(hash=False)
+    seq: int | None
+    set_at_unix_us: int
+    due_at_unix_us: int
+
+    @property
+    def set_at(self) -> datetime:
+        return from_us(self.set_at_unix_us)
+
+    @property
+    def due_at(self) -> datetime:
+        return from_us(self.due_at_unix_us)
+
+
+@attrs.frozen
+class DeadTask(Task):
+    """A task that ran out of attempts. One that can't be decoded has its bytes as `payload`."""
+
+    queue: str
+    tenant: str
+    key: str
+    attempts: int
+    error: str
+    died_at: datetime
+
+
+@attrs.define(eq=False)
+class Batch(Sequence[Task]):
+    """One key's oldest tasks, under a lease.
+
+    `fence` rises with each claim of the key. `lost` turns true when a worker's lease is gone or
+    the handler's time is up: stop then, because the tasks may be running elsewhere.
+    """
+
+    queue: str
+    tenant: str
+    key: str
+    fence: int
+    attempt: int
+    tasks: tuple[Task, ...]
+    lost: bool = False
+    finished: tuple[Task, ...] = attrs.field(default=(), repr=False)
+    claim: Any = attrs.field(default=None, repr=False)  # the store's record of the lease
+
+    def done(self, task: Task) -> None:
+        """Mark a task as finished, so that it is not retried if a later one fails."""
+        if task not in self.tasks:
+            raise InvalidValue(f"task {getattr(task, 'id', task)!r} is not of this batch")
+        self.finished += (task,)
+
+    def __len__(self) -> int:
+        return len(self.tasks)
+
+    def __iter__(self) -> Iterator[Task]:
+        return iter(self.tasks)
+
+    @overload
+    def __getitem__(self, index: int) -> Task: ...
+    @overload
+    def __getitem__(self, index: slice) -> Sequence[Task]: ...
+    def __getitem__(self, index: int | slice) -> Task | Sequence[Task]:
+        return self.tasks[index]
+
+
+@attrs.frozen
+class WorkReport:
+    """A `BacklogWorker`'s answer to `Tick`, once the batches that it claimed are settled."""
+
+    batches: int
+    tasks: int
+
+
+@attrs.frozen
+class QueueStats:
+    """`oldest_age` is how long, in seconds, the key that has waited longest has been claimable."""
+
+    depth: int
+    leased_keys: int
+    dead: int
+    oldest_age: float

@@ -1,0 +1,72 @@
+"""Durable timers: to set, as they wait, and the scanner's report."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any, Literal, overload
+
+import attrs
+
+from .checks import Duration
+
+
+@attrs.frozen
+class Timer:
+    """The arguments of `system.timers.set`, for `set_many`, which checks them."""
+
+    queue: str
+    key: str
+    delay: Duration | None = attrs.field(default=None, kw_only=True)
+    at: datetime | None = attrs.field(default=None, kw_only=True)
+    every: Duration | None = attrs.field(default=None, kw_only=True)
+    cron: str | None = attrs.field(default=None, kw_only=True)
+    tz: Any = attrs.field(default=None, kw_only=True)
+    max_wait: Duration | None = attrs.field(default=None, kw_only=True)
+    name: str = attrs.field(default="timer", kw_only=True)
+    payload: Any = attrs.field(default=None, kw_only=True)
+    if_exists: Literal["replace", "keep", "earlier"] = attrs.field(default="replace", kw_only=True)
+    priority: int = attrs.field(default=0, kw_only=True)
+    tenant: str = attrs.field(default="", kw_only=True)
+
+
+@attrs.frozen
+class WaitingTimer:
+    """A timer in the store. A payload that can't be decoded is given as its bytes."""
+
+    queue: str
+    tenant: str
+    key: str
+    name: str
+    due_at: datetime
+    set_at: datetime
+    payload: Any
+    priority: int
+    every: float | None
+    cron: str | None
+    tz: str | None
+
+
+@attrs.frozen
+class TimerPage(Sequence[WaitingTimer]):
+    """Timers, soonest first. Pass `next` as `after=` for more; it is None on the last page."""
+
+    timers: tuple[WaitingTimer, ...]
+    next: str | None
+
+    def __len__(self) -> int:
+        return len(self.timers)
+
+    @overload
+    def __getitem__(self, index: int) -> WaitingTimer: ...
+    @overload
+    def __getitem__(self, index: slice) -> Sequence[WaitingTimer]: ...
+    def __getitem__(self, index: int | slice) -> WaitingTimer | Sequence[WaitingTimer]:
+        return self.timers[index]
+
+
+@attrs.frozen
+class ScanReport:
+    """One pass of a `ShardScanner`. With `more`, it has gone on by itself."""
+
+    fired: int
+    errors: int
+    more: bool

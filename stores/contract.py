@@ -1,0 +1,226 @@
+"""What every store does. Each method is one atomic step for each key that it touches.
+
+Names are in their stored form (see `text`), and `key` is the tenant and the key joined by a tab.
+Times are microseconds on the store's clock. A method raises `StoreError` or one of its kinds.
+"""
+
+from collections.abc import Callable, Sequence
+from enum import IntEnum
+from typing import NamedTuple, Protocol
+
+from ..messages import StoreMismatch
+
+FORMAT = 1
+LAST_US = 7_258_118_400_000_000  # the year 2200; Redis' scores are exact up to 2255
+DEDUPLICATE_US = 600_000_000
+CLAIM_BYTES = 16 << 20  # a claim takes no further key once it has this much
+PRIORITY_LOOKAHEAD = 64  # a key's priority is the highest among this many of its next entries
+CRASHED = "its lease ran out on a last attempt that ran alone: the process probably died"
+
+# Called with a topic and a delay when there is news: "t" and a shard, or "q" and a queue.
+OnWake = Callable[[str, int], None]
+
+
+class IfExists(IntEnum):
+    REPLACE = 0
+    KEEP = 1
+    EARLIER = 2
+
+
+class NewTimer(NamedTuple):
+    queue: str
+    key: str
+    name: str
+    if_exists: int
+    relative: bool  # `due` counts from now
+    due: int
+    max_wait: int | None
+    priority: int
+    every: int | None
+    cron: str | None
+    payload: str
+
+
+class StoredTimer(NamedTuple):
+    """The first four fields are the order of a listing."""
+
+    due: int
+    queue: str
+    key: str
+    name: str
+    set_at: int
+    priority: int
+    every: int | None
+    cron: str | None
+    payload: str
+
+
+class Scope(NamedTuple):
+    """Narrows to a queue, and to a tenant or one of its keys. None matches all."""
+
+    queue: str | None = None
+    tenant: str | None = None
+    key: str | None = None  # with its tenant, as everywhere
+
+    def covers(self, queue: str, key: str) -> bool:
+        return (
+            self.queue in (None, queue)
+            and self.key in (None, key)
+            and (self.tenant is None or key.startswith(f"{self.tenant}\t"))
+        )
+
+
+class Fired(NamedTuple):
+    fired: int
+    wait: int | None  # until the shard's next timer: 0 or less if more are due
+
+
+class TimerCounts(NamedTuple):
+    waiting: int
+    overdue: int
+    latest_by: int  # how long the oldest is overdue
+
+
+class TimerStore(Protocol):
+    shards: int  # that are scanned apart
+
+    def set(self, timers: Sequence[NewTimer]) -> int:
+        """Returns how many were stored, rather than giving way to one that exists."""
+        ...
+
+    def get(self, queue: str, key: str, name: str) -> StoredTimer | None: ...
+    def cancel(self, queue: str, key: str, name: str) -> bool: ...
+    def flush(self, queue: str, key: str, name: str) -> bool: ...
+
+    def page(
+        self, scope: Scope, after: tuple[int, str, str, str] | None, limit: int
+    ) -> list[StoredTimer]: ...
+
+    def fire(self, shard: int, limit: int) -> Fired:
+        """Move due timers to the backlog. A repeating one adds no entry while its last waits."""
+        ...
+
+    def overdue_by(self) -> int: ...
+    def counts(self) -> TimerCounts: ...
+    def purge(self, scope: Scope) -> int: ...
+
+
+class NewEntry(NamedTuple):
+    queue: str
+    key: str
+    priority: int
+    body: str  # id, kind, seq and payload, joined by tabs
+    unique: str | None  # the caller's own id, to deduplicate by
+
+
+class Claim(NamedTuple):
+    """Each of `entries` is (position, set_at, due_at, body).
+
+    A fired timer's body has no id. Its id is its position in hex, a dash and the `lane`.
+    """
+
+    key: str
+    lane: int
+    fence: int
+    attempt: int
+    crashed: bool  # the attempt before ended by its lease running out
+    entries: Sequence[tuple[int, int, int, str]]
+
+
+class Claimed(NamedTuple):
+    claims: list[Claim]
+    wait: int | None  # until a lease or a backoff ends, if this found less than it asked for
+    buried: list[str]  # keys whose first entry was found to have killed its process
+
+
+class Action(IntEnum):
+    ACK_ALL = 0
+    ACK = 1  # remove `done`; the lease goes on while the batch has more
+    BURY = 2  # the same, to the dead letters
+    FAIL = 3  # remove `done`; the rest are retried singly, after `delay`
+    RELEASE = 4  # give the attempt back; claimable after `delay`
+    TOUCH = 5  # the lease ends `delay` from now
+    ISOLATE = 6  # the same, and if it runs out, the entry is to blame
+
+
+class Settlement(NamedTuple):
+    key: str
+    fence: int
+    action: Action
+    done: Sequence[int] = ()  # positions
+    delay: int = 0
+    error: str = ""
+
+
+class DeadEntry(NamedTuple):
+    ref: tuple[int, int]  # rises with the time of death
+    key: str
+    set_at: int
+    due_at: int
+    died_at: int
+    attempts: int
+    error: str
+    body: str
+
+
+class QueueCounts(NamedTuple):
+    depth: int
+    leased: int
+    dead: int
+    oldest_age: int
+
+
+class BacklogStore(Protocol):
+    def publish(self, entries: Sequence[NewEntry]) -> None: ...
+
+    def claim(self, queue: str, key: str | None, keys: int, limit: int, lease: int) -> Claimed:
+        """Lease up to `keys` keys: those whose lease ran out, then by priority and waiting."""
+        ...
+
+    def settle(self, queue: str, settlements: Sequence[Settlement]) -> list[int | None]:
+        """For each, the entries that its key still has, or None if the fence is stale.
+
+        All must be of one lane, and of different keys.
+        """
+        ...
+
+    def dead(self, queue: str, after: tuple[int, int], limit: int) -> list[DeadEntry]: ...
+
+    def remove_dead(self, queue: str, refs: Sequence[tuple[int, int]], *, retry: bool) -> int:
+        """With `retry`, they go to the back of their keys."""
+        ...
+
+    def counts(self) -> dict[str, QueueCounts]: ...
+
+    def purge(self, scope: Scope) -> int:
+        """Remove entries and dead letters, and with them the leases."""
+        ...
+
+
+class Store(Protocol):
+    """Making one does no I/O. It connects on first use, and any thread may call it."""
+
+    @property
+    def timers(self) -> TimerStore: ...
+    @property
+    def backlog(self) -> BacklogStore: ...
+
+    def listen(self) -> None:
+        """From now on, also hear of what other processes do. This is a best effort."""
+
+    def offload(self, job: Callable[[], None]) -> None:
+        """Run blocking calls on the store's own thread, for a caller that awaits."""
+
+    def close(self) -> None: ...
+
+
+def check_recorded(where: object, format: object, shards: object, wanted_shards: int) -> None:
+    if str(format) != str(FORMAT):
+        raise StoreMismatch(
+            f"{where} has format {format}, and this Tickwright reads format {FORMAT}: upgrade it"
+        )
+    if str(shards) != str(wanted_shards):
+        raise StoreMismatch(
+            f"{where} was made with {shards} shards, not {wanted_shards}: "
+            f"put shards={shards} in its URL"
+        )

@@ -1,0 +1,18 @@
+"""Picks the store for a URL. Each kind's libraries load only when it is picked."""
+
+from collections.abc import Callable
+
+from ..messages import StoreMismatch
+from .contract import FORMAT, OnWake, Store
+from .url import StoreUrl
+
+
+def make_store(url: StoreUrl, now: Callable[[], int] | None, on_wake: OnWake) -> Store:
+    """`now` takes the place of the store's clock, and turns off wake-ups between processes."""
+    if url.scheme == "sqlite":
+        from .sqlite import SqliteStore
+
+        return SqliteStore(url, now, on_wake)
+    from .redis import RedisStore
+
+    return RedisStore(url, now, on_wake)

@@ -1,0 +1,155 @@
+"""The backlog in SQLite: publishing, dead letters, counts and purges."""
+
+import json
+from collections.abc import Sequence
+from sqlite3 import Connection
+from typing import Any
+
+from ..contract import (
+    DEDUPLICATE_US,
+    Claimed,
+    DeadEntry,
+    NewEntry,
+    QueueCounts,
+    Scope,
+    Settlement,
+)
+from . import leases
+from .database import Database, array, delete_in_steps, value, within
+
+_ROWS = 500  # in one statement
+_INSERT = "INSERT INTO entries (queue, key, priority, set_at, due_at, body)"
+_REFS = "queue = ? AND ref IN (SELECT value FROM json_each(?))"
+
+_COUNTS = """
+SELECT queue, sum(depth), sum(leased), sum(dead), max(age) FROM (
+    SELECT queue, sum(size) AS depth, count(fence) AS leased, 0 AS dead,
+           max(iif(until IS NULL, ? - since, 0)) AS age FROM keys GROUP BY queue
+    UNION ALL SELECT queue, 0, 0, count(*), 0 FROM dead GROUP BY queue
+) GROUP BY queue
+"""
+
+
+class SqliteBacklog:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def publish(self, entries: Sequence[NewEntry]) -> None:
+        def work(connection: Connection, now: int) -> list[str]:
+            before, fresh = last_position(connection), _unseen(connection, now, entries)
+            for start in range(0, len(fresh), _ROWS):
+                values: list[Any] = []
+                for queue, key, priority, body, _ in fresh[start : start + _ROWS]:
+                    values += (queue, key, priority, now, now, body)
+                rows = ",".join(["(?,?,?,?,?,?)"] * (len(values) // 6))
+                connection.execute(f"{_INSERT} VALUES {rows}", values)
+            return register_entries(connection, before)
+
+        for queue in self._database.write(work):
+            self._database.bell.ring(f"q{queue}")
+
+    def claim(self, queue: str, key: str | None, keys: int, limit: int, lease: int) -> Claimed:
+        # An idle worker takes no write lock.
+        wait = self._database.run(lambda connection, now: leases.wait(connection, now, queue))
+        if wait is None or wait > 0:
+            return Claimed([], wait, [])
+        return self._database.write(
+            lambda connection, now: leases.claim(connection, now, queue, key, keys, limit, lease)
+        )
+
+    def settle(self, queue: str, settlements: Sequence[Settlement]) -> list[int | None]:
+        left, freed = self._database.write(
+            lambda connection, now: leases.settle(connection, now, queue, settlements)
+        )
+        if freed:
+            self._database.bell.ring(f"q{queue}")
+        return left
+
+    def dead(self, queue: str, after: tuple[int, int], limit: int) -> list[DeadEntry]:
+        sql = (
+            "SELECT ref, key, set_at, due_at, died_at, attempts, error, CAST(body AS TEXT)"
+            " FROM dead WHERE queue = ? AND ref > ? ORDER BY ref LIMIT ?"
+        )
+        rows = self._database.run(
+            lambda connection, _: connection.execute(sql, (queue, after[0], limit)).fetchall()
+        )
+        return [DeadEntry((ref, 0), *rest) for ref, *rest in rows]
+
+    def remove_dead(self, queue: str, refs: Sequence[tuple[int, int]], *, retry: bool) -> int:
+        def work(connection: Connection, now: int) -> int:
+            which = (queue, json.dumps([ref for ref, _ in refs]))
+            if retry:
+                before = last_position(connection)
+                columns = "queue, key, priority, set_at, due_at, body"
+                connection.execute(f"{_INSERT} SELECT {columns} FROM dead WHERE {_REFS} ORDER BY ref", which)
+                register_entries(connection, before)
+            return connection.execute(f"DELETE FROM dead WHERE {_REFS}", which).rowcount
+
+        count = self._database.write(work)
+        if retry:
+            self._database.bell.ring(f"q{queue}")
+        return count
+
+    def counts(self) -> dict[str, QueueCounts]:
+        rows = self._database.run(lambda connection, now: connection.execute(_COUNTS, (now,)).fetchall())
+        return {queue: QueueCounts(*counts) for queue, *counts in rows}
+
+    def purge(self, scope: Scope) -> int:
+        condition, parameters = within(scope)
+        some = f"(queue, key) IN (SELECT queue, key FROM keys WHERE {condition} LIMIT 1000)"
+
+        def work(connection: Connection, _: int) -> int:
+            count = connection.execute(f"DELETE FROM entries WHERE {some}", parameters).rowcount
+            connection.execute(f"DELETE FROM keys WHERE {some}", parameters)
+            return count
+
+        total = 0
+        while count := self._database.write(work):
+            total += count
+        sql = f"DELETE FROM dead WHERE ref IN (SELECT ref FROM dead WHERE {condition} LIMIT 5000)"
+        return total + delete_in_steps(self._database, sql, parameters)
+
+
+def last_position(connection: Connection) -> int:
+    return value(connection, "SELECT seq FROM sqlite_sequence WHERE name = 'entries'")
+
+
+def register_entries(connection: Connection, after: int) -> list[str]:
+    """Count the entries past that position into their keys, and return their queues."""
+    connection.execute(
+        "INSERT INTO keys (queue, key, size, priority, since, turn)"
+        " SELECT queue, key, 1, priority, due_at, position FROM entries WHERE position > ?"
+        " ON CONFLICT DO UPDATE SET size = size + 1, priority = max(priority, excluded.priority)",
+        (after,),
+    )
+    sql = "SELECT json_group_array(DISTINCT queue) FROM entries NOT INDEXED WHERE position > ?"
+    return array(connection, sql, (after,))
+
+
+def forget_ids(connection: Connection, now: int) -> None:
+    sql = "DELETE FROM seen WHERE id IN (SELECT id FROM seen WHERE until <= ? LIMIT 5000)"
+    connection.execute(sql, (now,))
+
+
+def _unseen(connection: Connection, now: int, entries: Sequence[NewEntry]) -> Sequence[NewEntry]:
+    ids = [None if e.unique is None else f"{e.queue}\t{e.key}\t{e.unique}" for e in entries]
+    if not any(ids):
+        return entries
+    forget_ids(connection, now)
+    given = json.dumps(list(filter(None, ids)))
+    sql = (
+        "SELECT json_group_array(value) FROM json_each(?)"
+        " CROSS JOIN seen ON seen.id = value WHERE until > ?"
+    )
+    seen = set(array(connection, sql, (given, now)))
+    connection.execute(
+        "INSERT INTO seen SELECT value, :now + :span FROM json_each(:ids) WHERE 1"
+        " ON CONFLICT DO UPDATE SET until = excluded.until WHERE until <= :now",
+        {"ids": given, "now": now, "span": DEDUPLICATE_US},
+    )
+    fresh: list[NewEntry] = []
+    for entry, id in zip(entries, ids, strict=True):
+        if id is None or id not in seen:
+            fresh.append(entry)
+            seen.add(id)
+    return fresh

@@ -1,0 +1,111 @@
+"""Users' names and payloads in their stored form, which holds no control character.
+
+So a tab can join fields, no NUL cuts text short in SQLite, and a store stays readable in its
+own shell.
+"""
+
+import json
+import re
+import reprlib
+from typing import Any, cast
+
+from ..messages import InvalidType, InvalidValue, checks
+
+MAX_PAYLOAD_BYTES = 1 << 20
+MAX_DEPTH = 100
+
+_special = re.compile(r"[\x00-\x1f\\\ud800-\udfff]").search
+_encode = json.JSONEncoder(
+    ensure_ascii=False, allow_nan=False, check_circular=False, separators=(",", ":")
+).encode
+
+
+def escape(text: str) -> str:
+    return text.encode("unicode_escape").decode() if _special(text) else text
+
+
+def unescape(text: str) -> str:
+    return text.encode().decode("unicode_escape") if "\\" in text else text
+
+
+def stored_name(option: str, value: object) -> str:
+    if type(value) is str and len(value) <= 256 and not _special(value):
+        return value
+    return escape(str.__str__(checks.name(option, value)))
+
+
+def stored_key(tenant: object, key: object) -> str:
+    return f"{stored_name('tenant', tenant)}\t{stored_name('key', key)}"
+
+
+def split_key(stored: str) -> tuple[str, str]:
+    tenant, _, key = stored.partition("\t")
+    return (unescape(tenant), unescape(key)) if "\\" in stored else (tenant, key)
+
+
+def from_bytes(raw: bytes) -> str:
+    """Damaged bytes survive this, and `to_bytes` gives them back."""
+    return raw.decode(errors="surrogateescape")
+
+
+def to_bytes(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
+
+
+def dump(payload: object) -> str:
+    """JSON, or an error that says why it is none."""
+    if payload is None:
+        return "null"
+    _weigh(payload, 0, MAX_PAYLOAD_BYTES)
+    try:
+        text = _encode(payload)
+    except ValueError as error:
+        raise InvalidValue(f"payload is not JSON, which has no NaN or infinity: {error}") from None
+    if not text.isascii():
+        raw = text.encode(errors="backslashreplace")  # a lone surrogate becomes its JSON escape
+        text, size = raw.decode(), len(raw)
+    else:
+        size = len(text)
+    if size > MAX_PAYLOAD_BYTES:
+        raise _too_big()
+    return text
+
+
+def load(text: str) -> Any:
+    """Raises `ValueError` if the text is damaged."""
+    if text == "null":
+        return None
+    try:
+        return json.loads(text if text.isascii() else text.encode())
+    except RecursionError as error:
+        raise ValueError("it is nested too deeply") from error
+
+
+def _weigh(value: object, depth: int, room: int) -> int:
+    """Check the types, and give up early on what is too big. Returns the room left."""
+    if isinstance(value, str):
+        room -= len(value) + 1
+    elif value is None or isinstance(value, int | float):
+        room -= 1
+    elif isinstance(value, dict | list | tuple):
+        if depth == MAX_DEPTH:
+            raise InvalidValue(f"payload is nested more than {MAX_DEPTH} deep")
+        items = cast("Any", value)
+        room -= 1
+        if isinstance(value, dict):
+            for key in items:
+                if not isinstance(key, str):
+                    raise InvalidType(f"payload is not JSON: key {reprlib.repr(key)} is no string")
+                room -= len(key)
+            items = items.values()
+        for item in items:
+            room = _weigh(item, depth + 1, room)
+    else:
+        raise InvalidType(f"payload is not JSON: it holds a {type(value).__name__}")
+    if room < 0:
+        raise _too_big()
+    return room
+
+
+def _too_big() -> InvalidValue:
+    return InvalidValue("payload is over 1 MiB as JSON: store the data elsewhere, and pass its key")

@@ -1,0 +1,114 @@
+"""Store URLs. No error here repeats a part of one that could be a password."""
+
+import re
+from urllib.parse import parse_qsl, unquote
+
+import attrs
+
+from ..messages import InvalidValue, checks
+
+_REDIS = ("redis", "rediss", "unix", "redis+cluster", "rediss+cluster")
+_SENTINEL = ("redis+sentinel", "rediss+sentinel")
+_TLS_OPTIONS = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile", "ssl_cert_reqs")
+_ADDRESS = re.compile(r"(?:\[([0-9A-Fa-f:.]+)\]|([\w.-]*))(?::([0-9]{1,5}))?")
+_QUOTING = "In a password, write / ? # as %2F %3F %23"
+
+
+@attrs.frozen(kw_only=True)
+class StoreUrl:
+    scheme: str
+    shards: int
+    timeout: float
+    path: str = ""  # of the file or the socket, or the name of Sentinel's master
+    synchronous: str = "normal"
+    addresses: tuple[tuple[str, int], ...] = ()
+    db: int = 0
+    prefix: str = ""
+    credentials: dict[str, str] = attrs.field(factory=dict[str, str], repr=False)
+    sentinel_password: str | None = attrs.field(default=None, repr=False)
+    tls: dict[str, str] | None = None
+
+    def __str__(self) -> str:
+        where = ",".join(f"{host}:{port}" for host, port in self.addresses)
+        return f"SQLite at {self.path}" if self.scheme == "sqlite" else f"Redis at {where or self.path}"
+
+
+def parse(url: object) -> StoreUrl:
+    text = checks.instance("store", url, str).strip()
+    scheme, separator, rest = text.partition("://")
+    scheme = scheme.lower()
+    if not separator or scheme not in ("sqlite", *_REDIS, *_SENTINEL):
+        raise InvalidValue(
+            "store must be a URL that begins with sqlite:///, redis://, rediss://, unix://, "
+            "redis+cluster:// or redis+sentinel://"
+        )
+    place, _, query = rest.partition("?")
+    options = dict(parse_qsl(query, keep_blank_values=True))
+    shards = _number("shards", options.pop("shards", "16"), 1, 256)
+    try:
+        timeout = checks.seconds("timeout", float(options.pop("timeout", "5")))
+    except ValueError:
+        raise InvalidValue("timeout in the store URL must be seconds, above 0") from None
+    common = StoreUrl(scheme=scheme, shards=shards, timeout=timeout)
+    parsed = _sqlite(common, place, options) if scheme == "sqlite" else _redis(common, place, options)
+    if options:
+        which = "" if "@" in rest else f": {', '.join(map(repr, options))}"
+        raise InvalidValue(f"the store URL has options that {scheme}:// doesn't take{which}")
+    return parsed
+
+
+def _sqlite(url: StoreUrl, place: str, options: dict[str, str]) -> StoreUrl:
+    if not place.startswith("/") or place.endswith("/") or "\0" in place:
+        raise InvalidValue("a SQLite URL is sqlite:///relative.db or sqlite:////absolute.db")
+    level = options.pop("synchronous", "normal").lower()
+    synchronous = checks.choice("synchronous", level, ("normal", "full"))
+    return attrs.evolve(url, path=place[1:], synchronous=synchronous)
+
+
+def _redis(url: StoreUrl, place: str, options: dict[str, str]) -> StoreUrl:
+    authority, _, path = place.partition("/")
+    if "#" in place or "@" in (path if url.scheme != "unix" else ""):
+        raise InvalidValue(f"the store URL can't be read. {_QUOTING}")
+    user_info, _, hosts = authority.rpartition("@")
+    username, _, password = user_info.partition(":")
+    credentials = {
+        "username": options.pop("username", unquote(username)),
+        "password": options.pop("password", unquote(password)),
+    }
+    prefix = options.pop("prefix", "tickwright")
+    if not re.fullmatch(r"[^{}\x00-\x1f\ud800-\udfff]{1,200}", prefix):
+        raise InvalidValue("prefix must be 1 to 200 characters, without braces or control codes")
+    url = attrs.evolve(
+        url, prefix=prefix, credentials={name: value for name, value in credentials.items() if value}
+    )
+    if url.scheme.startswith("rediss"):
+        url = attrs.evolve(url, tls={name: options.pop(name) for name in _TLS_OPTIONS if name in options})
+    db, port = path, 6379
+    if url.scheme == "unix":
+        if hosts or not path:
+            raise InvalidValue("a socket's URL is unix:///path/to/redis.sock")
+        return attrs.evolve(url, path=f"/{path}", db=_number("db", options.pop("db", "0"), 0, 9999))
+    if url.scheme in _SENTINEL:
+        (name, _, db), port = path.partition("/"), 26379
+        if not name:
+            raise InvalidValue("a Sentinel URL is redis+sentinel://host:port,host:port/name")
+        url = attrs.evolve(url, path=name, sentinel_password=options.pop("sentinel_password", None))
+    addresses = tuple(_address(host, port) for host in hosts.split(","))
+    if len(addresses) > 1 and "+" not in url.scheme:
+        raise InvalidValue("several hosts need redis+cluster:// or redis+sentinel://")
+    most = 0 if url.scheme.endswith("cluster") else 9999
+    number = _number("the database number", options.pop("db", db or "0"), 0, most)
+    return attrs.evolve(url, addresses=addresses, db=number)
+
+
+def _address(text: str, default_port: int) -> tuple[str, int]:
+    match = _ADDRESS.fullmatch(text)
+    if not match or not 0 < int(match[3] or default_port) < 65536:
+        raise InvalidValue(f"the store URL's host or port can't be read. {_QUOTING}")
+    return match[1] or match[2] or "localhost", int(match[3] or default_port)
+
+
+def _number(option: str, text: str, least: int, most: int) -> int:
+    if not re.fullmatch(r"[0-9]{1,9}", text) or not least <= int(text) <= most:
+        raise InvalidValue(f"{option} in the store URL must be a number from {least} to {most}")
+    return int(text)
