@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from enum import IntEnum
 from typing import NamedTuple, Protocol
 
-from ..messages import StoreMismatch
+from ..messages import StoreError, StoreMismatch
 
 FORMAT = 1
 LAST_US = 7_258_118_400_000_000  # the year 2200; Redis' scores are exact up to 2255
@@ -19,6 +19,7 @@ CRASHED = "its lease ran out on a last attempt that ran alone: the process proba
 
 # Called with a topic and a delay when there is news: "t" and a shard, or "q" and a queue.
 OnWake = Callable[[str, int], None]
+EVERYTHING = "*"
 
 
 class IfExists(IntEnum):
@@ -129,8 +130,9 @@ class Claim(NamedTuple):
 
 class Claimed(NamedTuple):
     claims: list[Claim]
-    wait: int | None  # until a lease or a backoff ends, if this found less than it asked for
+    wait: int | None  # until another claim could find something
     buried: list[str]  # keys whose first entry was found to have killed its process
+    trouble: StoreError | None = None  # a part of the store could not be asked
 
 
 class Action(IntEnum):
@@ -208,8 +210,9 @@ class Store(Protocol):
     def listen(self) -> None:
         """From now on, also hear of what other processes do. This is a best effort."""
 
-    def offload(self, job: Callable[[], None]) -> None:
-        """Run blocking calls on the store's own thread, for a caller that awaits."""
+    def offload(self, job: Callable[[], None]) -> bool:
+        """Run an awaiting caller's job on the store's own thread. False if any thread will do."""
+        ...
 
     def close(self) -> None: ...
 

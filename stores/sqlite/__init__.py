@@ -20,8 +20,9 @@ class SqliteStore:
     def listen(self) -> None:
         self._database.bell.listen()
 
-    def offload(self, job: Callable[[], None]) -> None:
+    def offload(self, job: Callable[[], None]) -> bool:
         self._hops.submit(job)
+        return True
 
     def close(self) -> None:
         self._hops.close()

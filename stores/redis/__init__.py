@@ -1,0 +1,30 @@
+"""The store for many machines: Redis standalone, under Sentinel or as a Cluster."""
+
+from collections.abc import Callable
+
+from ..contract import OnWake
+from ..url import StoreUrl
+from .backlog import RedisBacklog
+from .bell import Bell
+from .server import Server
+from .timers import RedisTimers
+
+
+class RedisStore:
+    def __init__(self, url: StoreUrl, now: Callable[[], int] | None, on_wake: OnWake) -> None:
+        self._server = server = Server(url, now, on_wake)
+        self._bell = None if now else Bell(server, on_wake)
+        self.timers = RedisTimers(server)
+        self.backlog = RedisBacklog(server)
+
+    def listen(self) -> None:
+        if self._bell:
+            self._bell.listen()
+
+    def offload(self, job: Callable[[], None]) -> bool:
+        return False
+
+    def close(self) -> None:
+        if self._bell:
+            self._bell.close()
+        self._server.close()

@@ -1,0 +1,164 @@
+"""The backlog in Redis."""
+
+import heapq
+import struct
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from ...messages import StoreError
+from ..contract import (
+    CLAIM_BYTES,
+    CRASHED,
+    DEDUPLICATE_US,
+    LAST_US,
+    Action,
+    Claim,
+    Claimed,
+    DeadEntry,
+    NewEntry,
+    QueueCounts,
+    Scope,
+    Settlement,
+)
+from ..text import from_bytes, to_bytes
+from .server import Server
+
+T = TypeVar("T")
+
+# See lua/keys.lua. A position is a whole double, and is read here as its eight bytes.
+_ENTRY = struct.Struct(">qddh")
+_DEAD = struct.Struct(">ddI")
+_SETTLEMENT = struct.Struct(">dBd")
+_POSITION = struct.Struct(">q")
+_CALL = 1000
+
+
+class RedisBacklog:
+    def __init__(self, server: Server) -> None:
+        self._server = server
+        self._layout = server.layout
+
+    def publish(self, entries: Sequence[NewEntry]) -> None:
+        calls: dict[int, list[str | int]] = {}
+        for queue, key, priority, body, unique in entries:
+            lane = self._lane(queue, key)
+            args = calls.setdefault(lane, [])
+            args += (queue, key, priority, body, "" if unique is None else f"\t{unique}")
+            if len(args) == 5 * _CALL:
+                self._server.run("publish", lane, DEDUPLICATE_US, *calls.pop(lane))
+        for lane, args in calls.items():
+            self._server.run("publish", lane, DEDUPLICATE_US, *args)
+
+    def claim(self, queue: str, key: str | None, keys: int, limit: int, lease: int) -> Claimed:
+        if key is not None or not self._layout.clustered:
+            lane = 0 if key is None else self._lane(queue, key)
+            return self._claim(lane, queue, key, keys, limit, lease)
+        # Look at the head of each lane, and take from the best first.
+        heads, errors = self._each(self._layout.lanes, lambda n: self._server.run("peek", n, queue))
+        ready = sorted((-head[1], head[2], head[3], n) for n, head in heads.items() if head[3])
+        claims: list[Claim] = []
+        buried: list[str] = []
+        waits = {lane: head[0] for lane, head in heads.items()}
+        for _, _, count, lane in ready:
+            if len(claims) == keys:
+                break
+            try:
+                got = self._claim(lane, queue, None, min(count, keys - len(claims)), limit, lease)
+            except StoreError as error:
+                errors.append(error)
+                del waits[lane]
+                continue
+            claims += got.claims
+            buried += got.buried
+            waits[lane] = got.wait
+        if errors and not heads:
+            raise errors[0]
+        wait = min((wait for wait in waits.values() if wait is not None), default=None)
+        return Claimed(claims, wait, buried, errors[0] if errors else None)
+
+    def settle(self, queue: str, settlements: Sequence[Settlement]) -> list[int | None]:
+        args: list[str | bytes] = []
+        for key, fence, action, done, delay, error in settlements:
+            head = _SETTLEMENT.pack(fence, action, delay)
+            tail = b"" if action is Action.ACK_ALL else b"".join(map(_POSITION.pack, done))
+            args += (key, head + tail, error)
+        return self._server.run("settle", self._lane(queue, settlements[0].key), queue, *args)
+
+    def dead(self, queue: str, after: tuple[int, int], limit: int) -> list[DeadEntry]:
+        found: list[DeadEntry] = []
+        for lane in self._layout.lanes:
+            least = after[0] + (lane <= after[1])
+            for record in self._server.run("dead", lane, "list", queue, least, limit):
+                ref, died_at, attempts = _DEAD.unpack_from(record)
+                key, error, entry = record[_DEAD.size :].split(b"\t\t\n", 2)
+                _, set_at, due_at, body = _entry(entry)
+                where = ((int(ref), lane), from_bytes(key))
+                found.append(DeadEntry(*where, set_at, due_at, int(died_at), attempts, from_bytes(error), body))
+        return heapq.nsmallest(limit, found)
+
+    def remove_dead(self, queue: str, refs: Sequence[tuple[int, int]], *, retry: bool) -> int:
+        action = "retry" if retry else "discard"
+        return sum(
+            self._server.run("dead", lane, action, queue, *(ref for ref, n in refs if n == lane))
+            for lane in {lane for _, lane in refs}
+        )
+
+    def counts(self) -> dict[str, QueueCounts]:
+        counts: dict[str, QueueCounts] = {}
+        for lane in self._layout.lanes:
+            for name, depth, leased, dead, age in self._server.run("queues", lane, "count"):
+                so_far = counts.get(queue := from_bytes(name), QueueCounts(0, 0, 0, 0))
+                counts[queue] = QueueCounts(
+                    so_far.depth + depth, so_far.leased + leased, so_far.dead + dead, max(so_far.oldest_age, age)
+                )
+        return counts
+
+    def purge(self, scope: Scope) -> int:
+        total = 0
+        for queue in self.counts() if scope.queue is None else [scope.queue]:
+            lanes = self._layout.lanes if scope.key is None else [self._lane(queue, scope.key)]
+            for lane in lanes:
+                cursor = None
+                while cursor != b"0":
+                    match = (scope.key or "", f"{scope.tenant}\t", cursor or 0)
+                    cursor, count = self._server.run("queues", lane, "purge", queue, *match)
+                    total += count
+            after = (0, 0)
+            while page := self.dead(queue, after, 200):
+                refs = [entry.ref for entry in page if scope.covers(queue, entry.key)]
+                total += self.remove_dead(queue, refs, retry=False)
+                after = page[-1].ref
+        return total
+
+    def _claim(
+        self, lane: int, queue: str, key: str | None, keys: int, limit: int, lease: int
+    ) -> Claimed:
+        options = (key or "", keys, limit, lease, CLAIM_BYTES, CRASHED)
+        fence, wait, buried, rows = self._server.run("claim", lane, queue, *options)
+        claims = [
+            Claim(from_bytes(name), lane, fence, attempt, crashed > 0, list(map(_entry, entries)))
+            for name, attempt, crashed, entries in rows
+        ]
+        return Claimed(claims, wait, list(map(from_bytes, buried)))
+
+    def _lane(self, queue: str, key: str) -> int:
+        return self._layout.shard(queue, key) if self._layout.clustered else 0
+
+    def _each(
+        self, lanes: Sequence[int], call: Callable[[int], T]
+    ) -> tuple[dict[int, T], list[StoreError]]:
+        results: dict[int, T] = {}
+        errors: list[StoreError] = []
+        for lane in lanes:
+            try:
+                results[lane] = call(lane)
+            except StoreError as error:
+                errors.append(error)
+        return results, errors
+
+
+def _entry(raw: bytes) -> tuple[int, int, int, str]:
+    position, set_at, due_at, _ = _ENTRY.unpack_from(raw.ljust(_ENTRY.size, b"\0"))
+    if len(raw) < _ENTRY.size or not (0 <= set_at <= LAST_US and 0 <= due_at <= LAST_US):
+        return position, 0, 0, f"\n{from_bytes(raw)}"  # damaged, and so it won't decode
+    return position, int(set_at), int(due_at), from_bytes(raw[_ENTRY.size :])

@@ -1,0 +1,132 @@
+"""redis-py's three kinds of client, behind one face. None of them retries by itself, because a
+script whose reply was lost would silently run twice.
+"""
+
+import contextlib
+import time
+from typing import Any
+
+import redis
+from redis.backoff import NoBackoff
+from redis.cluster import ClusterNode, RedisCluster
+from redis.retry import Retry
+from redis.sentinel import Sentinel
+
+from ..url import StoreUrl
+
+_LOOK_AGAIN = 0.5  # seconds between asking Sentinel for the primary, or probing a silent node
+_PROBE_TIMEOUT = 0.1
+
+
+def _options(url: StoreUrl, timeout: float) -> dict[str, Any]:
+    return {
+        "socket_timeout": timeout,
+        "socket_connect_timeout": timeout,
+        "retry": Retry(NoBackoff(), 0),
+        "protocol": 2,
+        "encoding_errors": "surrogateescape",
+        "max_connections": 2**20,
+        **url.credentials,
+        **({} if url.tls is None else {"ssl": True, **url.tls}),
+    }
+
+
+class Standalone:
+    def __init__(self, url: StoreUrl) -> None:
+        host, port = url.addresses[0] if url.addresses else ("", 0)
+        socket = url.path if url.scheme == "unix" else None
+        self._client: Any = redis.Redis(
+            host, port, url.db, unix_socket_path=socket, **_options(url, url.timeout)
+        )
+
+    def execute(self, root: bytes, *command: Any) -> Any:
+        """Run a command on the server that has `root`."""
+        return self._client.execute_command(*command)
+
+    def new_connection(self) -> Any:
+        pool = self._client.connection_pool
+        return pool.connection_class(**pool.connection_kwargs)
+
+    def close(self) -> None:
+        self._client.close()
+        self._client.connection_pool.disconnect()
+
+
+class Watched(Standalone):
+    def __init__(self, url: StoreUrl) -> None:
+        asking = _options(url, min(url.timeout, 0.5))
+        asking.update(username=None, password=url.sentinel_password)
+        self._sentinel: Any = Sentinel(url.addresses, sentinel_kwargs=asking)
+        self._client = self._sentinel.master_for(url.path, db=url.db, **_options(url, url.timeout))
+        self._next_look = 0.0
+
+    def execute(self, root: bytes, *command: Any) -> Any:
+        # A pooled connection would go on writing to a deposed primary for many seconds.
+        if time.monotonic() > self._next_look:
+            self._next_look = time.monotonic() + 60  # for other threads, while this one looks
+            wait = 10 * _LOOK_AGAIN
+            with contextlib.suppress(redis.RedisError):  # without Sentinels, the primary stands
+                self._client.connection_pool.get_master_address()
+                wait = _LOOK_AGAIN
+            self._next_look = time.monotonic() + wait
+        return super().execute(root, *command)
+
+    def close(self) -> None:
+        super().close()
+        for sentinel in self._sentinel.sentinels:
+            sentinel.close()
+
+
+class Clustered(Standalone):
+    """Fails at once for a node that has gone silent, so that it holds up no call to the others."""
+
+    def __init__(self, url: StoreUrl) -> None:
+        nodes = [ClusterNode(host, port) for host, port in url.addresses]
+        self._client = RedisCluster(
+            startup_nodes=nodes, require_full_coverage=False, **_options(url, url.timeout)
+        )
+        self._probing = _options(url, _PROBE_TIMEOUT)
+        self._silent: dict[str, float] = {}  # and when to probe it next
+        self._turn = 0
+
+    def execute(self, root: bytes, *command: Any) -> Any:
+        node = self._client.get_node_from_key(root)
+        if node.name in self._silent and not self._answers(node):
+            raise redis.TimeoutError(f"{node.name} does not answer")
+        try:
+            if command[0] == "INFO":
+                return self._client.execute_command(*command, target_nodes=node)
+            return self._client.execute_command(*command)
+        except redis.TimeoutError:
+            self._silent[node.name] = time.monotonic() + _LOOK_AGAIN
+            raise
+
+    def new_connection(self) -> Any:
+        nodes = self._client.get_primaries()
+        self._turn += 1
+        pool = self._client.get_redis_connection(nodes[self._turn % len(nodes)]).connection_pool
+        return pool.connection_class(**pool.connection_kwargs)
+
+    def close(self) -> None:
+        self._client.disconnect_connection_pools()
+        self._client.close()
+
+    def _answers(self, node: Any) -> bool:
+        if time.monotonic() < self._silent.get(node.name, 0):
+            return False
+        self._silent[node.name] = time.monotonic() + 2 * _LOOK_AGAIN
+        probe: Any = redis.Redis(node.host, node.port, **self._probing)
+        with probe, contextlib.suppress(redis.TimeoutError):
+            try:
+                probe.ping()
+            except redis.ConnectionError:
+                pass  # a refusal is quick, and makes redis-py look for the node's successor
+            self._silent.pop(node.name, None)
+            return True
+        self._client.nodes_manager._request_refresh(last_failed_node_name=node.name)
+        return False
+
+
+def connect(url: StoreUrl) -> Standalone:
+    kind = url.scheme.partition("+")[2]
+    return {"": Standalone, "sentinel": Watched, "cluster": Clustered}[kind](url)

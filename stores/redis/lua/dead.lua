@@ -1,0 +1,25 @@
+#!lua flags=allow-oom
+-- Arguments: "list", queue, least reference, limit. Or "retry" or "discard", queue, references.
+--use prelude
+--use keys
+local action, queue, count = ARGV[4], queue_of(ARGV[5]), 0
+if action == 'list' then
+  return {woken, call('ZRANGEBYSCORE', queue.dead, ARGV[6], '+inf', 'LIMIT', 0, ARGV[7])}
+end
+for i = 6, #ARGV do
+  local record = call('ZRANGEBYSCORE', queue.dead, ARGV[i], ARGV[i])[1]
+  if record then
+    if action == 'retry' then
+      local name, entry = string.match(sub(record, 21), '^(.-)\t\t\n.-\t\t\n(.*)$')
+      local set_at, due_at, priority, body, _ = now, now, 0, '\n' .. entry, nil
+      if #entry >= ENTRY_SIZE then
+        _, set_at, due_at, priority = unpack_struct(ENTRY, entry)
+        body = sub(entry, ENTRY_SIZE + 1)
+      end
+      append(queue, load(queue, {name})[1], priority, set_at, due_at, due_at, body)
+    end
+    count, queue.emptied = count + call('ZREM', queue.dead, record), true
+  end
+end
+save()
+return {woken, count}

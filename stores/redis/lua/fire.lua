@@ -1,0 +1,75 @@
+#!lua flags=allow-oom
+-- Moves timers to the backlog. Arguments: the shard's number and a limit, then pairs of a cron and
+-- its next time. A limit of 0 flushes the timer whose id follows.
+-- An error rolls nothing back, so entries are written before their timers are removed.
+--use prelude
+--use records
+--use keys
+local timers, dues = KEYS[3] .. 'timers', KEYS[3] .. 'due'
+local limit, plans, ids = tonumber(ARGV[5]), {}, {ARGV[6]}
+if limit > 0 then
+  ids = call('ZRANGEBYSCORE', dues, '-inf', now, 'LIMIT', 0, limit)
+  for i = 6, #ARGV, 2 do plans[ARGV[i]] = tonumber(ARGV[i + 1]) end
+end
+local records = read_all(timers, ids)
+if limit == 0 and not records[1] then return {woken, 0} end
+
+local queue_at, key_at, name_at, wanted = {}, {}, {}, {}
+for i = 1, #ids do
+  local name, key, timer = string.match(ids[i], '^([^\t]*)\t([^\t]*\t[^\t]*)\t(.*)$')
+  local queue = queue_of(name or '')
+  queue_at[i], key_at[i], name_at[i] = queue, key or '\t', timer or ids[i]
+  wanted[queue] = wanted[queue] or {}
+  table.insert(wanted[queue], key_at[i])
+end
+for queue, names in pairs(wanted) do load(queue, names) end
+
+-- Whether the entry at that position still waits, outside the key's running batch.
+local function still_waits(queue, key, position)
+  local next = key.size > key.held and call('LINDEX', queue.lists .. key.name, key.held)
+  return next and #next >= ENTRY_SIZE and unpack_struct('>d', next) <= position
+end
+
+local fired, gone, new_dues, new_records, unplanned, asked = 0, {}, {}, {}, {}, {}
+for i = 1, #ids do
+  local id, record, queue = ids[i], records[i] or '', queue_at[i]
+  local key = queue.loaded[key_at[i]]
+  local _, payload_at, every, cron = string.find(record, '^(%d*)\t([^\t]*)\t', RECORD_SIZE + 1)
+  local due, set_at, last, priority, body = now, now, 0, 0, nil
+  if payload_at then
+    due, set_at, _, last, priority = unpack_struct(RECORD, record)
+    body = '\t' .. name_at[i] .. '\t\t' .. sub(record, payload_at + 1)
+  else  -- damaged: it goes on as an entry that won't decode, and so to the dead letters
+    every, cron, body = '', '', '\n' .. record
+  end
+  local due_at = due < now and due or now
+  if every == '' and cron == '' then
+    append(queue, key, priority, set_at, due_at, due_at, body)
+    fired, gone[#gone + 1] = fired + 1, id
+  else
+    local next_due = plans[cron]
+    if due > now or (limit == 0 and every == '') then
+      next_due = due
+    elseif every ~= '' then
+      next_due = due + (math.floor((now - due) / every) + 1) * every
+    end
+    if next_due and (next_due > now or limit == 0) then
+      if not still_waits(queue, key, last) then
+        last, fired = append(queue, key, priority, set_at, due_at, due_at, body), fired + 1
+      end
+      local n = #new_dues
+      new_dues[n + 1], new_dues[n + 2], new_records[n + 1] = next_due, id, id
+      new_records[n + 2] = pack(RECORD, next_due, set_at, set_at, last, priority) .. sub(record, RECORD_SIZE + 1)
+    elseif not asked[cron] then
+      asked[cron], unplanned[#unplanned + 1] = true, cron
+    end
+  end
+end
+save()
+call_all('ZREM', dues, gone)
+call_all('HDEL', timers, gone)
+call_all('ZADD', dues, new_dues)
+call_all('HSET', timers, new_records)
+if limit == 0 then return {woken, 1} end
+local first = first_score(dues)
+return {woken, {fired, first and first - now or false, now, unplanned}}

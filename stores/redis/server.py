@@ -1,0 +1,125 @@
+"""Runs the scripts, and tells Redis' errors in our terms."""
+
+import functools
+import hashlib
+import logging
+import os
+import re
+import threading
+from collections.abc import Callable, Sequence
+from importlib import resources
+from typing import Any
+
+from redis import exceptions
+
+from ...messages import StoreError, StoreMismatch, StoreUnavailable
+from ..contract import FORMAT, OnWake, check_recorded
+from ..text import from_bytes
+from ..url import StoreUrl
+from .clients import Standalone, connect
+from .layout import Layout
+
+log = logging.getLogger("tickwright")
+
+ERRORS = (exceptions.RedisError, exceptions.RedisClusterException, OSError)
+_LASTING = re.compile(r"WRONGTYPE|user_script|NOPERM|no permissions|unknown command")
+_PASSING = re.compile(r"OOM|maxmemory|MISCONF|NOREPLICAS|READONLY|read only")
+
+
+@functools.cache
+def _script(name: str) -> tuple[str, str]:
+    """A script's SHA-1 and text, with each `--use` line replaced by that file."""
+
+    def read(name: str) -> str:
+        folder = resources.files(__name__.rpartition(".")[0]) / "lua"
+        text = (folder / f"{name}.lua").read_text()
+        return re.sub(r"^--use (\w+)$", lambda use: read(use[1]), text, flags=re.MULTILINE)
+
+    text = read(name)
+    return hashlib.sha1(text.encode(), usedforsecurity=False).hexdigest(), text
+
+
+class Server:
+    def __init__(self, url: StoreUrl, now: Callable[[], int] | None, on_wake: OnWake) -> None:
+        self.layout = Layout(url)
+        self.sender = os.urandom(4).hex()  # so that we can pass over our own wake-ups
+        self._url = url
+        self._now = now
+        self._on_wake = on_wake
+        self._client: Standalone | None = None
+        self._closed = False
+        self._lock = threading.Lock()
+        self._bell = f"{self.layout.channel}\t{self.sender}".encode()
+
+    def run(self, script: str, lane: int, *args: Any, shards: Sequence[int] = ()) -> Any:
+        """Run a script on a lane. See `lua/prelude.lua` for what it is given."""
+        try:
+            woken, result = self._run(self._client or self.client(), script, lane, args, shards)
+        except ERRORS as error:
+            raise self._explain(error) from error
+        for index in range(0, len(woken), 2):
+            self._on_wake(from_bytes(woken[index]), woken[index + 1])
+        return result
+
+    def client(self) -> Standalone:
+        if not self._lock.acquire(timeout=self._url.timeout):
+            raise StoreUnavailable(f"{self._url} does not answer")
+        try:
+            if self._closed:
+                raise StoreUnavailable(f"{self._url} has been closed")
+            if self._client is None:
+                client = connect(self._url)
+                try:
+                    self._check(client)
+                except BaseException:
+                    client.close()
+                    raise
+                self._client = client
+            return self._client
+        finally:
+            self._lock.release()
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            client, self._client = self._client, None
+        if client:
+            client.close()
+
+    def _run(
+        self, client: Standalone, script: str, lane: int, args: Sequence[Any], shards: Sequence[int]
+    ) -> Any:
+        roots = self.layout.roots
+        root = roots[lane]
+        keys = [root, root + b"~", *[roots[shard] for shard in shards]]
+        rest = (len(keys), *keys, self._now() if self._now else b"", self._bell, lane, *args)
+        sha, text = _script(script)
+        try:
+            return client.execute(root, "EVALSHA", sha, *rest)
+        except exceptions.NoScriptError:
+            return client.execute(root, "EVAL", text, *rest)
+
+    def _check(self, client: Standalone) -> None:
+        url, layout = self._url, self.layout
+        _, recorded = self._run(client, "open", 0, (FORMAT, url.shards, len(layout.lanes)), ())
+        format, shards, lanes = (from_bytes(field or b"none") for field in recorded)
+        check_recorded(url, format, shards, url.shards)
+        if lanes != str(len(layout.lanes)):
+            raise StoreMismatch(f"{url} was copied to or from a Cluster: use export and import")
+        try:
+            memory = client.execute(layout.roots[0], "INFO", "memory")
+        except exceptions.ResponseError as error:
+            log.info("can't tell whether %s may evict keys: %s", url, error)
+            return
+        if (policy := memory.get("maxmemory_policy", "noeviction")) != "noeviction":
+            log.warning(
+                "%s may evict timers when it is full: change maxmemory-policy from %s to noeviction",
+                *(url, policy),
+            )
+
+    def _explain(self, error: Exception) -> StoreError:
+        text = str(error)
+        if "<" in text:  # redis-py's repr of a pool or a client, which lists its settings
+            text = text[: text.index("<")]
+        lasting = _LASTING.search(text) and not _PASSING.search(text)
+        return (StoreError if lasting else StoreUnavailable)(f"{self._url}: {text}")
