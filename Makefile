@@ -2,12 +2,12 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench redis
 
 demo: $(VENV)/.library
 	@$(BIN)/tickwright demo $(ARGS)
 
-test: $(VENV)/.test
+test: $(VENV)/.test redis
 	$(BIN)/pytest -q -n 3 $(ARGS)
 
 lint: $(VENV)/.lint
@@ -15,8 +15,11 @@ lint: $(VENV)/.lint
 	$(BIN)/ruff format --check .
 	$(BIN)/pyright --pythonpath $(BIN)/python
 
-bench: $(VENV)/.bench
+bench: $(VENV)/.bench redis
 	$(BIN)/python benchmarks/mail_and_spots.py
+
+redis:
+	@sh tests/install-redis.sh
 
 $(VENV)/.library: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

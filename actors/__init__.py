@@ -4,15 +4,19 @@ from .runtime.actor import Actor
 from .runtime.clock import ManualClock
 from .runtime.ref import ActorRef
 from .runtime.supervisor import Supervisor
+from .scanner import ShardScanner
 from .spots.host import SpotHost
 from .spots.spot import Spot, every
 from .system import ActorSystem
+from .worker.worker import BacklogWorker
 
 __all__ = [
     "Actor",
     "ActorRef",
     "ActorSystem",
+    "BacklogWorker",
     "ManualClock",
+    "ShardScanner",
     "Spot",
     "SpotHost",
     "Supervisor",

@@ -16,8 +16,13 @@ from ..messages import (
     Health,
     InvalidType,
     StopReport,
+    StoreError,
     checks,
 )
+from ..stores.url import parse
+from .access.backlog import Backlog
+from .access.link import StoreLink
+from .access.timers import Timers
 from .runtime.clock import Clock
 from .runtime.events import Events, Subscriber
 from .runtime.ref import ActorRef
@@ -26,6 +31,7 @@ from .runtime.stopping import stop_all
 from .runtime.supervisor import Supervisor
 from .runtime.waits import Answered, Blocking, NewReply, Reply, twin
 
+_OVERDUE = 5.0
 _EXIT_TIMEOUT = 2.0  # for a system that the host never stopped
 
 
@@ -44,7 +50,9 @@ class ActorSystem(Supervisor):
         super().__init__("system", "one_for_one", None, None)
         self.node = _unique_node() if node is None else checks.name("node", node)
         self.clock = Clock() if clock is None else checks.instance("clock", clock, Clock)
-        self._url = checks.instance("store", store, str)
+        self._link = StoreLink(parse(store), self.clock)
+        self.timers = Timers(self._link)
+        self.backlog = Backlog(self._link)
         self._events = Events()
         self._services: Services | None = None
         self._stopped: Reply | None = None
@@ -124,7 +132,8 @@ class ActorSystem(Supervisor):
         cells = dict(self._services.cells) if self._services else {}
         return {name: cell.stats() for name, cell in cells.items()}
 
-    def health(self) -> Health:
+    @twin
+    async def health(self) -> Health:
         """Says "failed" once an actor has spent its budget, and "degraded" for what may pass."""
         if self._stopped:
             return Health("stopped")
@@ -136,7 +145,17 @@ class ActorSystem(Supervisor):
             elif cell.state == "restarting":
                 passing.append(f"{cell.name} is restarting: {cell.last_error}")
             passing += (f"{cell.name}: {text}" for text in list(cell.problems.values()))
+        if self._link.used and not passing:  # else an actor may have just met an outage
+            passing += await self._store_problems()
         return Health("failed" if failed else "degraded" if passing else "ok", (*failed, *passing))
+
+    async def _store_problems(self) -> list[str]:
+        try:
+            late = await self._link.call(lambda store: store.timers.overdue_by()) / 1e6
+        except StoreError as error:
+            return [str(error)]
+        problem = f"timers are overdue by {late:.0f} s: no ShardScanner runs, or none keeps up"
+        return [problem] if late > _OVERDUE else []
 
     def _running(self) -> "tuple[ActorSystem, Services]":
         return self, self._start(None)
@@ -158,7 +177,8 @@ class ActorSystem(Supervisor):
     def _stop(self, timeout: float, stopped: Reply) -> None:
         try:
             atexit.unregister(self._at_exit)
-            stopped.answer(stop_all(self._services, timeout) if self._services else StopReport())
+            report = stop_all(self._services, timeout) if self._services else StopReport()
+            stopped.answer(StopReport((*report.abandoned, *self._link.close())))
         except BaseException as error:
             stopped.fail(error)
             raise

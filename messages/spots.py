@@ -1,14 +1,13 @@
 """The commands of a `SpotHost`, and what a spot's timers are given."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from typing import Any
 
 import attrs
 
 from . import checks
+from .instants import from_us
 from .state import SpotState
-
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 @attrs.frozen
@@ -103,5 +102,4 @@ class SpotTick:
         return self._instant(self.started_elapsed)
 
     def _instant(self, elapsed: float) -> datetime:
-        origin = _EPOCH + timedelta(milliseconds=self.timer_started_at_unix_ms)
-        return origin + timedelta(seconds=elapsed)
+        return from_us(self.timer_started_at_unix_ms * 1000 + round(elapsed * 1e6))

@@ -33,13 +33,13 @@ class NewTimer(NamedTuple):
     key: str
     name: str
     if_exists: int
+    priority: int
+    payload: str
     relative: bool  # `due` counts from now
     due: int
     max_wait: int | None
-    priority: int
     every: int | None
     cron: str | None
-    payload: str
 
 
 class StoredTimer(NamedTuple):

@@ -2,8 +2,7 @@
 
 from collections.abc import Callable
 
-from ..messages import StoreMismatch
-from .contract import FORMAT, OnWake, Store
+from .contract import OnWake, Store
 from .url import StoreUrl
 
 

@@ -81,6 +81,13 @@ def load(text: str) -> Any:
         raise ValueError("it is nested too deeply") from error
 
 
+def load_or_bytes(text: str) -> Any:
+    try:
+        return load(text)
+    except ValueError:
+        return to_bytes(text)
+
+
 def _weigh(value: object, depth: int, room: int) -> int:
     """Check the types, and give up early on what is too big. Returns the room left."""
     if isinstance(value, str):

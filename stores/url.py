@@ -30,7 +30,11 @@ class StoreUrl:
 
     def __str__(self) -> str:
         where = ",".join(f"{host}:{port}" for host, port in self.addresses)
-        return f"SQLite at {self.path}" if self.scheme == "sqlite" else f"Redis at {where or self.path}"
+        return (
+            f"SQLite at {self.path}"
+            if self.scheme == "sqlite"
+            else f"Redis at {where or self.path}"
+        )
 
 
 def parse(url: object) -> StoreUrl:
@@ -50,7 +54,9 @@ def parse(url: object) -> StoreUrl:
     except ValueError:
         raise InvalidValue("timeout in the store URL must be seconds, above 0") from None
     common = StoreUrl(scheme=scheme, shards=shards, timeout=timeout)
-    parsed = _sqlite(common, place, options) if scheme == "sqlite" else _redis(common, place, options)
+    parsed = (
+        _sqlite(common, place, options) if scheme == "sqlite" else _redis(common, place, options)
+    )
     if options:
         which = "" if "@" in rest else f": {', '.join(map(repr, options))}"
         raise InvalidValue(f"the store URL has options that {scheme}:// doesn't take{which}")
@@ -79,10 +85,14 @@ def _redis(url: StoreUrl, place: str, options: dict[str, str]) -> StoreUrl:
     if not re.fullmatch(r"[^{}\x00-\x1f\ud800-\udfff]{1,200}", prefix):
         raise InvalidValue("prefix must be 1 to 200 characters, without braces or control codes")
     url = attrs.evolve(
-        url, prefix=prefix, credentials={name: value for name, value in credentials.items() if value}
+        url,
+        prefix=prefix,
+        credentials={name: value for name, value in credentials.items() if value},
     )
     if url.scheme.startswith("rediss"):
-        url = attrs.evolve(url, tls={name: options.pop(name) for name in _TLS_OPTIONS if name in options})
+        url = attrs.evolve(
+            url, tls={name: options.pop(name) for name in _TLS_OPTIONS if name in options}
+        )
     db, port = path, 6379
     if url.scheme == "unix":
         if hosts or not path:

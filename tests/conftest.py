@@ -1,6 +1,8 @@
 import threading
+import uuid
 
 import pytest
+from servers import Cluster, Redis
 
 from tickwright.actors import ActorSystem, ManualClock
 
@@ -19,12 +21,57 @@ def clock():
     return ManualClock()
 
 
+@pytest.fixture(scope="session")
+def redis_server(tmp_path_factory):
+    with Redis(tmp_path_factory.mktemp("redis")) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def redis_cluster(tmp_path_factory):
+    with Cluster(tmp_path_factory.mktemp("cluster")) as cluster:
+        yield cluster
+
+
 @pytest.fixture
-def new_system(clock, tmp_path):
+def own_redis(tmp_path):
+    """A server that the test may break."""
+    with Redis(tmp_path) as server:
+        yield server
+
+
+@pytest.fixture
+def kind():
+    return "sqlite"
+
+
+@pytest.fixture
+def new_store(kind, request, tmp_path):
+    """Makes the URL of an empty store. `@all_stores` runs a test on each kind."""
+
+    def make():
+        name = uuid.uuid4().hex
+        if kind == "sqlite":
+            return f"sqlite:///{tmp_path}/{name}.db"
+        server = request.getfixturevalue(
+            {"redis": "redis_server", "cluster": "redis_cluster"}[kind]
+        )
+        return f"{server.url}?prefix={name}"
+
+    return make
+
+
+@pytest.fixture
+def store(new_store):
+    return new_store()
+
+
+@pytest.fixture
+def new_system(clock, store):
     """Makes systems on one store and one clock, and stops them."""
     systems = []
 
-    def make(store=f"sqlite:///{tmp_path}/tickwright.db", **options):
+    def make(store=store, **options):
         systems.append(ActorSystem(store, **{"clock": clock} | options).start())
         return systems[-1]
 

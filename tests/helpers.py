@@ -6,9 +6,13 @@ import time
 from concurrent.futures import Future
 
 import attrs
+import pytest
 
 from tickwright.actors import Actor
 from tickwright.messages import Tick
+
+all_stores = pytest.mark.parametrize("kind", ["sqlite", "redis", "cluster"])
+both_stores = pytest.mark.parametrize("kind", ["sqlite", "redis"])
 
 
 class Gate:

@@ -202,7 +202,7 @@ def test_a_tick_that_is_always_due_does_not_starve_mail(new_system):
 
 
 @pytest.mark.parametrize(
-    ("options", "kind"),
+    ("options", "error"),
     [
         ({"mailbox": 0}, ValueError),
         ({"mailbox": "64"}, TypeError),
@@ -214,8 +214,8 @@ def test_a_tick_that_is_always_due_does_not_starve_mail(new_system):
         ({"name": 5}, TypeError),
     ],
 )
-def test_a_bad_option_is_named(system, options, kind):
-    with pytest.raises(kind, match=next(iter(options))) as caught:
+def test_a_bad_option_is_named(system, options, error):
+    with pytest.raises(error, match=next(iter(options))) as caught:
         system.spawn(Probe(), **options)
     assert isinstance(caught.value, TickwrightError)
     assert system.stats() == {}

@@ -264,7 +264,7 @@ def seen_card():
 
 
 @pytest.mark.parametrize(
-    ("kind", "value"),
+    ("hint", "value"),
     [
         (Any, {"$tuple": (1, {2}, b"\xff"), 3: [Decimal("1.10"), timedelta(1)], "s": "\ud800\0"}),
         (list, [(1, 2.5), None, float("inf")]),
@@ -282,8 +282,8 @@ def seen_card():
         (datetime | None, datetime(2040, 1, 1, tzinfo=UTC)),
     ],
 )
-def test_fields_come_back_as_they_were(system, kind, value):
-    holder = attrs.make_class("Holder", {"_value": attrs.field(type=kind)}, (Spot,))
+def test_fields_come_back_as_they_were(system, hint, value):
+    holder = attrs.make_class("Holder", {"_value": attrs.field(type=hint)}, (Spot,))
     holder.on_message = lambda self, message: self._value
     a, b = (system.spawn(SpotHost([holder])) for _ in range(2))
     a.ask(StartSpot("r", holder(value)))

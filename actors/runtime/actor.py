@@ -69,6 +69,7 @@ class Context:
         self.ref = ref
         self.name = cell.name
         self.clock = system.clock
+        self.link = system._link  # pyright: ignore[reportPrivateUsage]
         self._cell = cell
         self._services = cell.services
         self._kept: dict[str, Any] = {}
@@ -88,6 +89,11 @@ class Context:
         if name not in self._kept:
             self._kept[name] = make()
         return self._kept[name]
+
+    def tick_by_default(self, interval: checks.Duration) -> None:
+        """In `on_start`: tick at this pace, unless `spawn` or `SetInterval` has set one."""
+        ticks = self._cell.ticks
+        ticks.interval = ticks.interval or checks.seconds("interval", interval)
 
     def stop(self) -> None:
         """End after this message. A permanent actor is then restarted."""

@@ -7,9 +7,9 @@ from datetime import UTC, datetime, timedelta
 from typing import Protocol
 
 from ...messages import AskTimeout, InvalidValue, checks
+from ...messages.instants import from_us, to_us
 from .waits import Blocking, NewReply, Reply, twin
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 NEVER = 2**63
 
 
@@ -19,7 +19,7 @@ def nanoseconds(seconds: float) -> int:
 
 
 def unix_ns(instant: datetime) -> int:
-    return (instant - _EPOCH) // timedelta(microseconds=1) * 1000
+    return to_us(instant) * 1000
 
 
 class Clock:
@@ -29,7 +29,7 @@ class Clock:
     time_ns: Callable[[], int] = time.time_ns
 
     def now(self) -> datetime:
-        return _EPOCH + timedelta(microseconds=self.time_ns() // 1000)
+        return from_us(self.time_ns() // 1000)
 
 
 class Driven(Protocol):
@@ -80,6 +80,7 @@ class ManualClock(Clock):
         self._wall_offset = unix_ns(checks.instant("start", start)) - self._now
         self._changed = threading.Condition()
         self._activities: list[Activity] = []
+        self._listeners: list[Callable[[str, int], None]] = []  # for its stores' wake-ups
         self.monotonic_ns = lambda: self._now
         self.time_ns = lambda: self._now + self._wall_offset
 

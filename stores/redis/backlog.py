@@ -20,7 +20,7 @@ from ..contract import (
     Scope,
     Settlement,
 )
-from ..text import from_bytes, to_bytes
+from ..text import from_bytes
 from .server import Server
 
 T = TypeVar("T")
@@ -93,7 +93,11 @@ class RedisBacklog:
                 key, error, entry = record[_DEAD.size :].split(b"\t\t\n", 2)
                 _, set_at, due_at, body = _entry(entry)
                 where = ((int(ref), lane), from_bytes(key))
-                found.append(DeadEntry(*where, set_at, due_at, int(died_at), attempts, from_bytes(error), body))
+                found.append(
+                    DeadEntry(
+                        *where, set_at, due_at, int(died_at), attempts, from_bytes(error), body
+                    )
+                )
         return heapq.nsmallest(limit, found)
 
     def remove_dead(self, queue: str, refs: Sequence[tuple[int, int]], *, retry: bool) -> int:
@@ -109,7 +113,10 @@ class RedisBacklog:
             for name, depth, leased, dead, age in self._server.run("queues", lane, "count"):
                 so_far = counts.get(queue := from_bytes(name), QueueCounts(0, 0, 0, 0))
                 counts[queue] = QueueCounts(
-                    so_far.depth + depth, so_far.leased + leased, so_far.dead + dead, max(so_far.oldest_age, age)
+                    so_far.depth + depth,
+                    so_far.leased + leased,
+                    so_far.dead + dead,
+                    max(so_far.oldest_age, age),
                 )
         return counts
 

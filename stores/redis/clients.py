@@ -117,10 +117,9 @@ class Clustered(Standalone):
         self._silent[node.name] = time.monotonic() + 2 * _LOOK_AGAIN
         probe: Any = redis.Redis(node.host, node.port, **self._probing)
         with probe, contextlib.suppress(redis.TimeoutError):
-            try:
+            # A refusal is quick, and makes redis-py look for the node's successor.
+            with contextlib.suppress(redis.ConnectionError):
                 probe.ping()
-            except redis.ConnectionError:
-                pass  # a refusal is quick, and makes redis-py look for the node's successor
             self._silent.pop(node.name, None)
             return True
         self._client.nodes_manager._request_refresh(last_failed_node_name=node.name)

@@ -18,7 +18,9 @@ class Layout:
         self.clustered = url.scheme.endswith("cluster")
         self.shards = url.shards
         self.lanes = range(url.shards if self.clustered else 1)
-        self.roots = [f"{url.prefix}:{{{_tag(n, url.shards)}}}:".encode() for n in range(url.shards)]
+        self.roots = [
+            f"{url.prefix}:{{{_tag(n, url.shards)}}}:".encode() for n in range(url.shards)
+        ]
         self.channel = f"{url.prefix}:wake:{url.db}"
 
     def shard(self, queue: str, key: str) -> int:
@@ -35,4 +37,6 @@ def _tag(shard: int, shards: int) -> str:
     """
     part = (key_slot(b"0") * shards // REDIS_CLUSTER_HASH_SLOTS + shard) % shards
     tags = (f"{shard}.{n}" if n else str(shard) for n in itertools.count())
-    return next(t for t in tags if key_slot(t.encode()) * shards // REDIS_CLUSTER_HASH_SLOTS == part)
+    return next(
+        t for t in tags if key_slot(t.encode()) * shards // REDIS_CLUSTER_HASH_SLOTS == part
+    )

@@ -113,7 +113,7 @@ class Server:
             return
         if (policy := memory.get("maxmemory_policy", "noeviction")) != "noeviction":
             log.warning(
-                "%s may evict timers when it is full: change maxmemory-policy from %s to noeviction",
+                "%s may evict timers: change its maxmemory-policy from %s to noeviction",
                 *(url, policy),
             )
 

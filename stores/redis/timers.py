@@ -10,7 +10,9 @@ from ..cron import next_or_parked
 from ..text import from_bytes, to_bytes
 from .server import Server
 
-_NEW = struct.Struct(">BBBddh")  # shard's place in KEYS, if_exists, relative, due, max_wait, priority
+_NEW = struct.Struct(
+    ">BBBddh"
+)  # shard's place in KEYS, if_exists, relative, due, max_wait, priority
 _RECORD = struct.Struct(">ddddh")  # see lua/records.lua
 _CALL = 1000  # timers in one script call
 
@@ -24,7 +26,8 @@ class RedisTimers:
     def set(self, timers: Sequence[NewTimer]) -> int:
         layout, stored = self._layout, 0
         calls: dict[int, tuple[dict[int, int], list[bytes]]] = {}
-        for queue, key, name, if_exists, relative, due, cap, priority, every, cron, payload in timers:
+        for timer in timers:
+            queue, key, name, if_exists, priority, payload, relative, due, cap, every, cron = timer
             shard = layout.shard(queue, key)
             lane = layout.lane(shard)
             shards, args = calls.get(lane) or calls.setdefault(lane, ({}, []))
@@ -78,7 +81,9 @@ class RedisTimers:
     def counts(self) -> TimerCounts:
         layout = self._layout
         lanes = [
-            self._server.run("timers", lane, "count", shards=[lane] if layout.clustered else range(self.shards))
+            self._server.run(
+                "timers", lane, "count", shards=[lane] if layout.clustered else range(self.shards)
+            )
             for lane in layout.lanes
         ]
         waiting, overdue, latest = zip(*lanes, strict=True)
@@ -97,7 +102,9 @@ class RedisTimers:
         return self._server.run("set", lane, bytes(shards), *args, shards=list(shards))
 
     def _one(self, action: str, queue: str, key: str, name: str) -> Any:
-        return self._run("timers", self._layout.shard(queue, key), action, f"{queue}\t{key}\t{name}")
+        return self._run(
+            "timers", self._layout.shard(queue, key), action, f"{queue}\t{key}\t{name}"
+        )
 
     def _run(self, script: str, shard: int, *args: Any) -> Any:
         return self._server.run(script, self._layout.lane(shard), *args, shards=[shard])
@@ -111,7 +118,10 @@ class RedisTimers:
 def _match(scope: Scope) -> tuple[str, str]:
     """What an id begins with, and what it goes on with after its queue."""
     after_queue = scope.key if scope.key is not None else scope.tenant
-    return "" if scope.queue is None else f"{scope.queue}\t", "" if after_queue is None else f"{after_queue}\t"
+    return (
+        "" if scope.queue is None else f"{scope.queue}\t",
+        "" if after_queue is None else f"{after_queue}\t",
+    )
 
 
 def _order(timer: StoredTimer) -> tuple[int, bytes]:
@@ -124,6 +134,8 @@ def _decode(id: bytes, due: int, record: bytes | None) -> StoredTimer:
     try:
         _, set_at, _, _, priority = _RECORD.unpack_from(record or b"")
         every, cron, payload = from_bytes((record or b"")[_RECORD.size :]).split("\t", 2)
-        return StoredTimer(*where, int(set_at), priority, int(every or 0) or None, cron or None, payload)
+        return StoredTimer(
+            *where, int(set_at), priority, int(every or 0) or None, cron or None, payload
+        )
     except (struct.error, ValueError, OverflowError):
         return StoredTimer(*where, due, 0, None, None, from_bytes(record or b""))

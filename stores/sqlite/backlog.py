@@ -81,7 +81,9 @@ class SqliteBacklog:
             if retry:
                 before = last_position(connection)
                 columns = "queue, key, priority, set_at, due_at, body"
-                connection.execute(f"{_INSERT} SELECT {columns} FROM dead WHERE {_REFS} ORDER BY ref", which)
+                connection.execute(
+                    f"{_INSERT} SELECT {columns} FROM dead WHERE {_REFS} ORDER BY ref", which
+                )
                 register_entries(connection, before)
             return connection.execute(f"DELETE FROM dead WHERE {_REFS}", which).rowcount
 
@@ -91,7 +93,9 @@ class SqliteBacklog:
         return count
 
     def counts(self) -> dict[str, QueueCounts]:
-        rows = self._database.run(lambda connection, now: connection.execute(_COUNTS, (now,)).fetchall())
+        rows = self._database.run(
+            lambda connection, now: connection.execute(_COUNTS, (now,)).fetchall()
+        )
         return {queue: QueueCounts(*counts) for queue, *counts in rows}
 
     def purge(self, scope: Scope) -> int:

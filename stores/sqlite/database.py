@@ -27,7 +27,12 @@ Work = Callable[[sqlite3.Connection, int], T]
 
 APPLICATION_ID = 0x54775274
 _BUSY = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL)
-_PASSING = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY)
+_PASSING = (
+    sqlite3.SQLITE_FULL,
+    sqlite3.SQLITE_IOERR,
+    sqlite3.SQLITE_CANTOPEN,
+    sqlite3.SQLITE_READONLY,
+)
 
 
 class Connection(sqlite3.Connection):
@@ -134,7 +139,12 @@ class Database:
         if not self._is_empty(connection):
             return  # another process was quicker
         statement = ""
-        for line in resources.files(__name__.rpartition(".")[0]).joinpath("schema.sql").read_text().splitlines(True):
+        for line in (
+            resources.files(__name__.rpartition(".")[0])
+            .joinpath("schema.sql")
+            .read_text()
+            .splitlines(True)
+        ):
             statement += line
             if sqlite3.complete_statement(statement):
                 connection.execute(statement)
@@ -176,7 +186,9 @@ def within(scope: Scope) -> tuple[str, list[Any]]:
 def delete_in_steps(database: Database, sql: str, parameters: list[Any]) -> int:
     """Repeat a bounded DELETE until it finds nothing, letting other writers in between."""
     total = 0
-    while count := database.write(lambda connection, _: connection.execute(sql, parameters).rowcount):
+    while count := database.write(
+        lambda connection, _: connection.execute(sql, parameters).rowcount
+    ):
         total += count
         time.sleep(0.002)
     return total

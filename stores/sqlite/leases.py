@@ -61,7 +61,13 @@ def wait(connection: Connection, now: int, queue: str) -> int | None:
 
 
 def claim(
-    connection: Connection, now: int, queue: str, key: str | None, count: int, limit: int, lease: int
+    connection: Connection,
+    now: int,
+    queue: str,
+    key: str | None,
+    count: int,
+    limit: int,
+    lease: int,
 ) -> Claimed:
     bound: dict[str, Any] = {"queue": queue, "now": now, "count": count, "limit": limit, "key": key}
     connection.execute(

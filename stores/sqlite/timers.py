@@ -16,7 +16,7 @@ _ONE = "queue = :queue AND key = :key AND name = :name"
 _UP_TO = "(due, queue, key, name) <= (:due, :queue, :key, :name)"
 
 _INSERT = (
-    "INSERT INTO timers (queue, key, name, due, set_at, max_wait, priority, every, cron, payload)"
+    "INSERT INTO timers (queue, key, name, due, set_at, priority, payload, max_wait, every, cron)"
     " VALUES "
 )
 _REPLACE = """ ON CONFLICT DO UPDATE SET
@@ -64,8 +64,9 @@ class SqliteTimers:
             for if_exists, same in itertools.groupby(timers, operator.itemgetter(3)):
                 while chunk := list(itertools.islice(same, _ROWS)):
                     values: list[Any] = []
-                    for queue, key, name, _, relative, due, *rest in chunk:
-                        values += (queue, key, name, due + now if relative else due, now, *rest)
+                    for queue, key, name, _, priority, payload, relative, due, *rest in chunk:
+                        due += now if relative else 0
+                        values += (queue, key, name, due, now, priority, payload, *rest)
                     sql = _INSERT + ",".join([_ROW] * len(chunk)) + _ON_CONFLICT[if_exists]
                     stored += connection.execute(sql, values).rowcount
                     soonest = min(soonest, *values[3::10])
@@ -155,7 +156,9 @@ class SqliteTimers:
 
     def _select(self, rest: str, parameters: Any, table: str = "timers") -> list[StoredTimer]:
         sql = f"SELECT {_COLUMNS} FROM {table} WHERE {rest}"
-        rows = self._database.run(lambda connection, _: connection.execute(sql, parameters).fetchall())
+        rows = self._database.run(
+            lambda connection, _: connection.execute(sql, parameters).fetchall()
+        )
         return [StoredTimer(*row) for row in rows]
 
 

@@ -1,0 +1,121 @@
+"""From a store's claim to a `Batch`, and from a batch's outcome to a settlement."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from ...messages import Batch, DeadTask, InvalidValue, Task
+from ...messages.instants import from_us
+from ...stores import text
+from ...stores.contract import Action, Claim, DeadEntry, Settlement, Store
+from .outage import backoff
+
+MAX_BACKOFF = 3600.0
+MAX_ERROR = 2000  # characters
+
+
+class Terms(NamedTuple):
+    """Under which a queue's batches are claimed. `queue` is in its stored form."""
+
+    queue: str
+    lease: int
+    attempts: int
+    backoff: float
+
+
+def body_of(id: str, kind: str, seq: int | None, payload: str) -> str:
+    return f"{id}\t{kind}\t{'' if seq is None else seq}\t{payload}"
+
+
+def _task(position: int, lane: int, set_at: int, due_at: int, body: str) -> Task:
+    id, kind, seq, payload = body.split("\t", 3)
+    if body[0] == "\n":
+        raise ValueError("its record is damaged")
+    return Task(
+        text.unescape(id) if id else f"{position:x}-{lane}",
+        text.unescape(kind),
+        text.load(payload),
+        int(seq) if seq else None,
+        set_at,
+        due_at,
+    )
+
+
+def open_batch(store: Store, terms: Terms, claim: Claim) -> tuple[Batch, str | None]:
+    """Entries that can't be decoded go to the dead letters, so the batch may be empty.
+
+    Also returns the reason for that, if there were any.
+    """
+    tasks: list[Task] = []
+    damaged: list[int] = []
+    reason = None
+    for position, set_at, due_at, body in claim.entries:
+        try:
+            tasks.append(_task(position, claim.lane, set_at, due_at, body))
+        except ValueError as error:
+            damaged.append(position)
+            reason = f"it can't be decoded: {error}"
+    if reason:
+        bury = Settlement(claim.key, claim.fence, Action.BURY, damaged, 0, _stored(reason))
+        store.backlog.settle(terms.queue, [bury])
+        claim = claim._replace(
+            entries=[entry for entry in claim.entries if entry[0] not in damaged]
+        )
+    tenant, key = text.split_key(claim.key)
+    queue = text.unescape(terms.queue)
+    batch = Batch(queue, tenant, key, claim.fence, claim.attempt, tuple(tasks))
+    batch.claim = (terms, claim)
+    return batch, reason
+
+
+def must_run_alone(terms: Terms, claim: Claim) -> bool:
+    return claim.crashed and claim.attempt >= terms.attempts
+
+
+def settlement(batch: Batch, action: Action, delay: int = 0) -> Settlement:
+    claim: Claim = batch.claim[1]
+    done = [entry[0] for entry in claim.entries] if action is Action.ACK_ALL else ()
+    return Settlement(claim.key, claim.fence, action, done, delay)
+
+
+def positions(batch: Batch, tasks: Iterable[Task]) -> list[int]:
+    known = {id(task): entry[0] for task, entry in zip(batch, batch.claim[1].entries, strict=True)}
+    try:
+        return [known.get(id(task)) or known[id(batch[batch.index(task)])] for task in tasks]
+    except ValueError:
+        raise InvalidValue("tasks must be of this batch") from None
+
+
+def failure(batch: Batch, error: str, delay: float | None = None) -> Settlement:
+    """Only an entry that failed alone, on its last attempt, goes to the dead letters."""
+    terms: Terms = batch.claim[0]
+    claim: Claim = batch.claim[1]
+    done = positions(batch, batch.finished)
+    if len(batch) == 1 and not done and claim.attempt >= terms.attempts:
+        return Settlement(
+            claim.key, claim.fence, Action.BURY, positions(batch, batch), 0, _stored(error)
+        )
+    if delay is None:
+        delay = backoff(terms.backoff, max(terms.backoff, MAX_BACKOFF), claim.attempt - 1)
+    return Settlement(claim.key, claim.fence, Action.FAIL, done, round(delay * 1e6))
+
+
+def dead_task(queue: str, entry: DeadEntry) -> DeadTask:
+    try:
+        task = _task(0, 0, 0, 0, entry.body)
+        content = (task.id, task.kind, task.payload, task.seq)
+    except ValueError:
+        content = ("damaged-{}-{}".format(*entry.ref), "", text.to_bytes(entry.body), None)
+    return DeadTask(
+        *content,
+        entry.set_at,
+        entry.due_at,
+        queue,
+        *text.split_key(entry.key),
+        entry.attempts,
+        text.unescape(entry.error),
+        from_us(entry.died_at),
+    )
+
+
+def _stored(error: str) -> str:
+    return text.escape(error[:MAX_ERROR])

@@ -1,0 +1,105 @@
+"""Opens the store on first use, and keeps its calls off a caller's event loop."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from ...messages import StoreUnavailable
+from ...stores.contract import OnWake, Store
+from ...stores.opening import make_store
+from ...stores.url import StoreUrl
+from ..runtime.clock import Clock, ManualClock
+from ..runtime.pool import Pool
+from ..runtime.waits import Answered, Blocking, Reply, Wait
+from .floor import Floor
+
+T = TypeVar("T")
+
+
+class StoreLink:
+    def __init__(self, url: StoreUrl, clock: Clock) -> None:
+        self.url = url
+        self.clock = clock
+        self.used = False
+        self.closed = False
+        self.floor = Floor()
+        manual = isinstance(clock, ManualClock)
+        # Systems that share a ManualClock hear each other directly, so that `advance` sees it.
+        self._listeners: list[OnWake] = clock._listeners if manual else []  # pyright: ignore[reportPrivateUsage]
+        self._now = (lambda: clock.time_ns() // 1000) if manual else None
+        self._store = make_store(url, self._now, self._wake)
+        self._pool = Pool("store", 8, None)
+        self._lock = threading.Lock()
+
+    @property
+    def store(self) -> Store:
+        """For an actor, whose thread may block."""
+        self.used = True
+        return self._store
+
+    def call(self, function: Callable[[Store], T]) -> Wait[T]:
+        return _Call(self, function)
+
+    def run(self, function: Callable[[Store], T]) -> T:
+        if not self.closed:
+            return function(self.store)
+        # A request that ends after the system has must still be able to set its timer.
+        with contextlib.closing(make_store(self.url, self._now, self._wake)) as store:
+            return function(store)
+
+    def offload(self, job: Callable[[], None]) -> bool:
+        """Run `job` on a thread of the store's. False once those have ended."""
+        with self._lock:
+            if not self.closed and not self.store.offload(job):
+                self._pool.submit(job)
+            return not self.closed
+
+    def listen(self, listener: OnWake) -> Callable[[], None]:
+        """Hear wake-ups, on any thread, until the returned function is called."""
+        self._listeners.append(listener)
+        self.store.listen()
+        return lambda: self._listeners.remove(listener)
+
+    def close(self) -> list[str]:
+        with self._lock:
+            self.closed = True
+        abandoned = self._pool.close(time.monotonic() + self.url.timeout)
+        self._store.close()
+        return abandoned
+
+    def _wake(self, topic: str, delay: int) -> None:
+        for listener in self._listeners[:]:
+            listener(topic, delay)
+
+
+class _Call(Wait[T]):
+    __slots__ = ("_function", "_link")
+
+    def __init__(self, link: StoreLink, function: Callable[[Store], T]) -> None:
+        self._link = link
+        self._function = function
+
+    def block(self) -> T:
+        return self._link.run(self._function)
+
+    async def aio(self) -> T:
+        reply, link = Reply(), self._link
+        started = threading.Lock()
+
+        def job() -> None:
+            if started.acquire(blocking=False):
+                try:
+                    reply.answer(self.block())
+                except Exception as error:
+                    reply.fail(error)
+
+        if not link.offload(job):
+            return await Blocking(self.block).aio()
+        # In an outage the calls ahead of this one each take their time; it doesn't wait for them.
+        if not await Answered(reply, link.url.timeout).aio():
+            if started.acquire(blocking=False):
+                raise StoreUnavailable(f"{link.url} stayed busy for {link.url.timeout} s")
+            await Answered(reply).aio()
+        return reply.result()

@@ -1,0 +1,45 @@
+"""One message that an actor wants again, as soon as the earliest of its reasons."""
+
+import threading
+
+from .actor import Context
+from .clock import NEVER
+from .ticker import Alarm
+
+
+class Reminder:
+    """Any thread may ask for it. At most one copy waits, and at most one alarm is set."""
+
+    def __init__(self, context: Context, message: object) -> None:
+        self._context = context
+        self._message = message
+        self._alarm: Alarm | None = None
+        self._deadline = NEVER
+        self._posted = False
+        self._lock = threading.Lock()
+
+    def now(self) -> None:
+        if not self._posted:
+            self._posted = True
+            self._context.post(self._message)
+
+    def by(self, deadline: int) -> None:
+        """No later than this monotonic time. Later deadlines are forgotten: ask again."""
+        with self._lock:
+            if deadline < self._deadline:
+                self._context.cancel(self._alarm)
+                self._deadline = deadline
+                self._alarm = self._context.call_at(deadline, self._ring)
+
+    def taken(self) -> None:
+        """Call this before acting on the message."""
+        self._posted = False
+
+    def cancel(self) -> None:
+        with self._lock:
+            self._context.cancel(self._alarm)
+            self._deadline = NEVER
+
+    def _ring(self) -> None:
+        self.cancel()
+        self.now()

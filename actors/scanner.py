@@ -1,0 +1,126 @@
+"""The actor that moves due timers into the backlog."""
+
+import itertools
+import threading
+import time
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import attrs
+
+from ..messages import InvalidType, ScanReport, StoreError, StoreUnavailable, Tick, checks
+from ..stores.contract import EVERYTHING
+from .access.outage import Outage
+from .runtime.actor import Actor
+from .runtime.clock import NEVER
+from .runtime.reminder import Reminder
+
+
+class _Due:
+    """Some shard's time has come."""
+
+
+@attrs.define
+class ShardScanner(Actor):
+    """Run one on every node; they need no leader.
+
+    It wakes when the next timer is due, and when any process sets an earlier one. `interval` is
+    the fallback, for a wake-up that was missed. A pass moves up to `batch` timers a shard.
+    """
+
+    interval: checks.Duration = attrs.field(default=2.0, kw_only=True)
+    batch: int = attrs.field(default=1000, kw_only=True)
+    _due: list[int] = attrs.field(init=False, repr=False)  # by shard, on the monotonic clock
+    _lock: threading.Lock = attrs.field(init=False, repr=False, factory=threading.Lock)
+    _reminder: Reminder = attrs.field(init=False, repr=False)
+    _outage: Outage = attrs.field(init=False, repr=False)
+    _figures: dict[str, Any] = attrs.field(init=False, repr=False)
+    _stop_listening: Callable[[], None] = attrs.field(init=False, repr=False)
+
+    def __attrs_post_init__(self) -> None:
+        checks.seconds("interval", self.interval)
+        checks.whole("batch", self.batch, most=100_000)
+
+    def on_start(self) -> None:
+        context = self.context
+        self._due = [NEVER] * context.link.store.timers.shards
+        self._reminder = Reminder(context, _Due())
+        self._outage = context.kept("outage", lambda: Outage(context))
+        counts = {"scans": 0, "timers_fired": 0, "errors": 0}
+        last = {"last_scan_at": None, "last_scan_seconds": None, "node": context.system.node}
+        self._figures = context.kept("figures", lambda: counts | last)
+        context.tick_by_default(self.interval)
+        self._stop_listening = context.link.listen(self._hear)
+        self._hear(EVERYTHING, 0)
+
+    def on_receive(self, message: Any) -> ScanReport | None:
+        if isinstance(message, Tick):
+            with self._lock:
+                self._due = [0] * len(self._due)
+            return self._scan(range(len(self._due)))
+        if not isinstance(message, _Due):
+            raise InvalidType(f"a ShardScanner takes Tick, not {type(message).__name__}")
+        self._reminder.taken()
+        if not self.context.paused:
+            now = self.context.clock.monotonic_ns()
+            by_urgency = sorted(zip(self._due, itertools.count()))
+            self._scan([shard for due, shard in by_urgency if due <= now])
+        return None
+
+    def on_pause(self, paused: bool) -> None:
+        self._hear(EVERYTHING, 0)
+
+    def on_stop(self) -> None:
+        self._stop_listening()
+        self._reminder.cancel()
+
+    def details(self) -> Mapping[str, Any]:
+        return self._figures
+
+    def _hear(self, topic: str, delay: int) -> None:
+        due = self.context.clock.monotonic_ns() + delay * 1000
+        if topic == EVERYTHING:
+            for shard in range(len(self._due)):
+                self._plan(shard, due)
+        elif topic[:1] == "t" and topic[1:].isdecimal():
+            self._plan(int(topic[1:]) % len(self._due), due)
+
+    def _plan(self, shard: int, due: int) -> None:
+        with self._lock:
+            self._due[shard] = min(self._due[shard], due)
+        self._reminder.by(due)
+
+    def _scan(self, shards: Iterable[int]) -> ScanReport:
+        clock, timers = self.context.clock, self.context.link.store.timers
+        began_at, began = clock.now(), time.perf_counter()
+        fired = errors = 0
+        more = False
+        for shard in shards:
+            with self._lock:  # before the look, so that news during it is kept
+                self._due[shard] = NEVER
+            try:
+                count, wait = timers.fire(shard, self.batch)
+            except StoreError as error:
+                errors += 1
+                self._plan(shard, self._outage.failed(error, shard))
+                # Rather than wait as long again for each shard of a server that doesn't answer.
+                if time.perf_counter() - began > 1 and isinstance(error, StoreUnavailable):
+                    break
+                continue
+            self._outage.worked(shard)
+            fired += count
+            if wait is not None:
+                more |= wait <= 0
+                self._plan(shard, clock.monotonic_ns() + max(wait, 0) * 1000)
+        if more and not self.context.paused:
+            self._reminder.now()
+        self._reminder.by(max(min(self._due), clock.monotonic_ns()))
+        figures = self._figures
+        figures.update(
+            scans=figures["scans"] + 1,
+            timers_fired=figures["timers_fired"] + fired,
+            errors=figures["errors"] + errors,
+            last_scan_at=began_at,
+            last_scan_seconds=time.perf_counter() - began,
+        )
+        return ScanReport(fired, errors, more)

@@ -1,0 +1,1 @@
+"""The actor that runs a handler on a queue's batches."""

@@ -1,0 +1,247 @@
+"""When to claim, and how much."""
+
+import contextlib
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import attrs
+
+from ...messages import Batch, InvalidType, StoreError, Tick, WorkReport, checks
+from ...stores.contract import EVERYTHING
+from ..access.backlog import MAX_BATCH, terms_of
+from ..access.batches import Terms
+from ..access.outage import Outage
+from ..runtime.actor import Actor, Context
+from ..runtime.clock import NEVER, nanoseconds
+from ..runtime.reminder import Reminder
+from ..runtime.waits import Reply
+from .leases import Leases
+from .runner import Flight, Runner
+
+_MOMENT = 0.05  # it claims ahead twice what it finished in the last of these
+_MOST_AHEAD = 1024
+_HAND_BACK = 10**9  # a batch that has waited this long for a thread is given up, for other nodes
+
+
+class _Look:
+    """There may be something to settle, renew or claim."""
+
+
+class _Work:
+    """All that is in flight, which a restarted worker takes over."""
+
+    def __init__(self, context: Context, worker: "BacklogWorker", terms: Terms) -> None:
+        self.reminder = Reminder(context, _Look())
+        self.outage = Outage(context)
+        self.changed = threading.Event()  # what a stopping worker waits on
+        timeout = nanoseconds(checks.seconds("timeout", worker.timeout or 0, zero=True))
+        self.runner = Runner(
+            context,
+            context.link.floor,
+            worker.handler,
+            worker.concurrency,
+            timeout or None,
+            self.poke,
+        )
+        self.leases = Leases(context, terms, self.runner)
+        self.recent: deque[tuple[float, int]] = deque()  # when batches were settled, and how many
+        self.askers: list[tuple[Reply, list[Flight]]] = []
+        self.claim_at = 0  # NEVER while the queue is known to be empty
+        self.retry_at = 0  # after a failure of the store
+
+    def poke(self) -> None:
+        if self.leases.stopping:
+            self.changed.set()
+        else:
+            self.reminder.now()
+
+
+@attrs.define
+class BacklogWorker(Actor):
+    """Calls `handler(batch)`, plain or `async`, for the entries of `queue`.
+
+    It runs up to `concurrency` keys at once, with up to `batch` entries each, under a `lease` that
+    it renews. A handler that raises, or outlasts `timeout`, is retried after `backoff`, doubling,
+    up to `attempts` in all. `interval` is the fallback for a wake-up that was missed.
+    """
+
+    queue: str
+    handler: Callable[[Batch], Any]
+    concurrency: int = attrs.field(default=8, kw_only=True)
+    batch: int = attrs.field(default=32, kw_only=True)
+    lease: checks.Duration = attrs.field(default=120.0, kw_only=True)
+    attempts: int = attrs.field(default=4, kw_only=True)
+    backoff: checks.Duration = attrs.field(default=5.0, kw_only=True)
+    timeout: checks.Duration | None = attrs.field(default=None, kw_only=True)
+    interval: checks.Duration = attrs.field(default=2.0, kw_only=True)
+    _terms: Terms = attrs.field(init=False, repr=False)
+    _work: _Work = attrs.field(init=False, repr=False)
+    _stop_listening: Callable[[], None] = attrs.field(init=False, repr=False)
+
+    def __attrs_post_init__(self) -> None:
+        self._terms = terms_of(self.queue, self.lease, self.attempts, self.backoff)
+        checks.function("handler", self.handler)
+        checks.whole("concurrency", self.concurrency, most=10_000)
+        checks.whole("batch", self.batch, most=MAX_BATCH)
+        checks.seconds("interval", self.interval)
+        if self.timeout is not None:
+            checks.seconds("timeout", self.timeout)
+
+    def on_start(self) -> None:
+        context = self.context
+        self._work = context.kept("work", lambda: _Work(context, self, self._terms))
+        context.tick_by_default(self.interval)
+        context.link.floor.watchers.append(self._work.poke)
+        self._stop_listening = context.link.listen(self._hear)
+        self._hear(EVERYTHING, 0)
+
+    def on_receive(self, message: Any) -> None:
+        work = self._work
+        if isinstance(message, Tick):
+            work.claim_at = work.retry_at = 0
+            reply = self.context.reply_later()
+            claimed, error = self._pass(claim=True)
+            if reply and error and not claimed:
+                reply.fail(error)
+            elif reply:
+                work.askers.append((reply, claimed))
+        elif isinstance(message, _Look):
+            work.reminder.taken()
+            self._pass(claim=not self.context.paused)
+        else:
+            raise InvalidType(f"a BacklogWorker takes Tick, not {type(message).__name__}")
+        self._answer_askers()
+
+    def on_pause(self, paused: bool) -> None:
+        if paused:
+            self._work.runner.recall(NEVER)
+        self._hear(EVERYTHING, 0)
+
+    def details(self) -> Mapping[str, Any]:
+        runner = self._work.runner
+        now = {"queue": self.queue, "running": runner.active, "waiting": len(runner.waiting)}
+        return now | self._work.leases.figures
+
+    def on_stop(self) -> None:
+        context, work = self.context, self._work
+        self._stop_listening()
+        context.link.floor.watchers.remove(work.poke)
+        if context.time_left is None:
+            return  # a restart
+        leases = work.leases
+        leases.stopping = True
+        work.reminder.cancel()
+        work.runner.recall(NEVER)
+        leases.serve_alone(give_up=True)
+        while self._wind_down(min(context.time_left, 0.1)) and context.time_left:
+            pass
+        for flight in leases.flights.values():
+            if not flight.landed:
+                flight.call_off()
+        cancelled = [
+            flight for flight in leases.flights.values() if flight.coroutine and not flight.landed
+        ]
+        for flight in cancelled:
+            context.abandon(f"{flight} (cancelled)")
+        for _ in range(2 * bool(cancelled)):
+            self._wind_down(0.05)
+        if unsettled := sum(flight.landed for flight in leases.flights.values()):
+            context.abandon(f"{context.name}: {unsettled} batches whose outcome the store missed")
+        leases.close()
+        self._answer_askers()
+
+    def _wind_down(self, patience: float) -> bool:
+        """Settle and renew, and wait a little for more to land. Returns whether any are left."""
+        work = self._work
+        work.changed.clear()
+        with contextlib.suppress(StoreError):  # tried until the deadline, then named as abandoned
+            work.leases.settle()
+            work.leases.renew()
+        if work.leases.flights:
+            work.changed.wait(patience)
+        return bool(work.leases.flights)
+
+    def _hear(self, topic: str, _: int) -> None:
+        if topic == EVERYTHING or topic == f"q{self._terms.queue}":
+            self._work.claim_at = 0
+            self._work.reminder.now()
+
+    def _pass(self, *, claim: bool) -> tuple[list[Flight], StoreError | None]:
+        work, now = self._work, self.context.clock.monotonic_ns()
+        runner, leases = work.runner, work.leases
+        claimed: list[Flight] = []
+        errors: list[StoreError] = []
+        runner.recall(now - _HAND_BACK)
+
+        def settle() -> None:
+            if ran := leases.settle():
+                work.recent.append((time.monotonic(), ran))
+                work.claim_at = 0  # those keys may have more, or be backing off
+
+        if now >= work.retry_at:
+            steps: list[Callable[[], object]] = [settle, leases.renew]
+            if claim:
+                steps.append(lambda: self._claim(claimed))
+            steps.append(lambda: leases.serve_alone(give_up=False))
+            for step in steps:
+                try:
+                    step()
+                except StoreError as error:
+                    errors.append(error)
+            if errors:
+                retry_at = work.outage.failed(errors[0])
+                work.retry_at = 0 if claimed else retry_at  # with a part of the store, go on
+                work.reminder.by(retry_at)
+            else:
+                work.outage.worked()
+        runner.start_more()
+        self._plan(now)
+        return claimed, errors[0] if errors else None
+
+    def _room(self) -> int:
+        """How many keys to claim: for the free threads, and what it will start in a moment."""
+        work = self._work
+        while work.recent and work.recent[0][0] < time.monotonic() - _MOMENT:
+            work.recent.popleft()
+        ahead = min(2 * sum(count for _, count in work.recent), _MOST_AHEAD)
+        waiting = len(work.runner.waiting)
+        if self.context.link.floor.wanted_alone or waiting > ahead // 2:
+            return 0
+        return self.concurrency + ahead - work.runner.active - waiting
+
+    def _claim(self, claimed: list[Flight]) -> None:
+        work, clock = self._work, self.context.clock
+        if work.claim_at > clock.monotonic_ns() or (room := self._room()) <= 0:
+            return
+        work.claim_at = NEVER  # before the look, so that news during it is kept
+        try:
+            got, flights = work.leases.claim(room, self.batch)
+        except StoreError:
+            work.claim_at = 0
+            raise
+        claimed += flights
+        if got.wait is not None:
+            work.claim_at = min(work.claim_at, clock.monotonic_ns() + got.wait * 1000)
+            if got.wait <= 0:
+                work.reminder.now()
+        if got.trouble:
+            work.claim_at = 0
+            raise got.trouble
+
+    def _plan(self, now: int) -> None:
+        work = self._work
+        times = [work.claim_at, work.retry_at, work.leases.renew_at if work.leases.flights else 0]
+        with contextlib.suppress(IndexError):
+            times.append(work.runner.waiting[0].claimed + _HAND_BACK)
+        work.reminder.by(min((at for at in times if at > now), default=NEVER))
+
+    def _answer_askers(self) -> None:
+        work = self._work
+        for asker in work.askers[:]:
+            reply, flights = asker
+            if not any(work.leases.flights.get(flight.name) is flight for flight in flights):
+                work.askers.remove(asker)
+                reply.answer(WorkReport(len(flights), sum(len(flight.batch) for flight in flights)))

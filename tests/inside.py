@@ -1,0 +1,52 @@
+"""Looks at a store behind the product's back."""
+
+import contextlib
+import sqlite3
+
+import redis
+
+
+@contextlib.contextmanager
+def sqlite_of(store):
+    path = store.removeprefix("sqlite:///").partition("?")[0]
+    with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as connection:
+        yield connection
+
+
+@contextlib.contextmanager
+def redis_of(store):
+    """A client, and the store's keys."""
+    address, _, prefix = store.partition("://")[2].partition("?prefix=")
+    host, port = address.split(",")[0].split(":")
+    kind = redis.RedisCluster if "cluster" in store else redis.Redis
+    with kind(host, int(port), protocol=2) as client:
+        yield client, list(client.scan_iter(f"{prefix or 'tickwright'}:*", count=10_000))
+
+
+def leftovers(store):
+    """What the store holds of timers and the backlog."""
+    if store.startswith("sqlite"):
+        with sqlite_of(store) as connection:
+            tables = ("timers", "entries", "keys", "dead", "seen")
+            return [t for t in tables if connection.execute(f"SELECT 1 FROM {t}").fetchall()]
+    with redis_of(store) as (_, keys):
+        names = {key.split(b"}:", 1)[1].split(b":")[0].decode() for key in keys}
+        return sorted(names - {"meta", "nodes", "leases"})
+
+
+def damage(store, good, bad):
+    """Replace bytes in every timer and entry."""
+    if store.startswith("sqlite"):
+        with sqlite_of(store) as connection:
+            for table, column in (("timers", "payload"), ("entries", "body")):
+                change = f"{column} = CAST(replace({column}, ?, ?) AS BLOB)"
+                connection.execute(f"UPDATE {table} SET {change}", (good, bad))
+        return
+    with redis_of(store) as (client, keys):
+        for key in keys:
+            if key.endswith(b":timers"):
+                for field, record in client.hgetall(key).items():
+                    client.hset(key, field, record.replace(good, bad))
+            elif b":list:" in key:
+                for index, entry in enumerate(client.lrange(key, 0, -1)):
+                    client.lset(key, index, entry.replace(good, bad))

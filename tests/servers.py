@@ -1,0 +1,149 @@
+"""Real servers on free loopback ports, and a proxy that can misbehave."""
+
+import contextlib
+import random
+import shutil
+import socket
+import subprocess
+import threading
+
+import redis
+from helpers import until
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+
+def free_port():
+    """From below the range that the system hands to outgoing connections."""
+    while True:
+        port = random.SystemRandom().randrange(15_000, 32_000)
+        with contextlib.suppress(OSError), socket.socket() as probe:
+            probe.bind(("127.0.0.1", port))
+            return port
+
+
+class Redis:
+    def __init__(self, folder, *options, config=None):
+        assert shutil.which("redis-server"), "redis-server is missing: `make redis` installs it"
+        self.port = free_port()
+        self.url = f"redis://127.0.0.1:{self.port}"
+        self.folder = folder / f"redis-{self.port}"
+        self.folder.mkdir()
+        (self.folder / "redis.conf").write_text(config or 'save ""\n')
+        self._command = ["redis-server", self.folder / "redis.conf", *map(str, options)]
+        self._command += ["--bind", "127.0.0.1", "--port", str(self.port), "--dir", self.folder]
+        self.client = redis.Redis("127.0.0.1", self.port, protocol=2, retry=Retry(NoBackoff(), 0))
+        self.start()
+
+    def start(self):
+        self.process = subprocess.Popen(self._command, stdout=subprocess.DEVNULL)
+        until(self._answers)
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def _answers(self):
+        assert self.process.poll() is None, "redis-server did not start"
+        try:
+            return self.client.ping()
+        except redis.AuthenticationError:
+            return True
+        except redis.ConnectionError:
+            return False
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.client.close()
+        self.kill()
+
+
+class Cluster(contextlib.ExitStack):
+    def __init__(self, folder, *options):
+        super().__init__()
+        self.nodes, buses = [], []
+        for index in range(3):
+            buses.append(free_port())
+            clustered = ("--cluster-enabled", "yes", "--cluster-port", buses[-1])
+            node = self.enter_context(Redis(folder, *clustered, *options))
+            slots = (index * 16384 // 3, (index + 1) * 16384 // 3 - 1)
+            node.client.execute_command("CLUSTER", "ADDSLOTSRANGE", *slots)
+            node.client.execute_command("CLUSTER", "SET-CONFIG-EPOCH", index + 1)
+            for other, bus in zip(self.nodes, buses, strict=False):
+                node.client.execute_command("CLUSTER", "MEET", "127.0.0.1", other.port, bus)
+            self.nodes.append(node)
+        self.url = "redis+cluster://" + ",".join(f"127.0.0.1:{node.port}" for node in self.nodes)
+        until(self.is_ready)
+
+    def is_ready(self):
+        states = [node.client.execute_command("CLUSTER", "INFO") for node in self.nodes]
+        return all(b"cluster_state:ok" in state and b"slots_ok:16384" in state for state in states)
+
+
+class Proxy:
+    """Forwards to a port. `fault(request)` may return "before" or "after" to cut the connection
+    before the request is passed on, or in place of its reply.
+    """
+
+    def __init__(self, port):
+        self.fault = lambda request: None
+        self._target = ("127.0.0.1", port)
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.port = self._listener.getsockname()[1]
+        self.url = f"redis://127.0.0.1:{self.port}"
+        self._sockets = {self._listener}
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def fail_next(self, when, containing=b"EVAL"):
+        def once(request):
+            if containing in request:
+                self.fault = lambda request: None
+                return when
+
+        self.fault = once
+
+    def cut(self):
+        self._close(*(self._sockets - {self._listener}))
+
+    def _accept(self):
+        while True:
+            try:
+                client, _ = self._listener.accept()
+            except OSError:
+                return
+            try:
+                server = socket.create_connection(self._target)
+            except OSError:
+                client.close()
+                continue
+            self._sockets |= {client, server}
+            muted = threading.Event()
+            for ends in ((client, server, muted, True), (server, client, muted, False)):
+                ends[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                threading.Thread(target=self._pump, args=ends, daemon=True).start()
+
+    def _pump(self, source, sink, muted, requests):
+        with contextlib.suppress(OSError):
+            while data := source.recv(1 << 20):
+                fault = self.fault(data) if requests else None
+                if fault == "before" or (muted.is_set() and not requests):
+                    break
+                if fault == "after":
+                    muted.set()
+                sink.sendall(data)
+        self._close(source, sink)
+
+    def _close(self, *sockets):
+        for each in sockets:
+            with contextlib.suppress(OSError):
+                each.shutdown(socket.SHUT_RDWR)
+            each.close()
+            self._sockets.discard(each)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._close(*self._sockets.copy())

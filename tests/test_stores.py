@@ -1,0 +1,261 @@
+"""Opening a store, and what happens when it misbehaves."""
+
+import contextlib
+import logging
+import signal
+import traceback
+from queue import SimpleQueue
+
+import pytest
+from helpers import all_stores, in_thread, run_python, until
+from inside import redis_of, sqlite_of
+from servers import Cluster, Proxy, Redis
+
+from tickwright.actors import ActorSystem, BacklogWorker, ShardScanner
+from tickwright.messages import (
+    GetStats,
+    Pause,
+    StoreFailed,
+    StoreMismatch,
+    StoreRecovered,
+    StoreUnavailable,
+    Tick,
+    Timer,
+)
+
+
+def with_option(store, option):
+    return f"{store}{'&' if '?' in store else '?'}{option}"
+
+
+@all_stores
+def test_another_shard_count_or_a_newer_format_is_refused(new_system, store, kind):
+    new_system().timers.set("q", "k", delay=1)
+    with pytest.raises(StoreMismatch, match="16 shards, not 4"):
+        new_system(with_option(store, "shards=4")).timers.get("q", "k")
+    if kind == "sqlite":
+        with sqlite_of(store) as connection:
+            connection.execute("PRAGMA user_version = 2")
+    else:
+        with redis_of(store) as (client, keys):
+            client.hset(next(key for key in keys if key.endswith(b":meta")), "format", 2)
+    with pytest.raises(StoreMismatch, match="format 2"):
+        new_system().timers.get("q", "k")
+
+
+def test_a_file_that_is_not_ours_is_left_alone(new_system, store, tmp_path):
+    with sqlite_of(store) as connection:
+        connection.execute("CREATE TABLE users (id)")
+    with pytest.raises(StoreMismatch, match="its own file"):
+        new_system().timers.list()
+    with sqlite_of(store) as connection:
+        assert connection.execute("PRAGMA journal_mode").fetchone() == ("delete",)
+    (tmp_path / "notes.txt").write_text("not a database " * 100)
+    with pytest.raises(StoreMismatch, match="not a database"):
+        new_system(f"sqlite:///{tmp_path}/notes.txt").timers.list()
+    with pytest.raises(StoreUnavailable, match="folder"):
+        new_system(f"sqlite:///{tmp_path}/missing/x.db").timers.list()
+
+
+def test_processes_open_a_new_file_at_once(system, store):
+    code = """
+        import sys
+        from tickwright.actors import ActorSystem
+
+        with ActorSystem(sys.argv[1]) as system:
+            for number in range(100):
+                system.backlog.publish("q", "k", number)
+    """
+    runs = [in_thread(run_python, code, store) for _ in range(4)]
+    assert [run.result().stderr for run in runs] == [""] * 4
+    assert system.backlog.stats()["q"].depth == 400
+
+
+def test_memory_and_socket_stores(new_system, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("s")
+    with Redis(folder, "--unixsocket", folder / "r"):
+        for store in ("sqlite:///:memory:", f"unix://{folder}/r?db=3"):
+            system = new_system(store)
+            system.backlog.publish("q", "k", 1)
+            assert system.backlog.claim("q")[0].payload == 1
+
+
+@pytest.mark.parametrize(
+    ("url", "cause"),
+    [
+        ("jobs.db", "must be a URL"),
+        ("sqlite://jobs.db", "sqlite:///relative.db"),
+        ("sqlite:///x.db?synchronous=off", "synchronous"),
+        ("sqlite:///x.db?shard=4", "'shard'"),
+        ("redis://127.0.0.1/zero", "database number"),
+        ("redis://127.0.0.1?prefix={a}", "braces"),
+        ("redis://127.0.0.1?shards=0", "shards"),
+        ("redis://127.0.0.1:99999", "port"),
+        ("redis+sentinel://127.0.0.1:1", "/name"),
+        ("redis://:hunter2/x@127.0.0.1", "%2F"),
+        ("redis://:12?hunter2@127.0.0.1", "options"),
+        ("reds://:hunter2@127.0.0.1", "must be a URL"),
+    ],
+)
+def test_a_bad_url_is_refused_at_once(url, cause):
+    with pytest.raises(ValueError, match=cause) as caught:
+        ActorSystem(url)
+    assert "hunter2" not in str(caught.value)
+
+
+def test_no_password_is_logged_or_raised(new_system, tmp_path, caplog, clock):
+    caplog.set_level(logging.DEBUG)
+    with Redis(tmp_path, "--requirepass", "hunter2/a") as server:
+        right, wrong = (f"redis://:hunter2%2F{c}@127.0.0.1:{server.port}" for c in "ab")
+        assert new_system(right).timers.set("q", "k", delay=1)
+        others = [wrong.replace("redis", f"redis+{kind}", 1) for kind in ("cluster", "sentinel")]
+        for url in (wrong, others[0], others[1] + "/main"):
+            system = new_system(url)
+            system.spawn(ShardScanner())
+            clock.advance(0)
+            with pytest.raises(StoreUnavailable) as caught:
+                system.timers.get("q", "k")
+            told = "".join(traceback.format_exception(caught.value)) + str(system.health())
+            assert "hunter2" not in told + caplog.text
+
+
+def test_a_redis_that_may_evict_is_warned_of(new_system, own_redis, caplog):
+    own_redis.client.config_set("maxmemory-policy", "allkeys-lru")
+    new_system(own_redis.url).timers.list()
+    assert "allkeys-lru to noeviction" in caplog.text
+
+
+@pytest.mark.parametrize("kind", ["cluster"])
+def test_shards_spread_over_the_primaries(system, store):
+    system.timers.set_many(Timer("q", str(n), delay=1) for n in range(300))
+    with redis_of(store) as (client, keys):
+        assert len({client.keyslot(key) for key in keys}) == 16
+        homes = [client.get_node_from_key(key).port for key in keys if key.endswith(b":due")]
+    assert sorted(map(homes.count, set(homes))) == [5, 5, 6]
+
+
+@pytest.mark.parametrize("kind", ["redis"])
+def test_a_failing_shard_holds_up_no_other(system, store, clock):
+    system.timers.set_many(Timer("q", str(n), delay=1) for n in range(300))
+    with redis_of(store) as (client, keys):
+        broken = next(key for key in keys if key.endswith(b":due"))
+        stuck = client.zcard(broken)
+        client.rename(broken, b"aside:" + broken)
+        client.set(broken, "wrong type")
+        scanner = system.spawn(ShardScanner())
+        clock.advance(1)
+        assert system.backlog.stats()["q"].depth == 300 - stuck
+        assert system.health().status == "degraded"
+        client.rename(b"aside:" + broken, broken)
+    clock.advance(2)
+    assert system.backlog.stats()["q"].depth == 300
+    assert system.health().ok and scanner.ask(GetStats()).restarts == 0
+
+
+def test_a_silent_primary_holds_up_no_other(new_system, tmp_path):
+    with Cluster(tmp_path) as cluster:
+        system, keys = new_system(f"{cluster.url}?timeout=0.3", clock=None), set()
+        system.timers.set_many(Timer("q", str(n), delay=0) for n in range(300))
+        cluster.nodes[0].process.send_signal(signal.SIGSTOP)
+        system.spawn(ShardScanner())
+        system.spawn(BacklogWorker("q", lambda batch: keys.add(batch.key)))
+        until(lambda: len(keys) > 170)
+        assert system.health().status == "degraded"
+        cluster.nodes[0].process.send_signal(signal.SIGCONT)
+        until(lambda: len(keys) == 300)
+        system.stop()
+
+
+def test_an_outage_degrades_and_passes(new_system, tmp_path, clock):
+    with Redis(tmp_path, "--appendonly", "yes", "--appendfsync", "always") as server:
+        system, seen, events = new_system(server.url), [], []
+        system.subscribe(events.append, StoreFailed, StoreRecovered)
+        system.spawn(ShardScanner())
+        system.spawn(BacklogWorker("q", seen.append))
+        system.timers.set("q", "k", delay=5)
+        server.kill()
+        clock.advance(10)
+        assert (system.health().status, len(system.health().problems)) == ("degraded", 2)
+        with pytest.raises(StoreUnavailable):
+            system.backlog.publish("q", "k")
+        server.start()
+        clock.advance(4)
+        assert system.health().ok and len(seen) == 1
+        assert [type(event) for event in events] == [StoreFailed] * 2 + [StoreRecovered] * 2
+        assert [stats.restarts for stats in system.stats().values()] == [0, 0]
+        system.stop()
+
+
+def test_a_full_redis_refuses_producers_and_still_drains(new_system, own_redis, clock):
+    system, seen = new_system(own_redis.url), []
+    system.timers.set("q", "k", delay=1)
+    own_redis.client.config_set("maxmemory", 1)
+    own_redis.client.script_flush()
+    with pytest.raises(StoreUnavailable, match="memory"):
+        system.timers.set("q", "other", delay=1)
+    system.spawn(ShardScanner())
+    system.spawn(BacklogWorker("q", seen.append))
+    clock.advance(1)
+    assert len(seen) == 1
+
+
+def test_a_held_write_lock_is_an_outage(new_system, store):
+    system = new_system(with_option(store, "timeout=0.05"))
+    system.timers.set("q", "k", delay=0)
+    scanner = system.spawn(ShardScanner())
+    scanner.ask(Pause())
+    with sqlite_of(store) as connection:
+        connection.execute("BEGIN IMMEDIATE")
+        with pytest.raises(StoreUnavailable, match="locked"):
+            system.backlog.publish("q", "k")
+        assert scanner.ask(Tick()).errors == 1
+    assert scanner.ask(Tick()).fired == 1
+
+
+@pytest.mark.parametrize("when", ["before", "after"])
+def test_a_lost_reply_neither_doubles_nor_loses(new_system, own_redis, clock, when):
+    with Proxy(own_redis.port) as proxy:
+        system, seen = new_system(proxy.url), []
+        system.backlog.publish("warm", "up")
+        proxy.fail_next(when)
+        with pytest.raises(StoreUnavailable):
+            system.backlog.publish("q", "k", id="x")
+        assert ("q" in system.backlog.stats()) == (when == "after")
+        system.backlog.publish("q", "k", id="x")
+
+        def handle(batch):
+            seen.extend(batch)
+            proxy.fail_next(when)  # the acknowledgement
+
+        system.spawn(BacklogWorker("q", handle))
+        clock.advance(300)
+        assert len(seen) == 1 and "q" not in system.backlog.stats()
+        system.stop()
+
+
+def test_sentinel_failover(new_system, tmp_path):
+    with contextlib.ExitStack() as stack:
+        primary = stack.enter_context(Redis(tmp_path, "--repl-diskless-sync-delay", 0))
+        replica = stack.enter_context(Redis(tmp_path, "--replicaof", "127.0.0.1", primary.port))
+        until(lambda: replica.client.info()["master_link_status"] == "up")
+        config = f"sentinel monitor main 127.0.0.1 {primary.port} 1\n"
+        config += "sentinel down-after-milliseconds main 500\nsentinel failover-timeout main 2000\n"
+        sentinel = stack.enter_context(Redis(tmp_path, "--sentinel", config=config))
+        until(lambda: [s for s in sentinel.client.sentinel_slaves("main") if s["master-port"]])
+        system = new_system(f"redis+sentinel://127.0.0.1:{sentinel.port}/main", clock=None)
+        system.backlog.publish("q", "replicated")
+        until(lambda: replica.client.keys("*replicated"))
+
+        replica.process.send_signal(signal.SIGSTOP)
+        primary.client.client_kill_filter(_type="replica")
+        lost = system.backlog.claim("q")  # a write that the failover loses
+        primary.kill()
+        replica.process.send_signal(signal.SIGCONT)
+
+        seen = SimpleQueue()
+        system.spawn(BacklogWorker("q", seen.put))
+        batch = seen.get(timeout=60)
+        assert batch.key == "replicated" and batch.fence > lost.fence
+        system.backlog.publish("q", "later")
+        assert seen.get(timeout=10).key == "later"
+        system.stop()
