@@ -16,7 +16,7 @@ lint: $(VENV)/.lint
 	$(BIN)/pyright --pythonpath $(BIN)/python
 
 bench: $(VENV)/.bench redis
-	$(BIN)/python benchmarks/mail_and_spots.py
+	$(BIN)/python benchmarks/run.py $(ARGS)
 
 redis:
 	@sh tests/install-redis.sh

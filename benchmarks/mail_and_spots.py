@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 
 import attrs
 import pykka
-from harness import faster, figure, heading, median, p99, resident_bytes, row, side_by_side, under
+from harness import faster, figure, median, p99, resident_bytes, row, side_by_side, under
 
 from tickwright.actors import Actor, ActorSystem, Spot, SpotHost, every
 from tickwright.messages import StartSpot, Tick
@@ -163,8 +163,3 @@ def main():
     memory, idle = side_by_side((bytes_a_spot,), (idle_percent,))
     under("Memory a spot, of 100,000", memory, 2000, " B")
     under("An idle system, share of a core", idle, 1, "%")
-
-
-if __name__ == "__main__":
-    heading()
-    main()

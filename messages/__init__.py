@@ -62,7 +62,7 @@ from .spots import (
     StopSpot,
 )
 from .state import SpotState, TimerState
-from .timers import ScanReport, Timer, TimerPage, WaitingTimer
+from .timers import ScanReport, Timer, TimerPage, TimerStats, WaitingTimer
 
 __all__ = [
     "AbortRelocation",
@@ -124,6 +124,7 @@ __all__ = [
     "TimerHandlerFailed",
     "TimerPage",
     "TimerState",
+    "TimerStats",
     "TimerStopped",
     "TimersRedefined",
     "WaitingTimer",

@@ -64,6 +64,15 @@ class TimerPage(Sequence[WaitingTimer]):
 
 
 @attrs.frozen
+class TimerStats:
+    """`overdue_by` is how many seconds ago the oldest of the `overdue` timers came due."""
+
+    waiting: int
+    overdue: int
+    overdue_by: float
+
+
+@attrs.frozen
 class ScanReport:
     """One pass of a `ShardScanner`. With `more`, it has gone on by itself."""
 

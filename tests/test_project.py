@@ -39,4 +39,5 @@ def test_the_demo(tmp_path):
     result = subprocess.run(command, capture_output=True, text=True, timeout=100, cwd=tmp_path)
     assert (result.returncode, result.stderr) == (0, ""), result.stdout
     assert "no index missing or repeated" in result.stdout
+    assert "5,000 of 5,000 timers ran" in result.stdout
     assert list(tmp_path.iterdir()) == []

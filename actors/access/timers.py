@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from datetime import datetime, tzinfo
 from typing import Any, Literal
 
-from ...messages import InvalidValue, Timer, TimerPage, WaitingTimer, checks
+from ...messages import InvalidValue, Timer, TimerPage, TimerStats, WaitingTimer, checks
 from ...messages.checks import Duration
 from ...messages.instants import from_us, to_us
 from ...stores import text
@@ -125,6 +125,11 @@ class Timers:
             return TimerPage(tuple(map(_waiting, found[:limit])), last)
 
         return await self._link.call(page)
+
+    @twin
+    async def stats(self) -> TimerStats:
+        waiting, overdue, latest_by = await self._link.call(lambda store: store.timers.counts())
+        return TimerStats(waiting, overdue, latest_by / 1e6)
 
     def _checked(
         self,

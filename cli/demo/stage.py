@@ -3,6 +3,7 @@
 import logging
 import multiprocessing
 import signal
+import time
 from collections.abc import Callable
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -82,6 +83,13 @@ class Stage:
     def node(self, name: str, setup: Setup) -> Node:
         self._nodes.append(node := Node(name, self.store, self.folder, setup))
         return node
+
+    def wait_for(self, condition: Callable[[], object], what: str) -> None:
+        deadline = time.monotonic() + 20
+        while not condition():
+            if time.monotonic() > deadline:
+                raise TickwrightError(f"the demo waited in vain for {what}")
+            time.sleep(0.01)
 
     def scene(self, title: str) -> None:
         self._scenes += 1
