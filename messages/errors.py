@@ -78,3 +78,19 @@ class StoreMismatch(StoreError):
 
 class ClaimLost(TickwrightError):
     """The batch's lease has ended, or another claim has taken over. Nothing was changed."""
+
+
+class NodeNotFound(TickwrightError, LookupError):
+    """No node of that name holds a lease."""
+
+
+class NodeNameTaken(TickwrightError):
+    """Another live process has this node's name."""
+
+
+class RemoteError(TickwrightError):
+    """A handler on another node raised. `error_type` is the name of the exception's class."""
+
+    def __init__(self, text: str, error_type: str = "") -> None:
+        super().__init__(text)
+        self.error_type = error_type

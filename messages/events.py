@@ -152,3 +152,48 @@ class StoreFailed(Event):
 @attrs.frozen
 class StoreRecovered(Event):
     actor: str
+
+
+@attrs.frozen
+class SpotRelocated(Event):
+    """A durable spot has moved from this node. It was paused for `pause` seconds at most."""
+
+    log_level = logging.DEBUG
+    spot: str
+    to: str
+    pause: float
+
+
+@attrs.frozen
+class SpotsAdopted(Event):
+    """This node took over spots that had no live owner."""
+
+    spot_type: str
+    count: int
+
+
+@attrs.frozen
+class SpotLost(Event):
+    """Another node took over a spot of this one. Its turns since the checkpoint are void."""
+
+    log_level = logging.WARNING
+    spot: str
+    epoch: int
+
+
+@attrs.frozen
+class SpotParked(Event):
+    """This node can't decode a spot's checkpoint, and has left it intact for one that can."""
+
+    log_level = logging.ERROR
+    spot: str
+    reason: str
+
+
+@attrs.frozen
+class CheckpointFailed(Event):
+    """A durable spot holds something that can't be captured. It runs on, unsaved."""
+
+    log_level = logging.ERROR
+    spot: str
+    reason: str

@@ -14,7 +14,8 @@ return keys"""
 SCHEMA = """PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;
 CREATE TABLE timers (key TEXT PRIMARY KEY, due, payload) WITHOUT ROWID;
 CREATE INDEX by_due ON timers (due)"""
-DELETE = """DELETE FROM timers WHERE key IN (SELECT key FROM timers ORDER BY due LIMIT 1000)
+DELETE = """DELETE FROM timers
+WHERE key IN (SELECT key FROM timers ORDER BY due LIMIT 1000)
 RETURNING key"""
 
 

@@ -67,3 +67,60 @@ CREATE INDEX dead_by_queue ON dead (queue);
 
 CREATE TABLE seen (id TEXT PRIMARY KEY, until INTEGER NOT NULL) WITHOUT ROWID;
 CREATE INDEX seen_by_age ON seen (until);
+
+CREATE TABLE nodes (
+    name TEXT PRIMARY KEY,
+    boot TEXT NOT NULL,
+    until INTEGER NOT NULL,
+    role TEXT NOT NULL,
+    status TEXT NOT NULL
+);
+
+-- Replies, and control messages for nodes.
+CREATE TABLE boxes (box TEXT NOT NULL, until INTEGER NOT NULL, body TEXT NOT NULL);
+CREATE INDEX boxes_by_name ON boxes (box);
+
+CREATE TABLE spots (
+    id TEXT NOT NULL UNIQUE,
+    type TEXT NOT NULL,
+    owner TEXT NOT NULL,
+    epoch INTEGER NOT NULL,
+    write INTEGER NOT NULL DEFAULT 0,
+    offer TEXT NOT NULL DEFAULT '',
+    note TEXT NOT NULL DEFAULT '',
+    cursor INTEGER NOT NULL DEFAULT 0,  -- the last letter that the checkpoint has seen
+    state TEXT NOT NULL
+);
+CREATE INDEX spots_by_owner ON spots (owner, type);
+
+CREATE TABLE letters (
+    spot TEXT NOT NULL,
+    number INTEGER NOT NULL,
+    body TEXT NOT NULL,
+    PRIMARY KEY (spot, number)
+);
+
+-- The spots that a boot should look at.
+CREATE TABLE news (boot TEXT NOT NULL, spot TEXT NOT NULL, PRIMARY KEY (boot, spot)) WITHOUT ROWID;
+
+-- Every node reads these counts every second, so they are kept rather than counted.
+CREATE TABLE holdings (
+    owner TEXT NOT NULL,
+    type TEXT NOT NULL,
+    spots INTEGER NOT NULL,
+    PRIMARY KEY (owner, type)
+) WITHOUT ROWID;
+CREATE TRIGGER spot_created AFTER INSERT ON spots BEGIN
+    INSERT INTO holdings VALUES (new.owner, new.type, 1) ON CONFLICT DO UPDATE SET spots = spots + 1;
+END;
+CREATE TRIGGER spot_moved AFTER UPDATE OF owner ON spots BEGIN
+    INSERT INTO holdings VALUES (new.owner, new.type, 1) ON CONFLICT DO UPDATE SET spots = spots + 1;
+    UPDATE holdings SET spots = spots - 1 WHERE owner = old.owner AND type = old.type;
+    DELETE FROM holdings WHERE owner = old.owner AND type = old.type AND spots = 0;
+END;
+CREATE TRIGGER spot_deleted AFTER DELETE ON spots BEGIN
+    UPDATE holdings SET spots = spots - 1 WHERE owner = old.owner AND type = old.type;
+    DELETE FROM holdings WHERE owner = old.owner AND type = old.type AND spots = 0;
+    DELETE FROM letters WHERE spot = old.id;
+    UPDATE meta SET value = max(value, old.epoch) WHERE name = 'epoch';
+END;

@@ -1,0 +1,123 @@
+"""`system.nodes`, and a node's side of it."""
+
+import json
+import logging
+from collections import Counter
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import attrs
+
+from ...messages import (
+    ActorStats,
+    DrainNode,
+    GetStats,
+    Health,
+    InvalidType,
+    NodeInfo,
+    NodeNotFound,
+    Pause,
+    Resume,
+    SetInterval,
+    Shutdown,
+    StoreError,
+    Tick,
+    TickwrightError,
+    checks,
+)
+from ...stores.contract import Store
+from ..runtime.ref import TIMEOUT, ActorRef, deliver
+from ..runtime.waits import NewReply, Reply, twin
+from .link import StoreLink
+from .post import Envelope, Post
+from .presence import Peer
+
+log = logging.getLogger("tickwright")
+
+_CONTROL = (Tick, Pause, Resume, SetInterval, GetStats, Shutdown, DrainNode)
+
+
+def peers(store: Store) -> list[Peer]:
+    return [Peer.of(record) for record in store.nodes.alive()]
+
+
+def loads(store: Store) -> Counter[str]:
+    """How many spots each boot owns."""
+    counts = Counter[str]()
+    for lane in store.spots.lanes:
+        for holding in store.spots.holdings(lane):
+            counts[holding.owner] += holding.spots
+    return counts
+
+
+def status_of(health: Health, actors: Mapping[str, ActorStats]) -> str:
+    listed = {name: attrs.asdict(stats, recurse=False) for name, stats in actors.items()}
+    return json.dumps([health.status, health.problems, listed], default=str, skipkeys=True)
+
+
+class Nodes:
+    """The systems on this store that have spawned an actor and opened the store."""
+
+    def __init__(self, link: StoreLink, post: Post, lookup: Callable[[str], ActorRef]) -> None:
+        self._link = link
+        self._post = post
+        self._lookup = lookup
+        post.on_control = self._on_control
+
+    @twin
+    async def list(self) -> list[NodeInfo]:
+        records, counts = await self._link.call(lambda s: (s.nodes.alive(status=True), loads(s)))
+        known = attrs.fields_dict(ActorStats).keys()  # a newer node may tell more
+        nodes: list[NodeInfo] = []
+        for record in sorted(records):
+            peer, (status, problems, listed, *_) = Peer.of(record), json.loads(record.status)
+            actors = {name: ActorStats(**{k: row[k] for k in known}) for name, row in listed.items()}
+            health, (types, draining) = Health(status, tuple(problems)), peer.role
+            nodes.append(NodeInfo(peer.name, health, actors, types, counts[peer.boot], draining))
+        return nodes
+
+    @twin
+    async def ask(
+        self, node: str, actor: str | None, message: object, *, timeout: checks.Duration | None = TIMEOUT
+    ) -> Any:
+        """Send a control message, a `Tick` or `DrainNode` to an actor of any node.
+
+        `DrainNode` needs no actor's name. Raises `NodeNotFound`, `ActorNotFound` or `AskTimeout`.
+        """
+        if type(message) not in _CONTROL:
+            names = ", ".join(kind.__name__ for kind in _CONTROL)
+            raise InvalidType(f"message must be one of {names}, not {type(message).__name__}")
+        if actor is not None or not isinstance(message, DrainNode):
+            checks.name("actor", actor)
+        patience, reply = checks.timeout(timeout), await NewReply()
+
+        def send(store: Store) -> None:
+            boxes = [peer.box for peer in peers(store) if peer.name == node]
+            if not boxes:
+                raise NodeNotFound(f"no node named {node!r} is alive on {self._link.url}")
+            asked = self._post.envelope("control", [actor, self._post.pack(message)], reply)
+            store.nodes.send(boxes[0], [asked.dump()])
+
+        try:
+            await self._link.call(send)
+            return await self._post.wait(reply, patience, f"node {node!r}")
+        finally:
+            reply.answer()
+
+    def _on_control(self, asked: Envelope) -> None:
+        def send() -> None:
+            try:
+                if body := self._post.answer(asked, outcome, by_handler=False):
+                    self._link.store.nodes.send(asked.box, [body])
+            except StoreError as error:
+                log.warning("the answer to a control message was not sent: %s", error)
+
+        outcome = Reply()
+        outcome.watch(lambda: self._link.background(send))
+        try:
+            actor, message = asked.content[0], self._post.unpack(asked.content[1])
+            if type(message) not in _CONTROL:
+                raise InvalidType(f"{type(message).__name__} is no control message")
+            deliver(self._lookup(self._link.spot_host if actor is None else actor), message, outcome)
+        except TickwrightError as error:
+            outcome.fail(error)

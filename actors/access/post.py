@@ -1,0 +1,193 @@
+"""Asks between processes: how a message and its answer are written, and where answers arrive."""
+
+import contextlib
+import itertools
+import json
+import logging
+import os
+import threading
+import time
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import attrs
+
+from ... import messages
+from ...messages import (
+    AskTimeout,
+    InvalidType,
+    InvalidValue,
+    Refused,
+    RemoteError,
+    StoreError,
+    TickwrightError,
+    checks,
+)
+from ...stores import text
+from ...stores.contract import EVERYTHING
+from ..runtime.events import describe
+from ..runtime.strand import Strand
+from ..runtime.waits import Answered, Reply
+from .link import StoreLink
+
+if TYPE_CHECKING:
+    from .codec import Codec
+
+log = logging.getLogger("tickwright")
+
+_POLL = 0.25  # seconds, for an answer whose wake-up was missed
+_OURS = [kind for kind in vars(messages).values() if isinstance(kind, type)]
+_ERRORS = {kind.__name__: kind for kind in _OURS if issubclass(kind, TickwrightError)}
+
+
+class Envelope(NamedTuple):
+    """`box` and `number` say where the answer goes. A tell has no box."""
+
+    kind: str
+    box: str
+    number: int
+    content: Any
+
+    def dump(self) -> str:
+        body = json.dumps(self, separators=(",", ":"))
+        if len(body) > text.MAX_PAYLOAD_BYTES:
+            raise InvalidValue("the message is over 1 MiB as JSON")
+        return body
+
+    @classmethod
+    def load(cls, body: str) -> "Envelope":
+        try:
+            kind, box, number, content = text.load(body)
+            return cls(str(kind), text.stored_name("box", box), int(number), content)
+        except (ValueError, TypeError):
+            return cls("damaged", "", 0, None)
+
+
+class Post:
+    """One for each system. Its box in the store takes answers and control messages."""
+
+    def __init__(self, link: StoreLink) -> None:
+        self.box = os.urandom(8).hex()
+        self.on_control: Callable[[Envelope], None] | None = None
+        self.collect = Strand("collecting answers", link.background, self._collect).poke
+        self._link = link
+        self._classes: dict[str, type] | None = None  # None until any are listed
+        self._codec: Codec | None = None
+        self._numbers = itertools.count(1)
+        self._waiting: dict[int, Reply] = {}
+        self._listening = False
+        self._lock = threading.Lock()
+
+    def register(self, classes: Iterable[type]) -> None:
+        with self._lock:
+            self._classes = (self._classes or {}) | by_name(classes)
+            self._codec = None
+
+    @property
+    def codec(self) -> "Codec":
+        if (codec := self._codec) is None:
+            from .codec import Codec
+
+            classes = [*filter(attrs.has, _OURS), *(self._classes or {}).values()]
+            codec = self._codec = Codec(classes, tag_any=self._classes is None)
+        return codec
+
+    def pack(self, value: object) -> Any:
+        try:
+            return self.codec.tag(value)
+        except Exception as error:
+            raise InvalidType(f"this can't cross nodes: {self.codec.explain(error)}") from error
+
+    def unpack(self, data: Any) -> Any:
+        try:
+            return self.codec.untag(data)
+        except Exception as error:
+            raise InvalidValue(f"it can't be decoded here: {self.codec.explain(error)}") from error
+
+    def listen(self) -> None:
+        with self._lock:
+            listening, self._listening = self._listening, True
+        if not listening:
+            self._link.listen(self._hear)
+
+    def envelope(self, kind: str, content: Any, reply: Reply | None) -> Envelope:
+        """Its answer, when that comes, goes to `reply`."""
+        if reply is None:
+            return Envelope(kind, "", 0, content)
+        self.listen()
+        number = next(self._numbers)
+        self._waiting[number] = reply
+        reply.watch(lambda: self._waiting.pop(number, None))
+        return Envelope(kind, self.box, number, content)
+
+    async def wait(self, reply: Reply, timeout: float | None, whom: str) -> Any:
+        deadline = time.monotonic() + (checks.MAX_SECONDS if timeout is None else timeout)
+        while not await Answered(reply, min(deadline - time.monotonic(), _POLL)):
+            if self._link.closed:
+                raise messages.ActorStopped(f"this system stopped before {whom} answered")
+            if time.monotonic() >= deadline:
+                raise AskTimeout(f"{whom} did not answer in {timeout} s")
+            self.collect()
+        return reply.result()
+
+    def asker(self, asked: Envelope) -> Reply | None:
+        """The one who waits, if the ask is this system's own."""
+        return self._waiting.get(asked.number) if asked.box == self.box else None
+
+    def answer(self, asked: Envelope, outcome: Reply, *, by_handler: bool) -> str | None:
+        """What to send to the asker's box. None if the asker is here, and has been answered."""
+        error = outcome.error
+        try:
+            if error is None:
+                answer = Envelope("answer", "", asked.number, self.pack(outcome.result()))
+            elif isinstance(error, Refused):
+                answer = Envelope("refused", "", asked.number, self.pack([error.reason, error.data]))
+            else:
+                ours = not by_handler and _ERRORS.get(type(error).__name__) is type(error)
+                answer = Envelope("ours" if ours else "raised", "", asked.number, describe(error))
+            body = answer.dump()
+        except TickwrightError as problem:
+            answer = Envelope("raised", "", asked.number, describe(problem))
+            body = answer.dump()
+        if asked.box != self.box:
+            return body
+        if asker := self.asker(asked):
+            asker.fail(error) if error else self._resolve(asker, answer)
+        return None
+
+    def _hear(self, topic: str, _: int) -> None:
+        if topic == EVERYTHING or topic == f"b{self.box}":
+            self.collect()
+
+    def _collect(self) -> None:
+        bodies: list[str] = []
+        with contextlib.suppress(StoreError):  # askers poll, and meet their timeouts
+            bodies = self._link.store.nodes.receive(self.box)
+        for envelope in map(Envelope.load, bodies):
+            if envelope.kind == "control" and self.on_control:
+                self.on_control(envelope)
+            elif reply := self._waiting.get(envelope.number):
+                self._resolve(reply, envelope)
+
+    def _resolve(self, reply: Reply, answer: Envelope) -> None:
+        try:
+            if answer.kind == "answer":
+                reply.answer(self.unpack(answer.content))
+            elif answer.kind == "refused":
+                reply.fail(Refused(*self.unpack(answer.content)))
+            elif answer.kind == "ours" and answer.content[0] in _ERRORS:
+                reply.fail(_ERRORS[answer.content[0]](answer.content[1]))
+            else:
+                reply.fail(RemoteError("{}: {}".format(*answer.content), answer.content[0]))
+        except Exception as error:
+            reply.fail(error)
+
+
+def by_name(classes: Iterable[type]) -> dict[str, type]:
+    named: dict[str, type] = {}
+    for kind in classes:
+        if not attrs.has(checks.instance("each of messages", kind, type)):
+            raise InvalidType(f"messages must be attrs classes, and {kind.__name__} is none")
+        if named.setdefault(kind.__name__, kind) is not kind:
+            raise InvalidValue(f"two classes in messages are named {kind.__name__!r}")
+    return named

@@ -1,0 +1,158 @@
+"""A node's lease, renewed on a thread of its own, apart from any handler."""
+
+import json
+import logging
+import os
+from collections import deque
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ...messages import NodeNameTaken, StoreError, checks
+from ...stores import text
+from ...stores.cluster import Beat, NodeRecord
+from ..runtime.clock import nanoseconds
+from ..runtime.services import Services
+from ..runtime.strand import Strand
+from ..runtime.ticker import Alarm
+from ..runtime.waits import Reply
+from .link import StoreLink
+from .post import Post
+
+log = logging.getLogger("tickwright")
+
+LEASE = 10.0
+_SURE = 0.9  # of a lease is relied on, for clocks that run at different speeds
+_DAY_US = 86_400_000_000
+
+
+class Role(NamedTuple):
+    """What a node offers to the others."""
+
+    types: tuple[str, ...] = ()
+    draining: bool = False
+
+
+class Peer(NamedTuple):
+    name: str
+    boot: str
+    left: int
+    box: str
+    role: Role
+
+    @classmethod
+    def of(cls, record: NodeRecord) -> "Peer":
+        data = json.loads(record.role)
+        role = Role(tuple(data["types"]), data["draining"])
+        return cls(text.unescape(record.name), record.boot, record.left, data["box"], role)
+
+    def takes(self, spot_type: str) -> bool:
+        return spot_type in self.role.types and not self.role.draining
+
+
+class _Term(NamedTuple):
+    lease: float | None
+    role: Role
+    on_beat: Callable[[], None]
+    joined: Reply | None
+
+
+class Presence:
+    def __init__(
+        self, services: Services, link: StoreLink, post: Post, status: Callable[[], str]
+    ) -> None:
+        self.lease = ("", 0)  # the boot, and until when it surely holds, on the monotonic clock
+        self.lapsed_at: int | None = None
+        self.problem: str | None = None
+        self.role = Role()
+        self.has_host = False
+        self._services = services
+        self._now = services.clock.monotonic_ns
+        self._name = text.escape(services.node)
+        self._link = link
+        self._post = post
+        self._status = status
+        self._pool = services.new_pool("lease", 1)
+        self._term = _Term(None, Role(), lambda: None, None)
+        self._terms: deque[_Term] = deque()
+        self._boot = os.urandom(8).hex()
+        self._replaces: str | None = ""  # None while it has the name
+        self._rival_until: int | None = None
+        self._alarm: Alarm | None = None
+        self._closed = False
+        self.beat = Strand("renewing the node's lease", self._pool.submit, self._beat).poke
+
+    def begin(
+        self, lease: float | None, role: Role, on_beat: Callable[[], None], joined: Reply | None
+    ) -> None:
+        """Go on under a new boot. `joined` is answered when it has the name, or can't have it."""
+        self._terms.append(_Term(lease, role, on_beat, joined))
+        self.beat()
+
+    def close(self, deadline: float) -> list[str]:
+        self._closed = True
+        self.beat()
+        return self._pool.close(deadline)
+
+    def _beat(self) -> None:
+        self._services.ticker.cancel(self._alarm)
+        if self._closed:
+            return self._leave()
+        while self._terms:
+            self._term = self._terms.popleft()
+            self.role = self._term.role
+            self._new_boot()
+        self._post.listen()
+        # Under a ManualClock, a lease that guards nothing would only make `advance` slow.
+        idle = checks.MAX_SECONDS if self._services.activity else LEASE
+        lease, began = nanoseconds(self._term.lease or idle), self._now()
+        role = json.dumps(self.role._asdict() | {"box": self._post.box})
+        try:
+            nodes = self._link.store.nodes
+            beat = nodes.beat(self._name, self._boot, self._replaces, lease // 1000, role, self._status())
+        except StoreError as error:
+            self._answer(error)
+            self.problem = f"its lease can't be renewed: {error}" if self._term.lease else None
+            wait = min(lease // 10, nanoseconds(1))
+        else:
+            wait = self._held(began, lease) if beat.held else self._refused(beat)
+        self._alarm = self._services.ticker.call_at(self._now() + wait, self.beat)
+        self._term.on_beat()
+
+    def _held(self, began: int, lease: int) -> int:
+        self._replaces = self._rival_until = self.problem = None
+        self.lease = (self._boot, began + int(lease * _SURE))
+        self._answer(None)
+        if not self._services.activity:
+            self._post.collect()  # in case a wake-up was missed
+        return lease // 4
+
+    def _refused(self, beat: Beat) -> int:
+        if self._replaces is None:
+            log.info("the lease of node %r ran out: it joins again", self._services.node)
+            self.lapsed_at = self._now()
+            self._new_boot()
+            return 0
+        left = beat.until - beat.now
+        if self._rival_until not in (None, beat.until) or left > _DAY_US:
+            self.problem = f"another live process has the node name {self._services.node!r}"
+            self._answer(NodeNameTaken(f"{self.problem}: give each its own, or none"))
+        self._rival_until = beat.until
+        return min(left * 1000, nanoseconds(0.25 if self._term.joined else LEASE))
+
+    def _new_boot(self) -> None:
+        self._replaces = self._boot if self._replaces is None else self._replaces
+        self._boot, self.lease, self._rival_until = os.urandom(8).hex(), ("", 0), None
+
+    def _answer(self, error: Exception | None) -> None:
+        joined, self._term = self._term.joined, self._term._replace(joined=None)
+        if joined:
+            joined.answer() if error is None else joined.fail(error)
+
+    def _leave(self) -> None:
+        boot, self.lease = self._boot if self._replaces is None else self._replaces, ("", 0)
+        self._replaces = ""
+        if boot:
+            try:
+                self._link.store.nodes.leave(self._name, boot)
+            except StoreError as error:
+                log.warning("node %r leaves its lease to run out: %s", self._services.node, error)

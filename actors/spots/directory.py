@@ -1,0 +1,188 @@
+"""`system.spots`: durable spots, from any process on the store."""
+
+import heapq
+import time
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any, Literal
+
+from ...messages import (
+    MailboxFull,
+    SpotExists,
+    SpotInfo,
+    SpotNotFound,
+    SpotState,
+    checks,
+)
+from ...stores import text
+from ...stores.cluster import MAX_LETTERS, Change, NewSpot, SpotRecord, Verb
+from ...stores.contract import Store
+from ..access.link import StoreLink
+from ..access.nodes import loads, peers
+from ..access.presence import Peer
+from ..runtime.ref import TIMEOUT
+from ..runtime.waits import NewReply, Reply, twin
+from .durable.arrivals import UNSTARTED
+from .fields import SpotTypes, check_spot_type
+from .spot import Spot
+
+_FRESH = 0.25  # seconds for which the nodes' loads are reused
+
+
+class Spots:
+    """Mail goes through the store, wherever the spot is, and so keeps its order over a move.
+
+    Each call may raise `StoreUnavailable`, after which it may or may not have happened.
+    """
+
+    def __init__(self, link: StoreLink) -> None:
+        self._link = link
+        self._post = link.post
+        self._types: dict[type, SpotTypes] = {}
+        self._placing: tuple[float, list[Peer], Counter[str]] = (0, [], Counter())
+
+    def register(self, *messages: type) -> None:
+        """List attrs classes that may cross nodes, in a process that has no `SpotHost` to do it."""
+        self._post.register(messages)
+
+    @twin
+    async def start(
+        self,
+        id: str,
+        spot: Spot,
+        *,
+        if_exists: Literal["error", "keep"] = "error",
+        timeout: checks.Duration | None = TIMEOUT,
+    ) -> bool:
+        """Start a spot on the least loaded node, and wait for its `on_start`.
+
+        Returns whether it is new, or raises `SpotExists`. With no node for its type, it is parked.
+        """
+        checks.choice("if_exists", if_exists, ("error", "keep"))
+        new, patience = self._new(id, spot), checks.timeout(timeout)
+        reply = await NewReply()
+        ping = self._post.envelope("ping", None, reply).dump()
+        try:
+            owner = await self._link.call(lambda store: self._create(store, new._replace(letter=ping)))
+            if owner is None and if_exists == "error":
+                raise SpotExists(f"spot {id!r} already exists")
+            if owner:
+                await self._post.wait(reply, patience, f"spot {id!r}")
+            return owner is not None
+        finally:
+            reply.answer()
+
+    @twin
+    async def tell(self, id: str, message: object, *, start: Spot | None = None) -> None:
+        """Returns once the store has the message. Raises `SpotNotFound`, unless `start` is given."""
+        await self._send(id, "message", self._post.pack(message), None, start)
+
+    @twin
+    async def ask(
+        self, id: str, message: object, *, start: Spot | None = None, timeout: checks.Duration | None = TIMEOUT
+    ) -> Any:
+        """What the spot's `on_message` returns. From another node, an exception other than
+        `Refused` arrives as `RemoteError`.
+        """
+        return await self._ask(id, "message", self._post.pack(message), start, timeout)
+
+    @twin
+    async def stop(self, id: str, *, timeout: checks.Duration | None = TIMEOUT) -> None:
+        """End a spot, after the mail that it has. One that no node can run is just deleted."""
+
+        def delete_if_parked(store: Store) -> bool:
+            (record,) = store.spots.look([(text.stored_name("id", id), 2**40)])
+            if record is None:
+                return False
+            nodes, kind = peers(store), text.unescape(record.type)
+            if not record.owner.startswith("!") and any(kind in n.role.types for n in nodes):
+                return False
+            change = Change(record.id, record.epoch, record.write + 1, Verb.DELETE)
+            return store.spots.change([change])[0] is not None
+
+        if not await self._link.call(delete_if_parked):
+            await self._ask(id, "stop", None, None, timeout)
+
+    @twin
+    async def locate(self, id: str) -> str | None:
+        """The name of the node that owns the spot. None if there is no such spot, or it is parked."""
+        found = await self._link.call(lambda store: _describe(store, [text.stored_name("id", id)]))
+        return found[0].node if found else None
+
+    @twin
+    async def list(self, *, limit: int = 1000, after: str | None = None) -> list[SpotInfo]:
+        """Spots by id. For the next page, pass the last id as `after`."""
+        checks.whole("limit", limit, most=10_000)
+        last = None if after is None else text.stored_name("after", after)
+
+        def page(store: Store) -> list[SpotInfo]:
+            lanes = (store.spots.page(lane, last, limit) for lane in store.spots.lanes)
+            return _describe(store, [*heapq.merge(*lanes)][:limit])
+
+        return await self._link.call(page)
+
+    async def _ask(
+        self, id: str, kind: str, content: Any, start: Spot | None, timeout: checks.Duration | None
+    ) -> Any:
+        patience, reply = checks.timeout(timeout), await NewReply()
+        try:
+            await self._send(id, kind, content, reply, start)
+            return await self._post.wait(reply, patience, f"spot {id!r}")
+        finally:
+            reply.answer()
+
+    async def _send(
+        self, id: str, kind: str, content: Any, reply: Reply | None, start: Spot | None
+    ) -> None:
+        stored_id = text.stored_name("id", id)
+        letter = self._post.envelope(kind, content, reply).dump()
+
+        def send(store: Store) -> None:
+            while (posted := store.spots.post(stored_id, letter)) is None:
+                if start is None:
+                    raise SpotNotFound(f"there is no spot {id!r}")
+                if self._create(store, self._new(id, start)._replace(letter=letter)) is not None:
+                    return
+            if not posted:
+                raise MailboxFull(f"spot {id!r} has {MAX_LETTERS} messages in the store")
+
+        await self._link.call(send)
+
+    def _new(self, id: str, spot: Spot) -> NewSpot:
+        kind = type(checks.instance("spot", spot, Spot))
+        if kind not in self._types:
+            check_spot_type(kind)
+            self._types[kind] = SpotTypes([kind], (), tag_any=True)
+        stored_id = text.stored_name("id", id)
+        state = SpotState(id, kind.spot_type, self._types[kind].encode(spot), ())
+        return NewSpot(stored_id, text.escape(kind.spot_type), "", UNSTARTED + state.to_json())
+
+    def _create(self, store: Store, new: NewSpot) -> str | None:
+        """Returns its owner, which is "" if no node can run it; or None if it exists."""
+        kind, (at, nodes, load) = text.unescape(new.type), self._placing
+        if time.monotonic() > at + _FRESH or not any(node.takes(kind) for node in nodes):
+            _, nodes, load = self._placing = (time.monotonic(), peers(store), loads(store))
+        able = [node.boot for node in nodes if node.takes(kind)]
+        owner = min(able, key=load.__getitem__, default="")
+        if not store.spots.create([new._replace(owner=owner)])[0]:
+            return None
+        load[owner] += 1
+        return owner
+
+
+def _describe(store: Store, ids: Iterable[str]) -> list[SpotInfo]:
+    ids, lanes = list(ids), dict[int, list[tuple[str, int | None]]]()
+    for id in ids:
+        lanes.setdefault(store.spots.lane(id), []).append((id, 2**40))  # past any letter
+    records = {r.id: r for wanted in lanes.values() for r in store.spots.look(wanted) if r}
+    names = {node.boot: node.name for node in peers(store)}
+
+    def describe(record: SpotRecord) -> SpotInfo:
+        kind, node, problem = text.unescape(record.type), names.get(record.owner), None
+        if record.owner.startswith("!"):
+            problem = text.unescape(record.note)
+        elif node is None:
+            problem = f"it waits for a node that has the type {kind}"
+        return SpotInfo(text.unescape(record.id), kind, node, record.epoch, problem)
+
+    return [describe(records[id]) for id in ids if id in records]

@@ -1,0 +1,1 @@
+"""Spots whose owner and checkpoint the store records."""

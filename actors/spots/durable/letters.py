@@ -1,0 +1,140 @@
+"""Mail that comes through the store, and the answers to it.
+
+A letter stays in the store until a checkpoint has seen it. So a move needs no forwarding, and after
+a crash the new owner handles again exactly those whose effects were lost.
+"""
+
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from ....messages import (
+    Deadlock,
+    InvalidValue,
+    MailboxFull,
+    SpotMoved,
+    SpotNotFound,
+    StoreUnavailable,
+    TickwrightError,
+)
+from ....stores import text
+from ....stores.cluster import LETTERS_A_LOOK
+from ....stores.contract import NewEntry
+from ...access.batches import body_of
+from ...access.post import Envelope
+from ...runtime.waits import Reply
+from ..turns import Mail, Step
+from .tenure import Tenure
+
+if TYPE_CHECKING:
+    from .keeper import Keeper
+
+PARKED = "tickwright.parked-mail"  # the backlog queue for letters that can't be decoded
+
+
+class Letters:
+    def __init__(self, keeper: "Keeper") -> None:
+        self._keeper = keeper
+        self._post = keeper.context.link.post
+        self._answers: dict[str, list[str]] = {}  # by box
+
+    def deliver(self, tenure: Tenure, bodies: Sequence[str]) -> None:
+        if len(bodies) == LETTERS_A_LOOK:
+            tenure.unread = True
+        for body in bodies:
+            tenure.read += 1
+            self._deliver(tenure, tenure.read, body)
+
+    def _deliver(self, tenure: Tenure, number: int, body: str) -> None:
+        cell, asked, ran = tenure.cell, Envelope.load(body), False
+        outcome = Reply() if asked.box else None
+
+        def run() -> Any:
+            nonlocal ran
+            if asked.kind == "stop":
+                return cell.stop_next(outcome)
+            if asked.kind == "ping":
+                ran = True
+                return None
+            try:
+                if asked.kind != "message":
+                    raise InvalidValue("it is damaged, or of a newer kind")
+                message = self._post.unpack(asked.content)
+            except InvalidValue as error:
+                self._park(tenure, body, error)
+                if outcome:
+                    self._answer(asked, error, by_handler=False)
+                return None
+            ran = True
+            return cell.spot.on_message(message)
+
+        def then(error: BaseException | None) -> BaseException | None:
+            tenure.cursor = number
+            if tenure.unread and tenure.read - number < LETTERS_A_LOOK // 2:
+                tenure.unread = False
+                self._keeper.later(self._keeper.wanted.add, tenure.id)
+            return error
+
+        def answer() -> None:
+            assert outcome is not None
+            # If the spot has left, its next owner handles the letter and answers.
+            stopped = asked.kind == "stop" and tenure.ended
+            if (ran or stopped) and not isinstance(outcome.error, SpotMoved if tenure.gone else ()):
+                self._answer(asked, outcome, by_handler=True)
+
+        if outcome:
+            outcome.watch(answer)
+        if asker := self._post.asker(asked):
+            try:
+                cell.check_asker(asker)
+            except Deadlock as error:
+                asker.fail(error)
+        cell.enqueue(Step("on_message", run, None if asked.kind == "stop" else outcome, then))
+
+    def undeliverable(self, tenure: Tenure, bodies: Sequence[str]) -> None:
+        """The letters that a spot had left when it stopped."""
+        cell = tenure.cell
+        for body in bodies:
+            asked = Envelope.load(body)
+            if asked.kind == "message":
+                try:
+                    cell.dead_letter(self._post.unpack(asked.content), None, cell.gone())
+                except InvalidValue:
+                    cell.dead_letter(body, None, cell.gone())
+            if asked.box:
+                error = tenure.start_error or cell.gone()
+                self._answer(asked, error, by_handler=tenure.start_error is not None)
+
+    def forward(self, tenure: Tenure, held: Sequence[Mail]) -> None:
+        """Send on what this process had for a spot that has left."""
+        keeper, cell = self._keeper, tenure.cell
+        for message, reply in held:
+            try:
+                body = self._post.envelope("message", self._post.pack(message), reply).dump()
+                posted = keeper.store.spots.post(tenure.id, body)
+                if not posted:
+                    kind = SpotNotFound if posted is None else MailboxFull
+                    raise kind("it has stopped, or has too much mail")
+            except TickwrightError as error:
+                moved = SpotMoved(f"spot {cell.id!r} has moved, and this can't follow it: {error}")
+                cell.dead_letter(message, reply, error if isinstance(error, StoreUnavailable) else moved)
+
+    def send(self) -> None:
+        """An answer that arrives twice does no harm, so those in doubt are sent again."""
+        nodes = self._keeper.store.nodes
+        for box, bodies in list(self._answers.items()):
+            if self._keeper.attempt(lambda box=box, bodies=bodies: nodes.send(box, bodies) or True):
+                del self._answers[box]
+
+    def _answer(self, asked: Envelope, outcome: Reply | BaseException, *, by_handler: bool) -> None:
+        if not isinstance(outcome, Reply):
+            error, outcome = outcome, Reply()
+            outcome.fail(error)
+        if body := self._post.answer(asked, outcome, by_handler=by_handler):
+            self._keeper.later(lambda: self._answers.setdefault(asked.box, []).append(body))
+
+    def _park(self, tenure: Tenure, body: str, error: InvalidValue) -> None:
+        """The keeper stores it ahead of the checkpoint that would let go of the letter."""
+        entry = body_of(os.urandom(12).hex(), "letter", None, text.dump(body[: 1 << 20]))
+        self._keeper.later(self._keeper.parking.append, NewEntry(PARKED, f"\t{tenure.id}", 0, entry, None))
+        tenure.cell.dead_letter(body, None, InvalidValue(f"{error}; it is parked in queue {PARKED!r}"))

@@ -1,0 +1,257 @@
+"""Moving spots away: one, or all of them.
+
+The source captures a spot and offers it in its record. The target decodes it and accepts; the source
+may withdraw. Those two writes compete, and the spot stays paused until the source knows which won.
+"""
+
+from collections import Counter, deque
+from typing import TYPE_CHECKING
+
+import attrs
+
+from ....messages import (
+    DrainReport,
+    RelocateSpot,
+    RelocationError,
+    SpotRelocated,
+    StoreUnavailable,
+)
+from ....stores import text
+from ....stores.cluster import Change, SpotRecord, Verb
+from ...access.nodes import loads, peers
+from ...access.presence import Peer
+from ...runtime.clock import NEVER, nanoseconds
+from ...runtime.waits import Reply
+from ..relocation import go_on, snapshot
+from ..turns import Step
+from .tenure import Move, Stored, Tenure
+
+if TYPE_CHECKING:
+    from .keeper import Keeper
+
+_IN_FLIGHT = 1000  # in a drain
+_DRAIN_TIMEOUT = 5 * 10**9
+
+
+@attrs.define
+class _Drain:
+    askers: list[Reply]
+    waiting: deque[Tenure] = attrs.Factory(deque[Tenure])
+    tried: dict[Tenure, set[str]] = attrs.Factory(dict[Tenure, set[str]])  # the boots that said no
+    silent: set[str] = attrs.Factory(set[str])  # the boots that said nothing
+    moved: int = 0
+
+
+class Moves:
+    """For the keeper's thread."""
+
+    def __init__(self, keeper: "Keeper") -> None:
+        self._keeper = keeper
+        self._moving: dict[Tenure, Move] = {}
+        self._asked: list[tuple[Tenure, RelocateSpot, Stored, Reply | None]] = []
+        self._drain: _Drain | None = None
+        self._released: Reply | None = None
+        self._deadline = NEVER
+
+    def relocate(self, tenure: Tenure, command: RelocateSpot, reply: Reply | None) -> None:
+        def done(error: BaseException | None) -> None:
+            if isinstance(error, RelocationError | StoreUnavailable):
+                reply.fail(error) if reply else self._keeper.context.dead_letter(command, None, error)
+
+        self._asked.append((tenure, command, done, reply))
+
+    def drain(self, reply: Reply | None) -> None:
+        presence = self._keeper.presence
+        presence.role = presence.role._replace(draining=True)
+        presence.beat()
+        self._drain = self._drain or _Drain([])
+        self._drain.askers += [reply] if reply else []
+
+    def release(self, done: Reply) -> None:
+        """Save all that is left, and give it up for the next node to start."""
+        self._drain, self._released = None, done
+        for tenure in self._moving:
+            self._withdraw(tenure, "this node is stopping")
+
+    def next_deadline(self) -> int:
+        return self._deadline
+
+    def advance(self) -> None:
+        keeper = self._keeper
+        if self._released:
+            for tenure in keeper.tenures.values():
+                if self._is_free(tenure) and tenure not in keeper.unreleasable:
+                    self._begin(tenure, None, NEVER, lambda _, t=tenure: keeper.unreleasable.add(t))
+            if not (keeper.tenures.keys() - {t.id for t in keeper.unreleasable}):
+                keeper.later(self._finish_release)
+        elif self._asked or (self._drain and len(self._moving) <= _IN_FLIGHT // 2):
+            found = keeper.attempt(lambda: (peers(keeper.store), loads(keeper.store)))
+            if found:
+                others = [node for node in found[0] if node.boot != keeper.boot]
+                for move in self._moving.values():
+                    found[1][move.target.boot if move.target else ""] += 1
+                self._start_asked(others, found[1])
+                if self._drain:
+                    self._drain_more(self._drain, others, found[1])
+
+    def time_out(self) -> None:
+        keeper = self._keeper
+        if keeper.failing or keeper.presence.problem:
+            while self._asked:
+                self._asked.pop()[2](StoreUnavailable("the spot stays, as the store is failing"))
+        if (now := keeper.now()) >= self._deadline:
+            for tenure, move in list(self._moving.items()):
+                if move.deadline <= now and move.target and move.captured_at is not None:
+                    if self._drain:
+                        self._drain.silent.add(move.target.boot)
+                    self._withdraw(tenure, f"node {move.target.name!r} did not take it in time")
+                elif move.deadline <= now:
+                    self._withdraw(tenure, "its running turn did not end in time")
+            later = (move.deadline for move in self._moving.values() if move.deadline > now)
+            self._deadline = min(later, default=NEVER)
+            keeper.poke()
+
+    def written(self, tenure: Tenure, change: Change) -> None:
+        move = self._moving[tenure]
+        if change.verb is Verb.SAVE and change.to:
+            move.offered = True
+        elif change.verb is Verb.GIVE:
+            self._end(tenure, None)
+        elif change.verb is Verb.DELETE:
+            self._end(tenure, "it has stopped")
+        elif move.withdrawn and move.captured_at is not None:
+            self._end(tenure, move.withdrawn)
+
+    def looked(self, tenure: Tenure, record: SpotRecord) -> None:
+        """The spot is still ours."""
+        move = self._moving[tenure]
+        if move.offered and not record.offer and move.target:
+            reason = text.unescape(record.note) or "this node's lease lapsed"
+            self._end(tenure, move.withdrawn or f"node {move.target.name!r} refused it: {reason}")
+        elif move.withdrawn or (move.captured_at is not None and not move.offered):
+            self._keeper.write(tenure)
+
+    def departed(self, tenure: Tenure, record: SpotRecord | None) -> bool:
+        """The spot is no longer ours. Returns whether it left with all of its state."""
+        keeper, move = self._keeper, self._moving[tenure]
+        # The target may already have passed it on, or stopped it.
+        whole = move.offered or (move.captured_at is not None and tenure.was_sent)
+        if whole and move.target and move.captured_at is not None:
+            keeper.figures["moved_out"] += 1
+            pause = (keeper.now() - move.captured_at) / 1e9
+            keeper.context.emit(SpotRelocated(tenure.cell.id, move.target.name, pause))
+        if whole:
+            tenure.settle(None)
+        keeper.later(move.done, None if whole else RelocationError("another node has taken it over"))
+        del self._moving[tenure]
+        tenure.move = None
+        return whole
+
+    def _is_free(self, tenure: Tenure) -> bool:
+        return not (tenure.move or tenure.first or tenure.ended or tenure.cell.closing)
+
+    def _start_asked(self, others: list[Peer], load: Counter[str]) -> None:
+        keeper = self._keeper
+        asked, self._asked = self._asked, []
+        for tenure, command, done, reply in asked:
+            kind, to = tenure.cell.spot.spot_type, command.to
+            named = [node for node in others if to in (None, node.name)]
+            target = min((n for n in named if n.takes(kind)), key=lambda n: load[n.boot], default=None)
+            if to == keeper.context.system.node and reply:
+                reply.answer(to)
+            elif keeper.tenures.get(tenure.id) is not tenure or not self._is_free(tenure):
+                done(RelocationError(f"spot {command.id!r} is starting, stopping or already moving"))
+            elif target is None:
+                why = f"no other live node takes {kind}" if to is None else f"node {to!r} "
+                if to is not None:
+                    why += "is not alive" if not named else f"is draining or has no type {kind}"
+                done(RelocationError(f"spot {command.id!r} stays: {why}"))
+            else:
+                load[target.boot] += 1
+
+                def ended(error: BaseException | None, t: Peer = target, d: Stored = done, r: Reply | None = reply) -> None:
+                    d(error) if error or not r else r.answer(t.name)
+
+                self._begin(tenure, target, keeper.now() + nanoseconds(command.timeout), ended)
+
+    def _drain_more(self, drain: _Drain, others: list[Peer], load: Counter[str]) -> None:
+        keeper = self._keeper
+        others = [node for node in others if node.boot not in drain.silent]
+
+        def targets(tenure: Tenure) -> list[Peer]:
+            tried, kind = drain.tried.get(tenure, ()), tenure.cell.spot.spot_type
+            return [node for node in others if node.takes(kind) and node.boot not in tried]
+
+        def ended(error: BaseException | None) -> None:
+            drain.moved += error is None
+            drain.unreported -= 1
+
+        if not drain.waiting:
+            drain.waiting += (t for t in keeper.tenures.values() if self._is_free(t) and targets(t))
+        while drain.waiting and len(self._moving) < _IN_FLIGHT:
+            tenure = drain.waiting.popleft()
+            if keeper.tenures.get(tenure.id) is tenure and self._is_free(tenure) and (able := targets(tenure)):
+                target = min(able, key=lambda node: load[node.boot])
+                load[target.boot] += 1
+                drain.tried.setdefault(tenure, set()).add(target.boot)
+                drain.unreported += 1
+                self._begin(tenure, target, keeper.now() + _DRAIN_TIMEOUT, ended)
+        arriving = any(tenure.first for tenure in keeper.tenures.values()) if not self._moving else True
+        if not arriving and not drain.unreported:
+            self._drain = None
+            for asker in drain.askers:
+                asker.answer(DrainReport(drain.moved, len(keeper.tenures)))
+
+    def _begin(self, tenure: Tenure, target: Peer | None, deadline: int, done: Stored) -> None:
+        keeper, cell = self._keeper, tenure.cell
+        move = tenure.move = self._moving[tenure] = Move(target, deadline, done)
+        self._deadline = min(self._deadline, deadline)
+
+        def capture() -> None:
+            try:
+                state: str | RelocationError = snapshot(cell).to_json()
+                cell.holding, tenure.dirty = True, False
+            except RelocationError as error:
+                state = error
+            keeper.later(self._captured, tenure, move, state, tenure.cursor, keeper.now())
+
+        cell.step_after_own_mail(Step("capture", capture))
+
+    def _captured(
+        self, tenure: Tenure, move: Move, state: str | RelocationError, cursor: int, at: int
+    ) -> None:
+        if tenure.move is not move:
+            if isinstance(state, str) and not tenure.move:
+                self._resume(tenure)
+        elif isinstance(state, RelocationError):
+            self._end(tenure, str(state))
+        else:
+            move.captured_at, tenure.unsaved, tenure.was_sent = at, (state, cursor), False
+            self._keeper.write(tenure)
+
+    def _withdraw(self, tenure: Tenure, why: str) -> None:
+        move = self._moving[tenure]
+        if move.withdrawn is None:
+            move.withdrawn = why
+            if move.captured_at is None:
+                self._keeper.later(self._give_up, tenure, move)
+            else:
+                self._keeper.write(tenure)
+
+    def _give_up(self, tenure: Tenure, move: Move) -> None:
+        if tenure.move is move and move.captured_at is None:
+            self._end(tenure, move.withdrawn)
+
+    def _end(self, tenure: Tenure, why: str | None) -> None:
+        move, tenure.move = self._moving.pop(tenure), None
+        if why and move.captured_at is not None:
+            self._resume(tenure)
+        error = RelocationError(f"spot {tenure.cell.id!r} stays: {why}") if why else None
+        self._keeper.later(move.done, error)
+
+    def _resume(self, tenure: Tenure) -> None:
+        tenure.cell.try_step(Step("abort", lambda: go_on(tenure.cell)))
+
+    def _finish_release(self) -> None:
+        if self._released and not self._keeper.letters.unsent:
+            self._released.answer()

@@ -1,0 +1,117 @@
+"""This node's hold on one durable spot."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import attrs
+
+from ....messages import CheckpointFailed, RelocationError
+from ....stores import text
+from ....stores.cluster import Change, Verb
+from ...access.presence import Peer
+from ...runtime.waits import Reply
+from ..relocation import snapshot
+from ..turns import SpotCell, Step
+
+if TYPE_CHECKING:
+    from .keeper import Keeper
+
+Stored = Callable[[BaseException | None], None]
+
+
+@attrs.define(eq=False)
+class Move:
+    """Without a `target`, the spot is released, for whichever node comes next."""
+
+    target: Peer | None
+    deadline: int
+    done: Stored
+    captured_at: int | None = None
+    offered: bool = False  # the store is known to have the offer
+    withdrawn: str | None = None  # why
+
+
+@attrs.define(eq=False)
+class Tenure:
+    """The cell calls `admits`, `after_turn` and `end`. All else is for the keeper's thread."""
+
+    keeper: "Keeper"
+    cell: SpotCell
+    id: str  # as stored
+    boot: str = ""  # under which the store is known to have it as ours
+    cursor: int = 0  # the last letter handled
+    read: int = 0  # the last letter fetched
+    unread: bool = False  # more wait in the store
+    dirty: bool = False
+    unsaved: tuple[str, int] | None = None  # a state and its cursor
+    waiters: tuple[Stored, ...] = ()  # for `unsaved` or the deletion to be stored
+    ended: bool = False
+    move: Move | None = None
+    offer: int | None = None  # the write that offered it to us, until we have accepted
+    first: Step | None = None  # to run once it is ours
+
+    def admits(self) -> bool:
+        boot, until = self.keeper.presence.lease
+        return boot == self.boot and self.keeper.now() < until
+
+    def after_turn(self, reply: Reply | None, answer: Stored) -> bool:
+        """Still within the turn. Returns whether its answer must wait for a checkpoint."""
+        cell = self.cell
+        # A turn that outlasted the lease counts only if the store still takes our writes.
+        if cell.must_save or (reply and not self.admits()):
+            cell.must_save = False
+            self.save(answer)
+            return True
+        if not self.dirty:
+            self.dirty = True
+            self.keeper.dirty.append(self)
+        return False
+
+    def save(self, stored: Stored | None = None) -> None:
+        """Call it between turns."""
+        self.dirty = False
+        try:
+            state = snapshot(self.cell).to_json()
+        except RelocationError as error:
+            self.keeper.context.emit(CheckpointFailed(self.cell.id, str(error)))
+            self.keeper.context.problem(f"spot {self.id}", f"spot {self.cell.id!r} is unsaved: {error}")
+            if stored:
+                stored(error)
+            return
+        self.keeper.context.problem(f"spot {self.id}", None)
+        self.keeper.later(self._saved, (state, self.cursor), stored)
+
+    def end(self, stored: Stored) -> None:
+        """The spot has stopped."""
+        self.keeper.later(self._ended, stored)
+
+    def change(self, write: int) -> Change:
+        """The one write that brings the store up to date."""
+        epoch, move = self.cell.epoch, self.move
+        if self.offer is not None:
+            return Change(self.id, epoch, self.offer, Verb.ACCEPT, self.keeper.boot)
+        if self.ended:
+            return Change(self.id, epoch, write, Verb.DELETE, cursor=self.cursor)
+        verb, to = Verb.SAVE, ""
+        if move and move.captured_at is not None and not move.withdrawn:
+            verb, to = (verb, move.target.boot) if move.target else (Verb.GIVE, "")
+        return Change(self.id, epoch, write, verb, to, *(self.unsaved or (None, 0)))
+
+    def settle(self, error: BaseException | None) -> None:
+        waiters, self.waiters, self.unsaved = self.waiters, (), None
+        for waiter in waiters:
+            waiter(error)
+
+    def _saved(self, unsaved: tuple[str, int], stored: Stored | None) -> None:
+        self.unsaved = unsaved
+        self.waiters += (stored,) if stored else ()
+        self.keeper.write(self)
+
+    def _ended(self, stored: Stored) -> None:
+        self.ended = True
+        self.waiters += (stored,)
+        self.keeper.write(self)
+
+    @property
+    def type(self) -> str:
+        return text.escape(self.cell.spot.spot_type)

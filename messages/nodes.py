@@ -1,0 +1,60 @@
+"""Durable spots and the nodes that run them."""
+
+from collections.abc import Mapping
+
+import attrs
+
+from . import checks
+from .control import ActorStats, Health
+from .spots import SpotCommand
+
+
+def _timeout(value: checks.Duration) -> float:
+    return checks.seconds("timeout", value)
+
+
+@attrs.frozen
+class RelocateSpot(SpotCommand):
+    """Move a durable spot to that node, or to the least loaded. Answered with the node's name.
+
+    If the target has not taken it within `timeout`, it goes on where it is.
+    """
+
+    to: str | None = None
+    timeout: float = attrs.field(default=5.0, converter=_timeout, kw_only=True)
+
+
+@attrs.frozen
+class DrainNode:
+    """Move all durable spots to other nodes, and take no new ones. Answered with `DrainReport`."""
+
+
+@attrs.frozen
+class DrainReport:
+    """The `remaining` spots, which no other node would take, go on where they are."""
+
+    moved: int
+    remaining: int
+
+
+@attrs.frozen
+class SpotInfo:
+    """A durable spot. Without a `node` it is parked, and `problem` says why."""
+
+    id: str
+    spot_type: str
+    node: str | None
+    epoch: int
+    problem: str | None
+
+
+@attrs.frozen
+class NodeInfo:
+    """A live node. `health` and `actors` are as of its last renewal, a few seconds ago."""
+
+    name: str
+    health: Health
+    actors: Mapping[str, ActorStats]
+    spot_types: tuple[str, ...]
+    spots: int
+    draining: bool

@@ -1,0 +1,143 @@
+"""What every store does for nodes and durable spots. The conventions are those of `contract`.
+
+A boot is one unbroken lease of a node. Once it has run out it is never renewed, so whoever has seen
+a boot dead may take its spots.
+"""
+
+from collections.abc import Sequence
+from enum import IntEnum
+from typing import NamedTuple, Protocol
+
+MAX_LETTERS = 10_000  # that a spot has in the store
+LETTERS_A_LOOK = 256
+BOX_US = 600_000_000  # how long unread replies and news are kept
+
+# Wake-up topics. News of a boot's spots is "s" and the boot, with the lane in place of a delay.
+# A box's topic is "b" and its name.
+ORPHANS = "o"
+
+
+class NodeRecord(NamedTuple):
+    name: str
+    boot: str
+    left: int  # of its lease
+    role: str  # JSON, for other nodes
+    status: str  # JSON, for people
+
+
+class Beat(NamedTuple):
+    held: bool
+    until: int  # when the name's lease ends, whoever has it; or 0
+    now: int
+
+
+class NodeStore(Protocol):
+    def beat(
+        self, name: str, boot: str, replaces: str | None, lease: int, role: str, status: str
+    ) -> Beat:
+        """Renew a lease that has not run out. With `replaces`, take a name that is free, or held
+        by that boot.
+        """
+        ...
+
+    def leave(self, name: str, boot: str) -> None: ...
+
+    def alive(self, *, status: bool = False) -> list[NodeRecord]: ...
+
+    def send(self, box: str, bodies: Sequence[str]) -> None: ...
+
+    def receive(self, box: str) -> list[str]:
+        """Takes all that the box holds."""
+        ...
+
+
+class NewSpot(NamedTuple):
+    id: str
+    type: str
+    owner: str  # a boot, or "" for nobody
+    state: str
+
+
+class SpotRecord(NamedTuple):
+    """Letters are numbered from 1, and the checkpoint `state` has seen those up to `cursor`."""
+
+    id: str
+    type: str
+    owner: str
+    epoch: int
+    write: int  # the number of the last write in this epoch
+    offer: str  # the boot that may take it over
+    note: str  # why it was declined or parked
+    cursor: int
+    state: str | None
+    letters: Sequence[str]
+
+
+class Verb(IntEnum):
+    SAVE = 0  # and offer it to `to`; with "", withdraw any offer
+    GIVE = 1  # save, and make `to` the owner
+    DELETE = 2
+    ACCEPT = 3  # the offer made by write number `write`; `to` is the new owner
+    DECLINE = 4
+
+
+class Change(NamedTuple):
+    """It holds only in that epoch, and never after a later write: a call that timed out may still
+    arrive. A new owner gets the next epoch.
+    """
+
+    id: str
+    epoch: int
+    write: int
+    verb: Verb
+    to: str = ""
+    state: str | None = None
+    cursor: int = 0
+    note: str = ""
+
+
+class Holding(NamedTuple):
+    owner: str
+    type: str
+    spots: int
+
+
+class SpotStore(Protocol):
+    """The spots of one call are of one lane. What concerns a boot becomes its `news`."""
+
+    @property
+    def lanes(self) -> Sequence[int]: ...
+
+    def lane(self, id: str) -> int: ...
+
+    def create(self, spots: Sequence[NewSpot]) -> list[int]:
+        """For each, its epoch, which is above any that the id had before; or 0 if it exists."""
+        ...
+
+    def change(self, changes: Sequence[Change]) -> list[list[str] | None]:
+        """For each, None if it doesn't hold. For a deletion, the letters past its `cursor`."""
+        ...
+
+    def post(self, id: str, letter: str) -> bool | None:
+        """None if there is no such spot, and False if it has too many letters."""
+        ...
+
+    def look(self, wanted: Sequence[tuple[str, int | None]]) -> list[SpotRecord | None]:
+        """Each id comes with the last letter read. With None, the record has its `state`."""
+        ...
+
+    def news(self, lane: int, boot: str, limit: int) -> list[str]:
+        """Takes the ids that this boot should look at."""
+        ...
+
+    def holdings(self, lane: int) -> list[Holding]: ...
+
+    def adopt(self, lane: int, owner: str, type: str, boot: str, limit: int) -> list[str]: ...
+
+    def remind(self, lane: int, boot: str) -> None:
+        """Make news of all that the boot owns."""
+        ...
+
+    def page(self, lane: int, after: str | None, limit: int) -> list[str]:
+        """Ids, in the order of their bytes."""
+        ...

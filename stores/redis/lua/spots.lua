@@ -1,0 +1,137 @@
+#!lua flags=allow-oom
+-- Arguments: the action, then its own. See `SpotStore`.
+--use prelude
+--use news
+local SAVE, GIVE, DELETE, ACCEPT, DECLINE = 0, 1, 2, 3, 4
+local holdings, actions, joined, left = root .. 'holdings', {}, {}, {}
+
+local function note(groups, owner, type, id)
+  local group = owner .. '\t' .. type
+  groups[group] = groups[group] or {}
+  table.insert(groups[group], id)
+end
+
+local function switch(id, type, from, to)
+  local key = root .. 'spot:' .. id
+  call('HSET', key, 'owner', to, 'write', '0', 'offer', '')
+  call('HINCRBY', key, 'epoch', '1')
+  note(left, from, type, id)
+  note(joined, to, type, id)
+end
+
+function actions.create(rows)
+  local epoch, epochs = (tonumber(call('HGET', root .. 'meta', 'epoch')) or 0) + 1, {}
+  for i, row in ipairs(cjson.decode(rows)) do
+    local id, type, owner, state = unpack(row)
+    epochs[i] = 0
+    if call('ZADD', root .. 'spots', '0', id) == 1 then
+      call('HSET', root .. 'spot:' .. id, 'type', type, 'owner', owner, 'epoch', epoch, 'write', '0',
+        'offer', '', 'note', '', 'cursor', '0', 'state', state)
+      note(joined, owner, type, id)
+      tell(owner, id)
+      epochs[i] = epoch
+    end
+  end
+  return epochs
+end
+
+local function change(id, epoch, write, verb, to, state, cursor, reason)
+  local key, letters = root .. 'spot:' .. id, root .. 'letters:' .. id
+  local type, owner, its_epoch, its_write, offer, its_cursor =
+    unpack(call('HMGET', key, 'type', 'owner', 'epoch', 'write', 'offer', 'cursor'))
+  local answers = verb == ACCEPT or verb == DECLINE
+  if tonumber(its_epoch) ~= epoch then return false end
+  if answers and (write ~= tonumber(its_write) or offer == '') then return false end
+  if not answers and write <= tonumber(its_write) then return false end
+  if cursor > tonumber(its_cursor) then
+    call('LTRIM', letters, cursor - its_cursor, -1)
+    call('HSET', key, 'cursor', cursor)
+  end
+  if verb == DELETE then
+    local unread = call('LRANGE', letters, 0, -1)
+    call('DEL', key, letters)
+    call('ZREM', root .. 'spots', id)
+    call('HSET', root .. 'meta', 'epoch', math.max(epoch, tonumber(call('HGET', root .. 'meta', 'epoch')) or 0))
+    note(left, owner, type, id)
+    return unread
+  end
+  offer = verb == SAVE and to or ''
+  if state ~= cjson.null then
+    call('HSET', key, 'write', write, 'offer', offer, 'note', reason, 'state', state)
+  elseif verb ~= ACCEPT then
+    call('HSET', key, 'write', write, 'offer', offer, 'note', reason)
+  end
+  if verb == GIVE or verb == ACCEPT then switch(id, type, owner, to) end
+  if answers then tell(owner, id) end
+  if to ~= '' and (verb == SAVE or call('EXISTS', letters) == 1) then tell(to, id) end
+  return {}
+end
+
+function actions.change(rows)
+  local results = {}
+  for i, row in ipairs(cjson.decode(rows)) do results[i] = change(unpack(row)) end
+  return results
+end
+
+function actions.look(rows, limit)
+  local records = {}
+  for i, row in ipairs(cjson.decode(rows)) do
+    local id, read = row[1], row[2]
+    local key = root .. 'spot:' .. id
+    local f = call('HMGET', key, 'type', 'owner', 'epoch', 'write', 'offer', 'note', 'cursor')
+    records[i] = false
+    if f[1] then
+      local state, skip = cjson.null, 0
+      if read == cjson.null then state = call('HGET', key, 'state') or '' else skip = math.max(read - f[7], 0) end
+      records[i] = {id, f[1], f[2], tonumber(f[3]), tonumber(f[4]), f[5], f[6], tonumber(f[7]), state,
+        unpack(call('LRANGE', root .. 'letters:' .. id, skip, skip + limit - 1))}
+    end
+  end
+  return cjson.encode(records)
+end
+
+function actions.news(boot, limit)
+  return call('SPOP', root .. 'news:' .. boot, limit)
+end
+
+function actions.holdings()
+  local flat = {}
+  for i, group in ipairs(call('SMEMBERS', holdings)) do
+    flat[2 * i - 1], flat[2 * i] = group, tostring(call('SCARD', root .. 'owned:' .. group))
+  end
+  return flat
+end
+
+function actions.adopt(owner, type, boot, limit)
+  local ids = call('SRANDMEMBER', root .. 'owned:' .. owner .. '\t' .. type, limit)
+  for _, id in ipairs(ids) do
+    switch(id, type, owner, boot)
+    tell(boot, id)
+  end
+  return ids
+end
+
+function actions.remind(boot)
+  for _, group in ipairs(call('SMEMBERS', holdings)) do
+    if string.sub(group, 1, #boot + 1) == boot .. '\t' then
+      for _, id in ipairs(call('SMEMBERS', root .. 'owned:' .. group)) do tell(boot, id) end
+    end
+  end
+  return {}
+end
+
+function actions.page(least, limit)
+  return call('ZRANGEBYLEX', root .. 'spots', least, '+', 'LIMIT', 0, limit)
+end
+
+local result = actions[ARGV[4]](unpack(ARGV, 5))
+for group, ids in pairs(left) do
+  call_all('SREM', root .. 'owned:' .. group, ids)
+  if call('EXISTS', root .. 'owned:' .. group) == 0 then call('SREM', holdings, group) end
+end
+for group, ids in pairs(joined) do
+  call_all('SADD', root .. 'owned:' .. group, ids)
+  call('SADD', holdings, group)
+end
+send_news()
+return {woken, result}

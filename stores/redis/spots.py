@@ -1,0 +1,58 @@
+"""Durable spots in Redis. Records cross as JSON, which costs less than as many arguments."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from ..cluster import LETTERS_A_LOOK, MAX_LETTERS, Change, Holding, NewSpot, SpotRecord
+from ..text import from_bytes
+from .server import Server
+
+
+class RedisSpots:
+    def __init__(self, server: Server) -> None:
+        self._server = server
+        self._layout = server.layout
+        self.lanes = server.layout.lanes
+
+    def lane(self, id: str) -> int:
+        return self._layout.shard("", id) if self._layout.clustered else 0
+
+    def create(self, spots: Sequence[NewSpot]) -> list[int]:
+        return self._batch("create", spots)
+
+    def change(self, changes: Sequence[Change]) -> list[list[str] | None]:
+        results = self._batch("change", changes)
+        return [letters and list(map(from_bytes, letters)) for letters in results]
+
+    def post(self, id: str, letter: str) -> bool | None:
+        posted = self._server.run("post", self.lane(id), id, letter, MAX_LETTERS)
+        return None if posted is None else posted > 0
+
+    def look(self, wanted: Sequence[tuple[str, int | None]]) -> list[SpotRecord | None]:
+        rows = json.loads(from_bytes(self._batch("look", wanted, LETTERS_A_LOOK)))
+        return [SpotRecord(*row[:9], row[9:]) if row else None for row in rows]
+
+    def news(self, lane: int, boot: str, limit: int) -> list[str]:
+        return self._texts(lane, "news", boot, limit)
+
+    def holdings(self, lane: int) -> list[Holding]:
+        flat = self._texts(lane, "holdings")
+        groups = (group.split("\t") for group in flat[::2])
+        return [Holding(owner, type, int(n)) for (owner, type), n in zip(groups, flat[1::2], strict=True)]
+
+    def adopt(self, lane: int, owner: str, type: str, boot: str, limit: int) -> list[str]:
+        return self._texts(lane, "adopt", owner, type, boot, limit)
+
+    def remind(self, lane: int, boot: str) -> None:
+        self._texts(lane, "remind", boot)
+
+    def page(self, lane: int, after: str | None, limit: int) -> list[str]:
+        return self._texts(lane, "page", "-" if after is None else f"({after}", limit)
+
+    def _batch(self, action: str, rows: Sequence[Sequence[Any]], *args: Any) -> Any:
+        listed = json.dumps(rows, ensure_ascii=False, separators=(",", ":"))
+        return self._server.run("spots", self.lane(rows[0][0]), action, listed, *args)
+
+    def _texts(self, lane: int, action: str, *args: Any) -> list[str]:
+        return list(map(from_bytes, self._server.run("spots", lane, action, *args)))

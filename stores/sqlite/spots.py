@@ -1,0 +1,182 @@
+"""Durable spots in SQLite."""
+
+import json
+from collections.abc import Callable, Iterable, Sequence
+from sqlite3 import Connection
+from typing import Any, TypeVar
+
+from ..cluster import LETTERS_A_LOOK, MAX_LETTERS, Change, Holding, NewSpot, SpotRecord, Verb
+from .database import Database, array, value
+
+T = TypeVar("T")
+News = list[tuple[str, str]]  # boot and spot
+
+_LISTED = "IN (SELECT value FROM json_each(?))"
+_LOOK = f"""
+SELECT json_group_array(json_array(
+    spots.id, spots.type, owner, epoch, write, offer, note, cursor,
+    iif(wanted.value IS NULL, CAST(state AS TEXT), NULL),
+    json((SELECT json_group_array(CAST(body AS TEXT)) FROM (
+        SELECT body FROM letters WHERE spot = spots.id AND number > coalesce(wanted.value, 0)
+        ORDER BY number LIMIT {LETTERS_A_LOOK})))))
+FROM json_each(?) AS wanted CROSS JOIN spots ON spots.id = wanted.key
+"""
+# The rows are (id, write, offer, note, cursor, state).
+_SAVE = """
+UPDATE spots SET write = column2, offer = column3, note = column4,
+    cursor = max(cursor, column5), state = coalesce(column6, state)
+FROM (VALUES {}) WHERE id = column1
+"""
+_TRIM = f"""
+DELETE FROM letters WHERE rowid IN (
+    SELECT letters.rowid FROM spots JOIN letters ON spot = id AND number <= cursor WHERE id {_LISTED})
+"""
+_SWITCH = "UPDATE spots SET owner = ?, epoch = epoch + 1, write = 0, offer = ''"
+
+
+class SqliteSpots:
+    lanes = (0,)
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def lane(self, id: str) -> int:
+        return 0
+
+    def create(self, spots: Sequence[NewSpot]) -> list[int]:
+        def work(connection: Connection, news: News) -> list[int]:
+            sql = f"SELECT json_group_array(id) FROM spots WHERE id {_LISTED}"
+            taken = set(array(connection, sql, (json.dumps([spot.id for spot in spots]),)))
+            epoch = value(connection, "SELECT value + 1 FROM meta WHERE name = 'epoch'")
+            rows = [(*spot, epoch) for spot in spots if spot.id not in taken]
+            _values(connection, "INSERT INTO spots (id, type, owner, state, epoch) VALUES {}", rows)
+            news += ((spot.owner, spot.id) for spot in spots if spot.id not in taken)
+            return [0 if spot.id in taken else epoch for spot in spots]
+
+        return self._write(work)
+
+    def change(self, changes: Sequence[Change]) -> list[list[str] | None]:
+        return self._write(lambda connection, news: _change(connection, news, changes))
+
+    def post(self, id: str, letter: str) -> bool | None:
+        def work(connection: Connection, news: News) -> bool | None:
+            rows = connection.execute(
+                "SELECT owner, cursor, (SELECT max(number) FROM letters WHERE spot = id)"
+                " FROM spots WHERE id = ?",
+                (id,),
+            ).fetchall()
+            for owner, cursor, last in rows:
+                if (last or cursor) - cursor >= MAX_LETTERS:
+                    return False
+                row = (id, (last or cursor) + 1, letter)
+                connection.execute("INSERT INTO letters VALUES (?, ?, ?)", row)
+                news.append((owner, id))
+                return True
+            return None
+
+        return self._write(work)
+
+    def look(self, wanted: Sequence[tuple[str, int | None]]) -> list[SpotRecord | None]:
+        asked = (json.dumps(dict(wanted)),)
+        rows = self._database.run(lambda connection, _: array(connection, _LOOK, asked))
+        found = {row[0]: SpotRecord(*row) for row in rows}
+        return [found.get(id) for id, _ in wanted]
+
+    def news(self, lane: int, boot: str, limit: int) -> list[str]:
+        some = "SELECT spot FROM news WHERE boot = :boot LIMIT :limit"
+        bound = {"boot": boot, "limit": limit}
+
+        def work(connection: Connection, _: int) -> list[str]:
+            ids = array(connection, f"SELECT json_group_array(spot) FROM ({some})", bound)
+            connection.execute(f"DELETE FROM news WHERE boot = :boot AND spot IN ({some})", bound)
+            return ids
+
+        first = self._database.run(lambda c, _: value(c, some, {"boot": boot, "limit": 1}))
+        return [] if first is None else self._database.write(work)
+
+    def holdings(self, lane: int) -> list[Holding]:
+        sql = "SELECT json_group_array(json_array(owner, type, spots)) FROM holdings"
+        return [Holding(*row) for row in self._database.run(lambda c, _: array(c, sql))]
+
+    def adopt(self, lane: int, owner: str, type: str, boot: str, limit: int) -> list[str]:
+        def work(connection: Connection, news: News) -> list[str]:
+            some = "SELECT id FROM spots WHERE owner = ? AND type = ? LIMIT ?"
+            ids = array(connection, f"SELECT json_group_array(id) FROM ({some})", (owner, type, limit))
+            connection.execute(f"{_SWITCH} WHERE id {_LISTED}", (boot, json.dumps(ids)))
+            news += ((boot, id) for id in ids)
+            return ids
+
+        return self._write(work)
+
+    def remind(self, lane: int, boot: str) -> None:
+        sql = "INSERT OR IGNORE INTO news SELECT owner, id FROM spots WHERE owner = ?"
+        self._database.run(lambda connection, _: connection.execute(sql, (boot,)).rowcount)
+
+    def page(self, lane: int, after: str | None, limit: int) -> list[str]:
+        beyond = "id >= ''" if after is None else "id > :after"
+        sql = f"SELECT json_group_array(id) FROM (SELECT id FROM spots WHERE {beyond} ORDER BY id LIMIT :n)"
+        return self._database.run(lambda c, _: array(c, sql, {"after": after, "n": limit}))
+
+    def _write(self, work: Callable[[Connection, News], T]) -> T:
+        news: News = []
+
+        def transaction(connection: Connection, _: int) -> T:
+            news.clear()
+            result = work(connection, news)
+            sql = "INSERT OR IGNORE INTO news SELECT * FROM (VALUES {}) WHERE column1 IN (SELECT boot FROM nodes)"
+            _values(connection, sql, news)
+            return result
+
+        result = self._database.write(transaction)
+        for boot in {boot for boot, _ in news}:
+            self._database.bell.ring(f"s{boot}")
+        return result
+
+
+def _values(connection: Connection, sql: str, rows: Sequence[Iterable[Any]]) -> None:
+    for start in range(0, len(rows), 200):
+        step = rows[start : start + 200]
+        flat = [field for row in step for field in row]
+        row = f"({','.join('?' * (len(flat) // len(step)))})"
+        connection.execute(sql.format(",".join([row] * len(step))), flat)
+
+
+def _change(connection: Connection, news: News, changes: Sequence[Change]) -> list[list[str] | None]:
+    rows = array(
+        connection,
+        "SELECT json_group_array(json_array(id, owner, epoch, write, offer, cursor,"
+        f" EXISTS (SELECT 1 FROM letters WHERE spot = id))) FROM spots WHERE id {_LISTED}",
+        (json.dumps([change.id for change in changes]),),
+    )
+    records = {row[0]: row for row in rows}
+    results: list[list[str] | None] = []
+    saved: list[tuple[Any, ...]] = []
+    read: list[str] = []
+    switched: dict[str, list[str]] = {}
+    for id, epoch, write, verb, to, state, cursor, note in changes:
+        _, owner, its_epoch, its_write, offer, its_cursor, has_mail = records.get(id) or [0] * 7
+        answers = verb in (Verb.ACCEPT, Verb.DECLINE)
+        if epoch != its_epoch or not (write == its_write and offer if answers else write > its_write):
+            results.append(None)
+            continue
+        results.append([])
+        if verb is Verb.DELETE:
+            sql = "SELECT CAST(body AS TEXT) FROM letters WHERE spot = ? AND number > ? ORDER BY number"
+            results[-1] = [body for (body,) in connection.execute(sql, (id, cursor))]
+            connection.execute("DELETE FROM spots WHERE id = ?", (id,))
+            continue
+        saved.append((id, write, to if verb is Verb.SAVE else "", note, cursor, state))
+        if cursor > its_cursor:
+            read.append(id)
+        if verb in (Verb.GIVE, Verb.ACCEPT):
+            switched.setdefault(to, []).append(id)
+        if answers:
+            news.append((owner, id))
+        if to and (verb is Verb.SAVE or has_mail):
+            news.append((to, id))
+    _values(connection, _SAVE, saved)
+    if read:
+        connection.execute(_TRIM, (json.dumps(read),))
+    for to, ids in switched.items():
+        connection.execute(f"{_SWITCH} WHERE id {_LISTED}", (to, json.dumps(ids)))
+    return results
