@@ -5,6 +5,7 @@ import atexit
 import os
 import socket
 import threading
+import time
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -22,6 +23,8 @@ from ..messages import (
 from ..stores.url import parse
 from .access.backlog import Backlog
 from .access.link import StoreLink
+from .access.nodes import Nodes, status_of
+from .access.presence import Presence
 from .access.timers import Timers
 from .runtime.clock import Clock
 from .runtime.events import Events, Subscriber
@@ -30,6 +33,7 @@ from .runtime.services import Services
 from .runtime.stopping import stop_all
 from .runtime.supervisor import Supervisor
 from .runtime.waits import Answered, Blocking, NewReply, Reply, twin
+from .spots.directory import Spots
 
 _OVERDUE = 5.0
 _EXIT_TIMEOUT = 2.0  # for a system that the host never stopped
@@ -53,6 +57,9 @@ class ActorSystem(Supervisor):
         self._link = StoreLink(parse(store), self.clock)
         self.timers = Timers(self._link)
         self.backlog = Backlog(self._link)
+        self.nodes = Nodes(self._link, self.lookup)
+        self.spots = Spots(self._link, self.nodes)
+        self._link.on_first_use = self._announce
         self._events = Events()
         self._services: Services | None = None
         self._stopped: Reply | None = None
@@ -135,6 +142,12 @@ class ActorSystem(Supervisor):
     @twin
     async def health(self) -> Health:
         """Says "failed" once an actor has spent its budget, and "degraded" for what may pass."""
+        health = self._own_health()
+        if health.ok and self._link.used and (problems := await self._store_problems()):
+            return Health("degraded", tuple(problems))
+        return health
+
+    def _own_health(self) -> Health:
         if self._stopped:
             return Health("stopped")
         failed: list[str] = []
@@ -145,9 +158,17 @@ class ActorSystem(Supervisor):
             elif cell.state == "restarting":
                 passing.append(f"{cell.name} is restarting: {cell.last_error}")
             passing += (f"{cell.name}: {text}" for text in list(cell.problems.values()))
-        if self._link.used and not passing:  # else an actor may have just met an outage
-            passing += await self._store_problems()
+        if self._services and (problem := self._link.presence.problem):
+            passing.append(f"node {self.node}: {problem}")
         return Health("failed" if failed else "degraded" if passing else "ok", (*failed, *passing))
+
+    def _status(self) -> str:
+        return status_of(self._own_health(), self.stats())
+
+    def _announce(self) -> None:
+        """A system is a node once it has both an actor and a store."""
+        if self._services and self._services.cells and self._link.used and not self._stopped:
+            self._link.presence.beat()
 
     async def _store_problems(self) -> list[str]:
         try:
@@ -165,7 +186,9 @@ class ActorSystem(Supervisor):
             if self._stopped:
                 raise ActorStopped("this system has been stopped: make a new one")
             if self._services is None:
-                self._services = Services(self.node, self.clock, self._events)
+                services = Services(self.node, self.clock, self._events)
+                self._link.presence = Presence(services, self._link, self._status)
+                self._services = services
                 atexit.register(self._at_exit)
             if loop:
                 self._services.coroutines.adopt(loop)
@@ -177,8 +200,12 @@ class ActorSystem(Supervisor):
     def _stop(self, timeout: float, stopped: Reply) -> None:
         try:
             atexit.unregister(self._at_exit)
-            report = stop_all(self._services, timeout) if self._services else StopReport()
-            stopped.answer(StopReport((*report.abandoned, *self._link.close())))
+            deadline, abandoned = time.monotonic() + timeout, list[str]()
+            if self._services:
+                abandoned += stop_all(self._services, timeout).abandoned
+                if self._link.used:
+                    abandoned += self._link.presence.close(max(deadline, time.monotonic() + 0.5))
+            stopped.answer(StopReport((*abandoned, *self._link.close())))
         except BaseException as error:
             stopped.fail(error)
             raise

@@ -42,6 +42,7 @@ class SpotState:
     fields: Mapping[str, Any]
     timers: tuple[TimerState, ...]
     version: int = STATE_VERSION
+    epoch: int = 0  # of a durable spot, which only the store may hand over
 
     def to_json(self) -> str:
         timers = [{name: getattr(timer, name) for name in _TIMER} for timer in self.timers]
@@ -71,6 +72,7 @@ class SpotState:
 _Layout = Mapping[str, tuple[type, ...]]
 _STATE: _Layout = {
     "version": (int,),
+    "epoch": (int,),
     "id": (str,),
     "spot_type": (str,),
     "fields": (dict,),

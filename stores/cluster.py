@@ -56,6 +56,7 @@ class NewSpot(NamedTuple):
     type: str
     owner: str  # a boot, or "" for nobody
     state: str
+    letter: str = ""  # its first, if any
 
 
 class SpotRecord(NamedTuple):

@@ -9,6 +9,7 @@ from enum import IntEnum
 from typing import NamedTuple, Protocol
 
 from ..messages import StoreError, StoreMismatch
+from .cluster import NodeStore, SpotStore
 
 FORMAT = 1
 LAST_US = 7_258_118_400_000_000  # the year 2200; Redis' scores are exact up to 2255
@@ -206,6 +207,10 @@ class Store(Protocol):
     def timers(self) -> TimerStore: ...
     @property
     def backlog(self) -> BacklogStore: ...
+    @property
+    def nodes(self) -> NodeStore: ...
+    @property
+    def spots(self) -> SpotStore: ...
 
     def listen(self) -> None:
         """From now on, also hear of what other processes do. This is a best effort."""

@@ -91,6 +91,18 @@ def until(condition, timeout=20):
     return result
 
 
+class Process(subprocess.Popen):
+    """Runs a Python file, and is killed at the end of its `with`."""
+
+    def __init__(self, script, *args, **options):
+        command = [sys.executable, script, *map(str, args)]
+        super().__init__(command, **{"stdout": subprocess.PIPE, "text": True} | options)
+
+    def __exit__(self, *error):
+        self.kill()
+        super().__exit__(*error)
+
+
 def run_python(code, *args, **options):
     command = [sys.executable, "-c", textwrap.dedent(code), *map(str, args)]
     return subprocess.run(command, capture_output=True, text=True, timeout=60, **options)

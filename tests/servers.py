@@ -96,13 +96,18 @@ class Proxy:
         self._sockets = {self._listener}
         threading.Thread(target=self._accept, daemon=True).start()
 
-    def fail_next(self, when, containing=b"EVAL"):
-        def once(request):
-            if containing in request:
-                self.fault = lambda request: None
-                return when
+    def fail_nth(self, number, when):
+        """Fail one script call, counted from 0. Returns the list that counts them."""
+        calls = []
 
-        self.fault = once
+        def fault(request):
+            if b"EVAL" in request:
+                calls.append(request)
+                if len(calls) == number + 1:
+                    return when() if callable(when) else when
+
+        self.fault = fault
+        return calls
 
     def cut(self):
         self._close(*(self._sockets - {self._listener}))

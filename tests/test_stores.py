@@ -217,7 +217,7 @@ def test_a_lost_reply_neither_doubles_nor_loses(new_system, own_redis, clock, wh
     with Proxy(own_redis.port) as proxy:
         system, seen = new_system(proxy.url), []
         system.backlog.publish("warm", "up")
-        proxy.fail_next(when)
+        proxy.fail_nth(0, when)
         with pytest.raises(StoreUnavailable):
             system.backlog.publish("q", "k", id="x")
         assert ("q" in system.backlog.stats()) == (when == "after")
@@ -225,7 +225,7 @@ def test_a_lost_reply_neither_doubles_nor_loses(new_system, own_redis, clock, wh
 
         def handle(batch):
             seen.extend(batch)
-            proxy.fail_next(when)  # the acknowledgement
+            proxy.fail_nth(0, when)  # the acknowledgement
 
         system.spawn(BacklogWorker("q", handle))
         clock.advance(300)

@@ -38,7 +38,9 @@ _SCALAR_TAGS = {f"${kind.__name__}": read for kind, (_, read) in _SCALARS.items(
 class Codec:
     """Its methods raise whatever the conversion did. `explain` puts that in words."""
 
-    def __init__(self, classes: Iterable[type] = ()) -> None:
+    def __init__(self, classes: Iterable[type] = (), *, tag_any: bool = False) -> None:
+        """With `tag_any`, an attrs class is listed by being encoded."""
+        self._tag_any = tag_any
         self._classes = {kind.__name__: kind for kind in classes}
         converter = self._converter = cattrs.Converter(
             forbid_extra_keys=True,
@@ -88,6 +90,8 @@ class Codec:
             return {f"${kind.__name__}": [self.tag(item) for item in value]}
         if kind in _SCALARS:
             return {f"${kind.__name__}": _SCALARS[kind][0](value)}
+        if self._tag_any and attrs.has(kind):
+            self._classes[kind.__name__] = kind
         if self._classes.get(kind.__name__) is kind:
             return {"$class": [kind.__name__, self.encode(value, kind)]}
         hint = ": declare it as the type, or list it in messages=" if attrs.has(kind) else ""

@@ -4,7 +4,7 @@ import contextlib
 import threading
 import time
 from collections.abc import Callable
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from ...messages import StoreUnavailable
 from ...stores.contract import OnWake, Store
@@ -14,29 +14,41 @@ from ..runtime.clock import Clock, ManualClock
 from ..runtime.pool import Pool
 from ..runtime.waits import Answered, Blocking, Reply, Wait
 from .floor import Floor
+from .post import Post
+
+if TYPE_CHECKING:
+    from .presence import Presence
 
 T = TypeVar("T")
 
 
 class StoreLink:
+    presence: "Presence"  # once the system has started
+
     def __init__(self, url: StoreUrl, clock: Clock) -> None:
         self.url = url
         self.clock = clock
         self.used = False
         self.closed = False
         self.floor = Floor()
+        self.spot_host = ""  # the name of the durable one
+        self.on_first_use: Callable[[], None] = lambda: None
+        self._mine: list[OnWake] = []
         manual = isinstance(clock, ManualClock)
         # Systems that share a ManualClock hear each other directly, so that `advance` sees it.
         self._listeners: list[OnWake] = clock._listeners if manual else []  # pyright: ignore[reportPrivateUsage]
         self._now = (lambda: clock.time_ns() // 1000) if manual else None
         self._store = make_store(url, self._now, self._wake)
         self._pool = Pool("store", 8, None)
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
+        self.post = Post(self)
 
     @property
     def store(self) -> Store:
         """For an actor, whose thread may block."""
-        self.used = True
+        if not self.used:
+            self.used = True
+            self.on_first_use()
         return self._store
 
     def call(self, function: Callable[[Store], T]) -> Wait[T]:
@@ -56,15 +68,28 @@ class StoreLink:
                 self._pool.submit(job)
             return not self.closed
 
+    def background(self, job: Callable[[], None]) -> None:
+        if not self.closed:
+            self._pool.submit(job)
+
     def listen(self, listener: OnWake) -> Callable[[], None]:
         """Hear wake-ups, on any thread, until the returned function is called."""
+
+        def stop() -> None:
+            with contextlib.suppress(ValueError):  # `close` has done it
+                self._mine.remove(listener)
+                self._listeners.remove(listener)
+
+        self._mine.append(listener)
         self._listeners.append(listener)
         self.store.listen()
-        return lambda: self._listeners.remove(listener)
+        return stop
 
     def close(self) -> list[str]:
         with self._lock:
             self.closed = True
+        while self._mine:
+            self._listeners.remove(self._mine.pop())
         abandoned = self._pool.close(time.monotonic() + self.url.timeout)
         self._store.close()
         return abandoned

@@ -17,6 +17,7 @@ from ...messages import (
     NodeInfo,
     NodeNotFound,
     Pause,
+    RelocateSpot,
     Resume,
     SetInterval,
     Shutdown,
@@ -29,12 +30,12 @@ from ...stores.contract import Store
 from ..runtime.ref import TIMEOUT, ActorRef, deliver
 from ..runtime.waits import NewReply, Reply, twin
 from .link import StoreLink
-from .post import Envelope, Post
+from .post import Envelope
 from .presence import Peer
 
 log = logging.getLogger("tickwright")
 
-_CONTROL = (Tick, Pause, Resume, SetInterval, GetStats, Shutdown, DrainNode)
+_CONTROL = (Tick, Pause, Resume, SetInterval, GetStats, Shutdown, DrainNode, RelocateSpot)
 
 
 def peers(store: Store) -> list[Peer]:
@@ -58,11 +59,11 @@ def status_of(health: Health, actors: Mapping[str, ActorStats]) -> str:
 class Nodes:
     """The systems on this store that have spawned an actor and opened the store."""
 
-    def __init__(self, link: StoreLink, post: Post, lookup: Callable[[str], ActorRef]) -> None:
+    def __init__(self, link: StoreLink, lookup: Callable[[str], ActorRef]) -> None:
         self._link = link
-        self._post = post
+        self._post = link.post
         self._lookup = lookup
-        post.on_control = self._on_control
+        link.post.on_control = self._on_control
 
     @twin
     async def list(self) -> list[NodeInfo]:
@@ -71,23 +72,30 @@ class Nodes:
         nodes: list[NodeInfo] = []
         for record in sorted(records):
             peer, (status, problems, listed, *_) = Peer.of(record), json.loads(record.status)
-            actors = {name: ActorStats(**{k: row[k] for k in known}) for name, row in listed.items()}
+            actors = {
+                name: ActorStats(**{k: row[k] for k in known}) for name, row in listed.items()
+            }
             health, (types, draining) = Health(status, tuple(problems)), peer.role
             nodes.append(NodeInfo(peer.name, health, actors, types, counts[peer.boot], draining))
         return nodes
 
     @twin
     async def ask(
-        self, node: str, actor: str | None, message: object, *, timeout: checks.Duration | None = TIMEOUT
+        self,
+        node: str,
+        actor: str | None,
+        message: object,
+        *,
+        timeout: checks.Duration | None = TIMEOUT,
     ) -> Any:
-        """Send a control message, a `Tick` or `DrainNode` to an actor of any node.
+        """Send a control message, `Tick`, `DrainNode` or `RelocateSpot` to any node's actor.
 
-        `DrainNode` needs no actor's name. Raises `NodeNotFound`, `ActorNotFound` or `AskTimeout`.
+        The last two need no actor's name. Raises `NodeNotFound`, `ActorNotFound` or `AskTimeout`.
         """
         if type(message) not in _CONTROL:
             names = ", ".join(kind.__name__ for kind in _CONTROL)
             raise InvalidType(f"message must be one of {names}, not {type(message).__name__}")
-        if actor is not None or not isinstance(message, DrainNode):
+        if actor is not None or not isinstance(message, DrainNode | RelocateSpot):
             checks.name("actor", actor)
         patience, reply = checks.timeout(timeout), await NewReply()
 
@@ -118,6 +126,8 @@ class Nodes:
             actor, message = asked.content[0], self._post.unpack(asked.content[1])
             if type(message) not in _CONTROL:
                 raise InvalidType(f"{type(message).__name__} is no control message")
-            deliver(self._lookup(self._link.spot_host if actor is None else actor), message, outcome)
+            deliver(
+                self._lookup(self._link.spot_host if actor is None else actor), message, outcome
+            )
         except TickwrightError as error:
             outcome.fail(error)

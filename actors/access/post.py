@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import json
-import logging
 import os
 import threading
 import time
@@ -28,12 +27,10 @@ from ...stores.contract import EVERYTHING
 from ..runtime.events import describe
 from ..runtime.strand import Strand
 from ..runtime.waits import Answered, Reply
-from .link import StoreLink
 
 if TYPE_CHECKING:
     from .codec import Codec
-
-log = logging.getLogger("tickwright")
+    from .link import StoreLink
 
 _POLL = 0.25  # seconds, for an answer whose wake-up was missed
 _OURS = [kind for kind in vars(messages).values() if isinstance(kind, type)]
@@ -66,7 +63,7 @@ class Envelope(NamedTuple):
 class Post:
     """One for each system. Its box in the store takes answers and control messages."""
 
-    def __init__(self, link: StoreLink) -> None:
+    def __init__(self, link: "StoreLink") -> None:
         self.box = os.urandom(8).hex()
         self.on_control: Callable[[Envelope], None] | None = None
         self.collect = Strand("collecting answers", link.background, self._collect).poke
@@ -141,7 +138,9 @@ class Post:
             if error is None:
                 answer = Envelope("answer", "", asked.number, self.pack(outcome.result()))
             elif isinstance(error, Refused):
-                answer = Envelope("refused", "", asked.number, self.pack([error.reason, error.data]))
+                answer = Envelope(
+                    "refused", "", asked.number, self.pack([error.reason, error.data])
+                )
             else:
                 ours = not by_handler and _ERRORS.get(type(error).__name__) is type(error)
                 answer = Envelope("ours" if ours else "raised", "", asked.number, describe(error))

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ...messages import NodeNameTaken, StoreError, checks
+from ...messages import NodeNameTaken, StoreError, StoreUnavailable, checks
 from ...stores import text
 from ...stores.cluster import Beat, NodeRecord
 from ..runtime.clock import nanoseconds
@@ -16,7 +16,6 @@ from ..runtime.strand import Strand
 from ..runtime.ticker import Alarm
 from ..runtime.waits import Reply
 from .link import StoreLink
-from .post import Post
 
 log = logging.getLogger("tickwright")
 
@@ -57,19 +56,16 @@ class _Term(NamedTuple):
 
 
 class Presence:
-    def __init__(
-        self, services: Services, link: StoreLink, post: Post, status: Callable[[], str]
-    ) -> None:
+    def __init__(self, services: Services, link: StoreLink, status: Callable[[], str]) -> None:
         self.lease = ("", 0)  # the boot, and until when it surely holds, on the monotonic clock
         self.lapsed_at: int | None = None
         self.problem: str | None = None
         self.role = Role()
-        self.has_host = False
         self._services = services
         self._now = services.clock.monotonic_ns
         self._name = text.escape(services.node)
         self._link = link
-        self._post = post
+        self._post = link.post
         self._status = status
         self._pool = services.new_pool("lease", 1)
         self._term = _Term(None, Role(), lambda: None, None)
@@ -108,9 +104,11 @@ class Presence:
         role = json.dumps(self.role._asdict() | {"box": self._post.box})
         try:
             nodes = self._link.store.nodes
-            beat = nodes.beat(self._name, self._boot, self._replaces, lease // 1000, role, self._status())
+            beat = nodes.beat(
+                self._name, self._boot, self._replaces, lease // 1000, role, self._status()
+            )
         except StoreError as error:
-            self._answer(error)
+            self._answer(None if isinstance(error, StoreUnavailable) else error)  # an outage passes
             self.problem = f"its lease can't be renewed: {error}" if self._term.lease else None
             wait = min(lease // 10, nanoseconds(1))
         else:

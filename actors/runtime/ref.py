@@ -158,3 +158,8 @@ def shut_down(cell: Cell, timeout: float) -> None:
 
         cell.shut_down(time.monotonic() + timeout)
         cell.ended.watch(call_off)
+
+
+def deliver(ref: ActorRef, message: object, reply: Reply) -> None:
+    """Ask without waiting, for room or for the answer."""
+    run_blocking(ref._send(message, reply, 0))  # pyright: ignore[reportPrivateUsage]

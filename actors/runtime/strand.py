@@ -5,7 +5,9 @@ from collections.abc import Callable
 
 
 class Strand:
-    def __init__(self, name: str, submit: Callable[["Strand"], object], job: Callable[[], None]) -> None:
+    def __init__(
+        self, name: str, submit: Callable[["Strand"], object], job: Callable[[], None]
+    ) -> None:
         self._name = name
         self._submit = submit
         self._job = job

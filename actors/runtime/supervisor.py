@@ -92,6 +92,7 @@ class Supervisor:
             shut_down(cell, _STOP_TIMEOUT)
             await Answered(cell.ended)
             started.result()
+        system._announce()  # pyright: ignore[reportPrivateUsage]
         return ref
 
     def supervisor(

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from ...messages import (
     MailboxFull,
+    RelocateSpot,
     SpotExists,
     SpotInfo,
     SpotNotFound,
@@ -18,7 +19,7 @@ from ...stores import text
 from ...stores.cluster import MAX_LETTERS, Change, NewSpot, SpotRecord, Verb
 from ...stores.contract import Store
 from ..access.link import StoreLink
-from ..access.nodes import loads, peers
+from ..access.nodes import Nodes, loads, peers
 from ..access.presence import Peer
 from ..runtime.ref import TIMEOUT
 from ..runtime.waits import NewReply, Reply, twin
@@ -35,7 +36,8 @@ class Spots:
     Each call may raise `StoreUnavailable`, after which it may or may not have happened.
     """
 
-    def __init__(self, link: StoreLink) -> None:
+    def __init__(self, link: StoreLink, nodes: Nodes) -> None:
+        self._nodes = nodes
         self._link = link
         self._post = link.post
         self._types: dict[type, SpotTypes] = {}
@@ -63,7 +65,9 @@ class Spots:
         reply = await NewReply()
         ping = self._post.envelope("ping", None, reply).dump()
         try:
-            owner = await self._link.call(lambda store: self._create(store, new._replace(letter=ping)))
+            owner = await self._link.call(
+                lambda store: self._create(store, new._replace(letter=ping))
+            )
             if owner is None and if_exists == "error":
                 raise SpotExists(f"spot {id!r} already exists")
             if owner:
@@ -74,12 +78,17 @@ class Spots:
 
     @twin
     async def tell(self, id: str, message: object, *, start: Spot | None = None) -> None:
-        """Returns once the store has the message. Raises `SpotNotFound`, unless `start` is given."""
+        """Returns once the store has the message. Without `start`, raises `SpotNotFound`."""
         await self._send(id, "message", self._post.pack(message), None, start)
 
     @twin
     async def ask(
-        self, id: str, message: object, *, start: Spot | None = None, timeout: checks.Duration | None = TIMEOUT
+        self,
+        id: str,
+        message: object,
+        *,
+        start: Spot | None = None,
+        timeout: checks.Duration | None = TIMEOUT,
     ) -> Any:
         """What the spot's `on_message` returns. From another node, an exception other than
         `Refused` arrives as `RemoteError`.
@@ -104,8 +113,16 @@ class Spots:
             await self._ask(id, "stop", None, None, timeout)
 
     @twin
+    async def move(self, id: str, to: str | None = None) -> str:
+        """Have the spot's owner do `RelocateSpot`. Returns the node that has it now."""
+        owner = await Spots.locate.steps(self, id)
+        if owner is None:
+            raise SpotNotFound(f"no live node has a spot {id!r}")
+        return await Nodes.ask.steps(self._nodes, owner, None, RelocateSpot(id, to))
+
+    @twin
     async def locate(self, id: str) -> str | None:
-        """The name of the node that owns the spot. None if there is no such spot, or it is parked."""
+        """The name of the node that owns the spot. None if there is none, or it is parked."""
         found = await self._link.call(lambda store: _describe(store, [text.stored_name("id", id)]))
         return found[0].node if found else None
 

@@ -9,29 +9,25 @@ from typing import Any
 import attrs
 
 from ...messages import InvalidType, InvalidValue, RelocationError, checks
+from ..access.post import by_name
 from .spot import RESERVED, Spot
 
 
 class SpotTypes:
     """The only classes that stored names can reach."""
 
-    def __init__(self, types: Iterable[type[Spot]], messages: Iterable[type]) -> None:
+    def __init__(
+        self, types: Iterable[type[Spot]], messages: Iterable[type], *, tag_any: bool = False
+    ) -> None:
         self.by_name: dict[str, type[Spot]] = {}
-        self._messages: dict[str, type] = {}
         self._hints: dict[type, dict[str, Any]] = {}
         for kind in types:
             check_spot_type(kind)
             if self.by_name.setdefault(kind.spot_type, kind) is not kind:
                 raise InvalidValue(f"two types have the spot_type {kind.spot_type!r}: set another")
-        for kind in messages:
-            if not attrs.has(checks.instance("each of messages", kind, type)):
-                raise InvalidType(f"messages must be attrs classes, and {kind.__name__} is none")
-            if self._messages.setdefault(kind.__name__, kind) is not kind:
-                raise InvalidValue(f"two classes in messages are named {kind.__name__!r}")
+        from ..access.codec import Codec  # cattrs is slow to import, and only spots need it
 
-        from .codec import Codec  # cattrs is slow to import, and only spots need it
-
-        self.codec = Codec(self._messages.values())
+        self.codec = Codec(by_name(messages).values(), tag_any=tag_any)
 
     def check_listed(self, spot: object) -> Spot:
         kind = type(checks.instance("spot", spot, Spot))

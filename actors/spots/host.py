@@ -10,7 +10,9 @@ from ...messages import (
     ActorStopped,
     CaptureSpot,
     CommitRelocation,
+    DrainNode,
     InvalidType,
+    RelocateSpot,
     RelocationError,
     RestoreSpot,
     SendToSpot,
@@ -25,6 +27,8 @@ from ...messages import (
 from ..runtime.actor import Actor
 from ..runtime.waits import Answered, Reply
 from . import relocation
+from .durable.keeper import Keeper
+from .durable.term import begin_term, end_term
 from .fields import SpotTypes, check_spot_type
 from .site import Site
 from .spot import Spot
@@ -46,18 +50,26 @@ class SpotHost(Actor):
     `resources` is the host's own object, for `self.context.resources`. `messages` lists the attrs
     classes that may cross nodes. `entry` is a spot that starts with the host under the id "entry",
     and never moves. Plain handlers share `threads`, and `mailbox` bounds each spot's waiting mail.
+
+    With `durable`, the store records each spot's owner and, every `checkpoint`, its state. The
+    other nodes take over once this one has not renewed its `lease`.
     """
 
     types: tuple[type[Spot], ...] = attrs.field(converter=_listed)
     resources: Any = attrs.field(default=None, kw_only=True)
     messages: tuple[type, ...] = attrs.field(default=(), converter=_listed, kw_only=True)
     entry: Spot | None = attrs.field(default=None, kw_only=True)
+    durable: bool = attrs.field(default=False, kw_only=True)
+    checkpoint: checks.Duration = attrs.field(default=1.0, kw_only=True)
+    lease: checks.Duration = attrs.field(default=10.0, kw_only=True)
     threads: int = attrs.field(default=32, kw_only=True)
     mailbox: int = attrs.field(default=1024, kw_only=True)
     _types: SpotTypes = attrs.field(init=False, repr=False)
     _site: Site = attrs.field(init=False, repr=False)
 
     def __attrs_post_init__(self) -> None:
+        checks.seconds("checkpoint", self.checkpoint)
+        checks.seconds("lease", self.lease)
         checks.whole("threads", self.threads)
         checks.whole("mailbox", self.mailbox)
         self._types = SpotTypes(self.types, self.messages)
@@ -70,14 +82,41 @@ class SpotHost(Actor):
 
     def _open_site(self) -> Site:
         site = Site(self.context, self._types, self.resources, self.threads, self.mailbox)
-        if self.entry is not None:
-            relocation.start(site, ENTRY, self.entry, self.context.reply_later())
+        spawned = self.context.reply_later() or Reply()
+
+        def open_entry(error: BaseException | None) -> None:
+            if error or self.entry is None:
+                spawned.fail(error) if error else spawned.answer()
+            else:
+                relocation.start(site, ENTRY, self.entry, spawned, entry=True)
+
+        if self.durable or self.messages:
+            self.context.link.post.register(self.messages)
+        if self.durable:
+            times = (
+                checks.seconds("checkpoint", self.checkpoint),
+                checks.seconds("lease", self.lease),
+            )
+            joined = begin_term(site, *times)
+            joined.watch(lambda: open_entry(joined.error))
+        else:
+            open_entry(None)
         return site
 
-    def on_receive(self, message: Any) -> Any:
-        if isinstance(message, Tick):
+    def _report(self, reply: Reply | None) -> None:
+        def answer() -> None:
             cells = list(self._site.spots.values())
-            return SpotHostReport(len(cells), sum(cell.holding for cell in cells))
+            if reply:
+                reply.answer(SpotHostReport(len(cells), sum(cell.holding for cell in cells)))
+
+        if keeper := self._site.keeper:
+            keeper.later(keeper.poll_now)
+            keeper.later(keeper.checkpoint, saved := Reply())
+            saved.watch(answer)
+        else:
+            answer()
+
+    def on_receive(self, message: Any) -> None:
         reply = self.context.reply_later()
         try:
             self._route(message, reply)
@@ -96,8 +135,10 @@ class SpotHost(Actor):
                 relocation.start(site, id, site.types.check_listed(spot), reply)
             case StopSpot(id):
                 cell = self._movable(id)
-                if cell.holding:
-                    raise RelocationError(f"spot {id!r} is captured: commit or abort first")
+                if cell.holding and cell.holder != "arrival":
+                    raise RelocationError(
+                        f"spot {id!r} is captured or moving: see that through first"
+                    )
                 cell.stop_after_mail(reply)
             case CaptureSpot(id):
                 relocation.capture(self._movable(id), reply)
@@ -107,10 +148,23 @@ class SpotHost(Actor):
                 relocation.commit(self._find(id), reply)
             case AbortRelocation(id):
                 relocation.abort(self._find(id), reply)
+            case RelocateSpot(id):
+                keeper, tenure = self._keeper(), self._movable(id).tenure
+                keeper.later(keeper.moves.relocate, tenure, message, reply)
+            case DrainNode():
+                keeper = self._keeper()
+                keeper.later(keeper.moves.drain, reply)
+            case Tick():
+                self._report(reply)
             case _:
                 raise InvalidType(
                     f"a SpotHost takes no {type(message).__name__}: wrap it in SendToSpot(id, ...)"
                 )
+
+    def _keeper(self) -> Keeper:
+        if self._site.keeper is None:
+            raise RelocationError("only a SpotHost with durable=True moves spots by itself")
+        return self._site.keeper
 
     def _find(self, id: str) -> SpotCell:
         cell = self._site.spots.get(id)
@@ -129,19 +183,26 @@ class SpotHost(Actor):
 
     def details(self) -> Mapping[str, Any]:
         site = self._site
-        return {"spots": len(site.spots), "ticks": site.ticks, "failures": site.failures}
+        figures = {"spots": len(site.spots), "ticks": site.ticks, "failures": site.failures}
+        return figures | dict(site.keeper.figures if site.keeper else {})
 
     def on_stop(self) -> None:
         context, site = self.context, self._site
         if context.time_left is None:
             return  # a restart, which the spots don't notice
+        if site.keeper:
+            end_term(site.keeper)
         site.pause(True)
         stops: list[Reply] = []
         for cell in reversed(list(site.spots.values())):
             stops.append(stopped := Reply())
             try:
+                if cell.tenure:
+                    context.abandon(f"spot {cell.id!r}: its turns since the last checkpoint")
+                    cell.discard(ActorStopped(f"{context.name!r} has stopped"))
+                    stopped.answer()
                 # A captured spot may be running elsewhere by now, so this is not its end.
-                if cell.holding:
+                elif cell.holding:
                     relocation.give_up(cell, stopped)
                 else:
                     cell.stop_after_mail(stopped)

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+import attrs
+
 from ...messages import (
     ActorStopped,
     InvalidValue,
@@ -20,24 +22,36 @@ from .site import Site
 from .spot import Spot
 from .turns import SpotCell, Step
 
+_BY_STORE = "spot {!r} is durable, and must keep one owner: move it with RelocateSpot"
 
-def start(site: Site, id: str, spot: Spot, reply: Reply | None) -> None:
+
+def start(site: Site, id: str, spot: Spot, reply: Reply | None, *, entry: bool = False) -> None:
     if id in site.spots:
         raise SpotExists(f"spot {id!r} is already here")
     if hasattr(spot, "_cell"):
         raise InvalidValue(f"this {type(spot).__name__} was already started: make another")
-    _arrive(site, id, spot, (), "on_start", reply)
+    if site.keeper and not entry:
+        state = SpotState(id, spot.spot_type, site.types.encode(spot), ())
+        site.keeper.arrivals.start(state, spot, reply, restored=False)
+    else:
+        _arrive(site, id, spot, (), "on_start", reply)
 
 
 def restore(site: Site, state: SpotState, reply: Reply | None, *, redefine: bool) -> None:
     check_version(state.version)
+    if state.epoch:
+        raise RelocationError(_BY_STORE.format(state.id))
     if state.id in site.spots:
         raise RelocationError(f"id {state.id!r} is taken: that spot is already here")
     spot = site.types.decode(state.spot_type, state.fields)
     timers, changes = reconcile(type(spot), state.timers, redefine=redefine)
     if changes:
         site.context.emit(TimersRedefined(state.id, tuple(changes)))
-    _arrive(site, state.id, spot, timers, "on_resume", reply)
+    if site.keeper:
+        state = attrs.evolve(state, timers=tuple(timers))
+        site.keeper.arrivals.start(state, spot, reply, restored=True)
+    else:
+        _arrive(site, state.id, spot, timers, "on_resume", reply)
 
 
 def _arrive(
@@ -61,7 +75,7 @@ def _arrive(
 def snapshot(cell: SpotCell) -> SpotState:
     """Call it between turns."""
     fields = cell.site.types.encode(cell.spot)
-    return SpotState(cell.id, cell.spot.spot_type, fields, capture_timers(cell))
+    return SpotState(cell.id, cell.spot.spot_type, fields, capture_timers(cell), epoch=cell.epoch)
 
 
 def capture(cell: SpotCell, reply: Reply | None) -> None:
@@ -71,7 +85,7 @@ def capture(cell: SpotCell, reply: Reply | None) -> None:
 
     def then(error: BaseException | None) -> BaseException | None:
         # If the asker has given up, nobody has the state, and nobody would commit or abort.
-        cell.holding = error is None and not (reply and reply.done)
+        cell.holding = bool(cell.holder) or (error is None and not (reply and reply.done))
         return error
 
     cell.step(Step("capture", lambda: snapshot(cell), reply, then), hold=True)
@@ -89,6 +103,8 @@ def commit(cell: SpotCell, reply: Reply | None) -> None:
                 cell.dead_letter(message, None, SpotMoved(f"spot {cell.id!r} has moved"))
         return [message for message, _ in held]
 
+    if cell.tenure:
+        raise RelocationError(_BY_STORE.format(cell.id))
     _check_captured(cell)
     cell.step(Step("commit", leave, reply))
 
@@ -96,17 +112,22 @@ def commit(cell: SpotCell, reply: Reply | None) -> None:
 def abort(cell: SpotCell, reply: Reply | None) -> None:
     def stay() -> None:
         _check_captured(cell)
-        for timer in list(cell.timers.values()):
-            if timer.rule.period_ms and timer.rule.overrun == "delay_next" and not timer.stopped:
-                cell.put_timer(timer.a_period_from_now())
-        cell.holding = False
+        go_on(cell)
 
     _check_captured(cell)
     cell.step(Step("abort", stay, reply))
 
 
+def go_on(cell: SpotCell) -> None:
+    """End a pause in place. Call it between turns."""
+    for timer in list(cell.timers.values()):
+        if timer.rule.period_ms and timer.rule.overrun == "delay_next" and not timer.stopped:
+            cell.put_timer(timer.a_period_from_now())
+    cell.holding, cell.holder = False, None
+
+
 def _check_captured(cell: SpotCell) -> None:
-    if not cell.holding:
+    if not cell.holding or cell.holder:
         raise RelocationError(f"spot {cell.id!r} is not captured: send CaptureSpot first")
 
 

@@ -7,6 +7,7 @@ from ..runtime.actor import Context
 from .fields import SpotTypes
 
 if TYPE_CHECKING:
+    from .durable.keeper import Keeper
     from .timer import SpotTimer
     from .turns import SpotCell
 
@@ -24,6 +25,7 @@ class Site:
         self.mailbox = mailbox
         self.spots: dict[str, SpotCell] = {}
         self.in_turn: dict[object, SpotCell] = {}  # by thread id or task
+        self.keeper: Keeper | None = None  # if the spots are durable
         self.paused = False
         self.ticks = self.failures = 0
         self._parked: list[SpotTimer] = []

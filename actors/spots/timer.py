@@ -8,7 +8,7 @@ from ..runtime.ticker import Alarm
 from .schedule import MS, Rule, nominal_due_ms, slot_to_deliver
 
 if TYPE_CHECKING:
-    from .turns import SpotCell
+    from .timetable import Timetable
 
 
 class SpotTimer:
@@ -29,7 +29,7 @@ class SpotTimer:
     )
 
     def __init__(
-        self, cell: "SpotCell", name: str, rule: Rule, origin: int, started_ms: int, due: int
+        self, cell: "Timetable", name: str, rule: Rule, origin: int, started_ms: int, due: int
     ) -> None:
         self.cell = cell
         self.name = name

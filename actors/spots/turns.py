@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable
 from inspect import CO_COROUTINE
 from types import CoroutineType
-from typing import Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from ...messages import (
     Deadlock,
@@ -15,15 +15,16 @@ from ...messages import (
     SpotHandlerFailed,
     SpotNotFound,
     TickwrightError,
-    TimerHandlerFailed,
-    TimerStopped,
 )
 from ..runtime.events import describe
 from ..runtime.waits import Reply, Steps
-from .schedule import MS, Rule
 from .site import Site
-from .spot import Spot, declared
+from .spot import Spot
 from .timer import SpotTimer
+from .timetable import Timetable
+
+if TYPE_CHECKING:
+    from .durable.tenure import Tenure
 
 
 class Mail(NamedTuple):
@@ -43,7 +44,7 @@ class Step(NamedTuple):
 Turn = SpotTimer | Mail | Step
 
 
-class SpotCell:
+class SpotCell(Timetable):
     """The pool calls it to take the next turn. Any thread may add one."""
 
     __slots__ = (
@@ -55,26 +56,21 @@ class SpotCell:
         "_queue",
         "_steps",
         "closing",
-        "ended",
         "epoch",
+        "holder",
         "holding",
-        "id",
         "must_save",
-        "site",
-        "spot",
-        "timers",
+        "tenure",
         "turn",
     )
 
     def __init__(self, site: Site, id: str, spot: Spot) -> None:
-        self.site = site
-        self.id = id
-        self.spot = spot
-        self.timers: dict[str, SpotTimer] = {}
+        super().__init__(site, id, spot)
+        self.tenure: Tenure | None = None  # if it is durable
         self.turn: Turn | None = None
         self.holding = True  # only steps run; ticks and mail wait
+        self.holder: object = "arrival"  # what holds it, unless that is a capture by hand
         self.closing = False
-        self.ended = False
         self.epoch = 0
         self.must_save = False
         self._steps: list[Step] = []  # these go ahead of the queue
@@ -91,36 +87,7 @@ class SpotCell:
         doing = "on_message" if isinstance(turn, Mail) else turn.name if turn else "waiting"
         return f"spot {self.id!r}: {doing}"
 
-    # Timers
-
-    def add_timer(self, name: str, rule: Rule, delay: int = 0) -> SpotTimer:
-        clock = self.site.clock
-        now, (started_ms, fraction) = clock.monotonic_ns(), divmod(clock.time_ns(), MS)
-        origin = now - fraction  # on a whole millisecond, as it will be captured
-        due = origin + rule.period_ms * MS if rule.period_ms else now + delay
-        timer = SpotTimer(self, name, rule, origin, started_ms, due)
-        self.put_timer(timer)
-        return timer
-
-    def put_timer(self, timer: SpotTimer) -> None:
-        self.cancel_timer(timer.name)
-        self.timers[timer.name] = timer
-        if not timer.stopped and not self.ended:
-            timer.arm()
-
-    def cancel_timer(self, name: str) -> bool:
-        timer = self.timers.get(name)
-        if timer is None or timer.stopped:
-            return False
-        self._stop_timer(timer)
-        return True
-
-    def _stop_timer(self, timer: SpotTimer) -> None:
-        timer.stopped = True
-        timer.disarm()
-        # A declared name stays on record, or a restore would find it missing.
-        if timer.name not in declared(type(self.spot)):
-            self.timers.pop(timer.name, None)
+    # Adding turns
 
     def timer_due(self, timer: SpotTimer) -> None:
         with self._lock:
@@ -130,8 +97,6 @@ class SpotCell:
             else:
                 self._queue.append(timer)
                 self._dispatch()
-
-    # Adding turns
 
     def send(self, message: Any, reply: Reply | None) -> None:
         """Raises if the spot can't take the message."""
@@ -155,11 +120,31 @@ class SpotCell:
             self._steps.append(step)
             self._dispatch()
 
+    def try_step(self, step: Step, *, after_own_mail: bool = False) -> bool:
+        """For the host's own steps. False if the spot has ended."""
+        with self._lock:
+            if not self.ended:
+                behind = after_own_mail and self._letters and not self.holding
+                self._queue.append(step) if behind else self._steps.append(step)
+                self._dispatch()
+            return not self.ended
+
+    def enqueue(self, step: Step) -> None:
+        """For mail that the store keeps, and that is therefore simply dropped at the end."""
+        with self._lock:
+            if not self.ended:
+                self._queue.append(step)
+                self._dispatch()
+
+    def check_asker(self, reply: Reply) -> None:
+        with self._lock:
+            self._check_asker(reply)
+
     def begin(self, first: Step) -> None:
         with self._lock:
             self._check_asker(first.reply)
-            self.holding = False
-            self._steps.append(first)
+            self.holding, self.holder = False, None
+            self._steps.insert(0, first)
             self._dispatch()
 
     def stop_after_mail(self, reply: Reply | None) -> None:
@@ -171,10 +156,10 @@ class SpotCell:
             self._queue.append(self._last_step(reply))
             self._dispatch()
 
-    def stop_next(self) -> None:
+    def stop_next(self, reply: Reply | None = None) -> None:
         with self._lock:
             self.closing = True
-            self._steps.insert(0, self._last_step(None))
+            self._steps.insert(0, self._last_step(reply))
             self._dispatch()
 
     def _last_step(self, reply: Reply | None) -> Step:
@@ -247,6 +232,8 @@ class SpotCell:
         site, turn, thread = self.site, self.turn, threading.get_ident()
         if self.ended:
             return self._finish_unrun()
+        if self.tenure and not self.tenure.admits():
+            return self.tenure.keeper.stall(self)
         site.in_turn[thread] = self
         result = error = None
         try:
@@ -320,33 +307,15 @@ class SpotCell:
                 self._report(turn.name if isinstance(turn, Step) else "on_message", error)
             if isinstance(turn, Step) and turn.then:
                 error = turn.then(error)
+        by_spot = type(turn) is not Step or turn.name.startswith("on_")
+        if self.tenure and by_spot and self.tenure.after_turn(reply, result, error):
+            reply = None
         with self._lock:
             self.turn = self._awaits = None
             if self._queue or self._steps:
                 self._dispatch()
         if reply:
             reply.answer(result) if error is None else reply.fail(error)
-
-    def _finish_tick(self, timer: SpotTimer, error: BaseException | None) -> None:
-        rule, site = timer.rule, self.site
-        site.ticks += 1
-        if error is not None:
-            site.failures += 1
-            indices = (timer.deliveries, timer.last_slot)
-            failed = TimerHandlerFailed(
-                self.id, timer.name, rule.handler, *indices, *describe(error)
-            )
-            site.context.emit(failed, error)
-        if timer.stopped:
-            return
-        if error is not None and rule.stop_on_error:
-            self._stop_timer(timer)
-            site.context.emit(TimerStopped(self.id, timer.name))
-        elif rule.period_ms is None:
-            self._stop_timer(timer)
-        else:
-            timer.plan_next(rule.period_ms)
-            timer.arm()
 
     def _report(self, handler: str, error: BaseException) -> None:
         self.site.failures += 1

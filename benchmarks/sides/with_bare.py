@@ -9,7 +9,8 @@ SET = """for i = 2, #ARGV do
   redis.call('HSET', KEYS[1], ARGV[i], 'null') redis.call('ZADD', KEYS[2], ARGV[1], ARGV[i])
 end"""
 TAKE = """local keys = redis.call('ZRANGE', KEYS[2], 0, 999)
-if #keys > 0 then redis.call('HDEL', KEYS[1], unpack(keys)) redis.call('ZREM', KEYS[2], unpack(keys)) end
+if #keys == 0 then return keys end
+redis.call('HDEL', KEYS[1], unpack(keys)) redis.call('ZREM', KEYS[2], unpack(keys))
 return keys"""
 SCHEMA = """PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;
 CREATE TABLE timers (key TEXT PRIMARY KEY, due, payload) WITHOUT ROWID;

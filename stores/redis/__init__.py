@@ -6,7 +6,9 @@ from ..contract import OnWake
 from ..url import StoreUrl
 from .backlog import RedisBacklog
 from .bell import Bell
+from .nodes import RedisNodes
 from .server import Server
+from .spots import RedisSpots
 from .timers import RedisTimers
 
 
@@ -16,6 +18,8 @@ class RedisStore:
         self._bell = None if now else Bell(server, on_wake)
         self.timers = RedisTimers(server)
         self.backlog = RedisBacklog(server)
+        self.nodes = RedisNodes(server)
+        self.spots = RedisSpots(server)
 
     def listen(self) -> None:
         if self._bell:

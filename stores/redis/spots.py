@@ -31,7 +31,7 @@ class RedisSpots:
 
     def look(self, wanted: Sequence[tuple[str, int | None]]) -> list[SpotRecord | None]:
         rows = json.loads(from_bytes(self._batch("look", wanted, LETTERS_A_LOOK)))
-        return [SpotRecord(*row[:9], row[9:]) if row else None for row in rows]
+        return [SpotRecord._make([*row[:9], row[9:]]) if row else None for row in rows]
 
     def news(self, lane: int, boot: str, limit: int) -> list[str]:
         return self._texts(lane, "news", boot, limit)
@@ -39,7 +39,10 @@ class RedisSpots:
     def holdings(self, lane: int) -> list[Holding]:
         flat = self._texts(lane, "holdings")
         groups = (group.split("\t") for group in flat[::2])
-        return [Holding(owner, type, int(n)) for (owner, type), n in zip(groups, flat[1::2], strict=True)]
+        return [
+            Holding(owner, type, int(n))
+            for (owner, type), n in zip(groups, flat[1::2], strict=True)
+        ]
 
     def adopt(self, lane: int, owner: str, type: str, boot: str, limit: int) -> list[str]:
         return self._texts(lane, "adopt", owner, type, boot, limit)

@@ -7,6 +7,8 @@ from ..url import StoreUrl
 from .awaiting import Hops
 from .backlog import SqliteBacklog
 from .database import Database
+from .nodes import SqliteNodes
+from .spots import SqliteSpots
 from .timers import SqliteTimers
 
 
@@ -16,6 +18,8 @@ class SqliteStore:
         self._hops = Hops(database)
         self.timers = SqliteTimers(database)
         self.backlog = SqliteBacklog(database)
+        self.nodes = SqliteNodes(database)
+        self.spots = SqliteSpots(database)
 
     def listen(self) -> None:
         self._database.bell.listen()

@@ -152,7 +152,7 @@ class Database:
         connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
         connection.execute(f"PRAGMA user_version = {FORMAT}")
         connection.execute(
-            "INSERT INTO meta VALUES ('shards', ?), ('fence', 0)", (self._url.shards,)
+            "INSERT INTO meta VALUES ('shards', ?), ('fence', 0), ('epoch', 0)", (self._url.shards,)
         )
         # Task ids come from positions, and shouldn't repeat those of a file that this one replaces.
         connection.execute("INSERT INTO sqlite_sequence VALUES ('entries', ?)", (now,))

@@ -39,7 +39,8 @@ class SqliteNodes:
 
     def alive(self, *, status: bool = False) -> list[NodeRecord]:
         sql = (
-            "SELECT json_group_array(json_array(name, boot, until - :now, role, iif(:all, status, '')))"
+            "SELECT json_group_array(json_array("
+            "name, boot, until - :now, role, iif(:all, status, '')))"
             " FROM nodes WHERE until > :now"
         )
         # Under the write lock, so that no renewal which has read the clock is yet to commit.
@@ -54,7 +55,9 @@ class SqliteNodes:
 
     def receive(self, box: str) -> list[str]:
         def work(connection: Connection, _: int) -> list[str]:
-            bodies = array(connection, "SELECT json_group_array(body) FROM boxes WHERE box = ?", (box,))
+            bodies = array(
+                connection, "SELECT json_group_array(body) FROM boxes WHERE box = ?", (box,)
+            )
             connection.execute("DELETE FROM boxes WHERE box = ?", (box,))
             return bodies
 

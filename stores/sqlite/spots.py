@@ -29,7 +29,12 @@ FROM (VALUES {}) WHERE id = column1
 """
 _TRIM = f"""
 DELETE FROM letters WHERE rowid IN (
-    SELECT letters.rowid FROM spots JOIN letters ON spot = id AND number <= cursor WHERE id {_LISTED})
+    SELECT letters.rowid FROM spots JOIN letters ON spot = id AND number <= cursor
+    WHERE id {_LISTED})
+"""
+_UNREAD = "SELECT CAST(body AS TEXT) FROM letters WHERE spot = ? AND number > ? ORDER BY number"
+_TELL = """
+INSERT OR IGNORE INTO news SELECT * FROM (VALUES {}) WHERE column1 IN (SELECT boot FROM nodes)
 """
 _SWITCH = "UPDATE spots SET owner = ?, epoch = epoch + 1, write = 0, offer = ''"
 
@@ -48,9 +53,12 @@ class SqliteSpots:
             sql = f"SELECT json_group_array(id) FROM spots WHERE id {_LISTED}"
             taken = set(array(connection, sql, (json.dumps([spot.id for spot in spots]),)))
             epoch = value(connection, "SELECT value + 1 FROM meta WHERE name = 'epoch'")
-            rows = [(*spot, epoch) for spot in spots if spot.id not in taken]
+            new = [spot for spot in spots if spot.id not in taken]
+            rows = [(*spot[:4], epoch) for spot in new]
             _values(connection, "INSERT INTO spots (id, type, owner, state, epoch) VALUES {}", rows)
-            news += ((spot.owner, spot.id) for spot in spots if spot.id not in taken)
+            first = [(spot.id, 1, spot.letter) for spot in new if spot.letter]
+            _values(connection, "INSERT INTO letters VALUES {}", first)
+            news += ((spot.owner, spot.id) for spot in new)
             return [0 if spot.id in taken else epoch for spot in spots]
 
         return self._write(work)
@@ -101,7 +109,9 @@ class SqliteSpots:
     def adopt(self, lane: int, owner: str, type: str, boot: str, limit: int) -> list[str]:
         def work(connection: Connection, news: News) -> list[str]:
             some = "SELECT id FROM spots WHERE owner = ? AND type = ? LIMIT ?"
-            ids = array(connection, f"SELECT json_group_array(id) FROM ({some})", (owner, type, limit))
+            ids = array(
+                connection, f"SELECT json_group_array(id) FROM ({some})", (owner, type, limit)
+            )
             connection.execute(f"{_SWITCH} WHERE id {_LISTED}", (boot, json.dumps(ids)))
             news += ((boot, id) for id in ids)
             return ids
@@ -114,7 +124,8 @@ class SqliteSpots:
 
     def page(self, lane: int, after: str | None, limit: int) -> list[str]:
         beyond = "id >= ''" if after is None else "id > :after"
-        sql = f"SELECT json_group_array(id) FROM (SELECT id FROM spots WHERE {beyond} ORDER BY id LIMIT :n)"
+        some = f"SELECT id FROM spots WHERE {beyond} ORDER BY id LIMIT :n"
+        sql = f"SELECT json_group_array(id) FROM ({some})"
         return self._database.run(lambda c, _: array(c, sql, {"after": after, "n": limit}))
 
     def _write(self, work: Callable[[Connection, News], T]) -> T:
@@ -123,8 +134,7 @@ class SqliteSpots:
         def transaction(connection: Connection, _: int) -> T:
             news.clear()
             result = work(connection, news)
-            sql = "INSERT OR IGNORE INTO news SELECT * FROM (VALUES {}) WHERE column1 IN (SELECT boot FROM nodes)"
-            _values(connection, sql, news)
+            _values(connection, _TELL, news)
             return result
 
         result = self._database.write(transaction)
@@ -141,7 +151,9 @@ def _values(connection: Connection, sql: str, rows: Sequence[Iterable[Any]]) -> 
         connection.execute(sql.format(",".join([row] * len(step))), flat)
 
 
-def _change(connection: Connection, news: News, changes: Sequence[Change]) -> list[list[str] | None]:
+def _change(
+    connection: Connection, news: News, changes: Sequence[Change]
+) -> list[list[str] | None]:
     rows = array(
         connection,
         "SELECT json_group_array(json_array(id, owner, epoch, write, offer, cursor,"
@@ -149,20 +161,22 @@ def _change(connection: Connection, news: News, changes: Sequence[Change]) -> li
         (json.dumps([change.id for change in changes]),),
     )
     records = {row[0]: row for row in rows}
+    absent: list[Any] = [0] * 7
     results: list[list[str] | None] = []
     saved: list[tuple[Any, ...]] = []
     read: list[str] = []
     switched: dict[str, list[str]] = {}
     for id, epoch, write, verb, to, state, cursor, note in changes:
-        _, owner, its_epoch, its_write, offer, its_cursor, has_mail = records.get(id) or [0] * 7
+        _, owner, its_epoch, its_write, offer, its_cursor, has_mail = records.get(id, absent)
         answers = verb in (Verb.ACCEPT, Verb.DECLINE)
-        if epoch != its_epoch or not (write == its_write and offer if answers else write > its_write):
+        if epoch != its_epoch or not (
+            write == its_write and offer if answers else write > its_write
+        ):
             results.append(None)
             continue
         results.append([])
         if verb is Verb.DELETE:
-            sql = "SELECT CAST(body AS TEXT) FROM letters WHERE spot = ? AND number > ? ORDER BY number"
-            results[-1] = [body for (body,) in connection.execute(sql, (id, cursor))]
+            results[-1] = [body for (body,) in connection.execute(_UNREAD, (id, cursor))]
             connection.execute("DELETE FROM spots WHERE id = ?", (id,))
             continue
         saved.append((id, write, to if verb is Verb.SAVE else "", note, cursor, state))

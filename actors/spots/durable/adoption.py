@@ -43,7 +43,9 @@ class Adoption:
         keeper = self._keeper
         spots, now = keeper.store.spots, keeper.now()
         # The owners first: a boot that is listed there and not among the nodes is dead for good.
-        held = {lane: keeper.attempt(lambda lane=lane: spots.holdings(lane)) for lane in spots.lanes}
+        held = {
+            lane: keeper.attempt(lambda lane=lane: spots.holdings(lane)) for lane in spots.lanes
+        }
         nodes = keeper.attempt(lambda: peers(keeper.store))
         if not nodes or keeper.boot not in (alive := {node.boot for node in nodes}):
             return NEVER
@@ -68,7 +70,9 @@ class Adoption:
             if owner.startswith("!"):
                 if keeper.boot not in owner:
                     failed = "!" + "".join(f"{b}," for b in owner[1:].split(",") if b in alive)
-                    self.parked_by |= dict.fromkeys(self._take(lane, holding, holding.spots), failed)
+                    self.parked_by |= dict.fromkeys(
+                        self._take(lane, holding, holding.spots), failed
+                    )
             elif not (waiting and owner):
                 orphans.setdefault(spot_type, []).append((lane, holding))
         self._seen_at = {kind: self._seen_at.get(kind, now) for kind in orphans}
@@ -78,7 +82,11 @@ class Adoption:
         return again
 
     def _take_share(
-        self, spot_type: str, groups: list[tuple[int, Holding]], nodes: list[Peer], loads: Counter[str]
+        self,
+        spot_type: str,
+        groups: list[tuple[int, Holding]],
+        nodes: list[Peer],
+        loads: Counter[str],
     ) -> None:
         keeper = self._keeper
         if keeper.presence.role.draining:
@@ -96,7 +104,7 @@ class Adoption:
             keeper.context.emit(SpotsAdopted(spot_type, taken))
 
     def _reclaim(self, holdings: list[tuple[int, Holding]], *, complete: bool) -> bool:
-        """Take back what nobody else has, with the state in memory. Returns whether that is done."""
+        """Take back what nobody else has, with its state in memory. True once that is done."""
         keeper = self._keeper
         left = [(lane, holding) for lane, holding in holdings if holding.owner in self.former]
         for lane, holding in left:

@@ -1,6 +1,5 @@
 """How a durable spot comes to run here: started, offered, or found in the store as ours."""
 
-import json
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -12,7 +11,6 @@ from ....messages import (
     StoreUnavailable,
     TickwrightError,
     TimersRedefined,
-    TimerState,
 )
 from ....stores import text
 from ....stores.cluster import Change, NewSpot, SpotRecord, Verb
@@ -31,14 +29,11 @@ UNSTARTED = "new "
 
 class Arrivals:
     def __init__(self, keeper: "Keeper") -> None:
-        self.unborn: dict[Tenure, tuple[NewSpot, Sequence[TimerState]]] = {}
+        self.unborn: dict[Tenure, NewSpot] = {}
         self._keeper = keeper
         self._site = keeper.site
-        self._timers: dict[Tenure, Sequence[TimerState]] = {}
 
-    def start(
-        self, state: SpotState, spot: Spot, reply: Reply | None, *, restored: bool
-    ) -> None:
+    def start(self, state: SpotState, spot: Spot, reply: Reply | None, *, restored: bool) -> None:
         """On the host's thread. The cell is there at once, so that mail sent next finds it."""
         keeper = self._keeper
         if keeper.presence.role.draining:
@@ -48,18 +43,19 @@ class Arrivals:
         if tenure is None:
             raise SpotExists(f"spot {state.id!r} is already here")
         new = NewSpot(tenure.id, tenure.type, "", stored)
-        keeper.later(self.unborn.__setitem__, tenure, (new, state.timers))
+        tenure.timers = state.timers
+        keeper.later(self.unborn.__setitem__, tenure, new)
 
     def create(self) -> None:
         keeper = self._keeper
         # One whose namesake is still being deleted waits for that.
         ready = [tenure for tenure in self.unborn if tenure.id not in keeper.tenures]
         for tenures in keeper.by_lane(ready, lambda tenure: tenure.id):
-            new = [self.unborn[tenure][0]._replace(owner=keeper.boot) for tenure in tenures]
+            new = [self.unborn[tenure]._replace(owner=keeper.boot) for tenure in tenures]
             epochs = keeper.attempt(lambda new=new: keeper.store.spots.create(new))
             for tenure, epoch in zip(tenures, epochs or (), strict=False):
                 if epoch:
-                    self._timers[tenure] = self.unborn.pop(tenure)[1]
+                    del self.unborn[tenure]
                     keeper.tenures[tenure.id] = tenure
                     self.begin(tenure, epoch)
                 else:
@@ -111,18 +107,21 @@ class Arrivals:
         cell, first = tenure.cell, tenure.first
         assert first is not None
         cell.epoch, tenure.boot, tenure.offer, tenure.first = epoch, self._keeper.boot, None, None
-        resume_timers(cell, self._timers.pop(tenure))
+        resume_timers(cell, tenure.timers)
+        tenure.timers = ()
         cell.begin(first)
 
     def _decode(self, record: SpotRecord) -> Tenure | None:
-        stored = record.state or ""
+        stored, namesake = record.state or "", self._site.spots.get(text.unescape(record.id))
+        if namesake and not namesake.tenure:
+            raise RelocationError("its id is that of the entry spot")
         state = SpotState.from_json(text.to_bytes(stored.removeprefix(UNSTARTED)))
         spot = self._site.types.decode(state.spot_type, state.fields)
         unstarted = stored.startswith(UNSTARTED)
         timers, changes = reconcile(type(spot), state.timers, redefine=True)
         tenure = self._tenure(text.unescape(record.id), spot, unstarted, None)
         if tenure:
-            self._timers[tenure] = timers
+            tenure.timers = timers
             if changes and not unstarted:
                 self._keeper.context.emit(TimersRedefined(tenure.cell.id, tuple(changes)))
         return tenure
@@ -131,7 +130,7 @@ class Arrivals:
         def started(error: BaseException | None) -> BaseException | None:
             cell.must_save = error is None  # so that `on_start` doesn't run again
             if error is not None:
-                tenure.start_error = error
+                tenure.start_error, cell.closing = error, True
                 cell.discard(cell.gone())
             return error
 

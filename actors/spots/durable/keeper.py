@@ -4,14 +4,15 @@ The store decides. Whenever an outcome is unknown or a write is refused, the kee
 record and does what it says.
 """
 
+import functools
 import itertools
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
-from ....messages import SpotLost, SpotMoved, StoreError
+from ....messages import SpotLost, StoreError
 from ....stores.cluster import LETTERS_A_LOOK, ORPHANS, Change, SpotRecord, Verb
-from ....stores.contract import EVERYTHING
+from ....stores.contract import EVERYTHING, NewEntry
 from ...access.outage import Outage
 from ...runtime.clock import NEVER, nanoseconds
 from ...runtime.strand import Strand
@@ -45,6 +46,8 @@ class Keeper:
         self.stalled: deque[SpotCell] = deque()  # with a turn that waits for the lease
         self.wanted: set[str] = set()  # to look at
         self.loose: list[Change] = []  # of spots that aren't held here
+        self.parking: list[NewEntry] = []  # letters that can't be decoded
+        self.joined = Reply()
         self.figures = Counter(checkpoints=0, moved_out=0, moved_in=0, adopted=0, lost=0)
         self.arrivals = Arrivals(self)
         self.letters = Letters(self)
@@ -87,6 +90,10 @@ class Keeper:
 
     # For its own
 
+    @property
+    def failing(self) -> bool:
+        return bool(self._errors)
+
     def poll_now(self) -> None:
         self._poll_at = 0
 
@@ -94,7 +101,7 @@ class Keeper:
         if self.tenures.get(tenure.id) is tenure:
             self._to_write[tenure] = None
         else:
-            tenure.settle(self.moved_error(tenure))
+            tenure.settle(tenure.void())
 
     def doubt(self, lanes: Iterable[int]) -> None:
         self._in_doubt.update(lanes)
@@ -110,7 +117,10 @@ class Keeper:
 
         for _ in range(len(self.dirty)):
             tenure = self.dirty.popleft()
-            step = Step("checkpoint", lambda tenure=tenure: tenure.save(stored if done else None))
+            ran = Reply() if done else None
+            if ran:
+                ran.watch(lambda ran=ran: ran.error and stored())
+            step = Step("checkpoint", functools.partial(tenure.save, stored if done else None), ran)
             if not tenure.dirty or not tenure.cell.try_step(step):
                 stored()
         stored()
@@ -139,10 +149,8 @@ class Keeper:
         self._to_write.pop(tenure, None)
         self.context.problem(f"spot {tenure.id}", None)
         self.letters.forward(tenure, tenure.cell.dispose())
-        tenure.settle(self.moved_error(tenure))
-
-    def moved_error(self, tenure: Tenure) -> SpotMoved:
-        return SpotMoved(f"spot {tenure.cell.id!r} has another owner, and this turn is void")
+        tenure.settle(tenure.void())
+        self.poke()
 
     def _pass(self) -> None:
         if self._closed:
@@ -152,7 +160,7 @@ class Keeper:
             function(*args)
         now = self.now()
         boot, until = self.presence.lease
-        if now < until and now >= self._retry_at:
+        if self.joined.done and now < until and now >= self._retry_at:
             self._errors = []
             self._work(boot, now)
             if self._errors:
@@ -174,7 +182,7 @@ class Keeper:
     def _work(self, boot: str, now: int) -> None:
         lanes = self.store.spots.lanes
         if boot != self.boot:
-            self.adoption.former.add(self.boot)
+            self.adoption.former |= {self.boot} - {""}
             self.boot, self._poll_at = boot, 0
         if now >= self._checkpoint_at:
             self.checkpoint()
@@ -189,6 +197,8 @@ class Keeper:
         self.moves.advance()
         self._flush()
         self.letters.send()
+        if not self._commands:
+            self.moves.report_release()
         if (self._with_news or self.wanted) and not self._errors:
             self.poke()
 
@@ -202,7 +212,10 @@ class Keeper:
             self._alarm = (at, self.context.call_at(at, self.poke) if at < NEVER else None)
 
     def _flush(self) -> None:
-        spots = self.store.spots
+        spots, backlog = self.store.spots, self.store.backlog
+        if self.parking and not self.attempt(lambda: backlog.publish(self.parking) or True):
+            return  # a checkpoint would let go of those letters
+        self.parking = []
         ready = [t for t in self._to_write if t.boot == self.boot or t.offer is not None]
         for tenures in self.by_lane(ready, lambda tenure: tenure.id):
             write = next(self._writes)
@@ -261,8 +274,6 @@ class Keeper:
 
     def _compare(self, tenure: Tenure, record: SpotRecord | None) -> None:
         cell = tenure.cell
-        if tenure in self.arrivals.unborn:
-            return
         ours = record is not None and record.owner == self.boot and tenure.offer is None
         # Under a new boot, the very next epoch means that nobody else had it in between.
         reclaimed = tenure.boot != self.boot and record and record.epoch == cell.epoch + 1
@@ -272,16 +283,16 @@ class Keeper:
                 self.moves.looked(tenure, record)
             if tenure.waiters or tenure.unsaved or tenure.ended:
                 self.write(tenure)
+            tenure.unread = True  # before the test, as the spot is working meanwhile
             if tenure.read - tenure.cursor < LETTERS_A_LOOK:
                 self.letters.deliver(tenure, record.letters)
-            else:
-                tenure.unread = True
             return
         if record and record.owner in self.adoption.former and record.epoch == cell.epoch:
             return  # it is about to be reclaimed
         if tenure.ended and record is None:
-            tenure.settle(None)  # a deletion whose reply was lost
-        elif not (tenure.move and self.moves.departed(tenure, record)) and tenure.offer is None:
+            self._written(tenure, tenure.change(0), [])  # a deletion whose reply was lost
+            return
+        if not (tenure.move and self.moves.departed(tenure)) and tenure.offer is None:
             self.figures["lost"] += 1
             self.context.emit(SpotLost(cell.id, cell.epoch))
         self.drop(tenure)

@@ -4,6 +4,7 @@ A letter stays in the store until a checkpoint has seen it. So a move needs no f
 a crash the new owner handles again exactly those whose effects were lost.
 """
 
+import json
 import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -17,14 +18,13 @@ from ....messages import (
     StoreUnavailable,
     TickwrightError,
 )
-from ....stores import text
 from ....stores.cluster import LETTERS_A_LOOK
 from ....stores.contract import NewEntry
 from ...access.batches import body_of
 from ...access.post import Envelope
 from ...runtime.waits import Reply
 from ..turns import Mail, Step
-from .tenure import Tenure
+from .tenure import Tenure, Void
 
 if TYPE_CHECKING:
     from .keeper import Keeper
@@ -39,8 +39,7 @@ class Letters:
         self._answers: dict[str, list[str]] = {}  # by box
 
     def deliver(self, tenure: Tenure, bodies: Sequence[str]) -> None:
-        if len(bodies) == LETTERS_A_LOOK:
-            tenure.unread = True
+        tenure.unread = len(bodies) == LETTERS_A_LOOK
         for body in bodies:
             tenure.read += 1
             self._deliver(tenure, tenure.read, body)
@@ -79,7 +78,7 @@ class Letters:
             assert outcome is not None
             # If the spot has left, its next owner handles the letter and answers.
             stopped = asked.kind == "stop" and tenure.ended
-            if (ran or stopped) and not isinstance(outcome.error, SpotMoved if tenure.gone else ()):
+            if (ran or stopped) and not isinstance(outcome.error, Void):
                 self._answer(asked, outcome, by_handler=True)
 
         if outcome:
@@ -117,7 +116,13 @@ class Letters:
                     raise kind("it has stopped, or has too much mail")
             except TickwrightError as error:
                 moved = SpotMoved(f"spot {cell.id!r} has moved, and this can't follow it: {error}")
-                cell.dead_letter(message, reply, error if isinstance(error, StoreUnavailable) else moved)
+                cell.dead_letter(
+                    message, reply, error if isinstance(error, StoreUnavailable) else moved
+                )
+
+    @property
+    def unsent(self) -> bool:
+        return bool(self._answers)
 
     def send(self) -> None:
         """An answer that arrives twice does no harm, so those in doubt are sent again."""
@@ -135,6 +140,9 @@ class Letters:
 
     def _park(self, tenure: Tenure, body: str, error: InvalidValue) -> None:
         """The keeper stores it ahead of the checkpoint that would let go of the letter."""
-        entry = body_of(os.urandom(12).hex(), "letter", None, text.dump(body[: 1 << 20]))
-        self._keeper.later(self._keeper.parking.append, NewEntry(PARKED, f"\t{tenure.id}", 0, entry, None))
-        tenure.cell.dead_letter(body, None, InvalidValue(f"{error}; it is parked in queue {PARKED!r}"))
+        entry = body_of(os.urandom(12).hex(), "letter", None, json.dumps(body))
+        parked = NewEntry(PARKED, f"\t{tenure.id}", 0, entry, None)
+        self._keeper.later(lambda: self._keeper.parking.append(parked))
+        tenure.cell.dead_letter(
+            body, None, InvalidValue(f"{error}; it is parked in queue {PARKED!r}")
+        )

@@ -1,10 +1,12 @@
 """Moving spots away: one, or all of them.
 
-The source captures a spot and offers it in its record. The target decodes it and accepts; the source
-may withdraw. Those two writes compete, and the spot stays paused until the source knows which won.
+The source captures a spot and offers it in its record. The target decodes it and accepts, or the
+source withdraws. Those writes compete, and the spot stays paused until the source knows which won.
 """
 
+import functools
 from collections import Counter, deque
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import attrs
@@ -15,6 +17,7 @@ from ....messages import (
     RelocationError,
     SpotRelocated,
     StoreUnavailable,
+    TickwrightError,
 )
 from ....stores import text
 from ....stores.cluster import Change, SpotRecord, Verb
@@ -29,6 +32,8 @@ from .tenure import Move, Stored, Tenure
 if TYPE_CHECKING:
     from .keeper import Keeper
 
+Tell = Callable[[str, BaseException | None], None]  # the node that has it, or why not
+
 _IN_FLIGHT = 1000  # in a drain
 _DRAIN_TIMEOUT = 5 * 10**9
 
@@ -40,6 +45,7 @@ class _Drain:
     tried: dict[Tenure, set[str]] = attrs.Factory(dict[Tenure, set[str]])  # the boots that said no
     silent: set[str] = attrs.Factory(set[str])  # the boots that said nothing
     moved: int = 0
+    unreported: int = 0
 
 
 class Moves:
@@ -48,17 +54,20 @@ class Moves:
     def __init__(self, keeper: "Keeper") -> None:
         self._keeper = keeper
         self._moving: dict[Tenure, Move] = {}
-        self._asked: list[tuple[Tenure, RelocateSpot, Stored, Reply | None]] = []
+        self._asked: list[tuple[Tenure, RelocateSpot, Tell]] = []
+        self._unsaveable: set[Tenure] = set()
         self._drain: _Drain | None = None
         self._released: Reply | None = None
         self._deadline = NEVER
 
     def relocate(self, tenure: Tenure, command: RelocateSpot, reply: Reply | None) -> None:
-        def done(error: BaseException | None) -> None:
-            if isinstance(error, RelocationError | StoreUnavailable):
-                reply.fail(error) if reply else self._keeper.context.dead_letter(command, None, error)
+        def tell(node: str, error: BaseException | None) -> None:
+            if reply:
+                reply.answer(node) if error is None else reply.fail(error)
+            elif isinstance(error, TickwrightError):
+                self._keeper.context.dead_letter(command, None, error)
 
-        self._asked.append((tenure, command, done, reply))
+        self._asked.append((tenure, command, tell))
 
     def drain(self, reply: Reply | None) -> None:
         presence = self._keeper.presence
@@ -73,6 +82,12 @@ class Moves:
         for tenure in self._moving:
             self._withdraw(tenure, "this node is stopping")
 
+    def report_release(self) -> None:
+        keeper = self._keeper
+        held = keeper.tenures.values()
+        if self._released and not keeper.letters.unsent and self._unsaveable.issuperset(held):
+            self._released.answer()
+
     def next_deadline(self) -> int:
         return self._deadline
 
@@ -80,10 +95,9 @@ class Moves:
         keeper = self._keeper
         if self._released:
             for tenure in keeper.tenures.values():
-                if self._is_free(tenure) and tenure not in keeper.unreleasable:
-                    self._begin(tenure, None, NEVER, lambda _, t=tenure: keeper.unreleasable.add(t))
-            if not (keeper.tenures.keys() - {t.id for t in keeper.unreleasable}):
-                keeper.later(self._finish_release)
+                if self._is_free(tenure) and tenure not in self._unsaveable:
+                    done = functools.partial(self._note_release, tenure)
+                    self._begin(tenure, None, NEVER, done)
         elif self._asked or (self._drain and len(self._moving) <= _IN_FLIGHT // 2):
             found = keeper.attempt(lambda: (peers(keeper.store), loads(keeper.store)))
             if found:
@@ -98,7 +112,9 @@ class Moves:
         keeper = self._keeper
         if keeper.failing or keeper.presence.problem:
             while self._asked:
-                self._asked.pop()[2](StoreUnavailable("the spot stays, as the store is failing"))
+                self._asked.pop()[2](
+                    "", StoreUnavailable("the spot stays, as the store is failing")
+                )
         if (now := keeper.now()) >= self._deadline:
             for tenure, move in list(self._moving.items()):
                 if move.deadline <= now and move.target and move.captured_at is not None:
@@ -131,18 +147,20 @@ class Moves:
         elif move.withdrawn or (move.captured_at is not None and not move.offered):
             self._keeper.write(tenure)
 
-    def departed(self, tenure: Tenure, record: SpotRecord | None) -> bool:
+    def departed(self, tenure: Tenure) -> bool:
         """The spot is no longer ours. Returns whether it left with all of its state."""
         keeper, move = self._keeper, self._moving[tenure]
-        # The target may already have passed it on, or stopped it.
-        whole = move.offered or (move.captured_at is not None and tenure.was_sent)
+        # While our lease holds, only our own offer or release can have taken it from us.
+        whole = move.offered or (move.captured_at is not None and move.boot == keeper.boot)
         if whole and move.target and move.captured_at is not None:
             keeper.figures["moved_out"] += 1
             pause = (keeper.now() - move.captured_at) / 1e9
             keeper.context.emit(SpotRelocated(tenure.cell.id, move.target.name, pause))
         if whole:
             tenure.settle(None)
-        keeper.later(move.done, None if whole else RelocationError("another node has taken it over"))
+        keeper.later(
+            move.done, None if whole else RelocationError("another node has taken it over")
+        )
         del self._moving[tenure]
         tenure.move = None
         return whole
@@ -153,26 +171,28 @@ class Moves:
     def _start_asked(self, others: list[Peer], load: Counter[str]) -> None:
         keeper = self._keeper
         asked, self._asked = self._asked, []
-        for tenure, command, done, reply in asked:
+        for tenure, command, tell in asked:
             kind, to = tenure.cell.spot.spot_type, command.to
             named = [node for node in others if to in (None, node.name)]
-            target = min((n for n in named if n.takes(kind)), key=lambda n: load[n.boot], default=None)
-            if to == keeper.context.system.node and reply:
-                reply.answer(to)
+            target = min(
+                (n for n in named if n.takes(kind)), key=lambda n: load[n.boot], default=None
+            )
+            if to == keeper.context.system.node:
+                tell(keeper.context.system.node, None)
             elif keeper.tenures.get(tenure.id) is not tenure or not self._is_free(tenure):
-                done(RelocationError(f"spot {command.id!r} is starting, stopping or already moving"))
+                tell(
+                    "",
+                    RelocationError(f"spot {command.id!r} is starting, stopping or already moving"),
+                )
             elif target is None:
                 why = f"no other live node takes {kind}" if to is None else f"node {to!r} "
                 if to is not None:
                     why += "is not alive" if not named else f"is draining or has no type {kind}"
-                done(RelocationError(f"spot {command.id!r} stays: {why}"))
+                tell("", RelocationError(f"spot {command.id!r} stays: {why}"))
             else:
                 load[target.boot] += 1
-
-                def ended(error: BaseException | None, t: Peer = target, d: Stored = done, r: Reply | None = reply) -> None:
-                    d(error) if error or not r else r.answer(t.name)
-
-                self._begin(tenure, target, keeper.now() + nanoseconds(command.timeout), ended)
+                deadline = keeper.now() + nanoseconds(command.timeout)
+                self._begin(tenure, target, deadline, functools.partial(tell, target.name))
 
     def _drain_more(self, drain: _Drain, others: list[Peer], load: Counter[str]) -> None:
         keeper = self._keeper
@@ -190,13 +210,19 @@ class Moves:
             drain.waiting += (t for t in keeper.tenures.values() if self._is_free(t) and targets(t))
         while drain.waiting and len(self._moving) < _IN_FLIGHT:
             tenure = drain.waiting.popleft()
-            if keeper.tenures.get(tenure.id) is tenure and self._is_free(tenure) and (able := targets(tenure)):
+            if (
+                keeper.tenures.get(tenure.id) is tenure
+                and self._is_free(tenure)
+                and (able := targets(tenure))
+            ):
                 target = min(able, key=lambda node: load[node.boot])
                 load[target.boot] += 1
                 drain.tried.setdefault(tenure, set()).add(target.boot)
                 drain.unreported += 1
                 self._begin(tenure, target, keeper.now() + _DRAIN_TIMEOUT, ended)
-        arriving = any(tenure.first for tenure in keeper.tenures.values()) if not self._moving else True
+        arriving = (
+            any(tenure.first for tenure in keeper.tenures.values()) if not self._moving else True
+        )
         if not arriving and not drain.unreported:
             self._drain = None
             for asker in drain.askers:
@@ -204,29 +230,28 @@ class Moves:
 
     def _begin(self, tenure: Tenure, target: Peer | None, deadline: int, done: Stored) -> None:
         keeper, cell = self._keeper, tenure.cell
-        move = tenure.move = self._moving[tenure] = Move(target, deadline, done)
+        move = tenure.move = self._moving[tenure] = Move(target, deadline, done, keeper.boot)
         self._deadline = min(self._deadline, deadline)
 
         def capture() -> None:
             try:
                 state: str | RelocationError = snapshot(cell).to_json()
-                cell.holding, tenure.dirty = True, False
+                cell.holding, cell.holder, tenure.dirty = True, move, False
             except RelocationError as error:
                 state = error
             keeper.later(self._captured, tenure, move, state, tenure.cursor, keeper.now())
 
-        cell.step_after_own_mail(Step("capture", capture))
+        cell.try_step(Step("capture", capture), after_own_mail=True)
 
     def _captured(
         self, tenure: Tenure, move: Move, state: str | RelocationError, cursor: int, at: int
     ) -> None:
         if tenure.move is not move:
-            if isinstance(state, str) and not tenure.move:
-                self._resume(tenure)
+            self._resume(tenure, move)
         elif isinstance(state, RelocationError):
             self._end(tenure, str(state))
         else:
-            move.captured_at, tenure.unsaved, tenure.was_sent = at, (state, cursor), False
+            move.captured_at, tenure.unsaved = at, (state, cursor)
             self._keeper.write(tenure)
 
     def _withdraw(self, tenure: Tenure, why: str) -> None:
@@ -245,13 +270,14 @@ class Moves:
     def _end(self, tenure: Tenure, why: str | None) -> None:
         move, tenure.move = self._moving.pop(tenure), None
         if why and move.captured_at is not None:
-            self._resume(tenure)
+            self._resume(tenure, move)
         error = RelocationError(f"spot {tenure.cell.id!r} stays: {why}") if why else None
         self._keeper.later(move.done, error)
 
-    def _resume(self, tenure: Tenure) -> None:
-        tenure.cell.try_step(Step("abort", lambda: go_on(tenure.cell)))
+    def _resume(self, tenure: Tenure, move: Move) -> None:
+        cell = tenure.cell
+        cell.try_step(Step("abort", lambda: cell.holder is move and go_on(cell)))
 
-    def _finish_release(self) -> None:
-        if self._released and not self._keeper.letters.unsent:
-            self._released.answer()
+    def _note_release(self, tenure: Tenure, error: BaseException | None) -> None:
+        if error:
+            self._unsaveable.add(tenure)

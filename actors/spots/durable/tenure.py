@@ -1,11 +1,11 @@
 """This node's hold on one durable spot."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 import attrs
 
-from ....messages import CheckpointFailed, RelocationError
+from ....messages import CheckpointFailed, RelocationError, SpotMoved, TimerState
 from ....stores import text
 from ....stores.cluster import Change, Verb
 from ...access.presence import Peer
@@ -19,6 +19,10 @@ if TYPE_CHECKING:
 Stored = Callable[[BaseException | None], None]
 
 
+class Void(SpotMoved):
+    """A turn ran here after the spot had got another owner."""
+
+
 @attrs.define(eq=False)
 class Move:
     """Without a `target`, the spot is released, for whichever node comes next."""
@@ -26,6 +30,7 @@ class Move:
     target: Peer | None
     deadline: int
     done: Stored
+    boot: str
     captured_at: int | None = None
     offered: bool = False  # the store is known to have the offer
     withdrawn: str | None = None  # why
@@ -33,7 +38,7 @@ class Move:
 
 @attrs.define(eq=False)
 class Tenure:
-    """The cell calls `admits`, `after_turn` and `end`. All else is for the keeper's thread."""
+    """The cell calls `admits` and `after_turn`. All else is for the keeper's thread."""
 
     keeper: "Keeper"
     cell: SpotCell
@@ -49,23 +54,39 @@ class Tenure:
     move: Move | None = None
     offer: int | None = None  # the write that offered it to us, until we have accepted
     first: Step | None = None  # to run once it is ours
+    timers: Sequence[TimerState] = ()  # to resume then
+    start_error: BaseException | None = None
 
     def admits(self) -> bool:
         boot, until = self.keeper.presence.lease
         return boot == self.boot and self.keeper.now() < until
 
-    def after_turn(self, reply: Reply | None, answer: Stored) -> bool:
-        """Still within the turn. Returns whether its answer must wait for a checkpoint."""
+    def after_turn(self, reply: Reply | None, result: object, error: BaseException | None) -> bool:
+        """Still within the turn. Returns whether its answer must wait for the store."""
         cell = self.cell
         # A turn that outlasted the lease counts only if the store still takes our writes.
-        if cell.must_save or (reply and not self.admits()):
+        if not (cell.ended or cell.must_save or (reply and not self.admits())):
+            if not self.dirty:
+                self.dirty = True
+                self.keeper.dirty.append(self)
+            return False
+
+        def stored(problem: BaseException | None) -> None:
+            if reply:
+                failure = problem or error
+                reply.answer(result) if failure is None else reply.fail(failure)
+
+        if not cell.ended:
             cell.must_save = False
-            self.save(answer)
-            return True
-        if not self.dirty:
-            self.dirty = True
-            self.keeper.dirty.append(self)
-        return False
+            self.save(stored)
+        elif cell.closing:
+            self.keeper.later(self._ended, stored)
+        else:
+            stored(self.void())
+        return True
+
+    def void(self) -> SpotMoved:
+        return Void(f"spot {self.cell.id!r} has another owner, and this turn is void")
 
     def save(self, stored: Stored | None = None) -> None:
         """Call it between turns."""
@@ -74,16 +95,14 @@ class Tenure:
             state = snapshot(self.cell).to_json()
         except RelocationError as error:
             self.keeper.context.emit(CheckpointFailed(self.cell.id, str(error)))
-            self.keeper.context.problem(f"spot {self.id}", f"spot {self.cell.id!r} is unsaved: {error}")
+            self.keeper.context.problem(
+                f"spot {self.id}", f"spot {self.cell.id!r} is unsaved: {error}"
+            )
             if stored:
                 stored(error)
             return
         self.keeper.context.problem(f"spot {self.id}", None)
         self.keeper.later(self._saved, (state, self.cursor), stored)
-
-    def end(self, stored: Stored) -> None:
-        """The spot has stopped."""
-        self.keeper.later(self._ended, stored)
 
     def change(self, write: int) -> Change:
         """The one write that brings the store up to date."""

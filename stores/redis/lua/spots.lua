@@ -22,11 +22,12 @@ end
 function actions.create(rows)
   local epoch, epochs = (tonumber(call('HGET', root .. 'meta', 'epoch')) or 0) + 1, {}
   for i, row in ipairs(cjson.decode(rows)) do
-    local id, type, owner, state = unpack(row)
+    local id, type, owner, state, letter = unpack(row)
     epochs[i] = 0
     if call('ZADD', root .. 'spots', '0', id) == 1 then
       call('HSET', root .. 'spot:' .. id, 'type', type, 'owner', owner, 'epoch', epoch, 'write', '0',
         'offer', '', 'note', '', 'cursor', '0', 'state', state)
+      if letter ~= '' then call('RPUSH', root .. 'letters:' .. id, letter) end
       note(joined, owner, type, id)
       tell(owner, id)
       epochs[i] = epoch
