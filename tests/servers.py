@@ -126,11 +126,11 @@ class Proxy:
             self._sockets |= {client, server}
             muted = threading.Event()
             for ends in ((client, server, muted, True), (server, client, muted, False)):
-                ends[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 threading.Thread(target=self._pump, args=ends, daemon=True).start()
 
     def _pump(self, source, sink, muted, requests):
         with contextlib.suppress(OSError):
+            sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while data := source.recv(1 << 20):
                 fault = self.fault(data) if requests else None
                 if fault == "before" or (muted.is_set() and not requests):

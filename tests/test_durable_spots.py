@@ -345,13 +345,13 @@ def test_a_name_is_waited_out_or_refused(proxy, own_redis, node, clock):
         until(lambda: clock.advance(0.05) or starting.done())
         return starting, (clock.now() - began).total_seconds()
 
-    node("a", store=proxy.url).host.ask(StartSpot("r", Room()))
+    (first := node("a", store=proxy.url)).host.ask(StartSpot("r", Room()))
     assert isinstance(start_again()[0].exception(), NodeNameTaken)
     proxy.fault = lambda request: "before"
     second, waited = start_again()
     assert waited >= 7
     assert second.result().spots.ask("r", 1) == 1
-    proxy.fault = lambda request: None
+    assert first.stop(0.1).abandoned == ("spot 'r': its turns since the last checkpoint",)
 
 
 def test_a_target_that_is_too_slow(proxy, own_redis, node, clock, log):

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import run_python
+from helpers import both_stores, run_python
 
 ROOT = Path(__file__).parent.parent
 PAGES = [
@@ -29,15 +29,18 @@ def test_imports_run_one_way(layer):
         depth = len(path.relative_to(ROOT).parts)
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.ImportFrom) and node.level == depth:
-                target = node.module.split(".")
+                target = (node.module or node.names[0].name).split(".")
                 assert LAYERS.index(target[0]) <= LAYERS.index(layer), path
                 assert layer != "cli" or len(target) == 1, f"{path} goes past the public API"
 
 
-def test_the_demo(tmp_path):
+@both_stores
+def test_the_demo(tmp_path, kind, store):
     command = [sys.executable, "-m", "tickwright.cli", "demo"]
+    command += ["--store", store] * (kind == "redis")
     result = subprocess.run(command, capture_output=True, text=True, timeout=100, cwd=tmp_path)
     assert (result.returncode, result.stderr) == (0, ""), result.stdout
     assert "no index missing or repeated" in result.stdout
     assert "5,000 of 5,000 timers ran" in result.stdout
+    assert "every room is back" in result.stdout
     assert list(tmp_path.iterdir()) == []

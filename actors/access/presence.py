@@ -74,6 +74,7 @@ class Presence:
         self._replaces: str | None = ""  # None while it has the name
         self._rival_until: int | None = None
         self._alarm: Alarm | None = None
+        self._yielded = False  # to a live rival; it must not snatch the name when that restarts
         self._closed = False
         self.beat = Strand("renewing the node's lease", self._pool.submit, self._beat).poke
 
@@ -96,7 +97,10 @@ class Presence:
         while self._terms:
             self._term = self._terms.popleft()
             self.role = self._term.role
+            self._yielded &= self._term.lease is None
             self._new_boot()
+        if self._yielded:
+            return
         self._post.listen()
         # Under a ManualClock, a lease that guards nothing would only make `advance` slow.
         idle = checks.MAX_SECONDS if self._services.activity else LEASE
@@ -133,6 +137,7 @@ class Presence:
         left = beat.until - beat.now
         if self._rival_until not in (None, beat.until) or left > _DAY_US:
             self.problem = f"another live process has the node name {self._services.node!r}"
+            self._yielded = True
             self._answer(NodeNameTaken(f"{self.problem}: give each its own, or none"))
         self._rival_until = beat.until
         return min(left * 1000, nanoseconds(0.25 if self._term.joined else LEASE))

@@ -2,19 +2,33 @@
 
 import tempfile
 from pathlib import Path
+from typing import Annotated
 
 import typer
 
-from . import kill, rooms
+from ...actors import ActorSystem
+from ...messages import InvalidValue
+from . import cluster, kill, rooms
 from .stage import Stage
 
 
-def demo() -> None:
+def demo(
+    store: Annotated[
+        str | None, typer.Option(help="A Redis URL to run on, in place of a temporary file.")
+    ] = None,
+) -> None:
     """Run real processes, crash and kill them, and check that nothing was lost."""
     with tempfile.TemporaryDirectory(prefix="tickwright-demo-") as folder:
-        stage = Stage(f"sqlite:///{Path(folder) / 'demo.db'}", Path(folder))
-        with stage:
+        url = store or f"sqlite:///{Path(folder) / 'demo.db'}"
+        if not url.startswith("sqlite"):  # keys of its own, apart from any real work
+            url += f"{'&' if '?' in url else '?'}prefix={Path(folder).name}"
+        with ActorSystem(url) as system:
+            if store and url.startswith("sqlite") and (system.nodes.list() or system.spots.list()):
+                raise InvalidValue("that store is in use: give the demo a file of its own")
+            system.timers.stats()  # a store that can't be reached is best told of now
+        with Stage(url, Path(folder)) as stage:
             rooms.show(stage)
             kill.show(stage)
+            cluster.show(stage)
     if stage.failures:
         raise typer.Exit(1)

@@ -7,6 +7,7 @@ from ...actors import ActorSystem, BacklogWorker, ShardScanner
 from ...messages import Batch, GetStats, Timer
 from .stage import Stage
 
+QUEUE = "tickwright-demo"
 TIMERS = 5000
 
 
@@ -17,7 +18,7 @@ def setup(system: ActorSystem, folder: Path) -> None:
             record.write(f"{batch.key}\n")
 
     system.spawn(ShardScanner())
-    system.spawn(BacklogWorker("demo", handle, lease=1), name="worker")
+    system.spawn(BacklogWorker(QUEUE, handle, lease=1), name="worker")
 
 
 def show(stage: Stage) -> None:
@@ -26,11 +27,11 @@ def show(stage: Stage) -> None:
     record.touch()
     keys = {f"chat:{number}" for number in range(TIMERS)}
     with ActorSystem(stage.store) as system:
-        system.timers.set_many(Timer("demo", key, delay=0.2) for key in keys)
+        system.timers.set_many(Timer(QUEUE, key, delay=0.2) for key in keys)
         first = stage.node("c", setup)
         stage.wait_for(lambda: record.read_text().count("\n") > TIMERS // 3, "the first worker")
         first.kill()
-        held = system.backlog.stats()["demo"].leased_keys
+        held = system.backlog.stats()[QUEUE].leased_keys
         stage.say(
             f"SIGKILL for process {first.pid}, after {len(record.read_text().split()):,} "
             f"of {TIMERS:,} timers, with {held} under its leases"
@@ -38,7 +39,7 @@ def show(stage: Stage) -> None:
         second = stage.node("d", setup)
         second.ask("worker", GetStats())
         stage.say(f"process {second.pid} takes over")
-        stage.wait_for(lambda: "demo" not in system.backlog.stats(), "the second worker")
+        stage.wait_for(lambda: QUEUE not in system.backlog.stats(), "the second worker")
         second.stop()
     ran = record.read_text().split()
     stage.check(

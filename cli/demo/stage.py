@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from rich.console import Console
+from rich.padding import Padding
 
 from ...actors import ActorSystem
 from ...messages import TickwrightError
@@ -96,9 +97,9 @@ class Stage:
         self.console.print(f"\n{self._scenes}. {title}", style="bold cyan")
 
     def say(self, text: str) -> None:
-        self.console.print(f"   {text}")
+        self.console.print(Padding.indent(text, 3))
 
     def check(self, passed: bool, text: str) -> None:
         self.failures += not passed
         mark, style = ("ok", "green") if passed else ("FAILED", "bold red")
-        self.console.print(f"   {mark}: {text}", style=style)
+        self.console.print(Padding.indent(f"{mark}: {text}", 3), style=style)
