@@ -8,6 +8,7 @@ from .scanner import ShardScanner
 from .spots.host import SpotHost
 from .spots.spot import Spot, every
 from .system import ActorSystem
+from .ttl.expirer import TtlExpirer
 from .worker.worker import BacklogWorker
 
 __all__ = [
@@ -20,5 +21,6 @@ __all__ = [
     "Spot",
     "SpotHost",
     "Supervisor",
+    "TtlExpirer",
     "every",
 ]

@@ -5,7 +5,7 @@ import sys
 
 from harness import heading
 
-GROUPS = ["mail_and_spots", "timers", "scale", "moves"]
+GROUPS = ["mail_and_spots", "timers", "scale", "moves", "ttl"]
 
 if __name__ == "__main__":
     heading()

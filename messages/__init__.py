@@ -18,6 +18,7 @@ from .errors import (
     AskTimeout,
     ClaimLost,
     Deadlock,
+    DestinationUnavailable,
     HandlerExited,
     InvalidType,
     InvalidValue,
@@ -27,6 +28,7 @@ from .errors import (
     Refused,
     RelocationError,
     RemoteError,
+    SourceError,
     SpotExists,
     SpotMoved,
     SpotNotFound,
@@ -72,6 +74,7 @@ from .spots import (
 )
 from .state import SpotState, TimerState
 from .timers import ScanReport, Timer, TimerPage, TimerStats, WaitingTimer
+from .ttl import ExpireAll, RowsExpired, RowsUnreadable, ShapeFailed
 
 __all__ = [
     "AbortRelocation",
@@ -91,11 +94,13 @@ __all__ = [
     "DeadLetter",
     "DeadTask",
     "Deadlock",
+    "DestinationUnavailable",
     "DrainNode",
     "DrainReport",
     "Entry",
     "Escalated",
     "Event",
+    "ExpireAll",
     "GetStats",
     "HandlerExited",
     "Health",
@@ -114,10 +119,14 @@ __all__ = [
     "RemoteError",
     "RestoreSpot",
     "Resume",
+    "RowsExpired",
+    "RowsUnreadable",
     "ScanReport",
     "SendToSpot",
     "SetInterval",
+    "ShapeFailed",
     "Shutdown",
+    "SourceError",
     "SpotExists",
     "SpotHandlerFailed",
     "SpotHostReport",

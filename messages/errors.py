@@ -94,3 +94,11 @@ class RemoteError(TickwrightError):
     def __init__(self, text: str, error_type: str = "") -> None:
         super().__init__(text)
         self.error_type = error_type
+
+
+class SourceError(TickwrightError):
+    """A host's table, folder or file could not be read or changed. The text names the cause."""
+
+
+class DestinationUnavailable(TickwrightError):
+    """Raise it from a capture to say that the file is not at fault, and should spend no attempt."""

@@ -10,6 +10,7 @@ from typing import NamedTuple, Protocol
 
 from ..messages import StoreError, StoreMismatch
 from .cluster import NodeStore, SpotStore
+from .records import RecordStore
 
 FORMAT = 1
 LAST_US = 7_258_118_400_000_000  # the year 2200; Redis' scores are exact up to 2255
@@ -211,6 +212,8 @@ class Store(Protocol):
     def nodes(self) -> NodeStore: ...
     @property
     def spots(self) -> SpotStore: ...
+    @property
+    def records(self) -> RecordStore: ...
 
     def listen(self) -> None:
         """From now on, also hear of what other processes do. This is a best effort."""

@@ -24,7 +24,7 @@ _ALIASES = {
 
 def stored_cron(expression: object, tz: object) -> str:
     zone = "UTC" if tz is None or tz is UTC else tz.key if isinstance(tz, ZoneInfo) else tz
-    _zone(checks.name("tz", zone))
+    zone_named(checks.name("tz", zone))
     return f"{zone} {' '.join(checks.name('cron', expression).split())}"
 
 
@@ -48,7 +48,7 @@ def _next_after(cron: str, second: int) -> int:
     zone, _, expression = cron.partition(" ")
     now_us = second * 1_000_000
     try:
-        start = from_us(now_us).astimezone(_zone(zone))
+        start = from_us(now_us).astimezone(zone_named(zone))
         # In an hour that the clocks repeat, cronsim can offer an instant that has passed.
         for instant in CronSim(_ALIASES.get(expression, expression), start):
             if to_us(instant) > now_us:
@@ -58,7 +58,7 @@ def _next_after(cron: str, second: int) -> int:
     raise InvalidValue(f"cron {expression!r} never comes due")
 
 
-def _zone(name: str) -> tzinfo:
+def zone_named(name: str) -> tzinfo:
     try:
         return UTC if name == "UTC" else ZoneInfo(name)
     except (KeyError, ValueError, OSError):

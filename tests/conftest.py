@@ -2,7 +2,7 @@ import threading
 import uuid
 
 import pytest
-from servers import Cluster, Redis
+from servers import Cluster, Redis, postgres
 
 from tickwright.actors import ActorSystem, ManualClock
 
@@ -31,6 +31,12 @@ def redis_server(tmp_path_factory):
 def redis_cluster(tmp_path_factory):
     with Cluster(tmp_path_factory.mktemp("cluster")) as cluster:
         yield cluster
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    with postgres() as dsn:
+        yield dsn
 
 
 @pytest.fixture

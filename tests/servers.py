@@ -1,12 +1,17 @@
 """Real servers on free loopback ports, and a proxy that can misbehave."""
 
 import contextlib
+import os
 import random
 import shutil
+import signal
 import socket
 import subprocess
+import tempfile
 import threading
+from pathlib import Path
 
+import pytest
 import redis
 from helpers import until
 from redis.backoff import NoBackoff
@@ -80,6 +85,37 @@ class Cluster(contextlib.ExitStack):
     def is_ready(self):
         states = [node.client.execute_command("CLUSTER", "INFO") for node in self.nodes]
         return all(b"cluster_state:ok" in state and b"slots_ok:16384" in state for state in states)
+
+
+@contextlib.contextmanager
+def postgres():
+    """Yields a DSN. The server refuses to run as root, so it then runs as Debian's user for it."""
+    found = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
+    if not found:
+        assert not os.environ.get("CI"), "PostgreSQL is missing"
+        pytest.skip("PostgreSQL is missing: apt-get install postgresql")
+    port, user = free_port(), "postgres" if os.geteuid() == 0 else None
+    with tempfile.TemporaryDirectory() as folder:
+        if user:
+            shutil.chown(folder, user)
+        quiet = {
+            "user": user,
+            "cwd": folder,
+            "stdout": subprocess.DEVNULL,
+            "stderr": subprocess.DEVNULL,
+        }
+        options = ["-U", "test", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync"]
+        subprocess.run([found[-1], "-D", "data", *options], check=True, **quiet)
+        options = ["-h", "127.0.0.1", "-p", str(port), "-k", "", "-F", "-c", "timezone=Asia/Tokyo"]
+        with subprocess.Popen(
+            [found[-1].with_name("postgres"), "-D", "data", *options], **quiet
+        ) as server:
+            try:
+                ready = [found[-1].with_name("pg_isready"), *options[:4], "-U", "test"]
+                until(lambda: subprocess.run(ready, **quiet).returncode == 0)
+                yield f"postgresql://test@127.0.0.1:{port}/postgres"
+            finally:
+                server.send_signal(signal.SIGQUIT)
 
 
 class Proxy:

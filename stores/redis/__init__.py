@@ -7,6 +7,7 @@ from ..url import StoreUrl
 from .backlog import RedisBacklog
 from .bell import Bell
 from .nodes import RedisNodes
+from .records import RedisRecords
 from .server import Server
 from .spots import RedisSpots
 from .timers import RedisTimers
@@ -20,6 +21,7 @@ class RedisStore:
         self.backlog = RedisBacklog(server)
         self.nodes = RedisNodes(server)
         self.spots = RedisSpots(server)
+        self.records = RedisRecords(server)
 
     def listen(self) -> None:
         if self._bell:

@@ -13,7 +13,7 @@ from .server import Server
 _NEW = struct.Struct(
     ">BBBddh"
 )  # shard's place in KEYS, if_exists, relative, due, max_wait, priority
-_RECORD = struct.Struct(">ddddh")  # see lua/records.lua
+_RECORD = struct.Struct(">ddddh")  # see lua/shard.lua
 _CALL = 1000  # timers in one script call
 
 

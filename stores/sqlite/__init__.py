@@ -8,6 +8,7 @@ from .awaiting import Hops
 from .backlog import SqliteBacklog
 from .database import Database
 from .nodes import SqliteNodes
+from .records import SqliteRecords
 from .spots import SqliteSpots
 from .timers import SqliteTimers
 
@@ -20,6 +21,7 @@ class SqliteStore:
         self.backlog = SqliteBacklog(database)
         self.nodes = SqliteNodes(database)
         self.spots = SqliteSpots(database)
+        self.records = SqliteRecords(database)
 
     def listen(self) -> None:
         self._database.bell.listen()

@@ -124,3 +124,17 @@ CREATE TRIGGER spot_deleted AFTER DELETE ON spots BEGIN
     DELETE FROM letters WHERE spot = old.id;
     UPDATE meta SET value = max(value, old.epoch) WHERE name = 'epoch';
 END;
+
+-- Small named records, such as TTL cursors and swept files, in spaces that one holder may write.
+CREATE TABLE spaces (
+    space TEXT PRIMARY KEY,
+    holder TEXT NOT NULL,
+    until INTEGER NOT NULL,
+    version INTEGER NOT NULL
+) WITHOUT ROWID;
+CREATE TABLE records (
+    space TEXT NOT NULL,
+    name TEXT NOT NULL,
+    value TEXT NOT NULL,
+    PRIMARY KEY (space, name)
+) WITHOUT ROWID;

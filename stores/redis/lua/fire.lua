@@ -3,7 +3,7 @@
 -- its next time. A limit of 0 flushes the timer whose id follows.
 -- An error rolls nothing back, so entries are written before their timers are removed.
 --use prelude
---use records
+--use shard
 --use keys
 local timers, dues = KEYS[3] .. 'timers', KEYS[3] .. 'due'
 local limit, plans, ids = tonumber(ARGV[5]), {}, {ARGV[6]}

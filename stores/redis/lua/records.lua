@@ -1,4 +1,42 @@
--- A shard has a hash `timers` from id to record, and a sorted set `due` of the ids.
--- An id is queue, tenant, key and name, joined by tabs. A record is this header (due, set at, first
--- set at, position of its last entry, priority), then period, cron and payload, joined by tabs.
-local RECORD, RECORD_SIZE = '>ddddh', 34
+#!lua flags=allow-oom
+-- `records:<space>` is a hash of the records, `space:<space>` a hash of holder, until and version,
+-- and `spaces` the set of all. Arguments: the action, the space, then the action's own.
+--use prelude
+local space, actions = ARGV[5], {}
+local records, head = root .. 'records:' .. space, root .. 'space:' .. space
+local holder, ends, version = unpack(call('HMGET', head, 'holder', 'until', 'version'))
+
+function actions.hold()
+  version = tonumber(version) or now
+  if not holder or tonumber(ends) <= now or holder == ARGV[6] or holder == ARGV[8] then
+    holder = ARGV[6]
+    call('HSET', head, 'holder', holder, 'until', now + ARGV[7], 'version', version)
+    call('SADD', root .. 'spaces', space)
+  end
+  return {holder, version}
+end
+
+function actions.release()
+  if holder ~= ARGV[6] then return 0 end
+  if call('EXISTS', records) == 1 then return call('HSET', head, 'holder', '', 'until', 0) end
+  call('DEL', head)
+  return call('SREM', root .. 'spaces', space)
+end
+
+function actions.write()
+  if not holder or (ARGV[6] ~= '' and holder ~= ARGV[6]) then return false end
+  for i = 7, #ARGV, 2 do
+    if ARGV[i + 1] == '' then call('HDEL', records, ARGV[i]) else call('HSET', records, ARGV[i], ARGV[i + 1]) end
+  end
+  return call('HINCRBY', head, 'version', 1)
+end
+
+function actions.read()
+  return call('HSCAN', records, ARGV[6], 'COUNT', 5000)
+end
+
+function actions.spaces()
+  return call('SMEMBERS', root .. 'spaces')
+end
+
+return {woken, actions[ARGV[4]]()}

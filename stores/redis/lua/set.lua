@@ -1,7 +1,7 @@
 #!lua
 -- Arguments: the shards' numbers as bytes, then for each timer its id and its settings.
 --use prelude
---use records
+--use shard
 local REPLACE, EARLIER = 0, 2
 local shards, stored = {}, 0
 for i = 5, #ARGV, 2 do

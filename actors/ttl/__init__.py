@@ -1,0 +1,1 @@
+"""Retention for a host's own tables."""

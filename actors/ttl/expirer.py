@@ -1,0 +1,66 @@
+"""The actor that expires rows."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import attrs
+
+from ...messages import ExpireAll, InvalidType, Tick, checks
+from ...stores.tables.shape import Shape
+from ..runtime.actor import Actor
+from ..runtime.waits import Answered
+from .passes import Passes, Run, checked_shapes
+
+Shapes = Iterable[Shape] | Callable[[], Iterable[Shape]]
+
+
+def _listed(shapes: Shapes) -> Shapes:
+    if isinstance(shapes, Shape):
+        raise InvalidType("shapes must be a list, or a function that returns one")
+    return shapes if callable(shapes) else checked_shapes(shapes)
+
+
+@attrs.define
+class TtlExpirer(Actor):
+    """Removes the expired rows of `shapes`, a list or a function that is asked on every pass.
+
+    Every `interval` it examines `batch` rows of each shape, and goes on while there are more, at
+    up to `rate` rows a second.
+    """
+
+    shapes: Shapes = attrs.field(converter=_listed)
+    interval: checks.Duration = attrs.field(default=60.0, kw_only=True)
+    batch: int = attrs.field(default=1000, kw_only=True)
+    rate: int | None = attrs.field(default=None, kw_only=True)
+    _passes: Passes = attrs.field(init=False, repr=False)
+
+    def __attrs_post_init__(self) -> None:
+        checks.seconds("interval", self.interval)
+        checks.whole("batch", self.batch, most=1_000_000)
+        if self.rate is not None:
+            checks.whole("rate", self.rate)
+
+    def on_start(self) -> None:
+        context, shapes = self.context, self.shapes
+        listed = shapes if callable(shapes) else lambda: shapes
+        self._passes = context.kept(
+            "passes", lambda: Passes(context, listed, self.batch, self.rate)
+        )
+        context.tick_by_default(self.interval)
+
+    def on_receive(self, message: Any) -> None:
+        if isinstance(message, ExpireAll):
+            self._passes.ask(Run(self.context.reply_later(), to_the_end=True, dry=message.dry_run))
+        elif isinstance(message, Tick):
+            self._passes.ask(Run(self.context.reply_later()))
+        else:
+            raise InvalidType(
+                f"a TtlExpirer takes Tick and ExpireAll, not {type(message).__name__}"
+            )
+
+    def details(self) -> Mapping[str, Any]:
+        return {**self._passes.figures, "unfinished": sorted(self._passes.unfinished)}
+
+    def on_stop(self) -> None:
+        if self.context.time_left is not None:
+            Answered(self._passes.close(), self.context.time_left).block()

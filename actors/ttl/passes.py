@@ -1,0 +1,237 @@
+"""The expirer's passes, on a thread of their own: shapes and sources are the host's code."""
+
+import contextlib
+from collections import Counter, deque
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import attrs
+
+from ...messages import (
+    ActorStopped,
+    InvalidValue,
+    RowsExpired,
+    RowsUnreadable,
+    ShapeFailed,
+    StoreError,
+    TickwrightError,
+    checks,
+)
+from ...stores.tables.shape import Removal, RowSource, Shape
+from ..access.spaces import machine_of
+from ..runtime.actor import Context
+from ..runtime.clock import nanoseconds
+from ..runtime.events import describe
+from ..runtime.strand import Strand
+from ..runtime.ticker import Alarm
+from ..runtime.waits import Reply
+from .shapes import ShapeWork, combined, report_of, space_of
+
+_LIST = "the list of shapes"
+
+
+def checked_shapes(shapes: Iterable[Shape]) -> list[Shape]:
+    listed = [checks.instance("each of shapes", shape, Shape) for shape in shapes]
+    for name, count in Counter(shape.name for shape in listed).items():
+        if count > 1:
+            raise InvalidValue(f"two shapes are named {name!r}")
+    return listed
+
+
+@attrs.define
+class Run:
+    """A `Tick`, which is one pass; or with `to_the_end` an `ExpireAll`, which is many."""
+
+    reply: Reply | None
+    to_the_end: bool = False
+    dry: bool = False
+    only: set[str] | None = None  # the shapes that have more
+    cursors: dict[str, Any] = attrs.Factory(dict[str, Any])  # of a dry run
+    total: RowsExpired | None = None
+
+
+class Passes:
+    def __init__(
+        self, context: Context, shapes: Callable[[], Iterable[Shape]], batch: int, rate: int | None
+    ) -> None:
+        self.figures = Counter(
+            passes=0, rows_examined=0, rows_expired=0, rows_unreadable=0, errors=0
+        )
+        self.unfinished: set[str] = set()
+        self._context = context
+        self._shapes = shapes
+        self._batch = batch
+        self._rate = rate
+        self._asked: deque[Run] = deque()
+        self._next: Run | None = None  # to go on with
+        self._not_before = 0
+        self._alarm: Alarm | None = None
+        self._work: dict[str, ShapeWork] = {}  # by space
+        self._open: list[RowSource] = []
+        self._errors: dict[str, str] = {}
+        self._warned: set[str] = set()
+        self._pruned = False
+        self._closing: Reply | None = None
+        self._poke = Strand("expiring rows", context.pool(1).submit, self._step).poke
+
+    def ask(self, run: Run) -> None:
+        if run.reply or run.to_the_end or not self._asked:  # ticks don't pile up
+            self._asked.append(run)
+        self._poke()
+
+    def close(self) -> Reply:
+        self._closing = closing = Reply()
+        self._poke()
+        return closing
+
+    def _step(self) -> None:
+        context = self._context
+        context.cancel(self._alarm)
+        if self._closing:
+            for run in (self._next, *self._asked):
+                if run and run.reply:
+                    run.reply.fail(ActorStopped(f"{context.name!r} stopped before it had finished"))
+            self._rest()
+            self._closing.answer()
+            return
+        run = self._next
+        if self._asked and not (run and run.to_the_end):
+            # A periodic tick brings in the other shapes, at the pace that the rate allows.
+            if not self._asked[0].reply and not self._asked[0].to_the_end:
+                self._next = run = self._asked.popleft()
+            else:
+                run, self._not_before = self._asked.popleft(), 0
+        elif run and context.paused and not run.to_the_end:
+            run = None
+        if run is None:
+            return self._rest()
+        if context.clock.monotonic_ns() >= self._not_before:
+            self._take(run)
+        if self._next is None:
+            self._rest()
+        if self._next and not (self._next.to_the_end and not self._rate) and not self._asked_next():
+            self._alarm = context.call_at(self._not_before, self._poke)
+        elif self._next or self._asked:
+            self._poke()
+
+    def _asked_next(self) -> bool:
+        return bool(self._asked) and not (self._next and self._next.to_the_end)
+
+    def _take(self, run: Run) -> None:
+        context = self._context
+        began, report = context.clock.monotonic_ns(), self._pass(run)
+        context.emit(report)
+        self._not_before = began + nanoseconds(
+            report.rows_examined / self._rate if self._rate else 0
+        )
+        self.unfinished = set(run.only or ())
+        if not run.dry:
+            counts = {
+                name: getattr(report, name) for name in self.figures if name.startswith("rows")
+            }
+            self.figures.update(counts, passes=1, errors=len(report.errors))
+        if run.total:  # a shape counts once, however many passes it takes
+            report = attrs.evolve(
+                combined(run.total, report),
+                shapes_scanned=run.total.shapes_scanned,
+                more=report.more,
+            )
+        run.total = report
+        if run.to_the_end and report.more:
+            self._next = run
+            return
+        self._next = Run(None, only=run.only) if report.more and not context.paused else None
+        if self._next is None:
+            self._rest()
+        if run.reply:
+            run.reply.answer(report)
+
+    def _pass(self, run: Run) -> RowsExpired:
+        report, more = RowsExpired(dry_run=run.dry), set[str]()
+        try:
+            shapes = checked_shapes(self._shapes())
+            self._failing(_LIST, None)
+        except BaseException as error:
+            return attrs.evolve(report, errors={_LIST: self._failing(_LIST, error)})
+        self._close_sources(but=[shape.source for shape in shapes])
+        if not run.dry:
+            self._prune(shapes)
+        for shape in shapes:
+            if self._closing or (run.only is not None and shape.name not in run.only):
+                continue
+            try:
+                one = self._one(shape, run)
+                self._failing(shape.name, None)
+            except BaseException as error:
+                one = RowsExpired(
+                    shapes_skipped=1, errors={shape.name: self._failing(shape.name, error)}
+                )
+            more |= {shape.name} if one.more else set()
+            report = combined(report, one)
+        run.only = more
+        return report
+
+    def _one(self, shape: Shape, run: Run) -> RowsExpired:
+        context, link = self._context, self._context.link
+        cutoff = context.clock.time_ns() // 1000 - round(shape.ttl * 1e6)
+        if run.dry:
+            scan = shape.source.scan(shape, cutoff, run.cursors.get(shape.name), self._batch)
+            run.cursors[shape.name] = scan.end
+            removal = Removal(expired=scan.expired, versions=scan.versions)
+        else:
+            name = space_of(link, shape)
+            work = self._work.get(name) or ShapeWork(link, name, context.name)
+            self._work[name] = work
+            if not work.space.hold():
+                return RowsExpired(shapes_skipped=1)
+            anew = run.to_the_end and run.only is None
+            scan, removal = work.batch(shape, cutoff, self._batch, anew=anew)
+            if scan.end is None:
+                work.space.release()
+        if scan.unreadable and shape.name not in self._warned:
+            self._warned.add(shape.name)
+            context.emit(RowsUnreadable(shape.name, scan.cause))
+        return report_of(shape, scan, removal)
+
+    def _prune(self, shapes: list[Shape]) -> None:
+        """Forget the cursors of shapes that have gone: since the last pass, or the last start."""
+        context, link = self._context, self._context.link
+        for name in self._errors.keys() - {shape.name for shape in shapes}:
+            self._failing(name, None)
+        with contextlib.suppress(StoreError):  # the shapes meet it too, and it is tried again
+            for machine in set() if self._pruned else {"", machine_of(link)}:
+                for name in link.store.records.spaces(f"ttl:{machine}:"):
+                    self._work.setdefault(name, ShapeWork(link, name, context.name))
+            self._pruned = True
+            for name in self._work.keys() - {space_of(link, shape) for shape in shapes}:
+                work = self._work[name]
+                if work.space.hold() and work.is_ours():
+                    work.forget_cursor()
+                self._work.pop(name).space.release()
+
+    def _failing(self, name: str, error: BaseException | None) -> str:
+        text = None
+        if error is None:
+            self._errors.pop(name, None)
+        else:
+            ours = isinstance(error, TickwrightError)
+            text = str(error) if ours else "{}: {}".format(*describe(error))
+            if self._errors.get(name) != text:
+                self._context.emit(ShapeFailed(name, text), None if ours else error)
+            self._errors[name] = text
+        self._context.problem(name, text and f"{name}: {text}")
+        return text or ""
+
+    def _close_sources(self, but: list[RowSource]) -> None:
+        closing, self._open = [s for s in self._open if not any(s is kept for kept in but)], but
+        for source in closing:
+            try:
+                source.close()
+            except Exception as error:
+                self._context.emit(ShapeFailed(source.identity, str(error)), error)
+
+    def _rest(self) -> None:
+        self._next = None
+        self._close_sources(but=[])
+        for work in self._work.values():
+            work.space.release()

@@ -1,0 +1,26 @@
+"""What every store does for small named records. The conventions are those of `contract`."""
+
+from collections.abc import Mapping
+from typing import Protocol
+
+
+class RecordStore(Protocol):
+    """Records lie in spaces. A space has a version, which each write changes, and a leased holder."""
+
+    def hold(self, space: str, holder: str, lease: int, replaces: str = "") -> tuple[str, int]:
+        """Take or renew the lease, if it is free or `replaces` has it. Returns holder and version."""
+        ...
+
+    def release(self, space: str, holder: str) -> None: ...
+
+    def write(
+        self, space: str, holder: str | None, changes: Mapping[str, str | None]
+    ) -> tuple[int, int] | None:
+        """None deletes a record. Returns the versions before and after, or None if another holder
+        has taken over. Without a `holder`, it writes whoever has the lease.
+        """
+        ...
+
+    def read(self, space: str) -> dict[str, str]: ...
+
+    def spaces(self, prefix: str) -> list[str]: ...

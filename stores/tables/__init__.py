@@ -1,0 +1,1 @@
+"""A host's own tables, as sources of rows that expire."""

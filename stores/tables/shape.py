@@ -1,0 +1,119 @@
+"""A shape, and the protocol of its source."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NamedTuple, Protocol, cast, runtime_checkable
+
+import attrs
+
+from ...messages import InvalidType, InvalidValue, checks
+from ..cron import zone_named
+
+
+class Row(NamedTuple):
+    """A row to announce, in JSON values. `id` finds it again, and `key` is its backlog key."""
+
+    id: Any
+    key: str
+    content: Mapping[str, Any]
+
+
+@attrs.frozen(kw_only=True)
+class Scan:
+    """The rows after the cursor `start`, up to and with `end`. Without an `end`, all the rest.
+
+    Cursors are JSON values. For a shape that announces, `rows` has the expired rows, and `ids`
+    whatever else the source needs to remove no others.
+    """
+
+    start: Any
+    end: Any
+    examined: int = 0
+    expired: int = 0
+    versions: int = 0
+    size: int = 0
+    unreadable: int = 0
+    cause: str = ""  # of the unreadable
+    rows: Sequence[Row] = ()
+    ids: Sequence[Any] = ()
+
+
+@attrs.frozen(kw_only=True)
+class Removal:
+    expired: int = 0
+    versions: int = 0
+    protected: int = 0
+    reclaimed: int = 0
+
+
+@runtime_checkable
+class RowSource(Protocol):
+    """A row is expired if its anchor is at or before `cutoff`, in microseconds since 1970."""
+
+    @property
+    def identity(self) -> str:
+        """Says which rows these are, over restarts too. It must hold no password."""
+        ...
+
+    @property
+    def local(self) -> bool:
+        """Whether each machine has its own rows under that identity."""
+        ...
+
+    def scan(self, shape: "Shape", cutoff: int, after: Any, limit: int) -> Scan: ...
+
+    def remove(self, shape: "Shape", cutoff: int, scan: Scan) -> Removal:
+        """Must check expiry again, in the same step that removes a row."""
+        ...
+
+    def gone(self, rows: Sequence[Row]) -> Sequence[Row]:
+        """Those that are no longer there."""
+        ...
+
+    def close(self) -> None:
+        """Let go of connections until the next call."""
+
+
+def _keep(keep: str | tuple[str, Sequence[Any]] | None) -> tuple[str, tuple[Any, ...]] | None:
+    match cast("object", keep):
+        case None:
+            return None
+        case str(condition):
+            return condition, ()
+        case (str(condition), list() | tuple()) if keep is not None:
+            return condition, tuple(keep[1])
+        case _:
+            raise InvalidType('keep must be a condition and its parameters: ("pinned = ?", [1])')
+
+
+def _ttl(ttl: checks.Duration) -> float:
+    return checks.seconds("ttl", ttl)
+
+
+@attrs.frozen
+class Shape:
+    """The rows of `source` expire once their `anchor` is `ttl` old, unless `keep` holds for them.
+
+    The anchor is by default "updated" if the table has that column. `tz` is the zone of times that
+    name none. With `announce`, each removed row is published on that backlog queue.
+    """
+
+    name: str
+    source: RowSource
+    ttl: float = attrs.field(converter=_ttl, kw_only=True)
+    anchor: Literal["created", "updated"] | None = attrs.field(default=None, kw_only=True)
+    keep: tuple[str, tuple[Any, ...]] | None = attrs.field(
+        default=None, converter=_keep, kw_only=True
+    )
+    announce: str | None = attrs.field(default=None, kw_only=True)
+    tz: str = attrs.field(default="UTC", kw_only=True)
+
+    def __attrs_post_init__(self) -> None:
+        checks.name("name", self.name)
+        checks.instance("source", self.source, RowSource)
+        zone_named(checks.name("tz", self.tz))
+        if self.announce is not None:
+            checks.name("announce", self.announce)
+        if self.anchor is not None:
+            checks.choice("anchor", self.anchor, ("created", "updated"))
+            if getattr(self.source, self.anchor, "") is None:
+                raise InvalidValue(f"anchor is {self.anchor!r}, so give the table {self.anchor}=")

@@ -1,0 +1,273 @@
+"""Scanning and removing in SQL, for both databases."""
+
+import json
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, NamedTuple
+
+import attrs
+
+from ...messages import InvalidValue, SourceError, checks
+from ..cron import zone_named
+from .shape import Removal, Row, Scan, Shape
+from .stamps import UNITS, likely_cause
+
+_IDS = 250  # in one statement
+
+
+class Sql(NamedTuple):
+    text: str
+    parameters: tuple[Any, ...] = ()
+
+
+class Protected(Exception):
+    """A constraint or a trigger refused a removal."""
+
+
+def quoted(name: str) -> str:
+    return '"{}"'.format(name.replace('"', '""'))
+
+
+class SqlTable(ABC):
+    """`_id` lists the columns that order the rows and tell them apart, once it is connected."""
+
+    def __init__(
+        self,
+        table: str,
+        created: str | None,
+        updated: str | None,
+        unit: str | None,
+        key: str | Sequence[str],
+        version: str | None,
+    ) -> None:
+        self.created, self.updated = created, updated
+        self._name = checks.name("table", table)
+        self._unit = None if unit is None else checks.choice("unit", unit, UNITS)
+        self._key = [key] if isinstance(key, str) else list(key)
+        self._version = version
+        self._named = [name for name in (created, updated, version, *self._key) if name is not None]
+        if any("\0" in checks.name("a column", name) for name in (table, *self._named)):
+            raise InvalidValue("no name of a table or column holds a NUL")
+        if created is None and updated is None:
+            raise InvalidValue("a table needs the column of its time, as created= or updated=")
+        if version is not None and not self._key:
+            raise InvalidValue("version goes with key, the columns that a row's versions share")
+        self._table = quoted(table)
+        self._id: list[str] = []
+        self._lock = threading.RLock()
+
+    @abstractmethod
+    def _connected(self) -> AbstractContextManager[None]:
+        """Connects if need be, and turns the driver's errors into `SourceError`."""
+
+    @abstractmethod
+    def _query(self, sql: Sql) -> list[Any]: ...
+
+    @abstractmethod
+    def _delete(self, shape: Shape, where: Sql, deciders: Sql | None) -> tuple[int, int]:
+        """In one transaction, count the `deciders` and the deleted rows. Raises `Protected`."""
+
+    @abstractmethod
+    def _stamp(self, shape: Shape) -> str:
+        """The anchor as something that can be ordered, or NULL where it can't be read."""
+
+    @abstractmethod
+    def _is_due(self, shape: Shape, cutoff: int) -> str:
+        """1 or 0, or NULL where the anchor can't be read."""
+
+    @abstractmethod
+    def _size(self) -> str: ...
+
+    @abstractmethod
+    def _ids(self, where: Sql, rest: str = "") -> list[Any]:
+        """As JSON values."""
+
+    @abstractmethod
+    def _bind(self, id: Any) -> tuple[Any, ...]: ...
+
+    @abstractmethod
+    def _rows(self, where: Sql) -> list[Row]: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def _reclaim(self) -> int:
+        return 0
+
+    def scan(self, shape: Shape, cutoff: int, after: Any, limit: int) -> Scan:
+        with self._using():
+            order = f"ORDER BY {self._listed(self._id)} LIMIT 2 OFFSET {limit - 1}"
+            last = self._ids(self._between(after, None), order)
+            scan = Scan(start=after, end=last[0] if len(last) == 2 else None)
+            span, anchor = self._between(after, scan.end), quoted(self._anchor(shape))
+            due, allowed = self._is_due(shape, cutoff), self._allowed(shape)
+            # For each row: its size if it is expired, -2 if it can't be read, and otherwise -1.
+            verdict = (
+                f"CASE {due} WHEN 0 THEN -1 WHEN 1 THEN CASE WHEN {allowed.text}"
+                f" THEN {self._size()} ELSE -1 END ELSE CASE WHEN {anchor} IS NULL THEN -1 ELSE -2 END END"
+            )
+            counts = (
+                "count(*), count(*) FILTER (WHERE v >= 0), count(*) FILTER (WHERE v = -2),"
+                " coalesce(sum(v) FILTER (WHERE v >= 0), 0)"
+            )
+            rows = f"SELECT {verdict} AS v FROM {self._table} WHERE {span.text} LIMIT {2**62}"
+            sql = Sql(
+                f"SELECT {counts} FROM ({rows}) AS judged", allowed.parameters + span.parameters
+            )
+            examined, expired, unreadable, size = map(int, self._query(sql)[0])
+            scan = attrs.evolve(
+                scan, examined=examined, expired=expired, size=size, unreadable=unreadable
+            )
+            if unreadable:
+                odd = _both(span, Sql(f"{anchor} IS NOT NULL AND ({due}) IS NULL"))
+                for (value,) in self._select(self._sample(anchor), odd, "LIMIT 1"):
+                    cause = likely_cause(
+                        self._anchor(shape), value, self._unit, zone_named(shape.tz)
+                    )
+                    scan = attrs.evolve(scan, cause=cause)
+            return self._detail(shape, cutoff, scan) if expired else scan
+
+    def remove(self, shape: Shape, cutoff: int, scan: Scan) -> Removal:
+        with self._using():
+            span = self._between(scan.start, scan.end)
+            counts = [0, 0, 0]  # keys, rows, protected
+            if shape.announce is not None:
+                self._remove_each(shape, cutoff, scan.ids, counts)
+            elif not self._try_remove(shape, cutoff, span, counts):
+                ids = self._ids(self._expired(shape, cutoff, span))
+                self._remove_each(shape, cutoff, ids, counts)
+            keys, rows, protected = counts
+            return Removal(
+                expired=keys,
+                versions=rows if self._key else 0,
+                protected=protected,
+                reclaimed=self._reclaim() if rows else 0,
+            )
+
+    @contextmanager
+    def _using(self) -> Iterator[None]:
+        with self._lock:
+            try:
+                with self._connected():
+                    yield
+            except SourceError:
+                self.close()  # the next call looks at the table anew
+                raise
+
+    def _detail(self, shape: Shape, cutoff: int, scan: Scan) -> Scan:
+        expired = self._expired(shape, cutoff, self._between(scan.start, scan.end))
+        if self._key:
+            totals = f"count(*), coalesce(sum({self._size()}), 0)"
+            versions, size = self._select(totals, self._with_versions(expired))[0]
+            scan = attrs.evolve(scan, versions=versions, size=int(size))
+        if shape.announce is None:
+            return scan
+        ids, rows = self._ids(expired), list[Row]()
+        for start in range(0, len(ids), _IDS):
+            rows += self._rows(self._with_versions(self._among(ids[start : start + _IDS])))
+        return attrs.evolve(scan, ids=ids, rows=rows)
+
+    def _remove_each(
+        self, shape: Shape, cutoff: int, ids: Sequence[Any], counts: list[int]
+    ) -> None:
+        """Halves what a constraint refuses, until it has found the rows that are protected."""
+        if not ids or (
+            len(ids) <= _IDS and self._try_remove(shape, cutoff, self._among(ids), counts)
+        ):
+            return
+        if len(ids) == 1:
+            counts[2] += 1
+            return
+        self._remove_each(shape, cutoff, ids[: len(ids) // 2], counts)
+        self._remove_each(shape, cutoff, ids[len(ids) // 2 :], counts)
+
+    def _try_remove(self, shape: Shape, cutoff: int, which: Sql, counts: list[int]) -> bool:
+        expired = self._expired(shape, cutoff, which)
+        try:
+            keys, rows = self._delete(
+                shape, self._with_versions(expired), expired if self._key else None
+            )
+        except Protected:
+            return False
+        counts[0] += keys
+        counts[1] += rows
+        return True
+
+    def _anchor(self, shape: Shape) -> str:
+        chosen = {"created": self.created, "updated": self.updated, None: None}[shape.anchor]
+        return chosen or self.updated or self.created or ""
+
+    def _sample(self, column: str) -> str:
+        return column
+
+    def _allowed(self, shape: Shape) -> Sql:
+        """Not kept, and in a table with versions the newest, where an unreadable one counts so."""
+        condition, parameters = shape.keep or ("FALSE", ())
+        text = f"(({condition}\n) IS NOT TRUE)"
+        if self._key:
+            same = " AND ".join(f"other.{c} = {self._table}.{c}" for c in map(quoted, self._key))
+            newest = quoted(self._version) if self._version else self._stamp(shape)
+            latest = ", ".join(f"{quoted(column)} DESC" for column in self._id)
+            id = self._listed(self._id)
+            text += (
+                f" AND ({id}) = (SELECT {id} FROM {self._table} AS other WHERE {same}"
+                f" ORDER BY {newest} DESC NULLS FIRST, {latest} LIMIT 1)"
+            )
+        return Sql(text, parameters)
+
+    def _expired(self, shape: Shape, cutoff: int, which: Sql) -> Sql:
+        return _both(
+            _both(which, Sql(f"({self._is_due(shape, cutoff)}) = 1")), self._allowed(shape)
+        )
+
+    def _with_versions(self, where: Sql) -> Sql:
+        if not self._key:
+            return where
+        key = self._listed(self._key)
+        return Sql(
+            f"({key}) IN (SELECT {key} FROM {self._table} WHERE {where.text})", where.parameters
+        )
+
+    def _between(self, after: Any, until: Any) -> Sql:
+        where, marks = Sql("TRUE"), ",".join("?" * len(self._id))
+        for sign, id in ((">", after), ("<=", until)):
+            if id is not None:
+                where = _both(
+                    where, Sql(f"({self._listed(self._id)}) {sign} ({marks})", self._bind(id))
+                )
+        return where
+
+    def _among(self, ids: Sequence[Any]) -> Sql:
+        one = f"({self._listed(self._id)}) = ({','.join('?' * len(self._id))})"
+        values = tuple(value for id in ids for value in self._bind(id))
+        if len(self._id) == 1:
+            return Sql(f"{self._listed(self._id)} IN ({','.join('?' * len(ids))})", values)
+        return Sql(f"({' OR '.join([one] * len(ids))})", values)
+
+    def _select(self, what: str, where: Sql, rest: str = "") -> list[Any]:
+        return self._query(
+            Sql(f"SELECT {what} FROM {self._table} WHERE {where.text} {rest}", where.parameters)
+        )
+
+    def _row(self, id: Any, content: dict[str, Any], primary: Sequence[str]) -> Row:
+        values = [content[column] for column in self._key or primary] or id
+        key = ",".join(value if isinstance(value, str) else json.dumps(value) for value in values)
+        return Row(id, key[:256], content)
+
+    def _check_columns(self, columns: Sequence[str], where: str) -> None:
+        if not columns:
+            raise SourceError(f"{where} has no table {self._name!r}")
+        for name in self._named:
+            if name not in columns:
+                have = ", ".join(columns)
+                raise SourceError(f"table {self._name!r} has no column {name!r}, only: {have}")
+
+    @staticmethod
+    def _listed(columns: Sequence[str]) -> str:
+        return ", ".join(map(quoted, columns))
+
+
+def _both(first: Sql, second: Sql) -> Sql:
+    return Sql(f"{first.text} AND {second.text}", first.parameters + second.parameters)

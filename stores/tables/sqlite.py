@@ -1,0 +1,237 @@
+"""A table in a host's own SQLite file."""
+
+import base64
+import math
+import os
+import sqlite3
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Literal
+
+from ...messages import SourceError
+from ..contract import LAST_US
+from ..cron import zone_named
+from ..text import from_bytes
+from .shape import Row, Shape
+from .sql import Protected, Sql, SqlTable, quoted
+from .stamps import FIRST_US, in_unit, parse_iso
+
+# A writer that SQLite keeps waiting tries again after 1, 3, 8 and 18 ms. So after a stint of work
+# shorter than the last of those, a pause of over 10 ms lets it in.
+_STINT = 0.014
+_PAUSE = 0.0105
+_VACUUM_PAGES = 256  # in one step
+
+
+class SqliteTable(SqlTable):
+    """`created` and `updated` name the columns that hold a row's times, in `unit`.
+
+    For a table that keeps several versions of a key, `key` names the columns that they share. The
+    newest is the one with the highest `version`, or without that column the latest anchor.
+    """
+
+    local = True
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        table: str,
+        *,
+        created: str | None = None,
+        updated: str | None = None,
+        unit: Literal["iso", "s", "ms", "us", "ns", "julian"] = "iso",
+        key: str | Sequence[str] = (),
+        version: str | None = None,
+    ) -> None:
+        super().__init__(table, created, updated, unit, key, version)
+        self._path = Path(path).absolute()
+        self.identity = f"{self._path}: {table}"
+        self._connection: sqlite3.Connection | None = None
+        self._columns: list[str] = []
+        self._primary: list[str] = []
+        self._reuses_ids = False
+        self._pragmas: dict[str, Any] = {}
+        self._shrunk = 0
+        self._stint_began = self._stint_ended = 0.0
+
+    def gone(self, rows: Sequence[Row]) -> Sequence[Row]:
+        with self._using():
+            return [row for row in rows if not self._is_there(row)]
+
+    def close(self) -> None:
+        with self._lock:
+            if self._connection:
+                self._connection.close()
+                self._connection = None
+
+    @contextmanager
+    def _connected(self) -> Iterator[None]:
+        try:
+            if self._connection is None:
+                self._connect()
+            yield
+        except sqlite3.Error as error:
+            raise SourceError(f"{self.identity}: {error}") from error
+
+    def _connect(self) -> None:
+        if not self._path.is_file():
+            raise SourceError(f"there is no file {self._path}")
+        self._connection = connection = sqlite3.connect(
+            f"{self._path.as_uri()}?mode=rw",
+            1,
+            isolation_level=None,
+            check_same_thread=False,
+            uri=True,
+        )
+        connection.text_factory = from_bytes
+        # These are settings of this connection, not of the file.
+        connection.execute("PRAGMA foreign_keys = ON")
+        connection.create_function("tickwright_time", 2, _time, deterministic=True)
+        for name in ("journal_mode", "auto_vacuum", "page_size", "synchronous"):
+            self._pragmas[name] = self._pragma(name)
+        info = self._query(Sql("SELECT name, pk FROM pragma_table_xinfo(?)", (self._name,)))
+        self._columns = [name for name, _ in info]
+        self._primary = [name for name, place in sorted(info, key=lambda row: row[1]) if place]
+        self._check_columns(self._columns, str(self._path))
+        # Only a WITHOUT ROWID table is itself an index. Only a key that isn't the rowid has one.
+        without_rowid = self._query(Sql("SELECT 1 FROM pragma_index_info(?)", (self._name,)))
+        indexed = self._query(
+            Sql("SELECT 1 FROM pragma_index_list(?) WHERE origin = 'pk'", (self._name,))
+        )
+        taken = [name.lower() for name in self._columns]
+        aliases = [name for name in ("rowid", "_rowid_", "oid") if name not in taken]
+        self._id = self._primary if without_rowid else aliases[:1] or self._primary
+        self._reuses_ids = not indexed
+        if self._query(
+            Sql("SELECT 1 FROM sqlite_master WHERE name = ? AND type = 'view'", (self._name,))
+        ):
+            raise SourceError(f"{self.identity} is a view: name the table under it")
+
+    def _query(self, sql: Sql) -> list[Any]:
+        assert self._connection is not None
+        return self._connection.execute(*sql).fetchall()
+
+    def _pragma(self, name: str) -> Any:
+        return self._query(Sql(f"PRAGMA {name}"))[0][0]
+
+    def _delete(self, shape: Shape, where: Sql, deciders: Sql | None) -> tuple[int, int]:
+        connection = self._connection
+        assert connection is not None
+        # In WAL mode a power loss can then only undo a removal, which matters once it is announced.
+        level = 1 if self._pragmas["journal_mode"] == "wal" and shape.announce is None else 2
+        if self._pragmas["synchronous"] != level:
+            connection.execute(f"PRAGMA synchronous = {level}")
+            self._pragmas["synchronous"] = level
+        try:
+            with self._writing():
+                keys = deciders and self._select("count(*)", deciders)[0][0]
+                sql = f"DELETE FROM {self._table} WHERE {where.text}"
+                rows = connection.execute(sql, where.parameters).rowcount
+        except sqlite3.IntegrityError as error:
+            raise Protected from error
+        return rows if keys is None else keys, rows
+
+    def _reclaim(self) -> int:
+        """Only a file made with auto_vacuum can shrink without being rewritten."""
+        for _ in range(16 if self._pragmas["auto_vacuum"] == 2 else 0):
+            if not (free := self._pragma("freelist_count")):
+                break
+            with self._writing():
+                for _ in range(min(free, _VACUUM_PAGES)):  # through `execute`, it frees one page
+                    self._query(Sql("PRAGMA incremental_vacuum(1)"))
+        shrunk, self._shrunk = self._shrunk, 0
+        return shrunk * self._pragmas["page_size"]
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        connection = self._connection
+        assert connection is not None
+        if time.monotonic() - self._stint_ended > _PAUSE:
+            self._stint_began = time.monotonic()
+        connection.execute("BEGIN IMMEDIATE")
+        try:
+            pages = self._pragmas["auto_vacuum"] and self._pragma("page_count")
+            yield
+            connection.execute("COMMIT")
+            self._shrunk += pages and max(pages - self._pragma("page_count"), 0)
+        finally:
+            if connection.in_transaction:
+                connection.execute("ROLLBACK")
+            self._stint_ended = time.monotonic()
+            if (stint := self._stint_ended - self._stint_began) > _STINT:
+                time.sleep(_PAUSE if stint < 0.018 else min(stint * 0.6 + 0.005, 0.105))
+
+    def _stamp(self, shape: Shape) -> str:
+        column = quoted(self._anchor(shape))
+        if self._unit == "iso":
+            zone = shape.tz.replace("'", "''")
+            return f"iif(typeof({column}) = 'text', tickwright_time(CAST({column} || '' AS BLOB), '{zone}'), NULL)"
+        first, last = (in_unit(unix_us, self._unit or "") for unix_us in (FIRST_US, LAST_US))
+        # The plus keeps the column's affinity from turning the bounds into text.
+        return f"iif(+{column} BETWEEN {first} AND {last}, +{column}, NULL)"
+
+    def _is_due(self, shape: Shape, cutoff: int) -> str:
+        if self._unit != "iso":
+            return f"{self._stamp(shape)} <= {in_unit(cutoff, self._unit or '')}"
+        # SQLite's own parser is quick, but lax and coarse. It decides what is plain and clear.
+        column, margin = quoted(self._anchor(shape)), 10**6 if shape.tz == "UTC" else 10**11
+        early, late = (in_unit(cutoff + step, "julian") for step in (-margin, margin))
+        plain = f"{column} GLOB '[12]???-??-[012][0-8]*' OR date(substr({column}, 1, 10), '+0 days') = substr({column}, 1, 10)"
+        return (
+            f"coalesce(CASE WHEN +{column} BETWEEN '1975-01-03' AND '2199-12' AND ({plain}) THEN CASE"
+            f" WHEN julianday({column}) < {early} THEN 1 WHEN julianday({column}) > {late} THEN 0"
+            f" END END, {self._stamp(shape)} <= {cutoff})"
+        )
+
+    def _size(self) -> str:
+        return " + ".join(f"coalesce(length({quoted(name)}), 0)" for name in self._columns[:500])
+
+    def _ids(self, where: Sql, rest: str = "") -> list[Any]:
+        return [list(map(_to_json, id)) for id in self._select(self._listed(self._id), where, rest)]
+
+    def _bind(self, id: Any) -> tuple[Any, ...]:
+        return tuple(map(_from_json, id))
+
+    def _rows(self, where: Sql) -> list[Row]:
+        rows, width = list[Row](), len(self._id)
+        for found in self._select(self._listed([*self._id, *self._columns]), where):
+            values = list(map(_to_json, found))
+            content = dict(zip(self._columns, values[width:], strict=True))
+            rows.append(self._row(values[:width], content, self._primary))
+        return rows
+
+    def _is_there(self, row: Row) -> bool:
+        if not self._reuses_ids:
+            same = " AND ".join(f"{quoted(name)} IS ?" for name in self._primary)
+            return bool(
+                self._select("1", Sql(same, self._bind(row.content[c] for c in self._primary)))
+            )
+        # SQLite gives the rowid of a removed row to a new one, which differs in time and content.
+        for found in self._rows(self._among([row.id])):
+            changed = {
+                name for name, value in row.content.items() if found.content.get(name) != value
+            }
+            return not (self.created in changed and changed - {self.created, self.updated})
+        return False
+
+
+def _time(raw: bytes, zone: str) -> int | None:
+    return parse_iso(from_bytes(raw), zone_named(zone))
+
+
+def _to_json(value: Any) -> Any:
+    if isinstance(value, bytes):
+        return {"base64": base64.b64encode(value).decode()}
+    return {"real": str(value)} if isinstance(value, float) and math.isinf(value) else value
+
+
+def _from_json(value: Any) -> Any:
+    match value:
+        case {"base64": str(text)}:
+            return base64.b64decode(text)
+        case {"real": str(text)}:
+            return float(text)
+        case _:
+            return value
