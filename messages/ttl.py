@@ -20,7 +20,7 @@ class RowsExpired(Event):
     """One pass, as an event and as the answer to `Tick`. The mappings are by shape.
 
     In a table with versions a key counts as one row, and `versions_dropped` counts all its rows.
-    `bytes_found` is the size of the expired rows' values. `bytes_reclaimed` is what the file shrank.
+    `bytes_found` is the size of the expired rows' values. `bytes_reclaimed` is the file's loss.
     """
 
     log_level = logging.DEBUG

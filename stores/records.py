@@ -5,10 +5,10 @@ from typing import Protocol
 
 
 class RecordStore(Protocol):
-    """Records lie in spaces. A space has a version, which each write changes, and a leased holder."""
+    """Records lie in spaces. A space has a leased holder, and a version that each write changes."""
 
     def hold(self, space: str, holder: str, lease: int, replaces: str = "") -> tuple[str, int]:
-        """Take or renew the lease, if it is free or `replaces` has it. Returns holder and version."""
+        """Take the lease if it is free, ours or `replaces`'. Returns its holder and the version."""
         ...
 
     def release(self, space: str, holder: str) -> None: ...

@@ -308,7 +308,9 @@ def test_a_dry_run_reports_the_same_and_changes_nothing(db, expire, store, syste
 
 
 def test_failures(db, system, events, tmp_path):
-    def fail_once(failures=[OSError("busy")]):  # noqa: B006
+    failures = [OSError("busy")]
+
+    def fail_once():
         if failures:
             raise failures.pop()
 

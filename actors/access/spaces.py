@@ -57,7 +57,7 @@ class Space:
         self._renewed = 0
 
     def hold(self) -> bool:
-        """Take or renew the lease. That of a process which died on this machine is taken at once."""
+        """Take or renew the lease. That of a dead process of this machine is taken at once."""
         if self.held and self._version and self._now() - self._renewed < 10**9:
             return True
         lease, self._renewed = round(LEASE * 1e6), self._now()

@@ -199,7 +199,7 @@ class Passes:
         for name in self._errors.keys() - {shape.name for shape in shapes}:
             self._failing(name, None)
         with contextlib.suppress(StoreError):  # the shapes meet it too, and it is tried again
-            for machine in set() if self._pruned else {"", machine_of(link)}:
+            for machine in () if self._pruned else {"", machine_of(link)}:
                 for name in link.store.records.spaces(f"ttl:{machine}:"):
                     self._work.setdefault(name, ShapeWork(link, name, context.name))
             self._pruned = True

@@ -2,7 +2,7 @@
 
 import importlib.util
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from contextlib import contextmanager
 from typing import Any, Literal
 
@@ -25,7 +25,7 @@ _TOKENS = re.compile(r"""'[^']*'|"[^"]*"|\?|%s|%""")
 
 
 class PostgresTable(SqlTable):
-    """Like `SqliteTable`, for a table with a primary key. Timestamp and date columns need no `unit`."""
+    """Like `SqliteTable`, for a table with a primary key. Native time columns need no `unit`."""
 
     local = False
 
@@ -77,7 +77,7 @@ class PostgresTable(SqlTable):
                 self._connection = None
 
     @contextmanager
-    def _connected(self) -> Iterator[None]:
+    def _connected(self) -> Generator[None]:
         import psycopg
 
         try:
@@ -147,7 +147,8 @@ class PostgresTable(SqlTable):
         real = f"extract(day FROM (left({column}, 8) || '01')::date + {day} - 1) = {day}"
         return (
             f"CASE WHEN {column} !~ '^{ISO_DATE}({ISO_TIME}({ISO_ZONE})?)?$' THEN NULL"
-            f" WHEN left({column}, 4)::int NOT BETWEEN 1975 AND 2199 THEN NULL WHEN NOT {real} THEN NULL"
+            f" WHEN left({column}, 4)::int NOT BETWEEN 1975 AND 2199 THEN NULL"
+            f" WHEN NOT {real} THEN NULL"
             f" WHEN {column} ~ '{ISO_TIME}{ISO_ZONE}$' THEN {column}::timestamptz ELSE {local} END"
         )
 

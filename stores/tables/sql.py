@@ -3,7 +3,7 @@
 import json
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple
 
@@ -106,7 +106,8 @@ class SqlTable(ABC):
             # For each row: its size if it is expired, -2 if it can't be read, and otherwise -1.
             verdict = (
                 f"CASE {due} WHEN 0 THEN -1 WHEN 1 THEN CASE WHEN {allowed.text}"
-                f" THEN {self._size()} ELSE -1 END ELSE CASE WHEN {anchor} IS NULL THEN -1 ELSE -2 END END"
+                f" THEN {self._size()} ELSE -1 END"
+                f" ELSE CASE WHEN {anchor} IS NULL THEN -1 ELSE -2 END END"
             )
             counts = (
                 "count(*), count(*) FILTER (WHERE v >= 0), count(*) FILTER (WHERE v = -2),"
@@ -147,7 +148,7 @@ class SqlTable(ABC):
             )
 
     @contextmanager
-    def _using(self) -> Iterator[None]:
+    def _using(self) -> Generator[None]:
         with self._lock:
             try:
                 with self._connected():

@@ -5,7 +5,7 @@ import math
 import os
 import sqlite3
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal
@@ -18,10 +18,9 @@ from .shape import Row, Shape
 from .sql import Protected, Sql, SqlTable, quoted
 from .stamps import FIRST_US, in_unit, parse_iso
 
-# A writer that SQLite keeps waiting tries again after 1, 3, 8 and 18 ms. So after a stint of work
-# shorter than the last of those, a pause of over 10 ms lets it in.
+# SQLite's busy handler: until a writer has waited so long, it sleeps at most so long between tries.
+_BUSY_SLEEPS = ((0.008, 0.005), (0.018, 0.01), (0.033, 0.015), (0.053, 0.02), (0.128, 0.025))
 _STINT = 0.014
-_PAUSE = 0.0105
 _VACUUM_PAGES = 256  # in one step
 
 
@@ -67,7 +66,7 @@ class SqliteTable(SqlTable):
                 self._connection = None
 
     @contextmanager
-    def _connected(self) -> Iterator[None]:
+    def _connected(self) -> Generator[None]:
         try:
             if self._connection is None:
                 self._connect()
@@ -88,6 +87,8 @@ class SqliteTable(SqlTable):
         connection.text_factory = from_bytes
         # These are settings of this connection, not of the file.
         connection.execute("PRAGMA foreign_keys = ON")
+        connection.execute("PRAGMA wal_autocheckpoint = 10000")
+        connection.execute("PRAGMA cache_size = -4096")
         connection.create_function("tickwright_time", 2, _time, deterministic=True)
         for name in ("journal_mode", "auto_vacuum", "page_size", "synchronous"):
             self._pragmas[name] = self._pragma(name)
@@ -145,11 +146,10 @@ class SqliteTable(SqlTable):
         return shrunk * self._pragmas["page_size"]
 
     @contextmanager
-    def _writing(self) -> Iterator[None]:
+    def _writing(self) -> Generator[None]:
         connection = self._connection
         assert connection is not None
-        if time.monotonic() - self._stint_ended > _PAUSE:
-            self._stint_began = time.monotonic()
+        self._give_way()
         connection.execute("BEGIN IMMEDIATE")
         try:
             pages = self._pragmas["auto_vacuum"] and self._pragma("page_count")
@@ -160,14 +160,25 @@ class SqliteTable(SqlTable):
             if connection.in_transaction:
                 connection.execute("ROLLBACK")
             self._stint_ended = time.monotonic()
-            if (stint := self._stint_ended - self._stint_began) > _STINT:
-                time.sleep(_PAUSE if stint < 0.018 else min(stint * 0.6 + 0.005, 0.105))
+
+    def _give_way(self) -> None:
+        """After a stint, leave the lock free for longer than a waiting writer sleeps."""
+        stint, now = self._stint_ended - self._stint_began, time.monotonic()
+        pause = next((sleep for waited, sleep in _BUSY_SLEEPS if stint < waited), 0.1) + 0.0005
+        if now - self._stint_ended < pause and now - self._stint_began < _STINT:
+            return
+        if self._pragmas["journal_mode"] == "wal" and stint > 0:
+            self._pragma("wal_checkpoint(PASSIVE)")  # it blocks nobody, so this is the time for it
+        time.sleep(max(self._stint_ended + pause - time.monotonic(), 0))
+        self._stint_began = time.monotonic()
 
     def _stamp(self, shape: Shape) -> str:
         column = quoted(self._anchor(shape))
         if self._unit == "iso":
             zone = shape.tz.replace("'", "''")
-            return f"iif(typeof({column}) = 'text', tickwright_time(CAST({column} || '' AS BLOB), '{zone}'), NULL)"
+            exact = f"tickwright_time({column}, '{zone}')"
+            plain = f"typeof({column}) = 'text' AND {column} NOT GLOB '*[^ -~]*'"
+            return f"iif({plain}, {exact}, NULL)"
         first, last = (in_unit(unix_us, self._unit or "") for unix_us in (FIRST_US, LAST_US))
         # The plus keeps the column's affinity from turning the bounds into text.
         return f"iif(+{column} BETWEEN {first} AND {last}, +{column}, NULL)"
@@ -178,11 +189,12 @@ class SqliteTable(SqlTable):
         # SQLite's own parser is quick, but lax and coarse. It decides what is plain and clear.
         column, margin = quoted(self._anchor(shape)), 10**6 if shape.tz == "UTC" else 10**11
         early, late = (in_unit(cutoff + step, "julian") for step in (-margin, margin))
-        plain = f"{column} GLOB '[12]???-??-[012][0-8]*' OR date(substr({column}, 1, 10), '+0 days') = substr({column}, 1, 10)"
+        day = f"substr({column}, 1, 10)"
+        real_day = f"{column} GLOB '????-??-[012][0-8]*' OR date({day}, '+0 days') = {day}"
         return (
-            f"coalesce(CASE WHEN +{column} BETWEEN '1975-01-03' AND '2199-12' AND ({plain}) THEN CASE"
-            f" WHEN julianday({column}) < {early} THEN 1 WHEN julianday({column}) > {late} THEN 0"
-            f" END END, {self._stamp(shape)} <= {cutoff})"
+            f"coalesce(CASE WHEN +{column} BETWEEN '1975-01-03' AND '2199-12' AND ({real_day})"
+            f" THEN CASE WHEN julianday({column}) < {early} THEN 1"
+            f" WHEN julianday({column}) > {late} THEN 0 END END, {self._stamp(shape)} <= {cutoff})"
         )
 
     def _size(self) -> str:
@@ -217,8 +229,8 @@ class SqliteTable(SqlTable):
         return False
 
 
-def _time(raw: bytes, zone: str) -> int | None:
-    return parse_iso(from_bytes(raw), zone_named(zone))
+def _time(text: str, zone: str) -> int | None:
+    return parse_iso(text, zone_named(zone))
 
 
 def _to_json(value: Any) -> Any:
