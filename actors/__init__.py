@@ -1,5 +1,6 @@
 """The actor system, and the concerns that run on it."""
 
+from .capture.sweeper import CaptureSweeper
 from .runtime.actor import Actor
 from .runtime.clock import ManualClock
 from .runtime.ref import ActorRef
@@ -16,6 +17,7 @@ __all__ = [
     "ActorRef",
     "ActorSystem",
     "BacklogWorker",
+    "CaptureSweeper",
     "ManualClock",
     "ShardScanner",
     "Spot",

@@ -26,8 +26,10 @@ from .access.link import StoreLink
 from .access.nodes import Nodes, status_of
 from .access.presence import Presence
 from .access.timers import Timers
+from .capture.quarantine import Quarantine
 from .runtime.clock import Clock
 from .runtime.events import Events, Subscriber
+from .runtime.idle import Idle
 from .runtime.ref import ActorRef
 from .runtime.services import Services
 from .runtime.stopping import stop_all
@@ -59,6 +61,8 @@ class ActorSystem(Supervisor):
         self.backlog = Backlog(self._link)
         self.nodes = Nodes(self._link, self.lookup)
         self.spots = Spots(self._link, self.nodes)
+        self.idle = Idle(self.clock)
+        self.quarantine = Quarantine(self._link)
         self._link.on_first_use = self._announce
         self._events = Events()
         self._services: Services | None = None

@@ -5,7 +5,7 @@ import sys
 
 from harness import heading
 
-GROUPS = ["mail_and_spots", "timers", "scale", "moves", "ttl"]
+GROUPS = ["mail_and_spots", "timers", "scale", "moves", "ttl", "capture"]
 
 if __name__ == "__main__":
     heading()

@@ -1,15 +1,19 @@
 """The command's entry point, and its list of subcommands."""
 
+import logging
 import sys
 
 import typer
-from rich.console import Console
 
 from ..messages import TickwrightError
+from .capture import capture, search
+from .common import say
 from .demo import demo
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command()(demo)
+app.command()(capture)
+app.command(context_settings={"ignore_unknown_options": True})(search)
 
 
 @app.callback()
@@ -18,8 +22,10 @@ def tickwright() -> None:
 
 
 def main() -> None:
+    # The commands print what went wrong themselves. `run` sets up real logging.
+    logging.getLogger("tickwright").addHandler(logging.NullHandler())
     try:
         app(prog_name="tickwright")
-    except TickwrightError as error:
-        Console(stderr=True, markup=False, highlight=False).print(f"Error: {error}", style="red")
+    except (TickwrightError, OSError) as error:
+        say(f"Error: {error}", "red", errors=True)
         sys.exit(1)

@@ -106,3 +106,11 @@ class Process(subprocess.Popen):
 def run_python(code, *args, **options):
     command = [sys.executable, "-c", textwrap.dedent(code), *map(str, args)]
     return subprocess.run(command, capture_output=True, text=True, timeout=60, **options)
+
+
+def command(*args, **options):
+    """Runs `tickwright`."""
+    words = [sys.executable, "-m", "tickwright.cli", *map(str, args)]
+    result = subprocess.run(words, capture_output=True, text=True, timeout=100, **options)
+    assert "Traceback" not in result.stderr, result.stderr
+    return result

@@ -20,6 +20,7 @@ class Pool:
     """
 
     def __init__(self, name: str, size: int, activity: Activity | None) -> None:
+        self.patient = True  # whether `close` waits for running jobs
         self._name = name
         self._unstarted = size
         self._activity = activity
@@ -48,7 +49,7 @@ class Pool:
                 self._idle.pop().release()
         abandoned: list[str] = []
         for thread, current in list(self._running.items()):
-            thread.join(max(deadline - time.monotonic(), 0))
+            thread.join(max(deadline - time.monotonic(), 0) * self.patient)
             if (job := current[0]) is not None:
                 abandoned.append(f"{job} (thread {thread.name})")
             else:

@@ -1,0 +1,1 @@
+"""Importing files while the host is quiet."""

@@ -1,0 +1,46 @@
+"""`system.quarantine`."""
+
+import os
+from collections.abc import Iterator
+
+from ...messages import Quarantined
+from ...stores import text
+from ...stores.contract import Store
+from ..access.link import StoreLink
+from ..runtime.waits import twin
+from .ledger import Attempts
+
+
+class Quarantine:
+    """The items that the sweepers on this store have given up on."""
+
+    def __init__(self, link: StoreLink) -> None:
+        self._link = link
+
+    @twin
+    async def list(self) -> list[Quarantined]:
+        return await self._link.call(lambda store: [found for _, found in _quarantined(store)])
+
+    @twin
+    async def retry(self, item: str | os.PathLike[str] | None = None) -> int:
+        """Give one item, or all, new attempts at the next sweep. Returns how many there were."""
+
+        def retry(store: Store) -> int:
+            count = 0
+            for space, found in _quarantined(store):
+                if item is None or found.item in (item, os.path.abspath(item)):
+                    count += bool(store.records.write(space, None, {text.escape(found.item): None}))
+            return count
+
+        return await self._link.call(retry)
+
+
+def _quarantined(store: Store) -> Iterator[tuple[str, Quarantined]]:
+    for space in store.records.spaces("capture:"):
+        machine = text.unescape(space.partition(":")[2].rpartition(":")[0])
+        for name, record in sorted(store.records.read(space).items()):
+            if (attempts := Attempts.of(record)) and attempts.quarantined:
+                yield (
+                    space,
+                    Quarantined(text.unescape(name), machine, attempts.spent, attempts.error),
+                )

@@ -1,0 +1,79 @@
+"""`system.idle`: what the host is doing, in this process."""
+
+import contextlib
+import threading
+from collections.abc import Generator
+
+from ...messages import checks
+from .clock import Clock
+from .waits import Answered, Reply, twin
+
+
+class _Busy:
+    def __init__(self, idle: "Idle") -> None:
+        self._count = idle._count  # pyright: ignore[reportPrivateUsage]
+
+    def __enter__(self) -> None:
+        self._count(1)
+
+    def __exit__(self, *_: object) -> None:
+        self._count(-1)
+
+    async def __aenter__(self) -> None:
+        self._count(1)
+
+    async def __aexit__(self, *_: object) -> None:
+        self._count(-1)
+
+
+class Idle:
+    """`in_flight` counts the host's running requests, and `activity` rises with each start and end.
+
+    `background` counts running sweeps, which are no activity.
+    """
+
+    def __init__(self, clock: Clock) -> None:
+        self.in_flight = self.activity = self.background = 0
+        self._now = clock.monotonic_ns
+        self._last = self._now()
+        self._rested = Reply()
+        self._rested.answer()
+        self._lock = threading.Lock()
+
+    def busy(self) -> _Busy:
+        """Use it around each request, with `with` or `async with`."""
+        return _Busy(self)
+
+    def touch(self) -> None:
+        """Note activity that is no request."""
+        self._count(0)
+
+    @property
+    def quiet_for(self) -> float:
+        """Seconds since the last activity or the system's making. 0 during a request."""
+        with self._lock:
+            return 0.0 if self.in_flight else (self._now() - self._last) / 1e9
+
+    @contextlib.contextmanager
+    def in_background(self) -> Generator[None]:
+        with self._lock:
+            self._rested = self._rested if self.background else Reply()
+            self.background += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self.background -= 1
+                if not self.background:
+                    self._rested.answer()
+
+    @twin
+    async def wait_for_background(self, timeout: checks.Duration | None = 30.0) -> bool:
+        """For a host that exits when idle. Returns whether the background work has ended."""
+        return await Answered(self._rested, checks.timeout(timeout))
+
+    def _count(self, change: int) -> None:
+        with self._lock:
+            self.in_flight += change
+            self.activity += 1
+            self._last = self._now()

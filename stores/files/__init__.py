@@ -1,0 +1,1 @@
+"""Files as sources of items to capture."""

@@ -1,0 +1,136 @@
+"""Reads a transcript line by line."""
+
+import contextlib
+import io
+import json
+import os
+from collections.abc import Generator, Iterator
+from pathlib import Path
+from typing import BinaryIO, Literal
+from urllib.parse import unquote
+
+import attrs
+
+from ...messages import SourceError, Transcript, Turn, checks
+from .formats import FORMATS, Piece
+
+MAX_LINE = 32 << 20
+
+
+def read_transcript(
+    path: str | os.PathLike[str], source: Literal["codex", "grok", "claude-code"]
+) -> Transcript:
+    """What the person typed and the assistant answered. Raises `SourceError` if it is none."""
+    reader = Reader(Path(path), checks.choice("source", source, FORMATS))
+    turns = tuple(reader.turns())
+    return attrs.evolve(reader.facts(), turns=turns)
+
+
+class Reader:
+    def __init__(self, path: Path, source: str) -> None:
+        self._path = path
+        self._source = source
+        self._facts: dict[str, str] = {}
+        self._damaged = 0
+
+    def turns(self) -> Iterator[Turn]:
+        role, part_of, texts, tools = "", None, list[str](), list[str]()
+        for piece in self._pieces():
+            if not isinstance(piece.text, str) or not (text := piece.text.strip()):
+                continue
+            if piece.role == "tool":
+                tools.append(text)
+            elif piece.role not in ("user", "assistant"):
+                self._note(piece.role, text)
+            elif piece.part_of is not None and (piece.role, piece.part_of) == (role, part_of):
+                texts.append(text)
+            else:
+                if role:
+                    yield Turn(role, "\n\n".join(texts), tuple(tools))
+                role, part_of, texts, tools = piece.role, piece.part_of, [text], []
+        if role:
+            yield Turn(role, "\n\n".join(texts), tuple(tools))
+
+    def facts(self) -> Transcript:
+        """Once the turns have been read."""
+        path, facts = self._path.absolute(), self._facts
+        id = path.name.removesuffix(".zst").removesuffix(".jsonl")
+        if self._source == "grok":
+            id = path.parent.name
+            self._read_summary(path.with_name("summary.json"))
+            facts.setdefault("directory", unquote(path.parent.parent.name))
+        known = map(facts.get, ("directory", "started", "ended"))
+        return Transcript(
+            self._source, facts.get("id", id), next(known), next(known), next(known), self._damaged
+        )
+
+    def _note(self, fact: str, text: str) -> None:
+        if fact == "time":
+            self._facts.setdefault("started", text)
+            self._facts["ended"] = text
+        elif fact == "id":
+            self._facts["id"] = text
+        else:
+            self._facts.setdefault(fact.removeprefix("first "), text)
+
+    def _read_summary(self, path: Path) -> None:
+        if not path.is_file() or path.is_symlink():
+            return
+        try:
+            summary = json.loads(path.read_bytes())
+            info = summary.get("info", {})
+            times = {"started": summary.get("created_at"), "ended": summary.get("updated_at")}
+            found = {"id": info.get("id"), "directory": info.get("cwd"), **times}
+        except (OSError, ValueError, AttributeError, RecursionError):
+            self._damaged += 1
+        else:
+            self._facts |= {fact: text for fact, text in found.items() if isinstance(text, str)}
+
+    def _pieces(self) -> Iterator[Piece]:
+        lines = known = 0
+        for line in self._lines():
+            if not line.removeprefix(b"\xef\xbb\xbf").strip():
+                continue
+            lines += 1
+            try:
+                pieces = list(FORMATS[self._source](json.loads(line.decode("utf-8-sig"))))
+            except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
+                self._damaged += 1
+                continue
+            known += bool(pieces)
+            yield from pieces
+        if lines and not known:
+            raise SourceError(
+                f"{self._path} is no {self._source} transcript: of its {lines} lines, "
+                f"{self._damaged} are not UTF-8 JSON objects, and none is a known record"
+            )
+
+    def _lines(self) -> Iterator[bytes]:
+        with self._open() as file:
+            while line := file.readline(MAX_LINE):
+                yield line  # cut short, it won't parse
+                while len(line) == MAX_LINE and not line.endswith(b"\n"):
+                    line = file.readline(MAX_LINE)
+
+    @contextlib.contextmanager
+    def _open(self) -> Generator[BinaryIO]:
+        try:
+            with self._path.open("rb") as file:
+                if self._path.suffix != ".zst":
+                    yield file
+                    return
+                try:
+                    import zstandard
+                except ImportError:
+                    raise SourceError(
+                        f"{self._path} needs: pip install 'tickwright[zstd]'"
+                    ) from None
+                try:
+                    frames = zstandard.ZstdDecompressor().stream_reader(
+                        file, read_across_frames=True
+                    )
+                    yield io.BufferedReader(frames)  # pyright: ignore
+                except zstandard.ZstdError as error:
+                    raise SourceError(f"{self._path} is damaged: {error}") from error
+        except OSError as error:
+            raise SourceError(f"{self._path} can't be read: {error.strerror}") from error
