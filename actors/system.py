@@ -9,6 +9,8 @@ import time
 from collections.abc import Callable
 from typing import Any, Self
 
+import attrs
+
 from ..messages import (
     ActorNotFound,
     ActorStats,
@@ -20,8 +22,10 @@ from ..messages import (
     StoreError,
     checks,
 )
+from ..stores import forks
 from ..stores.url import parse
 from .access.backlog import Backlog
+from .access.export import Transfer
 from .access.link import StoreLink
 from .access.nodes import Nodes, status_of
 from .access.presence import Presence
@@ -44,6 +48,8 @@ _EXIT_TIMEOUT = 2.0  # for a system that the host never stopped
 class ActorSystem(Supervisor):
     """Runs actors inside the host's process. Enter it with `with`, or with `async with` to have
     coroutine handlers run on the host's loop.
+
+    The store opens on first use. With `create=False`, one that doesn't exist is an error.
     """
 
     def __init__(
@@ -52,24 +58,27 @@ class ActorSystem(Supervisor):
         *,
         node: str | None = None,
         clock: Clock | None = None,
+        create: bool = True,
     ) -> None:
         super().__init__("system", "one_for_one", None, None)
         self.node = _unique_node() if node is None else checks.name("node", node)
         self.clock = Clock() if clock is None else checks.instance("clock", clock, Clock)
-        self._link = StoreLink(parse(store), self.clock)
+        self._link = StoreLink(attrs.evolve(parse(store), create=create), self.clock)
         self.timers = Timers(self._link)
         self.backlog = Backlog(self._link)
         self.nodes = Nodes(self._link, self.lookup)
         self.spots = Spots(self._link, self.nodes)
         self.idle = Idle(self.clock)
         self.quarantine = Quarantine(self._link)
+        self.transfer = Transfer(self._link)
         self._link.on_first_use = self._announce
         self._events = Events()
         self._services: Services | None = None
         self._stopped: Reply | None = None
         self._stopper: threading.Thread | None = None
         self._lock = threading.RLock()
-        self._pid = os.getpid()
+        self._given_name = node
+        self._fork_hooks = _ForkHooks(self._after_fork)
 
     def __enter__(self) -> Self:
         return self.start()
@@ -161,7 +170,7 @@ class ActorSystem(Supervisor):
                 failed.append(f"{cell.name} has failed for good: {cell.last_error}")
             elif cell.state == "restarting":
                 passing.append(f"{cell.name} is restarting: {cell.last_error}")
-            passing += (f"{cell.name}: {text}" for text in list(cell.problems.values()))
+            passing += (f"{cell.name}: {text}" for text in [*cell.problems.values(), *cell.stuck()])
         if self._services and (problem := self._link.presence.problem):
             passing.append(f"node {self.node}: {problem}")
         return Health("failed" if failed else "degraded" if passing else "ok", (*failed, *passing))
@@ -199,7 +208,7 @@ class ActorSystem(Supervisor):
             return self._services
 
     def _call_async(self, name: str, coroutine: Any) -> None:
-        (self._services or self._start(None)).coroutines.call(name, coroutine)
+        (self._services or self._start(None)).coroutines.start(name, coroutine).wait()
 
     def _stop(self, timeout: float, stopped: Reply) -> None:
         try:
@@ -215,8 +224,32 @@ class ActorSystem(Supervisor):
             raise
 
     def _at_exit(self) -> None:
-        if os.getpid() == self._pid:
-            self.stop(_EXIT_TIMEOUT)
+        self.stop(_EXIT_TIMEOUT)
+
+    def _after_fork(self) -> None:
+        """The child's copy becomes a new system, not yet started, under a name of its own."""
+        self._inherited = self._services
+        if self._services:
+            self._services.disown()
+        self.node = _unique_node() if self._given_name is None else f"{self.node}-{os.getpid()}"
+        self._services = self._stopped = self._stopper = None
+        self._children, self._events = [], self._events.for_child()
+        self._lock = threading.RLock()
+        self._link.renew()
+        self.idle._reset()  # pyright: ignore[reportPrivateUsage]
+
+
+class _ForkHooks:
+    def __init__(self, in_child: Callable[[], None]) -> None:
+        self._in_child = in_child
+        forks.watch(self)
+
+    def before_fork(self) -> None:
+        """The parent goes on as it is."""
+
+    def after_fork(self, *, child: bool) -> None:
+        if child:
+            self._in_child()
 
 
 def _unique_node() -> str:

@@ -1,24 +1,36 @@
 """The command's entry point, and its list of subcommands."""
 
 import logging
+import os
 import sys
+from typing import Annotated
 
 import typer
 
 from ..messages import TickwrightError
-from .capture import capture, search
+from . import backlog, capture, demo, nodes, run, status, timers, transfer, ttl
 from .common import say
-from .demo import demo
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-app.command()(demo)
-app.command()(capture)
-app.command(context_settings={"ignore_unknown_options": True})(search)
+for command in (demo.demo, run.run, status.status, nodes.send, nodes.drain, ttl.ttl):
+    app.command()(command)
+app.command()(capture.capture)
+app.command(context_settings={"ignore_unknown_options": True})(capture.search)
+app.command()(transfer.export)
+app.command("import")(transfer.load)
+app.add_typer(timers.app, name="timers")
+app.add_typer(backlog.app, name="backlog")
+app.add_typer(nodes.spots, name="spots")
+app.add_typer(capture.quarantine, name="quarantine")
 
 
 @app.callback()
-def tickwright() -> None:
+def tickwright(
+    store: Annotated[str | None, typer.Option(help="The store's URL, for any subcommand.")] = None,
+) -> None:
     """Supervised actors, durable timers and leased queues inside your own process."""
+    if store is not None:
+        os.environ["TICKWRIGHT_STORE"] = store
 
 
 def main() -> None:

@@ -11,7 +11,20 @@ from rich.text import Text
 from ..actors import ActorSystem, CaptureSweeper
 from ..messages import InvalidValue, Pause, SourceError, SweepReport, Tick
 from ..stores import Transcripts, search_archive
-from .common import Json, console, duration, print_json, progress, safe, say
+from .common import (
+    DEFAULT_STORE,
+    Json,
+    Store,
+    console,
+    duration,
+    existing,
+    print_json,
+    progress,
+    report,
+    safe,
+    say,
+    table,
+)
 
 Archive = Annotated[Path, typer.Option(help="The folder of the archives and their index.")]
 
@@ -34,7 +47,7 @@ def capture(
     """Archive every Codex, Grok and Claude Code transcript that is ready now."""
     if not all("=" in given for given in root or ()):
         raise InvalidValue("--root must read like codex=/path/to/folder")
-    roots = root and {tool: folder for tool, _, folder in (given.partition("=") for given in root)}
+    roots = {tool: folder for tool, _, folder in (given.partition("=") for given in root or ())}
     source = Transcripts(archive, roots=roots or None, settle=duration("--settle", settle))
     archive = archive.expanduser()
     archive.mkdir(0o700, parents=True, exist_ok=True)
@@ -48,15 +61,15 @@ def capture(
         sweeper.ask(Pause())
         task, stuck = bar.add_task("Capturing", total=None), 0
         while stuck < 3:  # a failure of the destination spends no attempt, and would go on for ever
-            report: SweepReport = sweeper.ask(Tick(), timeout=None)
-            if report.skipped:
-                raise SourceError(f"nothing was captured: {report.skipped}")
-            totals.update(captured=report.captured, quarantined=report.quarantined)
-            errors |= dict.fromkeys(report.errors)
+            swept: SweepReport = sweeper.ask(Tick(), timeout=None)
+            if swept.skipped:
+                raise SourceError(f"nothing was captured: {swept.skipped}")
+            totals.update(captured=swept.captured, quarantined=swept.quarantined)
+            errors |= dict.fromkeys(swept.errors)
             done = totals["captured"] + totals["quarantined"]
-            bar.update(task, completed=done, total=done + report.waiting)
-            stuck = 0 if report.captured or report.quarantined else stuck + 1
-            if not report.waiting:
+            bar.update(task, completed=done, total=done + swept.waiting)
+            stuck = 0 if swept.captured or swept.quarantined else stuck + 1
+            if not swept.waiting:
                 break
         totals["failed"] = totals["quarantined"] + (stuck == 3)
         held = len(system.quarantine.list())
@@ -88,3 +101,25 @@ def search(
         console().print(snippet, soft_wrap=True)
     if not hits:
         say("No conversation matches.")
+
+
+quarantine = typer.Typer(help="Files that capture has given up on.", no_args_is_help=True)
+
+
+@quarantine.command("list")
+def list_quarantined(store: Store = DEFAULT_STORE, json: Json = False) -> None:
+    """List them, each with its error."""
+    with existing(store) as system:
+        held = system.quarantine.list()
+    rows = ((found.item, found.machine, found.error) for found in held)
+    print_json(held) if json else console().print(table("", ["File", "Machine", "Error"], rows))
+
+
+@quarantine.command()
+def retry(file: str, store: Store = DEFAULT_STORE, json: Json = False) -> None:
+    """Give a file new attempts, at the next sweep."""
+    with existing(store) as system:
+        count = system.quarantine.retry(file)
+    if not count:
+        raise InvalidValue(f"{file} is not in quarantine")
+    report(json, {"retried": count}, "It will be tried again at the next sweep.")

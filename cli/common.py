@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterable, Sequence
 from datetime import datetime
-from typing import Annotated, Any, cast
+from typing import Annotated, Any
 
 import attrs
 import typer
@@ -14,8 +14,12 @@ from rich.progress import Progress
 from rich.table import Table
 from rich.text import Text
 
+from ..actors import ActorSystem
 from ..messages import InvalidValue
 
+DEFAULT_STORE = "sqlite:///tickwright.db"
+Store = Annotated[str, typer.Option(envvar="TICKWRIGHT_STORE", help="The store's URL.")]
+Tenant = Annotated[str | None, typer.Option(help="Only this tenant's.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
@@ -23,8 +27,13 @@ _PART = r"([0-9]{1,12}(?:\.[0-9]{1,9})?)\s*(ms|[smhdw])\s*"
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
+def existing(store: str) -> ActorSystem:
+    """For the commands that must never make a store, as a mistyped URL would."""
+    return ActorSystem(store, create=False)
+
+
 def duration(option: str, text: str) -> float:
-    """Seconds, from the likes of 30s, 5m, 1h30m and 30d. A bare number other than 0 is ambiguous."""
+    """Seconds, from the likes of 30s, 5m, 1h30m and 30d. Only 0 may go without a unit."""
     text = text.strip()
     if text != "0" and not re.fullmatch(f"(?:{_PART})+", text):
         raise InvalidValue(f"{option} must read like 30s, 5m, 12h or 30d, not {text[:40]!r}")
@@ -77,10 +86,14 @@ def _cell(value: object) -> Text:
 
 def plain(value: Any) -> Any:
     """For `json.dumps`, what it doesn't know."""
-    if attrs.has(cast("type", type(value))):
+    if hasattr(value, "__attrs_attrs__"):
         return attrs.asdict(value, recurse=False)
     return value.isoformat() if isinstance(value, datetime) else str(value)
 
 
 def print_json(value: object) -> None:
-    print(json.dumps(value, default=plain))
+    print(json.dumps(value, default=plain), flush=True)
+
+
+def report(json_wanted: bool, value: object, text: str) -> None:
+    print_json(value) if json_wanted else say(text)

@@ -102,3 +102,7 @@ class SourceError(TickwrightError):
 
 class DestinationUnavailable(TickwrightError):
     """Raise it from a capture to say that the file is not at fault, and should spend no attempt."""
+
+
+class Forked(TickwrightError):
+    """The actor or supervisor belongs to the process that this one was forked from."""

@@ -56,7 +56,8 @@ class NewSpot(NamedTuple):
     type: str
     owner: str  # a boot, or "" for nobody
     state: str
-    letter: str = ""  # its first, if any
+    letters: Sequence[str] = ()
+    above: int = 0  # an epoch that it had elsewhere
 
 
 class SpotRecord(NamedTuple):

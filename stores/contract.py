@@ -4,7 +4,7 @@ Names are in their stored form (see `text`), and `key` is the tenant and the key
 Times are microseconds on the store's clock. A method raises `StoreError` or one of its kinds.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from enum import IntEnum
 from typing import NamedTuple, Protocol
 
@@ -56,6 +56,7 @@ class StoredTimer(NamedTuple):
     every: int | None
     cron: str | None
     payload: str
+    first_set_at: int
 
 
 class Scope(NamedTuple):
@@ -102,6 +103,9 @@ class TimerStore(Protocol):
     def fire(self, shard: int, limit: int) -> Fired:
         """Move due timers to the backlog. A repeating one adds no entry while its last waits."""
         ...
+
+    def load(self, timers: Sequence[StoredTimer]) -> None:
+        """Store them just as they are."""
 
     def overdue_by(self) -> int: ...
     def counts(self) -> TimerCounts: ...
@@ -165,6 +169,20 @@ class DeadEntry(NamedTuple):
     attempts: int
     error: str
     body: str
+    priority: int
+
+
+class KeptEntry(NamedTuple):
+    """As exported, with the id in its body. `death` is when, after how many attempts, and why."""
+
+    queue: str
+    key: str
+    priority: int
+    set_at: int
+    due_at: int
+    body: str
+    death: tuple[int, int, str] | None = None
+    unique: str = ""
 
 
 class QueueCounts(NamedTuple):
@@ -193,6 +211,13 @@ class BacklogStore(Protocol):
     def remove_dead(self, queue: str, refs: Sequence[tuple[int, int]], *, retry: bool) -> int:
         """With `retry`, they go to the back of their keys."""
         ...
+
+    def entries(self, queue: str) -> Iterator[KeptEntry]:
+        """All of them, each key's in order."""
+        ...
+
+    def load(self, entries: Sequence[KeptEntry]) -> None:
+        """Like `publish`, with their times, and the dead among them as dead letters."""
 
     def counts(self) -> dict[str, QueueCounts]: ...
 

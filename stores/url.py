@@ -19,6 +19,7 @@ class StoreUrl:
     scheme: str
     shards: int
     timeout: float
+    create: bool = True
     path: str = ""  # of the file or the socket, or the name of Sentinel's master
     synchronous: str = "normal"
     addresses: tuple[tuple[str, int], ...] = ()

@@ -186,7 +186,8 @@ def test_a_file_that_kills_the_process_is_quarantined(system, sweeper, put, inbo
         from tickwright.stores import Folder
 
         source = Folder(sys.argv[2], "**/*.csv", lambda path: os._exit(9))
-        ActorSystem(sys.argv[1], clock=ManualClock()).spawn(CaptureSweeper(source, idle_after=0)).ask(Tick())
+        system = ActorSystem(sys.argv[1], clock=ManualClock())
+        system.spawn(CaptureSweeper(source, idle_after=0)).ask(Tick())
     """
     put("killer.csv", age=2000), put("good.csv")
     assert [run_python(code, store, inbox).returncode for _ in range(2)] == [9, 9]

@@ -162,7 +162,8 @@ def test_archives(install, system, events, tmp_path):
     assert ref.ask(Tick()).captured == 3
     assert (archive / "000001.md").read_text() == (
         '---\nformat: 1\nnumber: 1\nsource: "codex"\nid: "x1"\ndirectory: "/work"\n'
-        'started: "2026-01-02T03:04:05Z"\nended: "2026-01-02T03:04:05Z"\nturns: 3\ndamaged_lines: 0\n'
+        'started: "2026-01-02T03:04:05Z"\nended: "2026-01-02T03:04:05Z"\n'
+        "turns: 3\ndamaged_lines: 0\n"
         '---\n\n## User\n\nWhere is the café?\n\n    tool: map {"q": "café"}\n\n'
         "## Assistant\n\nNorth.\n\nOr south.\n\n## User\n\nThanks\n"
     )
@@ -205,7 +206,8 @@ def test_a_kill_at_each_step_is_mended_by_the_next_sweep(install, tmp_path):
 
         def kill_at_a_step(frame, event, function):
             if event == "c_return" and frame.f_code.co_name == "_write":
-                if function.__name__ in ("execute", "write", "fsync") and next(steps) == int(sys.argv[2]):
+                is_step = function.__name__ in ("execute", "write", "fsync")
+                if is_step and next(steps) == int(sys.argv[2]):
                     os.kill(os.getpid(), signal.SIGKILL)
 
         threading.setprofile(kill_at_a_step)

@@ -173,7 +173,7 @@ class Backlog:
         most = None if limit is None else checks.whole("limit", limit)
 
         def read(store: Store) -> list[DeadTask]:
-            found = itertools.islice(_dead(store, queue, key, tenant), most)
+            found = itertools.islice(dead_entries(store, queue, key, tenant), most)
             return [batches.dead_task(queue, entry) for entry in found]
 
         return await self._link.call(read)
@@ -242,7 +242,9 @@ class Backlog:
         def remove(store: Store) -> int:
             # All are picked first, or a worker could kill them again as fast as they come back.
             refs = [
-                e.ref for e in _dead(store, queue, key, tenant) if chosen is None or is_wanted(e)
+                e.ref
+                for e in dead_entries(store, queue, key, tenant)
+                if chosen is None or is_wanted(e)
             ]
             return sum(
                 store.backlog.remove_dead(
@@ -273,7 +275,9 @@ def _terms(batch: Batch) -> Terms:
     return batch.claim[0]
 
 
-def _dead(store: Store, queue: str, key: str | None, tenant: str | None) -> Iterator[DeadEntry]:
+def dead_entries(
+    store: Store, queue: str, key: str | None, tenant: str | None
+) -> Iterator[DeadEntry]:
     name, scope = text.stored_name("queue", queue), scope_of(queue, key, tenant)
     after = (0, 0)
     while page := store.backlog.dead(name, after, _PAGE):

@@ -26,7 +26,7 @@ def body_of(id: str, kind: str, seq: int | None, payload: str) -> str:
     return f"{id}\t{kind}\t{'' if seq is None else seq}\t{payload}"
 
 
-def _task(position: int, lane: int, set_at: int, due_at: int, body: str) -> Task:
+def task_of(position: int, lane: int, set_at: int, due_at: int, body: str) -> Task:
     id, kind, seq, payload = body.split("\t", 3)
     if body[0] == "\n":
         raise ValueError("its record is damaged")
@@ -50,7 +50,7 @@ def open_batch(store: Store, terms: Terms, claim: Claim) -> tuple[Batch, str | N
     reason = None
     for position, set_at, due_at, body in claim.entries:
         try:
-            tasks.append(_task(position, claim.lane, set_at, due_at, body))
+            tasks.append(task_of(position, claim.lane, set_at, due_at, body))
         except ValueError as error:
             damaged.append(position)
             reason = f"it can't be decoded: {error}"
@@ -101,7 +101,7 @@ def failure(batch: Batch, error: str, delay: float | None = None) -> Settlement:
 
 def dead_task(queue: str, entry: DeadEntry) -> DeadTask:
     try:
-        task = _task(0, 0, 0, 0, entry.body)
+        task = task_of(0, 0, 0, 0, entry.body)
         content = (task.id, task.kind, task.payload, task.seq)
     except ValueError:
         content = ("damaged-{}-{}".format(*entry.ref), "", text.to_bytes(entry.body), None)

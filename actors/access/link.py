@@ -28,20 +28,29 @@ class StoreLink:
     def __init__(self, url: StoreUrl, clock: Clock) -> None:
         self.url = url
         self.clock = clock
-        self.used = False
-        self.closed = False
-        self.floor = Floor()
-        self.spot_host = ""  # the name of the durable one
         self.on_first_use: Callable[[], None] = lambda: None
-        self._mine: list[OnWake] = []
         manual = isinstance(clock, ManualClock)
         # Systems that share a ManualClock hear each other directly, so that `advance` sees it.
         self._listeners: list[OnWake] = clock._listeners if manual else []  # pyright: ignore[reportPrivateUsage]
         self._now = (lambda: clock.time_ns() // 1000) if manual else None
-        self._store = make_store(url, self._now, self._wake)
+        self.post = Post(self)
+        self._connect()
+
+    def renew(self) -> None:
+        """In a forked child: use nothing of the parent's, and close nothing of it either."""
+        self._inherited = self._store
+        self._listeners.clear()
+        self.post.renew()
+        self._connect()
+
+    def _connect(self) -> None:
+        self.used = self.closed = False
+        self.floor = Floor()
+        self.spot_host = ""  # the name of the durable one
+        self._mine: list[OnWake] = []
+        self._store = make_store(self.url, self._now, self._wake)
         self._pool = Pool("store", 8, None)
         self._lock = threading.RLock()
-        self.post = Post(self)
 
     @property
     def store(self) -> Store:

@@ -64,13 +64,17 @@ class Post:
     """One for each system. Its box in the store takes answers and control messages."""
 
     def __init__(self, link: "StoreLink") -> None:
-        self.box = os.urandom(8).hex()
         self.on_control: Callable[[Envelope], None] | None = None
-        self.collect = Strand("collecting answers", link.background, self._collect).poke
         self._link = link
         self._classes: dict[str, type] | None = None  # None until any are listed
         self._codec: Codec | None = None
         self._numbers = itertools.count(1)
+        self.renew()
+
+    def renew(self) -> None:
+        """Take a new box, as a forked child must."""
+        self.box = os.urandom(8).hex()
+        self.collect = Strand("collecting answers", self._link.background, self._collect).poke
         self._waiting: dict[int, Reply] = {}
         self._listening = False
         self._lock = threading.Lock()

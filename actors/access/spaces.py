@@ -15,7 +15,7 @@ LEASE = 60.0
 
 def machine_of(link: StoreLink, local: bool = True) -> str:
     """What sets apart the records of local things. A SQLite store is one machine's anyway."""
-    return socket.gethostname() if local and link.url.scheme != "sqlite" else ""
+    return "" if not local else "." if link.url.scheme == "sqlite" else socket.gethostname()
 
 
 def space_name(concern: str, machine: str, *identity: str) -> str:

@@ -91,7 +91,7 @@ class Timers:
     ) -> WaitingTimer | None:
         which = _identity(queue, tenant, key, name)
         found = await self._link.call(lambda store: store.timers.get(*which))
-        return found and _waiting(found)
+        return found and waiting_timer(found)
 
     @twin
     async def cancel(self, queue: str, key: str, *, name: str = "timer", tenant: str = "") -> bool:
@@ -122,7 +122,7 @@ class Timers:
         def page(store: Store) -> TimerPage:
             found = store.timers.page(scope, start, limit + 1)
             last = json.dumps(found[limit - 1][:4]) if len(found) > limit else None
-            return TimerPage(tuple(map(_waiting, found[:limit])), last)
+            return TimerPage(tuple(map(waiting_timer, found[:limit])), last)
 
         return await self._link.call(page)
 
@@ -198,7 +198,7 @@ def _position(after: str) -> tuple[int, str, str, str]:
         raise InvalidValue("after must be the `next` of an earlier page") from None
 
 
-def _waiting(timer: StoredTimer) -> WaitingTimer:
+def waiting_timer(timer: StoredTimer) -> WaitingTimer:
     zone, _, cron = (timer.cron or "").partition(" ")
     return WaitingTimer(
         text.unescape(timer.queue),

@@ -37,7 +37,7 @@ class Quarantine:
 
 def _quarantined(store: Store) -> Iterator[tuple[str, Quarantined]]:
     for space in store.records.spaces("capture:"):
-        machine = text.unescape(space.partition(":")[2].rpartition(":")[0])
+        machine = text.unescape(space.partition(":")[2].rpartition(":")[0]).strip(".")
         for name, record in sorted(store.records.read(space).items()):
             if (attempts := Attempts.of(record)) and attempts.quarantined:
                 yield (

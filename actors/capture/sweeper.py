@@ -84,6 +84,9 @@ class CaptureSweeper(Actor):
             "quarantined": sum(len(ledger.quarantined) for ledger in ledgers),
         }
 
+    def running(self) -> Iterable[tuple[object, int]]:
+        return self._sweeps.strand.running() if self._sweeps else ()
+
     def on_stop(self) -> None:
         if self._sweeps and self.context.time_left is not None:
             self._sweeps.close()

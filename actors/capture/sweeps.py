@@ -6,7 +6,6 @@ import inspect
 import sqlite3
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from ...messages import (
     CaptureFailed,
@@ -80,7 +79,8 @@ class Sweeps:
         self._asker: Reply | None = None
         self._closing = False
         self._pool = context.pool(1)
-        self._poke = Strand("sweeping", self._pool.submit, self._step).poke
+        self.strand = Strand("a sweep", self._pool.submit, self._step, context.clock.monotonic_ns)
+        self._poke = self.strand.poke
 
     def ask(self, reply: Reply | None) -> None:
         if reply or not self._askers:
@@ -222,15 +222,10 @@ class Sweeps:
     def _import(self, source: CaptureSource, item: Item) -> bool:
         result = source.capture(item)
         if inspect.iscoroutine(result):
-            outcome: list[Any] = []
-            name = f"the import of {item.id}"
-            self._coroutine = self._context.run_async(
-                name, result, lambda *end: outcome.extend(end)
-            )  # pyright: ignore
-            if self._coroutine:
-                Answered(self._coroutine.ended).block()
-            if outcome[1] is not None:
-                raise outcome[1]
+            running = self._coroutine = self._context.run_async(f"the import of {item.id}", result)
+            if self._closing:
+                running.cancel()
+            running.wait()
         elif result is False:
             return False
         source.mark(item)

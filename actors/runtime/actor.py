@@ -1,7 +1,7 @@
 """What an actor's author sees: `Actor`, and its `Context`."""
 
 import time
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import attrs
@@ -52,6 +52,13 @@ class Actor:
     def details(self) -> Mapping[str, Any]:
         """The actor's own figures, for `GetStats`. Any thread may call it, at any time."""
         return {}
+
+    def running(self) -> Iterable[tuple[object, int]]:
+        """Work that it runs on other threads, each with when it began in `monotonic_ns`.
+
+        `health()` reports what has run for too long. Any thread may call it, at any time.
+        """
+        return ()
 
 
 def successor(actor: Actor) -> Actor:
@@ -127,8 +134,8 @@ class Context:
         return pool
 
     def run_async(
-        self, name: object, coroutine: Coroutine[Any, Any, Any], done: Done
-    ) -> Running | None:
+        self, name: object, coroutine: Coroutine[Any, Any, Any], done: Done | None = None
+    ) -> Running:
         """Run a coroutine on the handlers' loop, then `done(result, error)` there."""
         return self._services.coroutines.start(name, coroutine, done)
 

@@ -50,6 +50,7 @@ class Cell:
         overflow: str,
         restart: str,
         budget: Budget,
+        stuck_after: float,
         on_exit: Callable[["Cell"], None],
     ) -> None:
         self.services = services
@@ -73,6 +74,9 @@ class Cell:
         self.is_async = inspect.iscoroutinefunction(actor.on_receive)
         self.last_error: str | None = None
         self.given_up = False  # by the supervisor: it stays listed, for `health`
+        self._stuck_after = stuck_after
+        self._now = services.clock.monotonic_ns
+        self._began = 0
         self._on_exit = on_exit
         self._live = False  # an instance has started and not stopped
         self._started = False
@@ -108,6 +112,17 @@ class Cell:
             last_error=self.last_error,
             details=dict(self._details()),
         )
+
+    def stuck(self) -> list[str]:
+        """What has been running for too long."""
+        message, now = self._message, self._now()
+        work = list(self.actor.running()) if self._live else []
+        if message is not _NOTHING:
+            work.append((f"its handler of {type(message).__name__}", self._began))
+        ages = sorted(((now - began) / 1e9, str(name)) for name, began in work)
+        return [
+            f"{name} has run for {age:.0f} s" for age, name in ages[-3:] if age > self._stuck_after
+        ]
 
     def owns(self, thread_id: int) -> bool:
         thread = self.driver.thread
@@ -236,6 +251,7 @@ class Cell:
         if type(message) is Tick:
             self._ticked += 1
             message = message if message.now else Tick(self.services.clock.now())
+        self._began = self._now()
         self._message, self._reply = message, reply
         self._handled += 1
         try:
@@ -267,7 +283,7 @@ class Cell:
 
     def _finished(self, result: Any) -> Any:
         if inspect.iscoroutine(result):
-            return self.services.coroutines.call(self.name, result)
+            return self.services.coroutines.start(self.name, result).wait()
         return result
 
     def _guarded(self, hook: Callable[[], Any]) -> bool:

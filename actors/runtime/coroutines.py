@@ -4,12 +4,12 @@ import asyncio
 import contextlib
 import threading
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from typing import Any
 
 from ...messages import ActorStopped, InvalidValue
 from .clock import Activity
-from .waits import Answered, Reply, running_loop
+from .waits import Answered, Reply, Steps, running_loop
 
 Done = Callable[[Any, BaseException | None], object]
 
@@ -17,18 +17,28 @@ Done = Callable[[Any, BaseException | None], object]
 class Running:
     """A coroutine that was handed to the loop."""
 
-    __slots__ = ("cancelled", "ended", "loop", "name", "task")
+    __slots__ = ("cancelled", "ended", "error", "loop", "name", "result", "task")
 
-    def __init__(self, name: object, loop: asyncio.AbstractEventLoop) -> None:
+    def __init__(self, name: object) -> None:
         self.name = name
-        self.loop = loop
+        self.loop: asyncio.AbstractEventLoop | None = None
         self.task: asyncio.Task[None] | None = None
         self.cancelled = False
         self.ended = Reply()
+        self.result: Any = None
+        self.error: BaseException | None = None
 
     def cancel(self) -> None:
-        with contextlib.suppress(RuntimeError):  # the loop has closed, and its tasks with it
-            self.loop.call_soon_threadsafe(self._cancel)
+        if self.loop:
+            with contextlib.suppress(RuntimeError):  # the loop has closed, and its tasks with it
+                self.loop.call_soon_threadsafe(self._cancel)
+
+    def wait(self) -> Any:
+        """Block until it has ended, and return its result or raise its exception."""
+        Answered(self.ended).block()
+        if self.error is not None:
+            raise self.error
+        return self.result
 
     def _cancel(self) -> None:
         if self.task:
@@ -55,35 +65,20 @@ class Coroutines:
                 )
             self.loop = host
 
-    def start(
-        self, name: object, coroutine: Coroutine[Any, Any, Any], done: Done
-    ) -> Running | None:
-        """Run `coroutine`, then `done(result, error)` on the loop. None if it could not start."""
-        running = None
+    def start(self, name: object, coroutine: Steps[Any], done: Done | None = None) -> Running:
+        """Run `coroutine`, and then `done(result, error)` on the loop."""
+        running = Running(name)
+        self._running.add(running)
+        if self._activity:
+            self._activity.begin()
         try:
-            running = Running(name, self._open())
-            self._running.add(running)
-            if self._activity:
-                self._activity.begin()
+            running.loop = self._open()
             running.loop.call_soon_threadsafe(self._create_task, running, coroutine, done)
         except RuntimeError as error:
             coroutine.close()
-            done(None, ActorStopped(f"{name} can't run: {error}"))
-            if running:
-                self._ended(running)
-            return None
+            running.error = ActorStopped(f"{name} can't run: {error}")
+            self._end(running, done)
         return running
-
-    def call(self, name: object, coroutine: Coroutine[Any, Any, Any]) -> Any:
-        """Run `coroutine` and block until it has ended."""
-        outcome: list[Any] = []
-        running = self.start(name, coroutine, lambda value, error: outcome.extend((value, error)))
-        if running:
-            Answered(running.ended).block()
-        result, error = outcome
-        if error is not None:
-            raise error
-        return result
 
     def calling_handler(self) -> object:
         """If the calling code is a coroutine handler, its name."""
@@ -128,32 +123,28 @@ class Coroutines:
         with runner:
             runner.run(Answered(self._finish).aio())
 
-    def _create_task(
-        self, running: Running, coroutine: Coroutine[Any, Any, Any], done: Done
-    ) -> None:
-        task = running.loop.create_task(self._guard(running, coroutine, done))
+    def _create_task(self, running: Running, coroutine: Steps[Any], done: Done | None) -> None:
+        task = asyncio.create_task(self._guard(running, coroutine, done))
         self._tasks[task] = running.name
         task.add_done_callback(self._tasks.pop)
 
-    async def _guard(
-        self, running: Running, coroutine: Coroutine[Any, Any, Any], done: Done
-    ) -> None:
+    async def _guard(self, running: Running, coroutine: Steps[Any], done: Done | None) -> None:
         running.task = asyncio.current_task()
-        result, failure = None, None
         try:
             if running.cancelled:
                 coroutine.close()
                 raise asyncio.CancelledError
-            result = await coroutine
+            running.result = await coroutine
         except BaseException as error:  # SystemExit in a task would end the host's loop
-            failure = error
-        try:
-            done(result, failure)
-        finally:
-            self._ended(running)
+            running.error = error
+        self._end(running, done)
 
-    def _ended(self, running: Running) -> None:
-        self._running.discard(running)
-        running.ended.answer()
-        if self._activity:
-            self._activity.end()
+    def _end(self, running: Running, done: Done | None) -> None:
+        try:
+            if done:
+                done(running.result, running.error)
+        finally:
+            self._running.discard(running)
+            running.ended.answer()
+            if self._activity:
+                self._activity.end()

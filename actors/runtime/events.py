@@ -42,6 +42,9 @@ class Subscriber:
         self._dropped = 0
         self._closed = False
 
+    def copy(self) -> "Subscriber":
+        return Subscriber(self._callback, self.kinds, self._call_async)
+
     def put(self, event: Event) -> None:
         with self._changed:
             if self._closed:
@@ -103,6 +106,13 @@ class Events:
     def remove(self, subscriber: Subscriber) -> None:
         subscriber.kinds = ()  # it stays listed while its thread lives, for `close` to join
         subscriber.close()
+
+    def for_child(self) -> "Events":
+        """The same subscriptions, for a forked process."""
+        events = Events()
+        for subscriber in self._subscribers:
+            events.add(subscriber.copy())
+        return events
 
     def emit(self, event: Event, error: BaseException | None = None) -> None:
         log.log(event.log_level, "%r", event, exc_info=error)

@@ -33,8 +33,11 @@ class Idle:
     """
 
     def __init__(self, clock: Clock) -> None:
-        self.in_flight = self.activity = self.background = 0
         self._now = clock.monotonic_ns
+        self._reset()
+
+    def _reset(self) -> None:
+        self.in_flight = self.activity = self.background = 0
         self._last = self._now()
         self._rested = Reply()
         self._rested.answer()
@@ -74,6 +77,6 @@ class Idle:
 
     def _count(self, change: int) -> None:
         with self._lock:
-            self.in_flight += change
+            self.in_flight = max(self.in_flight + change, 0)  # a fork may come within a request
             self.activity += 1
             self._last = self._now()

@@ -124,6 +124,10 @@ class Mailbox:
             count += 1
         return count
 
+    def disown(self) -> None:
+        """In a forked child, where another thread may have held the lock."""
+        self.closed, self._lock = True, threading.Lock()
+
     def end(self) -> None:
         with self._lock:
             self._ended = True

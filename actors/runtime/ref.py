@@ -8,6 +8,7 @@ from typing import Any, Protocol, cast
 from ...messages import (
     AskTimeout,
     Deadlock,
+    Forked,
     GetStats,
     Pause,
     Resume,
@@ -103,6 +104,8 @@ class ActorRef:
         return asker
 
     async def _send(self, message: object, reply: Reply | None, timeout: float | None) -> None:
+        if self._cell.services.inherited:
+            raise Forked(f"actor {self.name!r} runs in the parent process: spawn one in this too")
         if type(message) in _CONTROL:
             self._control(message, reply)
             return

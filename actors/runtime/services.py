@@ -28,13 +28,19 @@ class Services:
         self.cells: dict[str, Cell] = {}  # in order of spawning; a failed one stays, for `health`
         self.ending: list[Cell] = []  # ended, with threads that may not have
         self.lock = threading.RLock()
-        self.closed = False
+        self.closed = self.inherited = False
         self.on_thread = _OnThread()
         self.ticker = Ticker(threaded=not isinstance(clock, ManualClock))
         self.next_deadline = self.ticker.next_deadline
         self.fire = self.ticker.fire
         self.activity = Activity(clock, self) if isinstance(clock, ManualClock) else None
         self.coroutines = Coroutines(self.activity)
+
+    def disown(self) -> None:
+        """In a forked child, which has none of the threads."""
+        self.inherited = True
+        for cell in (*self.ending, *self.cells.values()):
+            cell.mailbox.disown()
 
     def new_pool(self, name: str, size: int) -> Pool:
         return Pool(name, size, self.activity)

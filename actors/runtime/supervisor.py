@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Literal
 
-from ...messages import ActorStopped, Deadlock, Escalated, InvalidValue, checks
+from ...messages import ActorStopped, Deadlock, Escalated, Forked, InvalidValue, checks
 from .actor import Actor, Context
 from .cell import Cell
 from .clock import nanoseconds
@@ -43,6 +43,8 @@ class Supervisor:
         assert self._parent is not None
         if self._failed:
             raise ActorStopped(f"supervisor {self._name!r} has spent its restart budget")
+        if self not in self._parent._children:
+            raise Forked(f"supervisor {self._name!r} belongs to the parent process")
         return self._parent._running()
 
     @twin
@@ -59,6 +61,7 @@ class Supervisor:
         within: checks.Duration = 60.0,
         backoff: checks.Duration = 0.1,
         max_backoff: checks.Duration = 30.0,
+        stuck_after: checks.Duration = 300.0,
     ) -> ActorRef:
         """Start an actor, and return once its `on_start` has. If that raises, so does this."""
         checks.instance("actor", actor, Actor)
@@ -71,6 +74,7 @@ class Supervisor:
             overflow=checks.choice("overflow", overflow, OVERFLOWS),
             restart=checks.choice("restart", restart, RESTARTS),
             budget=Budget(max_restarts, within, backoff, max_backoff),
+            stuck_after=checks.seconds("stuck_after", stuck_after),
             on_exit=self._restart,
         )
         system, services = self._running()

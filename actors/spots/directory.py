@@ -66,7 +66,7 @@ class Spots:
         ping = self._post.envelope("ping", None, reply).dump()
         try:
             owner = await self._link.call(
-                lambda store: self._create(store, new._replace(letter=ping))
+                lambda store: self._create(store, new._replace(letters=[ping]))
             )
             if owner is None and if_exists == "error":
                 raise SpotExists(f"spot {id!r} already exists")
@@ -138,6 +138,13 @@ class Spots:
 
         return await self._link.call(page)
 
+    @twin
+    async def stats(self) -> dict[str | None, int]:
+        """How many spots each node has. Those that are parked count under None."""
+        owned, nodes = await self._link.call(lambda store: (loads(store), peers(store)))
+        counts: dict[str | None, int] = {node.name: owned.pop(node.boot, 0) for node in nodes}
+        return {name: count for name, count in (counts | {None: owned.total()}).items() if count}
+
     async def _ask(
         self, id: str, kind: str, content: Any, start: Spot | None, timeout: checks.Duration | None
     ) -> Any:
@@ -158,7 +165,7 @@ class Spots:
             while (posted := store.spots.post(stored_id, letter)) is None:
                 if start is None:
                     raise SpotNotFound(f"there is no spot {id!r}")
-                if self._create(store, self._new(id, start)._replace(letter=letter)) is not None:
+                if self._create(store, self._new(id, start)._replace(letters=[letter])) is not None:
                     return
             if not posted:
                 raise MailboxFull(f"spot {id!r} has {MAX_LETTERS} messages in the store")

@@ -184,7 +184,11 @@ class SpotHost(Actor):
     def details(self) -> Mapping[str, Any]:
         site = self._site
         figures = {"spots": len(site.spots), "ticks": site.ticks, "failures": site.failures}
-        return figures | dict(site.keeper.figures if site.keeper else {})
+        times = {"lateness": site.lateness.figures(), "handler_time": site.handler_time.figures()}
+        return figures | times | dict(site.keeper.figures if site.keeper else {})
+
+    def running(self) -> Iterable[tuple[object, int]]:
+        return [(cell, cell.began) for cell in list(self._site.in_turn.values())]
 
     def on_stop(self) -> None:
         context, site = self.context, self._site

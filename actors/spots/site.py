@@ -4,6 +4,7 @@ import threading
 from typing import TYPE_CHECKING, Any
 
 from ..runtime.actor import Context
+from ..runtime.histogram import Histogram
 from .fields import SpotTypes
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ class Site:
         self.spots: dict[str, SpotCell] = {}
         self.in_turn: dict[object, SpotCell] = {}  # by thread id or task
         self.keeper: Keeper | None = None  # if the spots are durable
+        self.lateness, self.handler_time = Histogram(), Histogram()
         self.paused = False
         self.ticks = self.failures = 0
         self._parked: list[SpotTimer] = []

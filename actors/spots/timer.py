@@ -57,6 +57,7 @@ class SpotTimer:
         elapsed, last, period_ms = now - self.origin, self.last_slot, self.rule.period_ms
         slot = self.last_slot = slot_to_deliver(self.rule, last, elapsed)
         self.deliveries += 1
+        self.cell.site.lateness.add(now - self.due)
         return SpotTick(
             self.name,
             self.deliveries,

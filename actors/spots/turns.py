@@ -55,6 +55,7 @@ class SpotCell(Timetable):
         "_on_loop",
         "_queue",
         "_steps",
+        "began",
         "closing",
         "epoch",
         "holder",
@@ -71,7 +72,7 @@ class SpotCell(Timetable):
         self.holding = True  # only steps run; ticks and mail wait
         self.holder: object = "arrival"  # what holds it, unless that is a capture by hand
         self.closing = False
-        self.epoch = 0
+        self.epoch = self.began = 0
         self.must_save = False
         self._steps: list[Step] = []  # these go ahead of the queue
         self._queue: list[Turn] = []  # a list, as an empty deque is ten times its size
@@ -234,6 +235,7 @@ class SpotCell(Timetable):
             return self._finish_unrun()
         if self.tenure and not self.tenure.admits():
             return self.tenure.keeper.stall(self)
+        self.began = site.clock.monotonic_ns()
         site.in_turn[thread] = self
         result = error = None
         try:
@@ -245,7 +247,7 @@ class SpotCell(Timetable):
                 if method.__code__.co_flags & CO_COROUTINE:
                     result = self._tick_on_loop(turn, method)
                 else:
-                    result = method(turn.deliver(site.clock.monotonic_ns()))
+                    result = method(turn.deliver(self.began))
             elif type(turn) is Mail:
                 result = self.spot.on_message(turn.message)
             elif type(turn) is Step:
@@ -308,6 +310,8 @@ class SpotCell(Timetable):
             if isinstance(turn, Step) and turn.then:
                 error = turn.then(error)
         by_spot = type(turn) is not Step or turn.name.startswith("on_")
+        if by_spot:
+            self.site.handler_time.add(self.site.clock.monotonic_ns() - self.began)
         if self.tenure and by_spot and self.tenure.after_turn(reply, result, error):
             reply = None
         with self._lock:

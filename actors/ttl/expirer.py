@@ -61,6 +61,9 @@ class TtlExpirer(Actor):
     def details(self) -> Mapping[str, Any]:
         return {**self._passes.figures, "unfinished": sorted(self._passes.unfinished)}
 
+    def running(self) -> Iterable[tuple[object, int]]:
+        return self._passes.strand.running()
+
     def on_stop(self) -> None:
         if self.context.time_left is not None:
             Answered(self._passes.close(), self.context.time_left).block()

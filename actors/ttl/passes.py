@@ -72,7 +72,10 @@ class Passes:
         self._warned: set[str] = set()
         self._pruned = False
         self._closing: Reply | None = None
-        self._poke = Strand("expiring rows", context.pool(1).submit, self._step).poke
+        self.strand = Strand(
+            "a pass", context.pool(1).submit, self._step, context.clock.monotonic_ns
+        )
+        self._poke = self.strand.poke
 
     def ask(self, run: Run) -> None:
         if run.reply or run.to_the_end or not self._asked:  # ticks don't pile up

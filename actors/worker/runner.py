@@ -9,9 +9,10 @@ from typing import Any, cast
 from ...messages import Batch
 from ..access.floor import Floor
 from ..runtime.actor import Context
-from ..runtime.coroutines import Running
+from ..runtime.coroutines import Done, Running
+from ..runtime.histogram import Histogram
 from ..runtime.ticker import Alarm
-from ..runtime.waits import Answered, Steps
+from ..runtime.waits import Steps
 
 
 class Flight:
@@ -77,6 +78,8 @@ class Runner:
         self.waiting: deque[Flight] = deque()
         self.landed: deque[Flight] = deque()
         self.active = 0
+        self.running: dict[Flight, int] = {}  # and since when
+        self.lateness, self.handler_time = Histogram(), Histogram()
         self._context = context
         self._now = context.clock.monotonic_ns
         self._floor = floor
@@ -121,18 +124,10 @@ class Runner:
         try:
             result = self._handler(flight.batch)
             if type(result) is CoroutineType:  # from a lambda or a decorator around an async def
-                self._wait_for(flight, cast("Steps[Any]", result))
+                self._run_async(flight, cast("Steps[Any]", result), None).wait()
         except BaseException as raised:
             error = raised
         return self._end(flight, error)
-
-    def _wait_for(self, flight: Flight, coroutine: Steps[Any]) -> None:
-        errors: list[BaseException | None] = []
-        self._run_async(flight, coroutine, lambda _, error: errors.append(error))
-        if flight.coroutine:
-            Answered(flight.coroutine.ended).block()
-        if errors[0] is not None:
-            raise errors[0]
 
     def _launch(self, flight: Flight) -> None:
         if self._pool:
@@ -149,18 +144,17 @@ class Runner:
 
         self._run_async(flight, run(), done)
 
-    def _run_async(
-        self,
-        flight: Flight,
-        coroutine: Steps[Any],
-        done: Callable[[Any, BaseException | None], None],
-    ) -> None:
-        flight.coroutine = self._context.run_async(flight, coroutine, done)
+    def _run_async(self, flight: Flight, coroutine: Steps[Any], done: Done | None) -> Running:
+        running = flight.coroutine = self._context.run_async(flight, coroutine, done)
         if flight.batch.lost:
-            flight.call_off()
+            running.cancel()
+        return running
 
     def _begin(self, flight: Flight) -> None:
-        flight.ran = True
+        flight.ran, self.running[flight] = True, self._now()
+        if flight.batch.attempt == 1:
+            due = flight.batch.tasks[0].due_at_unix_us * 1000
+            self.lateness.add(max(self._context.clock.time_ns() - due, 0))
         if self._timeout_ns:
             deadline = self._now() + self._timeout_ns
             flight.alarm = self._context.call_at(deadline, lambda: self._time_up(flight))
@@ -175,6 +169,8 @@ class Runner:
         flight.call_off()
 
     def _end(self, flight: Flight, error: BaseException | None) -> Flight | None:
+        if began := self.running.pop(flight, 0):
+            self.handler_time.add(self._now() - began)
         if flight.alarm:
             self._context.cancel(flight.alarm)
         floor = self._floor

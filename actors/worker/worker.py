@@ -4,7 +4,7 @@ import contextlib
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import attrs
@@ -123,7 +123,14 @@ class BacklogWorker(Actor):
     def details(self) -> Mapping[str, Any]:
         runner = self._work.runner
         now = {"queue": self.queue, "running": runner.active, "waiting": len(runner.waiting)}
-        return now | self._work.leases.figures
+        times = {
+            "lateness": runner.lateness.figures(),
+            "handler_time": runner.handler_time.figures(),
+        }
+        return now | times | self._work.leases.figures
+
+    def running(self) -> Iterable[tuple[object, int]]:
+        return list(self._work.runner.running.items())
 
     def on_stop(self) -> None:
         context, work = self.context, self._work

@@ -35,12 +35,10 @@ def _texts(content: object) -> list[str]:
     texts: list[str] = []
     for block in cast("list[object]", content) if isinstance(content, list) else []:
         match block:
-            case {"type": "text" | "Text" | "output_text" | "input_text", "text": str(text)}:
+            case {"text": str(text)}:
                 texts.append(text)
             case {"type": "image" | "local_image" | "input_image"}:
                 texts.append("[image]")
-            case {"text": str(text)} if "type" not in block:
-                texts.append(text)
             case _:
                 pass
     return texts

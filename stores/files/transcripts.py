@@ -53,9 +53,9 @@ class Transcripts:
         on_capture: Callable[[Conversation], Any] | None = None,
     ) -> None:
         self._archive = Path(archive).expanduser().absolute()
-        self._roots = roots and {
+        self._roots = {
             checks.choice("a key of roots", tool, _TOOLS): os.path.abspath(os.path.expanduser(root))
-            for tool, root in roots.items()
+            for tool, root in (roots or {}).items()
         }
         self._settling = Settling(checks.seconds("settle", settle, zero=True))
         if on_capture is not None:
@@ -91,7 +91,7 @@ class Transcripts:
         """The sweeper's record is the only one: source files are only read."""
 
     def _folders(self, name: str, tool: _Tool) -> list[str]:
-        if self._roots is None:
+        if not self._roots:
             home = os.path.abspath(os.path.expanduser(os.environ.get(tool.variable) or tool.home))
             return [os.path.join(home, folder) for folder in tool.folders]
         if name not in self._roots:

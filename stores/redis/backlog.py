@@ -1,8 +1,10 @@
 """The backlog in Redis."""
 
 import heapq
+import itertools
+import json
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 from ...messages import StoreError
@@ -15,6 +17,7 @@ from ..contract import (
     Claim,
     Claimed,
     DeadEntry,
+    KeptEntry,
     NewEntry,
     QueueCounts,
     Scope,
@@ -95,7 +98,14 @@ class RedisBacklog:
                 where = ((int(ref), lane), from_bytes(key))
                 found.append(
                     DeadEntry(
-                        *where, set_at, due_at, int(died_at), attempts, from_bytes(error), body
+                        *where,
+                        set_at,
+                        due_at,
+                        int(died_at),
+                        attempts,
+                        from_bytes(error),
+                        body,
+                        _priority(entry),
                     )
                 )
         return heapq.nsmallest(limit, found)
@@ -106,6 +116,31 @@ class RedisBacklog:
             self._server.run("dead", lane, action, queue, *(ref for ref, n in refs if n == lane))
             for lane in {lane for _, lane in refs}
         )
+
+    def entries(self, queue: str) -> Iterator[KeptEntry]:
+        for lane in self._layout.lanes:
+            cursor, done = None, set[bytes]()  # a scan may give a key twice
+            while cursor != b"0":
+                cursor, rows = self._server.run("queues", lane, "entries", queue, cursor or 0)
+                for key, first, size in (row for row in rows if row[0] not in done):
+                    done.add(key)
+                    starts = range(1, size, 100)
+                    rest = (self._server.run("queues", lane, "list", queue, key, n) for n in starts)
+                    for raw in itertools.chain(first, itertools.chain.from_iterable(rest)):
+                        position, set_at, due_at, body = _entry(raw)
+                        body = f"{position:x}-{lane}{body}" if body[:1] == "\t" else body
+                        yield KeptEntry(
+                            queue, from_bytes(key), _priority(raw), set_at, due_at, body
+                        )
+
+    def load(self, entries: Sequence[KeptEntry]) -> None:
+        lanes: dict[int, list[list[object]]] = {}
+        for queue, key, priority, set_at, due_at, body, death, unique in entries:
+            row: list[object] = [queue, key, priority, str(set_at), str(due_at), body, unique]
+            row += (str(death[0]), *death[1:]) if death else ()
+            lanes.setdefault(self._lane(queue, key), []).append(row)
+        for lane, rows in lanes.items():
+            self._server.run("load", lane, DEDUPLICATE_US, json.dumps(rows, ensure_ascii=False))
 
     def counts(self) -> dict[str, QueueCounts]:
         counts: dict[str, QueueCounts] = {}
@@ -162,6 +197,10 @@ class RedisBacklog:
             except StoreError as error:
                 errors.append(error)
         return results, errors
+
+
+def _priority(raw: bytes) -> int:
+    return _ENTRY.unpack_from(raw.ljust(_ENTRY.size, b"\0"))[3]
 
 
 def _entry(raw: bytes) -> tuple[int, int, int, str]:

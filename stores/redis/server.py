@@ -101,7 +101,11 @@ class Server:
 
     def _check(self, client: Standalone) -> None:
         url, layout = self._url, self.layout
-        _, recorded = self._run(client, "open", 0, (FORMAT, url.shards, len(layout.lanes)), ())
+        _, recorded = self._run(
+            client, "open", 0, (FORMAT, url.shards, len(layout.lanes), int(url.create)), ()
+        )
+        if recorded[0] is None:
+            raise StoreMismatch(f"{url} has no store with the prefix {url.prefix!r}")
         format, shards, lanes = (from_bytes(field or b"none") for field in recorded)
         check_recorded(url, format, shards, url.shards)
         if lanes != str(len(layout.lanes)):

@@ -35,7 +35,7 @@ class RedisTimers:
             args += (
                 to_bytes(f"{queue}\t{key}\t{name}"),
                 _NEW.pack(place, if_exists, relative, due, -1 if cap is None else cap, priority)
-                + to_bytes(f"{every or ''}\t{cron or ''}\t{payload}"),
+                + _tail(every, cron, payload),
             )
             if len(args) == 2 * _CALL:
                 stored += self._set(lane, *calls.pop(lane))
@@ -74,6 +74,15 @@ class RedisTimers:
             more, wait, _, _ = self._run("fire", shard, shard, limit, *sum(plans, ()))
             fired += more
         return Fired(fired, wait)
+
+    def load(self, timers: Sequence[StoredTimer]) -> None:
+        shards: dict[int, list[Any]] = {}
+        for due, queue, key, name, set_at, priority, every, cron, payload, first in timers:
+            record = _RECORD.pack(due, set_at, first, 0, priority) + _tail(every, cron, payload)
+            args = shards.setdefault(self._layout.shard(queue, key), [])
+            args += (f"{queue}\t{key}\t{name}", due, record)
+        for shard, args in shards.items():
+            self._run("timers", shard, "load", shard, *args)
 
     def overdue_by(self) -> int:
         return self.counts().latest_by
@@ -115,6 +124,10 @@ class RedisTimers:
         return [self._layout.shard(scope.queue, scope.key)]
 
 
+def _tail(every: int | None, cron: str | None, payload: str) -> bytes:
+    return to_bytes(f"{every or ''}\t{cron or ''}\t{payload}")
+
+
 def _match(scope: Scope) -> tuple[str, str]:
     """What an id begins with, and what it goes on with after its queue."""
     after_queue = scope.key if scope.key is not None else scope.tenant
@@ -132,10 +145,16 @@ def _decode(id: bytes, due: int, record: bytes | None) -> StoredTimer:
     queue, tenant, key, name = [*from_bytes(id).split("\t"), "", "", ""][:4]
     where = (due, queue, f"{tenant}\t{key}", name)
     try:
-        _, set_at, _, _, priority = _RECORD.unpack_from(record or b"")
+        _, set_at, first, _, priority = _RECORD.unpack_from(record or b"")
         every, cron, payload = from_bytes((record or b"")[_RECORD.size :]).split("\t", 2)
         return StoredTimer(
-            *where, int(set_at), priority, int(every or 0) or None, cron or None, payload
+            *where,
+            int(set_at),
+            priority,
+            int(every or 0) or None,
+            cron or None,
+            payload,
+            int(first),
         )
     except (struct.error, ValueError, OverflowError):
-        return StoredTimer(*where, due, 0, None, None, from_bytes(record or b""))
+        return StoredTimer(*where, due, 0, None, None, from_bytes(record or b""), due)

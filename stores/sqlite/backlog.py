@@ -1,24 +1,33 @@
 """The backlog in SQLite: publishing, dead letters, counts and purges."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from sqlite3 import Connection
-from typing import Any
+from typing import Any, TypeVar
 
 from ..contract import (
     DEDUPLICATE_US,
     Claimed,
     DeadEntry,
+    KeptEntry,
     NewEntry,
     QueueCounts,
     Scope,
     Settlement,
 )
+from ..text import to_bytes
 from . import leases
 from .database import Database, array, delete_in_steps, value, within
 
+E = TypeVar("E", NewEntry, KeptEntry)
+
 _ROWS = 500  # in one statement
 _INSERT = "INSERT INTO entries (queue, key, priority, set_at, due_at, body)"
+_LOAD = f"{_INSERT} VALUES (?, ?, ?, ?, ?, CAST(? AS TEXT))"
+_LOAD_DEAD = """
+INSERT INTO dead (queue, key, priority, set_at, due_at, body, died_at, attempts, error)
+VALUES (?, ?, ?, ?, ?, CAST(? AS TEXT), ?, ?, ?)
+"""
 _REFS = "queue = ? AND ref IN (SELECT value FROM json_each(?))"
 
 _COUNTS = """
@@ -67,7 +76,8 @@ class SqliteBacklog:
 
     def dead(self, queue: str, after: tuple[int, int], limit: int) -> list[DeadEntry]:
         sql = (
-            "SELECT ref, key, set_at, due_at, died_at, attempts, error, CAST(body AS TEXT)"
+            "SELECT ref, key, set_at, due_at, died_at, attempts, error, CAST(body AS TEXT),"
+            " priority"
             " FROM dead WHERE queue = ? AND ref > ? ORDER BY ref LIMIT ?"
         )
         rows = self._database.run(
@@ -91,6 +101,27 @@ class SqliteBacklog:
         if retry:
             self._database.bell.ring(f"q{queue}")
         return count
+
+    def entries(self, queue: str) -> Iterator[KeptEntry]:
+        sql = (
+            f"SELECT position, queue, key, priority, set_at, due_at, CAST({leases.WITH_ID} AS TEXT)"
+            " FROM entries NOT INDEXED WHERE queue = ? AND position > ? ORDER BY position LIMIT 200"
+        )
+        after = [queue, 0]
+        while rows := self._database.run(lambda c, _: c.execute(sql, after).fetchall()):
+            yield from (KeptEntry(*row[1:]) for row in rows)
+            after[1] = rows[-1][0]
+
+    def load(self, entries: Sequence[KeptEntry]) -> None:
+        def work(connection: Connection, now: int) -> list[str]:
+            before = last_position(connection)
+            for entry in _unseen(connection, now, entries):
+                row = (*entry[:5], to_bytes(entry.body), *(entry.death or ()))
+                connection.execute(_LOAD_DEAD if entry.death else _LOAD, row)
+            return register_entries(connection, before)
+
+        for queue in self._database.write(work):
+            self._database.bell.ring(f"q{queue}")
 
     def counts(self) -> dict[str, QueueCounts]:
         rows = self._database.run(
@@ -135,7 +166,7 @@ def forget_ids(connection: Connection, now: int) -> None:
     connection.execute(sql, (now,))
 
 
-def _unseen(connection: Connection, now: int, entries: Sequence[NewEntry]) -> Sequence[NewEntry]:
+def _unseen(connection: Connection, now: int, entries: Sequence[E]) -> Sequence[E]:
     ids = [None if e.unique is None else f"{e.queue}\t{e.key}\t{e.unique}" for e in entries]
     if not any(ids):
         return entries
@@ -151,7 +182,7 @@ def _unseen(connection: Connection, now: int, entries: Sequence[NewEntry]) -> Se
         " ON CONFLICT DO UPDATE SET until = excluded.until WHERE until <= :now",
         {"ids": given, "now": now, "span": DEDUPLICATE_US},
     )
-    fresh: list[NewEntry] = []
+    fresh: list[E] = []
     for entry, id in zip(entries, ids, strict=True):
         if id is None or id not in seen:
             fresh.append(entry)

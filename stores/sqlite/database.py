@@ -16,6 +16,7 @@ from importlib import resources
 from typing import Any, TypeVar
 
 from ...messages import StoreError, StoreMismatch, StoreUnavailable
+from .. import forks
 from ..contract import FORMAT, OnWake, Scope, check_recorded
 from ..cron import next_or_parked
 from ..text import from_bytes
@@ -49,6 +50,7 @@ class Database:
         self._connection: Connection | None = None
         self._closed = False
         self._lock = threading.Lock()
+        forks.watch(self)
         self.bell = Bell(None if now or url.path == ":memory:" else self._path, on_wake)
 
     def write(self, work: Work[T]) -> T:
@@ -74,6 +76,18 @@ class Database:
                 self._lock.release()
             # SQLite's own waiting backs off to 100 ms, and a busy process would starve the others.
             time.sleep(random.uniform(0.0002, 0.002))
+
+    def before_fork(self) -> None:
+        """A child that inherits an open file believes that it has the parent's locks, even on a
+        new connection. So the file is closed for the fork, and opens again at the next call.
+        """
+        self._lock.acquire()
+        if self._connection and self._path != ":memory:":
+            self._connection.close()
+            self._connection = None
+
+    def after_fork(self, *, child: bool) -> None:
+        self._lock.release()
 
     def close(self) -> None:
         self.bell.close()
@@ -103,6 +117,8 @@ class Database:
     def _open(self) -> Connection:
         if self._closed:
             raise StoreUnavailable(f"{self._url} has been closed")
+        if not self._url.create and not os.path.exists(self._path):
+            raise StoreMismatch(f"there is no store at {self._path}")
         connection = sqlite3.connect(
             self._path, timeout=0, isolation_level=None, check_same_thread=False, factory=Connection
         )
@@ -110,6 +126,8 @@ class Database:
             connection.text_factory = from_bytes
             connection.create_function("next_cron", 2, next_or_parked)
             if self._is_empty(connection):
+                if not self._url.create:
+                    raise StoreMismatch(f"there is no store in {self._path}")
                 connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
                 connection.execute("PRAGMA journal_mode = WAL")
                 self._transact(connection, self._create, "BEGIN IMMEDIATE")

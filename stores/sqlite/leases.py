@@ -8,6 +8,7 @@ from typing import Any
 from ..contract import CLAIM_BYTES, CRASHED, PRIORITY_LOOKAHEAD, Action, Claim, Claimed, Settlement
 from .database import array, next_fence, value
 
+WITH_ID = "iif(substr(body, 1, 1) = char(9), printf('%x-0', position) || body, body)"
 _LISTED = "queue = :queue AND key IN (SELECT value FROM json_each(:keys))"
 _EXPIRED = "fence IS NOT NULL AND until <= :now"
 _INLINE = 4096  # a longer body is fetched apart, once it is known to fit into the claim
@@ -198,7 +199,7 @@ def _bury(connection: Connection, now: int, positions: Sequence[int], error: str
     connection.execute(
         "INSERT INTO dead (queue, key, priority, set_at, due_at, died_at, attempts, error, body)"
         " SELECT queue, key, e.priority, set_at, due_at, ?, attempt, ?,"
-        " iif(substr(body, 1, 1) = char(9), printf('%x-0', position) || body, body)"
+        f" {WITH_ID}"
         " FROM entries AS e JOIN keys USING (queue, key)"
         " WHERE position IN (SELECT value FROM json_each(?)) ORDER BY position",
         (now, error, json.dumps(positions)),

@@ -43,8 +43,9 @@ class SqliteNodes:
             "name, boot, until - :now, role, iif(:all, status, '')))"
             " FROM nodes WHERE until > :now"
         )
-        # Under the write lock, so that no renewal which has read the clock is yet to commit.
-        rows = self._database.write(lambda c, now: array(c, sql, {"now": now, "all": status}))
+        # Nodes read under the write lock, so that no renewal that read the clock is yet to commit.
+        run = self._database.run if status else self._database.write
+        rows = run(lambda c, now: array(c, sql, {"now": now, "all": status}))
         return [NodeRecord(*row) for row in rows]
 
     def send(self, box: str, bodies: Sequence[str]) -> None:

@@ -54,12 +54,12 @@ class SqliteSpots:
             taken = set(array(connection, sql, (json.dumps([spot.id for spot in spots]),)))
             epoch = value(connection, "SELECT value + 1 FROM meta WHERE name = 'epoch'")
             new = [spot for spot in spots if spot.id not in taken]
-            rows = [(*spot[:4], epoch) for spot in new]
+            rows = [(*spot[:4], max(epoch, spot.above + 1)) for spot in new]
             _values(connection, "INSERT INTO spots (id, type, owner, state, epoch) VALUES {}", rows)
-            first = [(spot.id, 1, spot.letter) for spot in new if spot.letter]
+            first = [(spot.id, *letter) for spot in new for letter in enumerate(spot.letters, 1)]
             _values(connection, "INSERT INTO letters VALUES {}", first)
             news += ((spot.owner, spot.id) for spot in new)
-            return [0 if spot.id in taken else epoch for spot in spots]
+            return [0 if spot.id in taken else max(epoch, spot.above + 1) for spot in spots]
 
         return self._write(work)
 

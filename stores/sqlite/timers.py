@@ -7,11 +7,13 @@ from sqlite3 import Connection
 from typing import Any
 
 from ..contract import LAST_US, Fired, IfExists, NewTimer, Scope, StoredTimer, TimerCounts
+from ..text import to_bytes
 from .backlog import forget_ids, last_position, register_entries
 from .database import Database, delete_in_steps, value, within
 
 _ROWS = 200  # in one statement
-_COLUMNS = "due, queue, key, name, set_at, priority, every, cron, CAST(payload AS TEXT)"
+_FIELDS = "due, queue, key, name, set_at, priority, every, cron"
+_COLUMNS = f"{_FIELDS}, CAST(payload AS TEXT), coalesce(first_set_at, set_at)"
 _ONE = "queue = :queue AND key = :key AND name = :name"
 _UP_TO = "(due, queue, key, name) <= (:due, :queue, :key, :name)"
 
@@ -132,6 +134,13 @@ class SqliteTimers:
         for queue in queues:
             self._database.bell.ring(f"q{queue}")
         return fired
+
+    def load(self, timers: Sequence[StoredTimer]) -> None:
+        sql = f"REPLACE INTO timers ({_FIELDS}, payload, first_set_at)"
+        sql += " VALUES (?, ?, ?, ?, ?, ?, ?, ?, CAST(? AS TEXT), ?)"
+        rows = [(*timer[:8], to_bytes(timer.payload), timer.first_set_at) for timer in timers]
+        self._database.write(lambda connection, _: connection.executemany(sql, rows).rowcount)
+        self._database.bell.ring("t0")
 
     def overdue_by(self) -> int:
         return max(-(self._database.run(_wait) or 0), 0)

@@ -84,13 +84,13 @@ local function append(queue, key, priority, set_at, due_at, since, body)
   return position
 end
 
-local function bury(queue, key, entry, reason)
+local function bury(queue, key, entry, reason, died_at)
   if sub(entry, ENTRY_SIZE + 1, ENTRY_SIZE + 1) == '\t' then  -- a timer's id is its position
     local id = string.gsub(sub(entry, 1, 8), '.', function(c) return string.format('%02x', string.byte(c)) end)
     entry = sub(entry, 1, ENTRY_SIZE) .. id .. '-' .. ARGV[3] .. sub(entry, ENTRY_SIZE + 1)
   end
   local ref = next_number()
-  call('ZADD', queue.dead, ref, pack('>ddI', ref, now, key.attempt) .. key.name .. '\t\t\n' .. reason .. '\t\t\n' .. entry)
+  call('ZADD', queue.dead, ref, pack('>ddI', ref, died_at or now, key.attempt) .. key.name .. '\t\t\n' .. reason .. '\t\t\n' .. entry)
 end
 
 -- `count` entries of the key's batch are gone from its list. With the last, its lease ends.

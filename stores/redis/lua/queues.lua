@@ -1,5 +1,6 @@
 #!lua flags=allow-oom
--- Arguments: "count". Or "purge", queue, a key or empty, what other keys begin with, a cursor.
+-- Arguments: "count". Or "entries", queue, a cursor. Or "list", queue, key, start.
+-- Or "purge", queue, a key or empty, what other keys begin with, a cursor.
 --use prelude
 --use keys
 local function oldest_age(queue)
@@ -20,6 +21,20 @@ if ARGV[4] == 'count' then
       call('ZCARD', queue.dead), oldest_age(queue)}
   end
   return {woken, rows}
+end
+
+if ARGV[4] == 'list' then
+  return {woken, call('LRANGE', queue_of(ARGV[5]).lists .. ARGV[6], ARGV[7], ARGV[7] + 99)}
+end
+
+if ARGV[4] == 'entries' then  -- each key with its first entry, and how many it has
+  local queue, rows = queue_of(ARGV[5]), {}
+  local scan = call('HSCAN', queue.states, ARGV[6], 'COUNT', 200)
+  for i = 1, #scan[2], 2 do
+    local list = queue.lists .. scan[2][i]
+    rows[#rows + 1] = {scan[2][i], call('LRANGE', list, 0, 0), call('LLEN', list)}
+  end
+  return {woken, {scan[1], rows}}
 end
 
 local queue, cursor, names, count = queue_of(ARGV[5]), '0', {ARGV[6]}, 0

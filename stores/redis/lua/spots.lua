@@ -20,14 +20,15 @@ local function switch(id, type, from, to)
 end
 
 function actions.create(rows)
-  local epoch, epochs = (tonumber(call('HGET', root .. 'meta', 'epoch')) or 0) + 1, {}
+  local least, epochs = (tonumber(call('HGET', root .. 'meta', 'epoch')) or 0) + 1, {}
   for i, row in ipairs(cjson.decode(rows)) do
-    local id, type, owner, state, letter = unpack(row)
+    local id, type, owner, state, letters, above = unpack(row)
+    local epoch = math.max(least, above + 1)
     epochs[i] = 0
     if call('ZADD', root .. 'spots', '0', id) == 1 then
       call('HSET', root .. 'spot:' .. id, 'type', type, 'owner', owner, 'epoch', epoch, 'write', '0',
         'offer', '', 'note', '', 'cursor', '0', 'state', state)
-      if letter ~= '' then call('RPUSH', root .. 'letters:' .. id, letter) end
+      call_all('RPUSH', root .. 'letters:' .. id, letters)
       note(joined, owner, type, id)
       tell(owner, id)
       epochs[i] = epoch

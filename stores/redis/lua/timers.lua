@@ -1,5 +1,5 @@
 #!lua flags=allow-oom
--- Reads and removes timers. Arguments: the action, then its own.
+-- Reads, loads and removes timers. Arguments: the action, then its own.
 --use prelude
 local timers, due = KEYS[3] .. 'timers', KEYS[3] .. 'due'
 local actions = {}
@@ -57,6 +57,15 @@ function actions.purge(queue, rest, cursor)
   call_all('ZREM', due, ids)
   call_all('HDEL', timers, ids)
   return {scan[1], #ids}
+end
+
+function actions.load(shard)
+  for i = 6, #ARGV, 3 do
+    call('ZADD', due, ARGV[i + 1], ARGV[i])
+    call('HSET', timers, ARGV[i], ARGV[i + 2])
+  end
+  wake('t' .. shard, 0)
+  return 0
 end
 
 function actions.count()

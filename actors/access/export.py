@@ -1,0 +1,264 @@
+"""A store's content as JSON Lines, and back."""
+
+import collections
+import hashlib
+import json
+import os
+import socket
+from collections.abc import Iterator
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from ...messages import InvalidValue, StoreMismatch, checks
+from ...messages.instants import from_us, to_us
+from ...stores import text
+from ...stores.cluster import NewSpot
+from ...stores.contract import LAST_US, KeptEntry, Scope, Store, StoredTimer
+from ...stores.cron import next_after, stored_cron
+from ..runtime.waits import twin
+from .backlog import dead_entries
+from .batches import body_of, task_of
+from .link import StoreLink
+from .spaces import machine_of
+from .timers import checked_priority, micros, waiting_timer
+
+FORMAT = 1
+_STEP = 1000
+_MAX_LINE = 64 << 20
+_HEADER = {"type": "tickwright", "format": FORMAT}
+
+Line = dict[str, Any]
+
+
+class Transfer:
+    """`system.transfer`. Stop the nodes first: an export is no snapshot of a store in use."""
+
+    def __init__(self, link: StoreLink) -> None:
+        self._link = link
+
+    @twin
+    async def export(self, path: str | os.PathLike[str]) -> dict[str, int]:
+        """Write all timers, entries, dead letters, spots and records. Returns the counts."""
+
+        def export(store: Store) -> dict[str, int]:
+            counts, draft = collections.Counter[str](), Path(f"{os.fspath(path)}.part")
+            store.timers.overdue_by()  # fail before any file is made
+            try:
+                with draft.open("w", encoding="ascii", newline="\n") as file:
+                    print(json.dumps(_HEADER), file=file)
+                    for line in _lines(store, machine_of(self._link)):
+                        counts[line["type"]] += 1
+                        print(json.dumps(line), file=file)
+                draft.replace(path)
+            finally:
+                draft.unlink(missing_ok=True)
+            return dict(counts)
+
+        return await self._link.call(export)
+
+    @twin
+    async def load(self, path: str | os.PathLike[str]) -> dict[str, int]:
+        """Add an export's content to the store, once all its lines have been checked.
+
+        A spot that exists is left alone. To repeat it within ten minutes adds nothing twice.
+        """
+
+        def load(store: Store) -> dict[str, int]:
+            machine, counts = machine_of(self._link), collections.Counter[str]()
+            collections.deque(_read(path, machine), maxlen=0)
+            timers, entries = list[StoredTimer](), list[KeptEntry]()
+            for kind, row in _read(path, machine):
+                if kind == "timer":
+                    timers.append(row)
+                elif kind == "record":
+                    holder = store.records.hold(row[0], "import", 10**6)[0]
+                    store.records.write(row[0], holder, {row[1]: row[2]})
+                    store.records.release(row[0], "import")
+                elif kind != "spot":
+                    entries.append(row)
+                elif not store.spots.create([row])[0]:
+                    kind = "spot that exists"
+                counts[kind] += 1
+                if len(timers) + len(entries) == _STEP:
+                    store.timers.load(timers)
+                    store.backlog.load(entries)
+                    timers, entries = [], []
+            store.timers.load(timers)
+            store.backlog.load(entries)
+            return dict(counts)
+
+        return await self._link.call(load)
+
+
+def _lines(store: Store, machine: str) -> Iterator[Line]:
+    """In the order in which work moves, so that what moves meanwhile is written twice, not never."""
+    after = None
+    while timers := store.timers.page(Scope(), after, _STEP):
+        yield from map(_timer_line, timers)
+        after = timers[-1][:4]
+    for queue in store.backlog.counts():
+        yield from map(_entry_line, store.backlog.entries(queue))
+        for dead in dead_entries(store, text.unescape(queue), None, None):
+            death = (dead.died_at, dead.attempts, dead.error)
+            yield _entry_line(
+                KeptEntry(
+                    queue, dead.key, dead.priority, dead.set_at, dead.due_at, dead.body, death
+                )
+            )
+    for lane in store.spots.lanes:
+        last = None
+        while ids := store.spots.page(lane, last, 200):
+            last = ids[-1]
+            for record in filter(None, store.spots.look([(id, None) for id in ids])):
+                letters = list(record.letters)
+                while (
+                    letters
+                    and (more := store.spots.look([(record.id, record.cursor + len(letters))])[0])
+                    and more.letters
+                ):
+                    letters += more.letters
+                names = {"id": text.unescape(record.id), "spot_type": text.unescape(record.type)}
+                yield {
+                    "type": "spot",
+                    **names,
+                    "epoch": record.epoch,
+                    "state": record.state,
+                    "letters": letters,
+                }
+    for space in store.records.spaces(""):
+        named = space.replace(f":{machine}:", f":{socket.gethostname()}:")
+        for name, value in store.records.read(space).items():
+            yield {"type": "record", "space": named, "name": name, "value": value}
+
+
+def _timer_line(stored: StoredTimer) -> Line:
+    timer = waiting_timer(stored)
+    line: Line = {"type": "timer"}
+    for field in ("queue", "tenant", "key", "name", "priority", "every", "cron", "tz"):
+        line[field] = getattr(timer, field)
+    times = {"due_at": stored.due, "set_at": stored.set_at, "first_set_at": stored.first_set_at}
+    line |= {field: from_us(unix_us).isoformat() for field, unix_us in times.items()}
+    damaged = isinstance(timer.payload, bytes)
+    return line | ({"damaged": stored.payload} if damaged else {"payload": timer.payload})
+
+
+def _entry_line(entry: KeptEntry) -> Line:
+    tenant, key = text.split_key(entry.key)
+    line: Line = {"type": "dead" if entry.death else "entry", "queue": text.unescape(entry.queue)}
+    line |= {"tenant": tenant, "key": key, "priority": entry.priority}
+    line |= {
+        "set_at": from_us(entry.set_at).isoformat(),
+        "due_at": from_us(entry.due_at).isoformat(),
+    }
+    if entry.death:
+        died_at, attempts, error = entry.death
+        line |= {
+            "died_at": from_us(died_at).isoformat(),
+            "attempts": attempts,
+            "error": text.unescape(error),
+        }
+    try:
+        task = task_of(0, 0, 0, 0, entry.body)
+    except ValueError:
+        return line | {"damaged": entry.body}
+    return line | {"id": task.id, "kind": task.kind, "seq": task.seq, "payload": task.payload}
+
+
+def _read(path: str | os.PathLike[str], machine: str) -> Iterator[tuple[str, Any]]:
+    number, started, so_far = 0, False, hashlib.sha256()
+    try:
+        with open(path, encoding="utf-8-sig") as file:
+            for number, raw in enumerate(iter(lambda: file.readline(_MAX_LINE), ""), 1):  # noqa: B007
+                if not raw.strip():
+                    continue
+                line: Any = checks.instance("a line", json.loads(raw), dict)  # pyright: ignore
+                kind = line.pop("type")
+                if kind == _HEADER["type"]:
+                    if line["format"] != FORMAT:
+                        raise StoreMismatch(
+                            f"{path} has format {line['format']}, and this Tickwright reads format {FORMAT}"
+                        )
+                    started = True
+                    continue
+                if not started:
+                    raise InvalidValue(f"an export begins with {json.dumps(_HEADER)}")
+                so_far.update(raw.strip().encode())
+                row = _row(kind, line, machine, so_far.hexdigest()[:24])
+                for unknown in line:
+                    raise InvalidValue(f"a {kind} has no field {unknown!r}")
+                yield kind, row
+    except UnicodeDecodeError:
+        raise InvalidValue(f"{path} is not UTF-8: save it in that encoding") from None
+    except KeyError as error:
+        raise InvalidValue(f"{path}, line {number}: the field {error} is missing") from None
+    except (ValueError, TypeError, RecursionError) as error:
+        what = f"it is not JSON ({error.msg})" if isinstance(error, json.JSONDecodeError) else error
+        raise InvalidValue(f"{path}, line {number}: {what}") from None
+    if not started:
+        raise InvalidValue(f"{path} is empty")
+
+
+def _row(kind: object, line: Line, machine: str, unique: str) -> Any:
+    """Takes from `line` the fields that it knows."""
+
+    def name(field: str, *default: str) -> str:
+        return text.stored_name(field, line.pop(field, *default))
+
+    def stored(field: str, value: object) -> str:
+        text.to_bytes(checked := checks.instance(field, value, str))
+        return checked
+
+    def instant(field: str, *default: int) -> int:
+        if default and field not in line:
+            return default[0]
+        given = checks.instant(field, datetime.fromisoformat(line.pop(field)))
+        return checks.whole(field, to_us(given), 0, LAST_US)
+
+    checks.choice("type", kind, ("timer", "entry", "dead", "spot", "record"))
+    if kind == "record":
+        space = stored("space", line.pop("space")).replace(
+            f":{socket.gethostname()}:", f":{machine}:"
+        )
+        return space, stored("name", line.pop("name")), stored("value", line.pop("value"))
+    if kind == "spot":
+        letters: list[Any] = checks.instance("letters", line.pop("letters", []), list)  # pyright: ignore
+        content = (
+            stored("state", line.pop("state")),
+            [stored("a letter", each) for each in letters],
+        )
+        return NewSpot(
+            name("id"),
+            name("spot_type"),
+            "",
+            *content,
+            checks.whole("epoch", line.pop("epoch", 0), 0, 10**13),
+        )
+    where = (name("queue"), f"{name('tenant', '')}\t{name('key')}")
+    priority, due = checked_priority(line.pop("priority", 0)), instant("due_at")
+    set_at, damaged = instant("set_at", due), line.pop("damaged", None)
+    payload = (
+        text.dump(line.pop("payload", None)) if damaged is None else stored("damaged", damaged)
+    )
+    if kind == "timer":
+        every, cron, tz = (line.pop(field, None) for field in ("every", "cron", "tz"))
+        if cron is not None:
+            next_after(cron := stored_cron(cron, tz), 0)
+        every = None if every is None else micros("every", every)
+        first = instant("first_set_at", set_at)
+        return StoredTimer(
+            due, *where, name("name", "timer"), set_at, priority, every, cron, payload, first
+        )
+    if damaged is None:
+        seq = line.pop("seq", None)
+        seq = None if seq is None else checks.whole("seq", seq, -(2**63), 2**64)
+        payload = body_of(name("id", unique) or unique, name("kind", ""), seq, payload)
+    death = None
+    if kind == "dead":
+        error = text.escape(checks.instance("error", line.pop("error"), str))
+        death = (
+            instant("died_at"),
+            checks.whole("attempts", line.pop("attempts"), 0, 10**9),
+            error,
+        )
+    return KeptEntry(*where, priority, set_at, due, payload, death, unique)

@@ -1,0 +1,97 @@
+"""`tickwright send`, `drain` and `spots`."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from ..messages import DrainNode, GetStats, InvalidValue, Pause, Resume, Shutdown, StopReport, Tick
+from .common import (
+    DEFAULT_STORE,
+    Json,
+    Store,
+    console,
+    duration,
+    existing,
+    plain,
+    print_json,
+    report,
+    table,
+)
+
+Timeout = Annotated[str, typer.Option(help="How long to wait for the answer.")]
+_MESSAGES = {
+    "pause": Pause,
+    "resume": Resume,
+    "tick": Tick,
+    "stats": GetStats,
+    "shutdown": Shutdown,
+}
+
+spots = typer.Typer(help="Durable spots.", no_args_is_help=True)
+
+
+def send(
+    node: str,
+    actor: str,
+    message: Annotated[str, typer.Argument(help=", ".join(_MESSAGES))],
+    store: Store = DEFAULT_STORE,
+    timeout: Timeout = "30s",
+    json: Json = False,
+) -> None:
+    """Send a control message to an actor of a running node, and print its answer."""
+    if message not in _MESSAGES:
+        raise InvalidValue(f"the message must be one of {', '.join(_MESSAGES)}, not {message!r}")
+    with existing(store) as system:
+        answer = system.nodes.ask(
+            node, actor, _MESSAGES[message](), timeout=duration("--timeout", timeout)
+        )
+    if json or not hasattr(answer, "__attrs_attrs__"):
+        report(json, answer, "Done." if answer is None else repr(answer))
+    else:
+        fields = plain(answer)
+        fields |= fields.pop("details", {})
+        console().print(table("", ["Field", "Value"], fields.items()))
+    if isinstance(answer, StopReport) and answer.abandoned:
+        sys.exit(1)
+
+
+def drain(
+    node: str, store: Store = DEFAULT_STORE, timeout: Timeout = "2m", json: Json = False
+) -> None:
+    """Move a node's durable spots to the others. It takes no spots from then on."""
+    with existing(store) as system:
+        drained = system.nodes.ask(node, None, DrainNode(), timeout=duration("--timeout", timeout))
+    stay = f"; {drained.remaining:,} stay, as no other node takes them" if drained.remaining else ""
+    report(json, drained, f"{drained.moved:,} spots moved{stay}.")
+    if drained.remaining:
+        sys.exit(1)
+
+
+@spots.command("list")
+def list_spots(
+    store: Store = DEFAULT_STORE,
+    limit: int = 100,
+    after: Annotated[str | None, typer.Option(help="The last id of the page before.")] = None,
+    json: Json = False,
+) -> None:
+    """List spots with their nodes, and why any is parked."""
+    with existing(store) as system:
+        found = system.spots.list(limit=limit, after=after)
+    rows = ((s.id, s.spot_type, s.epoch, s.node or f"parked: {s.problem}") for s in found)
+    print_json(found) if json else console().print(
+        table("", ["Spot", "Type", ">Epoch", "Node"], rows)
+    )
+
+
+@spots.command()
+def move(
+    id: str,
+    node: Annotated[str | None, typer.Argument(help="By default, the least loaded.")] = None,
+    store: Store = DEFAULT_STORE,
+    json: Json = False,
+) -> None:
+    """Move a spot to another node."""
+    with existing(store) as system:
+        owner = system.spots.move(id, node)
+    report(json, {"id": id, "node": owner}, f"{id} is now on {owner}.")

@@ -1,0 +1,81 @@
+"""`tickwright run`: a node in a process of its own."""
+
+import asyncio
+import importlib
+import logging
+import os
+import re
+import signal
+import sys
+import traceback
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+
+from ..actors import ActorSystem, PrometheusCollector, lifespan
+from ..messages import InvalidValue, StoreUnavailable, TickwrightError
+from .common import DEFAULT_STORE, Store, duration
+
+log = logging.getLogger("tickwright")
+
+
+def run(
+    target: Annotated[str, typer.Argument(help="module:function. It is given the system.")],
+    store: Store = DEFAULT_STORE,
+    node: Annotated[str | None, typer.Option(help="By default, a unique name.")] = None,
+    metrics: Annotated[str | None, typer.Option(help="PORT or HOST:PORT, for Prometheus.")] = None,
+    stop_timeout: Annotated[str, typer.Option(help="For the work in flight.")] = "10s",
+) -> None:
+    """Run a node, whose actors the function spawns, until SIGTERM or SIGINT."""
+    timeout, system = duration("--stop-timeout", stop_timeout), ActorSystem(store, node=node)
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    try:
+        setup = _find(target)
+        if metrics:
+            _serve_metrics(system, metrics)
+        asyncio.run(_serve(system, setup, timeout))
+    except (TickwrightError, OSError):
+        raise
+    except Exception as error:
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        where = "" if "importlib" in frame.filename else f" ({frame.filename}, line {frame.lineno})"
+        raise InvalidValue(f"{target} raised {type(error).__name__}: {error}{where}") from error
+    if system.stop().abandoned:
+        sys.exit(1)
+
+
+def _find(target: str) -> Callable[[ActorSystem], Any]:
+    if not re.fullmatch(r"\w[\w.]*:\w+", target) or ".py:" in target:
+        raise InvalidValue(f"the target must read like myapp.jobs:setup, not {target!r}")
+    module, name = target.split(":")
+    sys.path.insert(0, os.getcwd())
+    function = getattr(importlib.import_module(module), name, None)
+    if not callable(function):
+        raise InvalidValue(f"module {module} has no function {name}")
+    return function
+
+
+def _serve_metrics(system: ActorSystem, address: str) -> None:
+    collector: Any = PrometheusCollector(system)
+    from prometheus_client import REGISTRY, start_http_server
+
+    host, _, port = address.rpartition(":")
+    if not re.fullmatch("[0-9]{1,5}", port) or int(port) > 65535:
+        raise InvalidValue(f"--metrics must read like 9464 or 0.0.0.0:9464, not {address!r}")
+    REGISTRY.register(collector)
+    start_http_server(int(port), host.strip("[]") or "127.0.0.1")
+
+
+async def _serve(system: ActorSystem, setup: Callable[[ActorSystem], Any], timeout: float) -> None:
+    stopping, loop = asyncio.Event(), asyncio.get_running_loop()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda _number, _frame: loop.call_soon_threadsafe(stopping.set))
+    try:
+        await system.timers.get.aio("", "")  # opens the store, so that `status` shows this node
+    except StoreUnavailable as error:
+        log.warning("%s", error)
+    async with lifespan(system, setup, timeout=timeout)(None):
+        log.info("node %s runs %s", system.node, ", ".join(system.stats()) or "no actor")
+        await stopping.wait()
+    log.info("node %s has stopped", system.node)

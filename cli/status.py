@@ -1,0 +1,132 @@
+"""`tickwright status`."""
+
+import contextlib
+import time
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+import attrs
+import typer
+from rich.console import Group, RenderableType
+from rich.live import Live
+from rich.text import Text
+
+from ..actors import ActorSystem
+from ..messages import ActorStats, NodeInfo, Quarantined, QueueStats, StoreError, TimerStats
+from .common import DEFAULT_STORE, Json, Store, console, existing, print_json, safe, span, table
+
+_MOST = 20  # rows of queues and of files
+_STYLES = {"ok": "green", "running": "green", "failed": "bold red"}
+_PROGRESS = {
+    "timers_fired": "fired",
+    "tasks": "done",
+    "failures": "failed",
+    "spots": "spots",
+    "rows_expired": "expired",
+    "rows_examined": "examined",
+    "rows_unreadable": "unreadable",
+    "captured": "captured",
+    "files_waiting": "waiting",
+    "quarantined": "quarantined",
+}
+
+
+@attrs.frozen
+class Status:
+    nodes: list[NodeInfo]
+    timers: TimerStats
+    queues: dict[str, QueueStats]
+    parked_spots: int
+    quarantined: list[Quarantined]
+
+
+def status(
+    store: Store = DEFAULT_STORE,
+    watch: Annotated[bool, typer.Option("--watch", help="Refresh every second.")] = False,
+    json: Json = False,
+) -> None:
+    """Show the nodes, their actors, the timers, queues and spots, and files in quarantine."""
+    with existing(store) as system, contextlib.suppress(KeyboardInterrupt):
+        first = _look(system)
+        if json:
+            print_json(first)
+            while watch:
+                time.sleep(1)
+                print_json(_look(system))
+        elif not watch:
+            console().print(Group(*_show(first)))
+        else:
+            with Live(Group(*_show(first)), console=console(), auto_refresh=False) as live:
+                while True:
+                    time.sleep(1)
+                    try:
+                        live.update(Group(*_show(_look(system))), refresh=True)
+                    except StoreError as error:
+                        live.update(Text(safe(error), "red"), refresh=True)
+
+
+def _look(system: ActorSystem) -> Status:
+    return Status(
+        system.nodes.list(),
+        system.timers.stats(),
+        system.backlog.stats(),
+        system.spots.stats().get(None, 0),
+        system.quarantine.list(),
+    )
+
+
+def _show(now: Status) -> Iterator[RenderableType]:
+    timers = now.timers
+    late = f", by up to {span(timers.overdue_by)}" if timers.overdue else ""
+    style = "red" if timers.overdue_by > 5 else ""
+    yield Text.assemble(
+        ("Timers  ", "bold cyan"),
+        (f"{timers.waiting:,} waiting, {timers.overdue:,} overdue{late}", style),
+    )
+    if now.parked_spots:
+        yield Text.assemble(("Spots  ", "bold cyan"), (f"{now.parked_spots:,} parked", "yellow"))
+    if now.queues:
+        deepest = sorted(now.queues.items(), key=lambda item: -item[1].depth - item[1].dead)
+        rows = (
+            (name, q.depth, q.leased_keys, span(q.oldest_age), q.dead)
+            for name, q in deepest[:_MOST]
+        )
+        columns = ["Queue", ">Depth", ">Leased keys", ">Oldest", ">Dead"]
+        yield from ("", table(_some("Queues", len(deepest)), columns, rows))
+    for node in now.nodes:
+        notes = [f"{node.spots:,} spots"] * bool(node.spot_types) + ["draining"] * node.draining
+        title = (f"\nNode {safe(node.name)}  ", "bold cyan")
+        yield Text.assemble(title, _state(node.health.status), "".join(f", {n}" for n in notes))
+        yield table(
+            "",
+            ["Actor", "State", ">Mail", ">Restarts", "Progress"],
+            map(_actor, node.actors.values()),
+        )
+        for actor in node.actors.values():
+            if actor.last_error:
+                yield Text(
+                    safe(f"  last error of {actor.name}: {actor.last_error[:200]}"), "yellow"
+                )
+        yield from (Text(f"  {safe(problem)}", "red") for problem in node.health.problems)
+    if not now.nodes:
+        yield Text("\nNo node is running.", "yellow")
+    if now.quarantined:
+        rows = ((held.item, held.error[:200]) for held in now.quarantined[:_MOST])
+        yield from ("", table(_some("Quarantine", len(now.quarantined)), ["File", "Error"], rows))
+
+
+def _actor(stats: ActorStats) -> tuple[Any, ...]:
+    counts = ((stats.details.get(key), word) for key, word in _PROGRESS.items())
+    done = [f"{count:,} {word}" for count, word in counts if type(count) is int and count]
+    done += ["more to go"] * bool(stats.details.get("unfinished"))
+    state = "paused" if stats.paused and stats.state == "running" else stats.state
+    mail = f"{stats.mailbox_depth}/{stats.mailbox_size}"
+    return stats.name, _state(state), mail, stats.restarts, ", ".join(done)
+
+
+def _state(word: str) -> Text:
+    return Text(safe(word), _STYLES.get(word, "yellow"))
+
+
+def _some(title: str, count: int) -> str:
+    return title if count <= _MOST else f"{title}: {_MOST} of {count:,}"

@@ -1,0 +1,64 @@
+"""`tickwright ttl`."""
+
+import re
+from typing import Annotated, Any
+
+import typer
+
+from ..actors import ActorSystem, TtlExpirer
+from ..messages import ExpireAll, Pause, RowsExpired, RowsUnreadable, SourceError
+from ..stores import PostgresTable, Shape, SqliteTable
+from .common import DEFAULT_STORE, Json, Store, duration, progress, report, say
+
+Column = Annotated[str | None, typer.Option(help="The column with that time.")]
+
+
+def ttl(
+    database: Annotated[str, typer.Argument(help="A SQLite file, or a postgresql:// URL.")],
+    table: str,
+    ttl: Annotated[str, typer.Option(help="Like 12h or 30d.")],
+    created: Column = None,
+    updated: Column = None,
+    unit: Annotated[str | None, typer.Option(help="iso, s, ms, us, ns or julian.")] = None,
+    tz: Annotated[str, typer.Option(help="Of times that name no zone.")] = "UTC",
+    keep: Annotated[str | None, typer.Option(help="SQL: rows for which it is true stay.")] = None,
+    announce: Annotated[str | None, typer.Option(help="A queue for the removed rows.")] = None,
+    batch: int = 1000,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Count, and remove nothing.")] = False,
+    store: Store = DEFAULT_STORE,
+    json: Json = False,
+) -> None:
+    """Remove one table's expired rows. Age counts from --updated, if that is given."""
+    columns: dict[str, Any] = {"created": created, "updated": updated} | (
+        {"unit": unit} if unit else {}
+    )
+    is_postgres = re.match("postgres(ql)?://", database)
+    source = (PostgresTable if is_postgres else SqliteTable)(database, table, **columns)
+    shape = Shape(table, source, ttl=duration("--ttl", ttl), keep=keep, announce=announce, tz=tz)
+    causes: list[RowsUnreadable] = []
+    with progress() as bar, ActorSystem(store if announce else "sqlite:///:memory:") as system:
+        task, examined = bar.add_task("Examining rows", total=None), 0
+
+        def advance(one: RowsExpired) -> None:
+            nonlocal examined
+            examined += one.rows_examined
+            bar.update(task, description=f"{examined:,} rows examined")
+
+        system.subscribe(advance, RowsExpired)
+        system.subscribe(causes.append, RowsUnreadable)
+        expirer = system.spawn(TtlExpirer([shape], batch=batch))
+        expirer.ask(Pause())
+        total: RowsExpired = expirer.ask(ExpireAll(dry_run=dry_run), timeout=None)
+    if total.errors or total.shapes_skipped:
+        why = total.errors.get(table, "another process is working on this table")
+        raise SourceError(
+            f"{why} ({total.rows_expired:,} rows were removed before)"
+            if total.rows_expired
+            else why
+        )
+    kept = {"unreadable": total.rows_unreadable, "protected": total.rows_protected}
+    notes = "".join(f"; {count:,} {word} rows kept" for word, count in kept.items() if count)
+    verb = "would be removed" if dry_run else "removed"
+    report(json, total, f"{total.rows_expired:,} of {total.rows_examined:,} rows {verb}{notes}.")
+    for warning in causes:
+        say(warning.cause, "yellow", errors=True)
