@@ -3,6 +3,8 @@ import sys
 import textwrap
 import threading
 import time
+import urllib.error
+import urllib.request
 from concurrent.futures import Future
 
 import attrs
@@ -80,6 +82,19 @@ def in_thread(function, *args, **kwargs):
 
     threading.Thread(target=run, daemon=True).start()
     return future
+
+
+def get(url, method="GET", data=None):
+    """The body, or None while the server isn't there."""
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    try:
+        with direct.open(urllib.request.Request(url, data, method=method), timeout=30) as response:
+            return response.read().decode()
+    except urllib.error.HTTPError as error:
+        with error:
+            return str(error.code)
+    except OSError:
+        return None
 
 
 def until(condition, timeout=20):

@@ -1,0 +1,105 @@
+"""The whole API as a user's typed code has it. mypy checks it against the wheel; nothing runs it."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Any, assert_type
+
+import attrs
+
+from tickwright import actors, messages, stores
+from tickwright.actors import ActorSystem
+
+
+@attrs.define
+class Counter(actors.Actor):
+    total: int = attrs.field(default=0, init=False)
+
+    def on_receive(self, message: object) -> int:
+        self.context.after(timedelta(seconds=1), "again")
+        return self.total
+
+
+@attrs.define
+class Room(actors.Spot):
+    score: int = 0
+
+    @actors.every(0.05, overrun="catch_up", max_catch_up=3)
+    async def step(self, tick: messages.SpotTick) -> None:
+        assert_type(tick.scheduled_at, datetime)
+        self.timers.after("once", 1, self.step)
+        self.context.save()
+
+
+class Inbox:
+    identity, local = "inbox", False
+
+    def pending(self, swept: Mapping[str, str], now: float) -> stores.Pending:
+        return stores.Pending([stores.Item(now, "id", "1")])
+
+    def capture(self, item: stores.Item) -> None: ...
+    def mark(self, item: stores.Item) -> None: ...
+
+
+def handle(batch: messages.Batch) -> None:
+    for task in batch:
+        assert_type(task.seq, int | None)
+        batch.done(task)
+
+
+def load(path: Path) -> None: ...
+
+
+def runtime(system: ActorSystem, clock: actors.ManualClock, app: Any) -> None:
+    ref = system.supervisor("group", strategy="one_for_all").spawn(Counter(), tick=1)
+    assert_type(ref, actors.ActorRef)
+    ref.tell(messages.SetInterval(timedelta(minutes=1)))
+    system.subscribe(print, messages.DeadLetter)()
+    clock.advance(5)
+    assert_type(system.health().ok, bool)
+    assert_type(system.stats()["a"].restarts, int)
+    assert_type(system.stop(timeout=1).abandoned, tuple[str, ...])
+    system.spawn(Counter(), overflow="drop")  # type: ignore[arg-type]
+    actors.lifespan(system, lambda system: system.spawn(Counter()))
+    actors.AsgiMiddleware(app, system, exclude=["/health"])
+    actors.WsgiMiddleware(app, system)
+    actors.PrometheusCollector(system)
+
+
+async def durable(system: ActorSystem) -> None:
+    await system.spawn.aio(actors.ShardScanner(interval=2))
+    await system.spawn.aio(actors.BacklogWorker("q", handle, concurrency=4))
+    assert_type(await system.timers.set.aio("q", "k", at=datetime.now(UTC)), bool)
+    system.timers.set("q", "k", dealy=1)  # type: ignore[call-arg]
+    assert_type(system.timers.set_many([messages.Timer("q", "k", cron="@daily")]), int)
+    assert_type(system.timers.list("q")[0], messages.WaitingTimer)
+    assert_type(system.backlog.publish_many([messages.Entry("q", "k", 1)]), list[str])
+    if batch := await system.backlog.claim.aio("q"):
+        assert_type(system.backlog.ack(batch, batch[:1]), int)
+    assert_type(system.backlog.dead("q"), list[messages.DeadTask])
+    assert_type(system.transfer.export("all.jsonl"), dict[str, int])
+
+
+async def spots(system: ActorSystem) -> None:
+    host = system.spawn(actors.SpotHost([Room], durable=True, lease=timedelta(seconds=5)))
+    await host.tell.aio(messages.StartSpot("r", Room()))
+    await host.ask.aio(messages.RelocateSpot("r", to="b"), timeout=None)
+    host.ask(messages.RestoreSpot(messages.SpotState.from_json("{}"), redefine=True))
+    assert_type(await system.spots.locate.aio("r"), str | None)
+    assert_type(system.spots.list(), list[messages.SpotInfo])
+    assert_type(system.nodes.list(), list[messages.NodeInfo])
+
+
+def files_and_tables(system: ActorSystem) -> None:
+    table = stores.SqliteTable("app.db", "logins", created="at", unit="s")
+    shapes = [
+        stores.Shape("a", table, ttl=timedelta(days=30), keep=("pinned = ?", [1])),
+        stores.Shape("b", stores.PostgresTable("dbname=app", "logins", updated="at"), ttl=60),
+    ]
+    system.spawn(actors.TtlExpirer(lambda: shapes)).ask(messages.ExpireAll(dry_run=True))
+    system.spawn(actors.CaptureSweeper(stores.Folder("inbox", "*.csv", load)))
+    system.spawn(actors.CaptureSweeper([stores.Transcripts("archive"), Inbox()]))
+    with system.idle.busy():
+        assert_type(stores.read_transcript("x.jsonl", "codex").turns[0].text, str)
+    assert_type(stores.search_archive("archive", "words"), list[messages.SearchHit])
+    assert_type(system.quarantine.list(), list[messages.Quarantined])
