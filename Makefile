@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench redis
+.PHONY: demo test lint bench chaos redis
 
 demo: $(VENV)/.library
 	@$(BIN)/tickwright demo $(ARGS)
@@ -17,6 +17,9 @@ lint: $(VENV)/.lint
 
 bench: $(VENV)/.bench redis
 	$(BIN)/python benchmarks/run.py $(ARGS)
+
+chaos: $(VENV)/.test redis
+	PYTHONPATH=tests $(BIN)/python -m chaos.run $(ARGS)
 
 redis:
 	@sh tests/install-redis.sh

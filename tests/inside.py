@@ -40,13 +40,15 @@ def damage(store, good, bad):
         with sqlite_of(store) as connection:
             for table, column in (("timers", "payload"), ("entries", "body")):
                 change = f"{column} = CAST(replace({column}, ?, ?) AS BLOB)"
-                connection.execute(f"UPDATE {table} SET {change}", (good, bad))
+                connection.execute(f"UPDATE {table} SET {change} WHERE instr({column}, ?)", (good, bad, good))
         return
     with redis_of(store) as (client, keys):
         for key in keys:
             if key.endswith(b":timers"):
                 for field, record in client.hgetall(key).items():
-                    client.hset(key, field, record.replace(good, bad))
+                    if good in record:
+                        client.hset(key, field, record.replace(good, bad))
             elif b":list:" in key:
                 for index, entry in enumerate(client.lrange(key, 0, -1)):
-                    client.lset(key, index, entry.replace(good, bad))
+                    if good in entry:
+                        client.lset(key, index, entry.replace(good, bad))

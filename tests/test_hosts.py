@@ -38,9 +38,9 @@ def test_forks_of_a_busy_system(store, new_system):
         for number in range(5):
             if os.fork() == 0:
                 os.close(parent_alive)
-                for call in (lambda: ref.tell(1), lambda: ref.ask(GetStats()), lambda: group.spawn(Actor())):
+                for call, what in ((ref.tell, 1), (ref.ask, GetStats()), (group.spawn, Actor())):
                     try:
-                        call()
+                        call(what)
                     except Forked:
                         continue
                     print("no error", file=sys.stderr)

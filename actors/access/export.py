@@ -92,7 +92,7 @@ class Transfer:
 
 
 def _lines(store: Store, machine: str) -> Iterator[Line]:
-    """In the order in which work moves, so that what moves meanwhile is written twice, not never."""
+    """In the order in which work moves, so what moves meanwhile is written twice, not never."""
     after = None
     while timers := store.timers.page(Scope(), after, _STEP):
         yield from map(_timer_line, timers)
@@ -177,7 +177,8 @@ def _read(path: str | os.PathLike[str], machine: str) -> Iterator[tuple[str, Any
                 if kind == _HEADER["type"]:
                     if line["format"] != FORMAT:
                         raise StoreMismatch(
-                            f"{path} has format {line['format']}, and this Tickwright reads format {FORMAT}"
+                            f"{path} has format {line['format']}, "
+                            f"and this Tickwright reads format {FORMAT}"
                         )
                     started = True
                     continue

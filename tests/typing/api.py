@@ -1,4 +1,4 @@
-"""The whole API as a user's typed code has it. mypy checks it against the wheel; nothing runs it."""
+"""The API as a user's typed code has it. mypy checks it against the wheel; nothing runs it."""
 
 from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta

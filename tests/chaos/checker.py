@@ -1,0 +1,148 @@
+"""Judges a chaos run from its log alone. It imports nothing of the product."""
+
+import itertools
+import json
+import statistics
+from collections import Counter, defaultdict
+
+SLACK = 1.0  # seconds between a turn or a handler and the write that records it, under load
+
+
+class Run:
+    def __init__(self, path):
+        self.events, self.violations = defaultdict(list), defaultdict(list)
+        with open(path) as file:
+            for at, pid, what, *details in map(json.loads, file):
+                self.events[what].append((at, pid, *details))
+        self.faults = [(began, at, hit) for at, _, _, began, _, hit in self.events["fault"] if hit]
+
+    def require(self, holds, rule, *case):
+        if not holds:
+            self.violations[rule].append(case)
+
+    def struck(self, pid, at):
+        """Whether a fault hit that process, or the store, about then."""
+        return any(
+            began - SLACK <= at <= ended + SLACK and (pid in hit or "store" in hit)
+            for began, ended, hit in self.faults
+        )
+
+
+def check_work(run):
+    events, submitted = run.events, {}
+    for _, _, outcome, start, stop, due in events["timers"]:
+        submitted |= {f"t{number}": (outcome, due) for number in range(start, stop)}
+    submitted |= {name: (outcome, due) for _, _, outcome, name, due in events["submitted"]}
+    runs, by_key = defaultdict(list), defaultdict(list)
+    for at, pid, key, name, fence, began in events["ran"]:
+        run.require(name in submitted, "nothing runs unsubmitted", name)
+        run.require(began >= submitted.get(name, (0, 0))[1], "nothing runs early", name)
+        runs[name].append((fence, at, pid))
+        by_key[key].append((began, fence, pid, name))
+
+    cancelled = {name for _, _, _, went, name in events["cancelled"] if went}
+    excused = cancelled | {name for _, _, outcome, _, name in events["cancelled"] if outcome != "ok"}
+    excused |= {old for _, _, old, new in events["replaced"] if new in runs}
+    dead = {key for _, _, key, _ in events["dead"]}
+    for name, (outcome, _) in submitted.items():
+        run.require(outcome != "ok" or name in runs or name in excused or name in dead, "confirmed work ends", name)
+    for name in cancelled:
+        run.require(name not in runs, "cancelled work doesn't run", name)
+    for key in dead:
+        run.require(key.startswith(("poison", "damaged")), "only the guilty are dead letters", key)
+    for name, some in runs.items():
+        for _, at, pid in sorted(some)[:-1]:
+            run.require(run.struck(pid, at), "every repeat has a fault", name, at)
+
+    for key, some in by_key.items():
+        holders, highest = {}, 0
+        for began, fence, pid, _ in sorted(some):
+            run.require(holders.setdefault(fence, pid) == pid, "a fence has one holder", key, fence)
+            run.require(fence >= highest or run.struck(pid, began), "fences rise", key, fence)
+            highest = max(highest, fence)
+        if key.startswith("order"):
+            firsts = [int(name[1:]) for name in dict.fromkeys(name for *_, name in some)]
+            run.require(firsts == sorted(firsts), "a key keeps its order", key)
+    timers = sum(stop - start for _, _, outcome, start, stop, _ in events["timers"] if outcome == "ok")
+    return {"timers": timers, "repeats": sum(len(some) - 1 for some in runs.values())}
+
+
+def check_spots(run):
+    events, ticks = run.events, defaultdict(list)
+    for at, pid, room, epoch, *indices in events["tick"]:
+        ticks[room].append((epoch, at, pid, *indices))
+    for room, some in ticks.items():
+        owners, highest, stale = {}, 0, Counter()
+        for epoch, _, pid, *_ in some:
+            run.require(owners.setdefault(epoch, pid) == pid, "an epoch has one owner", room, epoch)
+            stale[epoch] += epoch < highest
+            highest = max(highest, epoch)
+        for epoch, count in stale.items():  # one turn may have been admitted before a pause
+            run.require(count <= 1, "epochs rise", room, epoch)
+        for before, after in itertools.pairwise(sorted(some)):
+            (epoch, at, pid, index, slot, _), (next_epoch, _, _, next_index, next_slot, skipped) = before, after
+            if next_index == index + 1 and next_slot == slot + 1 + skipped:
+                continue
+            back = next_index <= index and next_epoch > epoch and run.struck(pid, at)
+            run.require(back, "indices are unbroken", room, before, after)
+
+    kept = defaultdict(dict)  # what the last owner's state has seen, by count
+    for _, _, room, _, count, number in sorted(events["heard"], key=lambda event: event[3]):
+        kept[room][count] = number
+    for _, _, room, final in events["final count"]:
+        numbers = [kept[room].get(count, -1) for count in range(1, final + 1)]
+        told = {number: outcome for _, _, outcome, to, number in events["told"] if to == room}
+        sure = [number for number in numbers if told.get(number) == "ok"]
+        run.require(sure == [n for n in told if told[n] == "ok"], "mail arrives once, in order", room)
+        run.require(len(set(numbers) & told.keys()) == final, "no mail is made up or doubled", room)
+        run.require(ticks[room] and ticks[room][-1][1] > events["drained"][0][0] - 5, "spots tick at the end", room)
+    return {"ticks": len(events["tick"]), "messages": len(events["told"])}
+
+
+def check_rows_and_files(run):
+    events = run.events
+    rows = {id for _, _, start, stop in events["rows"] for id in range(start, stop)}
+    left, announced, refreshed = ({e[2] for e in events[what]} for what in ("row left", "announced", "refreshed"))
+    for id in refreshed | {id for id in rows if id % 10 == 0}:
+        run.require(id in left, "no live row is expired", id)
+    for id in announced ^ (rows - left):
+        run.require(False, "exactly the removed rows are announced", id)
+    captured = {name for _, _, name in events["captured"]}
+    for _, _, name in events["file"]:
+        run.require(name in captured, "every file is captured", name)
+    return {"rows expired": len(rows - left), "files": len(captured)}
+
+
+def check_bounds(run):
+    events, lives = run.events, defaultdict(list)
+    for _, pid, fullest, running, restarts, *sizes in events["sample"]:
+        run.require(fullest <= 1 and running <= 8, "bounds hold", pid)
+        run.require(restarts == 0, "no fault crashes an actor", pid)
+        lives[pid].append(sizes)
+    for _, _, name, _, fired, _ in events["fault"]:
+        run.require(fired, "every planned fault fires", name)
+    run.require(events["drained"][0][2], "everything drains")
+    run.require(not events["error"], "the producer meets only known errors", events["error"])
+    for _, _, names in events["leftovers"]:
+        run.require(not names, "the store holds no leftovers", names)
+
+    life = max(lives.values(), key=len)
+    quarter = max(len(life) // 4, 1)
+    (memory, threads), (last_memory, last_threads) = (
+        map(statistics.median, zip(*part, strict=True)) for part in (life[-3 * quarter :][:quarter], life[-quarter:])
+    )
+    if len(life) > 120:
+        run.require(last_memory < memory * 1.25 and last_threads < threads + 16, "memory and threads level off")
+    return {
+        "faults": len(events["fault"]),
+        "longest node life": f"{len(life)} s",
+        "its MB": f"{memory:.0f} to {last_memory:.0f}",
+        "its threads": f"{threads:.0f} to {last_threads:.0f}",
+    }
+
+
+def check(path):
+    """Returns the cases against each rule that was broken, and the run's figures."""
+    run = Run(path)
+    figures = check_work(run) | check_spots(run) | check_rows_and_files(run) | check_bounds(run)
+    return dict(run.violations), figures

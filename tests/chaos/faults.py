@@ -1,0 +1,182 @@
+"""The faults. Each heals what it broke, and returns whether it has seen itself take effect."""
+
+import contextlib
+import resource
+import signal
+import time
+
+import attrs
+import redis
+from inside import damage, sqlite_of
+
+from tickwright.actors import Spot
+from tickwright.messages import AskTimeout
+
+from .common import LEASE
+
+
+def kill(world):
+    name, node = world.pick()
+    node.kill()
+    return node.wait() == -signal.SIGKILL and world.start(name)
+
+
+def pause(world):
+    name, node = world.pick()
+    node.send_signal(signal.SIGSTOP)
+    time.sleep(LEASE + 1)
+    expired = name not in [node.name for node in world.patiently(world.client.nodes.list)]
+    node.send_signal(signal.SIGCONT)
+    # Stopped while it holds SQLite's write lock, it stalls all the others too.
+    if world.kind == "sqlite":
+        world.hit.append("store")
+    return expired
+
+
+def rolling_restart(world):
+    for name in list(world.nodes):
+        world.stop(name)
+        world.start(name)
+    return True
+
+
+def skew(world):
+    name = world.random.choice(sorted(world.nodes)[1:])
+    world.stop(name)
+    return world.start(name, skew=world.random.choice([-3, 3]))
+
+
+def _misbehaving(act):
+    def fault(world):
+        id = f"{act}{world.random.getrandbits(32)}"
+        world.patiently(world.client.backlog.publish, "work", id, act, kind="misbehave", id=id)
+        world.log("submitted", "ok", id, 0)
+        fired = world.wait(lambda: world.has_logged("misbehaved", id))
+        if act == "exit":
+            world.wait(lambda: any(node.poll() for node in world.nodes.values()))
+            for name, node in list(world.nodes.items()):
+                if node.poll():
+                    world.hit.append(node.pid)
+                    world.start(name)
+        return fired
+
+    fault.__name__ = f"handler_{act}"
+    return fault
+
+
+def damaged_payload(world):
+    key, client = f"damaged{world.random.getrandbits(32)}", world.client
+    world.patiently(client.timers.set, "work", key, delay=3600, payload="victim")
+    world.log("submitted", "ok", key, 0)
+    damage(world.bare_store, b'"victim"', b"\xff{")
+    world.patiently(client.timers.flush, "work", key)
+    return world.wait(lambda: [t for t in client.backlog.dead("work", key) if b"\xff{" in t.payload])
+
+
+@attrs.define
+class Misfit(Spot):
+    spot_type = "Room"
+    heard: str = "no number"
+
+
+def damaged_checkpoint(world):
+    spots = world.client.spots
+    with contextlib.suppress(AskTimeout):
+        world.patiently(spots.start, "zz", Misfit(), if_exists="keep", timeout=0.1)
+    parked = world.wait(lambda: "'no number'" in (spots.list(after="z")[0].problem or ""))
+
+    def delete():
+        with contextlib.suppress(AskTimeout, LookupError):  # a node may be trying it just then
+            spots.stop("zz", timeout=0.2)
+        return not spots.list(after="z")
+
+    return world.wait(delete) and parked
+
+
+def _through_proxy(name, verdict):
+    def fault(world):
+        proxy, hits = world.random.choice(world.proxies), []
+
+        def strike(request):
+            if b"EVAL" in request and world.random.random() < 0.1:
+                hits.append(1)
+                return verdict(world)
+
+        world.hit.append("store")
+        proxy.fault = strike
+        if name == "cut":
+            proxy.cut()
+        time.sleep(1)
+        fired = world.wait(lambda: hits)
+        proxy.fault = lambda request: None
+        return fired
+
+    fault.__name__ = f"proxy_{name}"
+    return fault
+
+
+def redis_restart(world):
+    server = world.random.choice(world.servers)
+    world.hit.append("store")
+    server.kill()
+    server.start()
+    return world.wait(world.store_works)
+
+
+def script_flush(world):
+    return all(server.client.script_flush() for server in world.servers)
+
+
+def _refusing(name, setting, broken):
+    def fault(world):
+        client = world.random.choice(world.servers).client
+        world.hit.append("store")
+        client.config_set(setting, broken)
+        try:
+            refused = not client.eval("#!lua\nreturn 1", 0)
+        except redis.ResponseError:
+            refused = True
+        time.sleep(1.5)
+        client.config_set(setting, 0)
+        return refused
+
+    fault.__name__ = name
+    return fault
+
+
+def write_lock(world):
+    world.hit.append("store")
+    with sqlite_of(world.bare_store) as connection:
+        connection.execute("PRAGMA busy_timeout = 30000")
+        connection.execute("BEGIN IMMEDIATE")
+        time.sleep(1.5)
+        return world.wait(lambda: world.has_logged("outage"))
+
+
+def disk_full(world):
+    """No node's write to a file succeeds."""
+
+    def limit(size):
+        for node in world.nodes.values():
+            resource.prlimit(node.pid, resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
+
+    world.hit.append("store")
+    limit(0)
+    time.sleep(1)
+    fired = world.wait(lambda: world.has_logged("outage"))
+    limit(resource.RLIM_INFINITY)
+    return fired
+
+
+EVERYWHERE = [kill, pause, rolling_restart, skew, damaged_payload, damaged_checkpoint]
+EVERYWHERE += map(_misbehaving, ("raise", "poison", "hang", "exit"))
+ON_SQLITE = [write_lock, disk_full]
+ON_REDIS = [
+    _through_proxy("cut", lambda world: "before"),
+    _through_proxy("drop_reply", lambda world: "after"),
+    _through_proxy("delay", lambda world: time.sleep(world.random.choice([0.05, 1.3]))),
+    redis_restart,
+    script_flush,
+    _refusing("out_of_memory", "maxmemory", 1),
+    _refusing("read_only", "min-replicas-to-write", 1),
+]

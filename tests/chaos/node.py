@@ -1,0 +1,82 @@
+"""A node with all five concerns: `STORE NAME SKEW [FILE]`. FILE is run first, to plant a bug."""
+
+import contextlib
+import os
+import runpy
+import signal
+import sqlite3
+import sys
+import threading
+import time
+
+from tickwright.actors import ActorSystem, BacklogWorker, CaptureSweeper, ShardScanner, SpotHost, TtlExpirer
+from tickwright.messages import StoreFailed
+from tickwright.stores import Folder, Shape, SqliteTable
+
+from .common import LEASE, Room, log
+
+
+def work(batch):
+    began = time.time()
+    for task in batch:
+        act = task.payload if task.kind == "misbehave" else None
+        if act == "poison" or (act and batch.attempt == 1):
+            log("misbehaved", task.id)
+            if act == "exit":
+                os._exit(70)
+            time.sleep(1.5 * (act == "hang"))
+            raise RuntimeError(act)
+        name = task.id if task.kind == "misbehave" else task.payload
+        log("ran", batch.key, name, batch.fence, began)
+        batch.done(task)
+
+
+def announced(batch):
+    for task in batch:
+        log("announced", task.payload["id"])
+
+
+class Racing(SqliteTable):
+    """Refreshes a row just when that is most awkward: after the scan has found it expired."""
+
+    def remove(self, shape, cutoff, scan):
+        with contextlib.closing(sqlite3.connect("app.db")) as db:
+            with db:
+                sql = "UPDATE rows SET at = unixepoch() WHERE id = ? RETURNING id"
+                refreshed = db.execute(sql, scan.ids[0]).fetchall()
+            for (id,) in refreshed:
+                log("refreshed", id)
+        return super().remove(shape, cutoff, scan)
+
+
+def main(store, name, skew, *planted):
+    for path in planted:
+        runpy.run_path(path)
+    stopping = threading.Event()
+    signal.signal(signal.SIGTERM, lambda *_: stopping.set())
+    with ActorSystem(store, node=name) as system:
+        system.clock.time_ns = lambda: time.time_ns() + int(float(skew) * 1e9)
+        system.subscribe(lambda event: log("outage", event.actor), StoreFailed)
+        limits = {"lease": LEASE, "timeout": 1, "attempts": 6, "backoff": 0.05, "interval": 0.5}
+        shape = Shape("rows", Racing("app.db", "rows", created="at", unit="s"), ttl=86400, announce="gone")
+        inbox = Folder("inbox", "*.txt", lambda path: log("captured", path.name), settle=0)
+        system.spawn(ShardScanner(interval=0.5))
+        system.spawn(BacklogWorker("work", work, **limits))
+        system.spawn(BacklogWorker("gone", announced, **limits))
+        system.spawn(TtlExpirer([shape], interval=1, batch=500))
+        system.spawn(CaptureSweeper(inbox, idle_after=0, attempts=20), tick=0.5)
+        system.spawn(SpotHost([Room], durable=True, checkpoint=0.5, lease=LEASE))
+        log("up", name, float(skew))
+        while not stopping.wait(1):
+            stats = system.stats().values()
+            fullest = max(each.mailbox_depth / each.mailbox_size for each in stats)
+            running = max(each.details.get("running", 0) for each in stats)
+            with open("/proc/self/statm") as statm:
+                megabytes = int(statm.read().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6
+            restarts = sum(each.restarts for each in stats)
+            log("sample", fullest, running, restarts, megabytes, threading.active_count())
+    log("down", name, system.stop().abandoned)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,104 @@
+"""Makes work of every kind until SIGTERM: `STORE TIMERS_A_SECOND`. It logs each outcome."""
+
+import contextlib
+import itertools
+import signal
+import sqlite3
+import sys
+import threading
+import time
+from pathlib import Path
+
+from tickwright.actors import ActorSystem
+from tickwright.messages import MailboxFull, StoreUnavailable, Timer
+
+from .common import ROOMS, log
+
+stopping = threading.Event()
+
+
+def attempt(call, *args, **kwargs):
+    try:
+        return "ok", call(*args, **kwargs)
+    except StoreUnavailable:
+        return "unknown", None
+    except MailboxFull:
+        return "failed", None
+
+
+def rounds(seconds):
+    """Numbers at a steady pace, which catches up after an outage."""
+    began = time.monotonic()
+    for number in itertools.count():
+        if stopping.wait(max(began + number * seconds - time.monotonic(), 0)):
+            return
+        yield number
+
+
+def timers(system, rate):
+    for number in rounds(0.1):
+        names = range(number * rate // 10, (number + 1) * rate // 10)
+        delay = 0.1 + number % 7 / 10
+        due = time.time() + delay
+        outcome, _ = attempt(system.timers.set_many, [Timer("work", f"t{n}", delay=delay, payload=f"t{n}") for n in names])
+        log("timers", outcome, names.start, names.stop, due)
+        if outcome != "ok":
+            time.sleep(0.1)
+
+
+def changes(system):
+    for number in rounds(0.1):
+        key, due = f"c{number}", time.time() + 1
+        log("submitted", attempt(system.timers.set, "work", key, delay=1, payload=key)[0], key, due)
+        if number % 2:
+            log("cancelled", *attempt(system.timers.cancel, "work", key), key)
+        else:
+            due = time.time() + 0.3
+            outcome, _ = attempt(system.timers.set, "work", key, delay=0.3, payload=f"{key}+")
+            log("submitted", outcome, f"{key}+", due)
+            log("replaced", key, f"{key}+")
+
+
+def ordered(system):
+    for number in rounds(0.02):
+        name, due = f"o{number}", time.time()
+        while attempt(system.backlog.publish, "work", f"order{number % 5}", name, id=name)[0] != "ok":
+            time.sleep(0.1)
+        log("submitted", "ok", name, due)
+
+
+def mail(system):
+    for number in rounds(0.03):
+        room = ROOMS[number % len(ROOMS)]
+        outcome, _ = attempt(system.spots.tell, room, number)
+        log("told", outcome, room, number)
+        if outcome != "ok":
+            time.sleep(0.1)
+
+
+def rows_and_files():
+    with contextlib.closing(sqlite3.connect("app.db", timeout=60)) as db:
+        for number in rounds(0.5):
+            ids = range(number * 10, number * 10 + 10)
+            with db:  # every tenth is live
+                rows = [(id, time.time() - 2 * 86400 * bool(id % 10)) for id in ids]
+                db.executemany("INSERT INTO rows VALUES (?, ?)", rows)
+            log("rows", ids.start, ids.stop)
+            Path(f"inbox/{number}.txt").touch()
+            log("file", f"{number}.txt")
+
+
+def main(store, rate):
+    signal.signal(signal.SIGTERM, lambda *_: stopping.set())
+    threading.excepthook = lambda failure: log("error", repr(failure.exc_value))
+    with ActorSystem(store) as system:
+        jobs = [(timers, system, int(rate)), (changes, system), (ordered, system), (mail, system), (rows_and_files,)]
+        threads = [threading.Thread(target=job, args=args) for job, *args in jobs]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,190 @@
+"""`make chaos`: three nodes and a producer under faults, on each store. See docs/guarantees.md."""
+
+import argparse
+import contextlib
+import itertools
+import os
+import random
+import shutil
+import sqlite3
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from inside import leftovers
+from servers import Cluster, Proxy, Redis
+
+from tickwright.actors import ActorSystem
+from tickwright.messages import StoreUnavailable
+
+from . import checker, faults
+from .common import ROOMS, Room, log
+
+EXPIRING = {"seen", "box", "news"}  # the store removes these by itself, within ten minutes
+
+
+class World(contextlib.ExitStack):
+    def __init__(self, kind, folder, seed, planted):
+        super().__init__()
+        self.kind, self.folder, self.planted = kind, folder, planted
+        self.random, self.nodes, self.hit, self.read_from = random.Random(seed), {}, [], 0
+        (folder / "inbox").mkdir()
+        self.app = self.enter_context(contextlib.closing(sqlite3.connect(folder / "app.db", timeout=60)))
+        self.app.executescript("PRAGMA journal_mode = WAL; CREATE TABLE rows (id INTEGER PRIMARY KEY, at)")
+        # Through pipes, so that the logs are whole even while a process may write no file.
+        self.events, self.errors = (self._sink(name) for name in ("events.log", "errors.log"))
+        self.bare_store = self.store = f"sqlite:///{folder}/store.db"
+        if kind != "sqlite":
+            self._start_redis()
+        self.store += "?timeout=1"
+        self.client = self.enter_context(ActorSystem(self.store))
+
+    def _sink(self, name):
+        with (self.folder / name).open("w") as file:
+            cat = self.enter_context(subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=file))
+        return cat.stdin.fileno()
+
+    def _start_redis(self):
+        durable = ("--appendonly", "yes", "--appendfsync", "always")
+        server = self.enter_context((Redis if self.kind == "redis" else Cluster)(self.folder, *durable))
+        self.servers = getattr(server, "nodes", [server])
+        self.proxies = [self.enter_context(Proxy(each.port)) for each in self.servers]
+        self.bare_store, self.store = server.url, self.proxies[0].url
+        if self.kind == "cluster":
+            for each, proxy in zip(self.servers, self.proxies, strict=True):
+                each.client.config_set("cluster-announce-port", proxy.port)
+                each.client.config_rewrite()
+            self.store = "redis+cluster://" + ",".join(f"127.0.0.1:{p.port}" for p in self.proxies)
+
+    def log(self, *what):
+        log(*what, to=self.events)
+
+    def spawn(self, module, *args):
+        words = [sys.executable, "-m", f"chaos.{module}", self.store, *map(str, args)]
+        environment = os.environ | {"PYTHONPATH": str(Path(__file__).parent.parent)}
+        process = subprocess.Popen(words, cwd=self.folder, env=environment, stdout=self.events, stderr=self.errors)
+        self.callback(process.wait)
+        self.callback(process.kill)
+        return process
+
+    def start(self, name, skew=0):
+        node = self.nodes[name] = self.spawn("node", name, skew, *self.planted)
+        return self.wait(lambda: self.has_logged("up", name, pid=node.pid))
+
+    def stop(self, name):
+        self.nodes[name].terminate()
+        self.nodes[name].wait(60)
+
+    def pick(self):
+        """Never the first node, whose long life shows whether memory and threads level off."""
+        name = self.random.choice(sorted(self.nodes)[1:])
+        self.hit.append(self.nodes[name].pid)
+        return name, self.nodes[name]
+
+    def has_logged(self, what, *details, pid=None):
+        """Since the present fault began."""
+        wanted = f'{pid or ""}, "{what}"' + "".join(f', "{detail}"' for detail in details)
+        with (self.folder / "events.log").open() as file:
+            file.seek(self.read_from)
+            return wanted in file.read()
+
+    def wait(self, condition, seconds=40):
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline:
+            with contextlib.suppress(StoreUnavailable):
+                if condition():
+                    return True
+            time.sleep(0.05)
+        return False
+
+    def patiently(self, call, *args, **kwargs):
+        results = []
+        assert self.wait(lambda: results.append(call(*args, **kwargs)) or True), "the store stayed down"
+        return results[0]
+
+    def store_works(self):
+        return self.client.timers.stats()
+
+    def inject(self, fault):
+        self.hit, self.read_from = [], (self.folder / "events.log").stat().st_size
+        began = time.time()
+        fired = fault(self)
+        self.log("fault", fault.__name__, began, bool(fired), self.hit)
+
+    def drain_and_take_stock(self):
+        client, old = self.client, "SELECT count(*) FROM rows WHERE at < unixepoch() - 86400"
+
+        def drained():
+            entries = sum(queue.depth for queue in client.backlog.stats().values())
+            return not (self.app.execute(old).fetchall()[0][0] or client.timers.stats().waiting or entries)
+
+        self.read_from, files = 0, sorted(os.listdir(self.folder / "inbox"), key=len)[-3:]
+        self.wait(lambda: all(self.has_logged("captured", name) for name in files), 90)
+        self.log("drained", self.wait(lambda: drained() and not time.sleep(2) and drained(), 90))
+        for room in ROOMS:
+            self.log("final count", room, self.patiently(client.spots.ask, room, None))
+        for task in client.backlog.dead("work"):
+            self.log("dead", task.key, task.error)
+        for (id,) in self.app.execute("SELECT id FROM rows").fetchall():
+            self.log("row left", id)
+        if self.planted:
+            return
+        for room in ROOMS:
+            client.spots.stop(room)
+        client.backlog.discard("work")
+        for path in (self.folder / "inbox").iterdir():
+            path.unlink()
+        self.wait(lambda: not set(leftovers(self.bare_store)) - EXPIRING, 20)
+        for name in self.nodes:
+            self.stop(name)
+        self.log("leftovers", sorted(set(leftovers(self.bare_store)) - EXPIRING))
+
+
+def run(kind, folder, *, seed, seconds, rate, only=None, planted=()):
+    """Injects every fault once, and then more until `seconds` are up. Returns the checker's verdict."""
+    with World(kind, folder, seed, planted) as world:
+        for name in "abc":
+            assert world.start(name)
+        for room in ROOMS:
+            world.client.spots.start(room, Room())
+        producer, deadline = world.spawn("producer", rate), time.monotonic() + seconds
+        plan = only or faults.EVERYWHERE + (faults.ON_SQLITE if kind == "sqlite" else faults.ON_REDIS)
+        order = random.Random(seed)
+        first = order.sample(plan, len(plan))
+        # The later faults leave the first node alive, to give its memory time to grow.
+        later = [f for f in plan if f.__name__ not in ("rolling_restart", "handler_exit") or seconds < 300]
+        rounds = (order.sample(plan if time.monotonic() < deadline - seconds / 2 else later, len(later)) for _ in itertools.count())
+        for count, fault in enumerate(itertools.chain(first, itertools.chain.from_iterable(rounds))):
+            if count >= len(plan) and time.monotonic() > deadline:
+                break
+            time.sleep(1.5)
+            world.inject(fault)
+        producer.terminate()
+        producer.wait(60)
+        world.drain_and_take_stock()
+    return checker.check(folder / "events.log")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("stores", nargs="*", default=["sqlite", "redis", "cluster"])
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--seconds", type=int, default=45)
+    parser.add_argument("--rate", type=int, default=600, help="timers a second")
+    options = parser.parse_args()
+    failed = False
+    for kind in options.stores:
+        folder = Path(tempfile.mkdtemp(prefix=f"chaos-{kind}-"))
+        violations, figures = run(kind, folder, seed=options.seed, seconds=options.seconds, rate=options.rate)
+        print(f"{kind}, seed {options.seed}:", ", ".join(f"{name} {n}" for name, n in figures.items()))
+        for rule, cases in violations.items():
+            print(f"  VIOLATED, {len(cases)} times: {rule}: {cases[:3]}")
+        failed |= bool(violations)
+        print(f"  the logs are in {folder}") if violations else shutil.rmtree(folder)
+    sys.exit(failed)
+
+
+if __name__ == "__main__":
+    main()
