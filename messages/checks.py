@@ -18,7 +18,7 @@ def seconds(option: str, value: object, *, zero: bool = False) -> float:
     """A duration in seconds: positive, or with `zero` not negative."""
     if isinstance(value, timedelta):
         value = value.total_seconds()
-    elif isinstance(value, bool) or not isinstance(value, int | float):
+    elif isinstance(value, bool) or not isinstance(value, (int, float)):
         raise InvalidType(f"{option} must be seconds or a timedelta, not {reprlib.repr(value)}")
     if not (0 < value <= MAX_SECONDS or (zero and value == 0)):
         least = "at least 0" if zero else "above 0"

@@ -240,6 +240,10 @@ class Store(Protocol):
     @property
     def records(self) -> RecordStore: ...
 
+    def lane(self, queue: str, key: str) -> int:
+        """Writes to the keys of one lane go to one server, in one call."""
+        ...
+
     def listen(self) -> None:
         """From now on, also hear of what other processes do. This is a best effort."""
 

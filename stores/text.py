@@ -38,6 +38,15 @@ def stored_key(tenant: object, key: object) -> str:
     return f"{stored_name('tenant', tenant)}\t{stored_name('key', key)}"
 
 
+def stored_identity(queue: Any, tenant: Any, key: Any, name: Any) -> tuple[str, str, str]:
+    """A timer's queue, key and name. Most need no change, and one look at them all tells."""
+    if type(queue) is type(tenant) is type(key) is type(name) is str:
+        joined = f"{queue}{tenant}{key}{name}"
+        if len(joined) <= 256 and joined.isprintable() and "\\" not in joined:
+            return queue, f"{tenant}\t{key}", name
+    return stored_name("queue", queue), stored_key(tenant, key), stored_name("name", name)
+
+
 def split_key(stored: str) -> tuple[str, str]:
     tenant, _, key = stored.partition("\t")
     return (unescape(tenant), unescape(key)) if "\\" in stored else (tenant, key)
@@ -45,11 +54,11 @@ def split_key(stored: str) -> tuple[str, str]:
 
 def from_bytes(raw: bytes) -> str:
     """Damaged bytes survive this, and `to_bytes` gives them back."""
-    return raw.decode(errors="surrogateescape")
+    return raw.decode("utf-8", "surrogateescape")
 
 
 def to_bytes(text: str) -> bytes:
-    return text.encode(errors="surrogateescape")
+    return text.encode("utf-8", "surrogateescape")
 
 
 def dump(payload: object) -> str:

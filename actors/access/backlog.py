@@ -23,11 +23,10 @@ from ..runtime.events import describe
 from ..runtime.waits import twin
 from . import batches
 from .batches import Terms
-from .link import StoreLink
+from .link import STEP, StoreLink
 from .timers import checked_priority, micros, scope_of
 
 MAX_BATCH = 1000
-_STEP = 5000  # entries in one store call
 _PAGE = 200  # dead letters in one
 
 Which = Task | str | Iterable[Task | str] | None
@@ -72,7 +71,7 @@ class Backlog:
             queue, key, payload, kind=kind, seq=seq, id=id, priority=priority, tenant=tenant
         )
         task_id, checked = _checked(entry)
-        await self._link.call(lambda store: store.backlog.publish((checked,)))
+        await self._link.merged(_publish, checked)
         return task_id
 
     @twin
@@ -86,7 +85,7 @@ class Backlog:
             store.backlog.publish([checked for _, checked in pairs])
             return [task_id for task_id, _ in pairs]
 
-        while step := list(itertools.islice(rest, _STEP)):
+        while step := list(itertools.islice(rest, STEP)):
             ids += await self._link.call(lambda store, step=step: publish(store, step))
         return ids
 
@@ -254,6 +253,10 @@ class Backlog:
             )
 
         return await self._link.call(remove)
+
+
+def _publish(store: Store, entries: list[NewEntry]) -> None:
+    store.backlog.publish(entries)
 
 
 def _checked(entry: Entry) -> tuple[str, NewEntry]:

@@ -1,13 +1,14 @@
 """Opens the store on first use, and keeps its calls off a caller's event loop."""
 
+import asyncio
 import contextlib
 import threading
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from ...messages import StoreUnavailable
-from ...stores.contract import OnWake, Store
+from ...stores.contract import NewEntry, NewTimer, OnWake, Store
 from ...stores.opening import make_store
 from ...stores.url import StoreUrl
 from ..runtime.clock import Clock, ManualClock
@@ -20,6 +21,9 @@ if TYPE_CHECKING:
     from .presence import Presence
 
 T = TypeVar("T")
+Item = TypeVar("Item", NewTimer, NewEntry)
+
+STEP = 5000  # timers or entries in one store call
 
 
 class StoreLink:
@@ -47,6 +51,7 @@ class StoreLink:
         self.used = self.closed = False
         self.floor = Floor()
         self.spot_host = ""  # the name of the durable one
+        self.forming: dict[object, tuple[list[Any], asyncio.Task[None]]] = {}  # see `_Merged`
         self._mine: list[OnWake] = []
         self._store = make_store(self.url, self._now, self._wake)
         self._pool = Pool("store", 8, None)
@@ -62,6 +67,10 @@ class StoreLink:
 
     def call(self, function: Callable[[Store], T]) -> Wait[T]:
         return _Call(self, function)
+
+    def merged(self, write: Callable[[Store, list[Item]], object], item: Item) -> Wait[None]:
+        """Write one item. Coroutines that do so in one turn of their loop share a store call."""
+        return _Merged(self, write, item)
 
     def run(self, function: Callable[[Store], T]) -> T:
         if not self.closed:
@@ -137,3 +146,33 @@ class _Call(Wait[T]):
                 raise StoreUnavailable(f"{link.url} stayed busy for {link.url.timeout} s")
             await Answered(reply).aio()
         return reply.result()
+
+
+class _Merged(Wait[None]):
+    __slots__ = ("_item", "_link", "_write")
+
+    def __init__(
+        self, link: StoreLink, write: Callable[[Store, list[Any]], object], item: Any
+    ) -> None:
+        self._link = link
+        self._write = write
+        self._item = item
+
+    def block(self) -> None:
+        self._link.run(lambda store: self._write(store, [self._item]))
+
+    async def aio(self) -> None:
+        link, loop, item = self._link, asyncio.get_running_loop(), self._item
+        name = (loop, self._write, link.store.lane(item.queue, item.key))
+        group = link.forming.get(name)
+        if group is None or len(group[0]) == STEP:
+            items: list[Any] = []
+            group = link.forming[name] = items, loop.create_task(self._send(name, items))
+            group[1].add_done_callback(lambda _: link.forming.pop(name, None))  # if cancelled
+        group[0].append(item)
+        await asyncio.shield(group[1])  # one caller's cancellation is nothing to the others
+
+    async def _send(self, name: object, items: list[Any]) -> None:
+        await asyncio.sleep(0)  # the loop may start its tasks eagerly
+        self._link.forming.pop(name, None)
+        await self._link.call(lambda store: self._write(store, items)).aio()

@@ -13,14 +13,13 @@ from ...stores import text
 from ...stores.contract import LAST_US, IfExists, NewTimer, Scope, Store, StoredTimer
 from ...stores.cron import next_after, stored_cron
 from ..runtime.waits import twin
-from .link import StoreLink
+from .link import STEP, StoreLink
 
 _IF_EXISTS = {choice.name.lower(): int(choice) for choice in IfExists}
-_STEP = 5000  # timers in one store call
 
 
 def micros(option: str, value: object, *, zero: bool = False) -> int:
-    return max(round(checks.seconds(option, value, zero=zero) * 1e6), not zero)
+    return round(checks.seconds(option, value, zero=zero) * 1e6) or int(not zero)
 
 
 def checked_priority(priority: object) -> int:
@@ -67,7 +66,10 @@ class Timers:
         """Set a timer, and return whether it was stored rather than giving way to another."""
         when = (delay, at, every, cron, tz, max_wait)
         timer = self._checked(queue, tenant, key, name, when, payload, if_exists, priority)
-        return await self._link.call(lambda store: store.timers.set((timer,))) > 0
+        if timer.if_exists != IfExists.REPLACE:
+            return await self._link.call(lambda store: _set(store, [timer])) > 0
+        await self._link.merged(_set, timer)
+        return True
 
     @twin
     async def set_many(self, timers: Iterable[Timer]) -> int:
@@ -81,7 +83,7 @@ class Timers:
                 t.queue, t.tenant, t.key, t.name, when, t.payload, t.if_exists, t.priority
             )
 
-        while step := [*itertools.islice(rest, _STEP)]:
+        while step := [*itertools.islice(rest, STEP)]:
             stored += await self._link.call(lambda s, step=step: s.timers.set([*map(check, step)]))
         return stored
 
@@ -89,20 +91,20 @@ class Timers:
     async def get(
         self, queue: str, key: str, *, name: str = "timer", tenant: str = ""
     ) -> WaitingTimer | None:
-        which = _identity(queue, tenant, key, name)
+        which = text.stored_identity(queue, tenant, key, name)
         found = await self._link.call(lambda store: store.timers.get(*which))
         return found and waiting_timer(found)
 
     @twin
     async def cancel(self, queue: str, key: str, *, name: str = "timer", tenant: str = "") -> bool:
         """Returns whether a waiting timer went. A task that has fired is not recalled."""
-        which = _identity(queue, tenant, key, name)
+        which = text.stored_identity(queue, tenant, key, name)
         return await self._link.call(lambda store: store.timers.cancel(*which))
 
     @twin
     async def flush(self, queue: str, key: str, *, name: str = "timer", tenant: str = "") -> bool:
         """Fire now, and return whether there was such a timer. A repeating one keeps its beat."""
-        which = _identity(queue, tenant, key, name)
+        which = text.stored_identity(queue, tenant, key, name)
         return await self._link.call(lambda store: store.timers.flush(*which))
 
     @twin
@@ -143,7 +145,7 @@ class Timers:
         priority: int,
     ) -> NewTimer:
         return NewTimer(
-            *_identity(queue, tenant, key, name),
+            *text.stored_identity(queue, tenant, key, name),
             _IF_EXISTS[checks.choice("if_exists", if_exists, _IF_EXISTS)],
             checked_priority(priority),
             text.dump(payload),
@@ -182,12 +184,8 @@ class Timers:
         return at is None, due, max_wait, every, None
 
 
-def _identity(queue: str, tenant: str, key: str, name: str) -> tuple[str, str, str]:
-    return (
-        text.stored_name("queue", queue),
-        text.stored_key(tenant, key),
-        text.stored_name("name", name),
-    )
+def _set(store: Store, timers: list[NewTimer]) -> int:
+    return store.timers.set(timers)
 
 
 def _position(after: str) -> tuple[int, str, str, str]:

@@ -23,6 +23,10 @@ class RedisStore:
         self.spots = RedisSpots(server)
         self.records = RedisRecords(server)
 
+    def lane(self, queue: str, key: str) -> int:
+        layout = self._server.layout
+        return layout.shard(queue, key) if layout.clustered else 0
+
     def listen(self) -> None:
         if self._bell:
             self._bell.listen()

@@ -31,13 +31,8 @@ def _options(url: StoreUrl, timeout: float) -> dict[str, Any]:
     }
 
 
-class Standalone:
-    def __init__(self, url: StoreUrl) -> None:
-        host, port = url.addresses[0] if url.addresses else ("", 0)
-        socket = url.path if url.scheme == "unix" else None
-        self._client: Any = redis.Redis(
-            host, port, url.db, unix_socket_path=socket, **_options(url, url.timeout)
-        )
+class Client:
+    _client: Any
 
     def execute(self, root: bytes, *command: Any) -> Any:
         """Run a command on the server that has `root`."""
@@ -52,7 +47,56 @@ class Standalone:
         self._client.connection_pool.disconnect()
 
 
-class Watched(Standalone):
+class Standalone(Client):
+    """Keeps its own idle connections, as the pool's bookkeeping costs about a round trip."""
+
+    def __init__(self, url: StoreUrl) -> None:
+        host, port = url.addresses[0] if url.addresses else ("", 0)
+        socket = url.path if url.scheme == "unix" else None
+        self._client = redis.Redis(
+            host, port, url.db, unix_socket_path=socket, **_options(url, url.timeout)
+        )
+        self._idle: list[Any] = []
+        self._closed = False
+
+    def execute(self, root: bytes, *command: Any) -> Any:
+        if command[0] == "INFO":
+            return super().execute(root, *command)
+        try:
+            connection = self._idle.pop()
+        except IndexError:
+            connection = self.new_connection()
+        try:
+            if _is_stale(connection):
+                connection.disconnect()
+            connection.send_command(*command)
+            return connection.read_response()
+        except redis.ResponseError:
+            raise
+        except BaseException:
+            connection.disconnect()  # or the next caller would read this one's reply
+            raise
+        finally:
+            self._idle.append(connection)
+            if self._closed:
+                connection.disconnect()
+
+    def close(self) -> None:
+        self._closed = True
+        for connection in self._idle[:]:
+            connection.disconnect()
+        super().close()
+
+
+def _is_stale(connection: Any) -> bool:
+    """Whether the server has closed it since its last use."""
+    try:
+        return connection.can_read()
+    except redis.ConnectionError:
+        return True
+
+
+class Watched(Client):
     def __init__(self, url: StoreUrl) -> None:
         asking = _options(url, min(url.timeout, 0.5))
         asking.update(username=None, password=url.sentinel_password)
@@ -77,7 +121,7 @@ class Watched(Standalone):
             sentinel.close()
 
 
-class Clustered(Standalone):
+class Clustered(Client):
     """Fails at once for a node that has gone silent, so that it holds up no call to the others."""
 
     def __init__(self, url: StoreUrl) -> None:
@@ -126,6 +170,6 @@ class Clustered(Standalone):
         return False
 
 
-def connect(url: StoreUrl) -> Standalone:
+def connect(url: StoreUrl) -> Client:
     kind = url.scheme.partition("+")[2]
     return {"": Standalone, "sentinel": Watched, "cluster": Clustered}[kind](url)

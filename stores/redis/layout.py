@@ -24,7 +24,7 @@ class Layout:
         self.channel = f"{url.prefix}:wake:{url.db}"
 
     def shard(self, queue: str, key: str) -> int:
-        return zlib.crc32(f"{queue}\t{key}".encode(errors="surrogateescape")) % self.shards
+        return zlib.crc32(f"{queue}\t{key}".encode("utf-8", "surrogateescape")) % self.shards
 
     def lane(self, shard: int) -> int:
         return shard if self.clustered else 0

@@ -16,7 +16,7 @@ from ...messages import StoreError, StoreMismatch, StoreUnavailable
 from ..contract import FORMAT, OnWake, check_recorded
 from ..text import from_bytes
 from ..url import StoreUrl
-from .clients import Standalone, connect
+from .clients import Client, connect
 from .layout import Layout
 
 log = logging.getLogger("tickwright")
@@ -46,7 +46,7 @@ class Server:
         self._url = url
         self._now = now
         self._on_wake = on_wake
-        self._client: Standalone | None = None
+        self._client: Client | None = None
         self._closed = False
         self._lock = threading.Lock()
         self._bell = f"{self.layout.channel}\t{self.sender}".encode()
@@ -61,7 +61,7 @@ class Server:
             self._on_wake(from_bytes(woken[index]), woken[index + 1])
         return result
 
-    def client(self) -> Standalone:
+    def client(self) -> Client:
         if not self._lock.acquire(timeout=self._url.timeout):
             raise StoreUnavailable(f"{self._url} does not answer")
         try:
@@ -87,7 +87,7 @@ class Server:
             client.close()
 
     def _run(
-        self, client: Standalone, script: str, lane: int, args: Sequence[Any], shards: Sequence[int]
+        self, client: Client, script: str, lane: int, args: Sequence[Any], shards: Sequence[int]
     ) -> Any:
         roots = self.layout.roots
         root = roots[lane]
@@ -99,7 +99,7 @@ class Server:
         except exceptions.NoScriptError:
             return client.execute(root, "EVAL", text, *rest)
 
-    def _check(self, client: Standalone) -> None:
+    def _check(self, client: Client) -> None:
         url, layout = self._url, self.layout
         _, recorded = self._run(
             client, "open", 0, (FORMAT, url.shards, len(layout.lanes), int(url.create)), ()

@@ -10,9 +10,8 @@ from ..cron import next_or_parked
 from ..text import from_bytes, to_bytes
 from .server import Server
 
-_NEW = struct.Struct(
-    ">BBBddh"
-)  # shard's place in KEYS, if_exists, relative, due, max_wait, priority
+# The shard's place in KEYS, if_exists, relative, due, max_wait and priority.
+_NEW = struct.Struct(">BBBddh")
 _RECORD = struct.Struct(">ddddh")  # see lua/shard.lua
 _CALL = 1000  # timers in one script call
 

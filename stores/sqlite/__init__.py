@@ -23,6 +23,9 @@ class SqliteStore:
         self.spots = SqliteSpots(database)
         self.records = SqliteRecords(database)
 
+    def lane(self, queue: str, key: str) -> int:
+        return 0
+
     def listen(self) -> None:
         self._database.bell.listen()
 

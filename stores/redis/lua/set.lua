@@ -3,42 +3,45 @@
 --use prelude
 --use shard
 local REPLACE, EARLIER = 0, 2
-local shards, stored = {}, 0
+local byte, sub, pack, unpack_struct = string.byte, string.sub, struct.pack, struct.unpack
+local stored, ids_at, settings_at = 0, {}, {}
+for place = 1, #ARGV[4] do ids_at[place], settings_at[place] = {}, {} end
 for i = 5, #ARGV, 2 do
-  local id = ARGV[i]
-  local place, if_exists, relative, due, max_wait, priority, rest = struct.unpack('>BBBddh', ARGV[i + 1])
-  local shard = shards[place]
-  if not shard then
-    local base = KEYS[place + 3]
-    shard = {timers = base .. 'timers', due = base .. 'due', dues = {}, records = {}, new = {}}
-    shards[place] = shard
-  end
-  if relative == 1 then due = due + now end
-  local old = shard.new[id] or call('HGET', shard.timers, id)
-  local first, last, wins = now, 0, true
-  if old and #old >= RECORD_SIZE then
-    local old_due, _
-    old_due, _, first, last = struct.unpack(RECORD, old)
-    wins = if_exists == REPLACE or (if_exists == EARLIER and due < old_due)
-    if max_wait >= 0 and first + max_wait < due then due = first + max_wait end
-  end
-  if wins then
-    local record = struct.pack(RECORD, due, now, first, last, priority) .. string.sub(ARGV[i + 1], rest)
-    local n = #shard.dues
-    shard.new[id] = record
-    shard.dues[n + 1], shard.dues[n + 2] = due, id
-    shard.records[n + 1], shard.records[n + 2] = id, record
-    if not shard.soonest or due < shard.soonest then shard.soonest = due end
-    stored = stored + 1
-  end
+  local place = byte(ARGV[i + 1]) + 1
+  local n = #ids_at[place] + 1
+  ids_at[place][n], settings_at[place][n] = ARGV[i], ARGV[i + 1]
 end
-for place, shard in pairs(shards) do
-  if shard.soonest then
-    call_all('ZADD', shard.due, shard.dues)
-    call_all('HSET', shard.timers, shard.records)
+
+local score, score_of  -- Redis is slow to turn a number into text, and many timers share theirs
+for place, ids in ipairs(ids_at) do
+  local timers, by_due = KEYS[place + 2] .. 'timers', KEYS[place + 2] .. 'due'
+  local olds, settings = read_all(timers, ids), settings_at[place]
+  local new, dues, records, n, soonest = {}, {}, {}, 0, math.huge
+  for i = 1, #ids do
+    local id = ids[i]
+    local _, if_exists, relative, due, max_wait, priority, rest = unpack_struct('>BBBddh', settings[i])
+    if relative == 1 then due = due + now end
+    local old, first, last, wins = new[id] or olds[i], now, 0, true
+    if old and #old >= RECORD_SIZE then
+      local old_due
+      old_due, _, first, last = unpack_struct(RECORD, old)
+      wins = if_exists == REPLACE or (if_exists == EARLIER and due < old_due)
+      if max_wait >= 0 and first + max_wait < due then due = first + max_wait end
+    end
+    if wins then
+      local record = pack(RECORD, due, now, first, last, priority) .. sub(settings[i], rest)
+      if due ~= score_of then score, score_of = string.format('%d', due), due end
+      new[id], dues[n + 1], dues[n + 2], records[n + 1], records[n + 2] = record, score, id, id, record
+      n, stored = n + 2, stored + 1
+      if due < soonest then soonest = due end
+    end
+  end
+  if n > 0 then
+    call_all('ZADD', by_due, dues)
+    call_all('HSET', timers, records)
     -- A scanner already means to wake for an earlier timer, and will then see these.
-    if shard.new[call('ZRANGE', shard.due, 0, 0)[1]] then
-      wake('t' .. string.byte(ARGV[4], place + 1), math.max(shard.soonest - now, 0))
+    if new[call('ZRANGE', by_due, '0', '0')[1]] then
+      wake('t' .. byte(ARGV[4], place), math.max(soonest - now, 0))
     end
   end
 end
