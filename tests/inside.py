@@ -40,7 +40,9 @@ def damage(store, good, bad):
         with sqlite_of(store) as connection:
             for table, column in (("timers", "payload"), ("entries", "body")):
                 change = f"{column} = CAST(replace({column}, ?, ?) AS BLOB)"
-                connection.execute(f"UPDATE {table} SET {change} WHERE instr({column}, ?)", (good, bad, good))
+                connection.execute(
+                    f"UPDATE {table} SET {change} WHERE instr({column}, ?)", (good, bad, good)
+                )
         return
     with redis_of(store) as (client, keys):
         for key in keys:

@@ -103,10 +103,10 @@ def test_health_sees_work_that_makes_no_progress(system, clock):
         gate.wait(), gate.wait()
         assert system.health().ok
         clock.jump(301)
-        assert system.health().problems == (
+        assert set(system.health().problems) >= {  # the jump may catch the worker in a pass too
             "p: its handler of Gate has run for 301 s",
             "w: key 'k' of queue 'q' has run for 301 s",
-        )
+        }
     in_thread(clock.advance, 0).result(10)
     assert system.health().ok
 

@@ -11,15 +11,49 @@ from test_transcripts import RECORDS
 
 from tickwright.actors import ActorSystem, Spot, SpotHost, every
 from tickwright.cli.common import duration
-from tickwright.messages import CaptureSpot, RestoreSpot, SpotState, StartSpot, StopSpot, TickwrightError
+from tickwright.messages import (
+    CaptureSpot,
+    RestoreSpot,
+    SpotState,
+    StartSpot,
+    StopSpot,
+    TickwrightError,
+)
 from tickwright.stores import read_transcript
 
 quick = settings(
-    max_examples=250, derandomize=True, database=None, deadline=2000, suppress_health_check=list(HealthCheck)
+    max_examples=250,
+    derandomize=True,
+    database=None,
+    deadline=2000,
+    suppress_health_check=list(HealthCheck),
 )
-ODD = [10**30, -(10**30), 2**53, "\ud800", "\0", "\t", "9999-12-31T23:59:59-23:00", {"$tuple": 1}, {"$class": []}]
-LEAVES = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5) | st.sampled_from(ODD)
-VALUES = st.recursive(LEAVES, lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.text(max_size=3), inner, max_size=2), max_leaves=3)
+ODD = [
+    10**30,
+    -(10**30),
+    2**53,
+    "\ud800",
+    "\0",
+    "\t",
+    "9999-12-31T23:59:59-23:00",
+    {"$tuple": 1},
+    {"$class": []},
+]
+LEAVES = (
+    st.none()
+    | st.booleans()
+    | st.integers()
+    | st.floats()
+    | st.text(max_size=5)
+    | st.sampled_from(ODD)
+)
+VALUES = st.recursive(
+    LEAVES,
+    lambda inner: (
+        st.lists(inner, max_size=2) | st.dictionaries(st.text(max_size=3), inner, max_size=2)
+    ),
+    max_leaves=3,
+)
 
 
 @st.composite
@@ -95,10 +129,27 @@ def test_durations(text):
 WHEN = "2040-01-01T00:00:00Z"
 EXPORT = [
     {"type": "tickwright", "format": 1},
-    {"type": "timer", "queue": "q", "key": "k", "due_at": WHEN, "every": 1, "cron": None, "payload": 1},
+    {
+        "type": "timer",
+        "queue": "q",
+        "key": "k",
+        "due_at": WHEN,
+        "every": 1,
+        "cron": None,
+        "payload": 1,
+    },
     {"type": "timer", "queue": "q", "key": "c", "due_at": WHEN, "cron": "@daily", "tz": "UTC"},
     {"type": "entry", "queue": "q", "key": "k", "due_at": WHEN, "id": "a", "seq": 1, "priority": 1},
-    {"type": "dead", "queue": "q", "key": "k", "due_at": WHEN, "died_at": WHEN, "attempts": 1, "error": "e", "damaged": "x"},
+    {
+        "type": "dead",
+        "queue": "q",
+        "key": "k",
+        "due_at": WHEN,
+        "died_at": WHEN,
+        "attempts": 1,
+        "error": "e",
+        "damaged": "x",
+    },
     {"type": "spot", "id": "s", "spot_type": "Room", "epoch": 1, "state": "{}", "letters": ["[]"]},
     {"type": "record", "space": "ttl::x", "name": "n", "value": "v"},
 ]
@@ -125,4 +176,7 @@ def test_transcripts(tmp_path, data, tool, noise):
     lines = map(json.dumps, records if isinstance(records, list) else [records])
     (path := tmp_path / "t.jsonl").write_bytes("\n".join(lines).encode() + noise)
     with contextlib.suppress(TickwrightError):
-        assert all(turn.text and turn.role in ("user", "assistant") for turn in read_transcript(path, tool).turns)
+        assert all(
+            turn.text and turn.role in ("user", "assistant")
+            for turn in read_transcript(path, tool).turns
+        )

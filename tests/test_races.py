@@ -51,7 +51,13 @@ def test_every_ask_ends_and_nothing_is_left(seed, caplog):
     system.subscribe(lambda letter: dead.append(letter.message), DeadLetter)
     group = system.supervisor("g", strategy="one_for_all", backoff=0.001)
     overflow = ["block", "reject", "drop_oldest", "drop_newest"][seed % 4]
-    options = {"mailbox": 1, "overflow": overflow, "backoff": 0.001, "max_restarts": 20, "tick": 0.001}
+    options = {
+        "mailbox": 1,
+        "overflow": overflow,
+        "backoff": 0.001,
+        "max_restarts": 20,
+        "tick": 0.001,
+    }
     refs = [group.spawn(Probe(handled), **options) for _ in range(2)]
     host = group.spawn(SpotHost([Room], mailbox=1), mailbox=1)
 
@@ -65,9 +71,16 @@ def test_every_ask_ends_and_nothing_is_left(seed, caplog):
         elif roll < 0.65:
             asyncio.run(ref.ask.aio(token, timeout=None))
         elif roll < 0.96:
-            commands = [StartSpot("r", Room()), StopSpot("r"), CaptureSpot("r"), AbortRelocation("r")]
+            commands = [
+                StartSpot("r", Room()),
+                StopSpot("r"),
+                CaptureSpot("r"),
+                AbortRelocation("r"),
+            ]
             command = chance.choice([*commands, SendToSpot("r", 1)])
-            host.tell(command) if isinstance(command, SendToSpot) else host.ask(command, timeout=None)
+            host.tell(command) if isinstance(command, SendToSpot) else host.ask(
+                command, timeout=None
+            )
         elif roll < 0.98:
             refs.append(group.spawn(Probe(handled), **options))
         elif roll < 0.997:

@@ -41,11 +41,17 @@ def check_work(run):
         by_key[key].append((began, fence, pid, name))
 
     cancelled = {name for _, _, _, went, name in events["cancelled"] if went}
-    excused = cancelled | {name for _, _, outcome, _, name in events["cancelled"] if outcome != "ok"}
+    excused = cancelled | {
+        name for _, _, outcome, _, name in events["cancelled"] if outcome != "ok"
+    }
     excused |= {old for _, _, old, new in events["replaced"] if new in runs}
     dead = {key for _, _, key, _ in events["dead"]}
     for name, (outcome, _) in submitted.items():
-        run.require(outcome != "ok" or name in runs or name in excused or name in dead, "confirmed work ends", name)
+        run.require(
+            outcome != "ok" or name in runs or name in excused or name in dead,
+            "confirmed work ends",
+            name,
+        )
     for name in cancelled:
         run.require(name not in runs, "cancelled work doesn't run", name)
     for key in dead:
@@ -63,7 +69,9 @@ def check_work(run):
         if key.startswith("order"):
             firsts = [int(name[1:]) for name in dict.fromkeys(name for *_, name in some)]
             run.require(firsts == sorted(firsts), "a key keeps its order", key)
-    timers = sum(stop - start for _, _, outcome, start, stop, _ in events["timers"] if outcome == "ok")
+    timers = sum(
+        stop - start for _, _, outcome, start, stop, _ in events["timers"] if outcome == "ok"
+    )
     return {"timers": timers, "repeats": sum(len(some) - 1 for some in runs.values())}
 
 
@@ -80,7 +88,10 @@ def check_spots(run):
         for epoch, count in stale.items():  # one turn may have been admitted before a pause
             run.require(count <= 1, "epochs rise", room, epoch)
         for before, after in itertools.pairwise(sorted(some)):
-            (epoch, at, pid, index, slot, _), (next_epoch, _, _, next_index, next_slot, skipped) = before, after
+            (epoch, at, pid, index, slot, _), (next_epoch, _, _, next_index, next_slot, skipped) = (
+                before,
+                after,
+            )
             if next_index == index + 1 and next_slot == slot + 1 + skipped:
                 continue
             back = next_index <= index and next_epoch > epoch and run.struck(pid, at)
@@ -93,16 +104,24 @@ def check_spots(run):
         numbers = [kept[room].get(count, -1) for count in range(1, final + 1)]
         told = {number: outcome for _, _, outcome, to, number in events["told"] if to == room}
         sure = [number for number in numbers if told.get(number) == "ok"]
-        run.require(sure == [n for n in told if told[n] == "ok"], "mail arrives once, in order", room)
+        run.require(
+            sure == [n for n in told if told[n] == "ok"], "mail arrives once, in order", room
+        )
         run.require(len(set(numbers) & told.keys()) == final, "no mail is made up or doubled", room)
-        run.require(ticks[room] and ticks[room][-1][1] > events["drained"][0][0] - 5, "spots tick at the end", room)
+        run.require(
+            ticks[room] and ticks[room][-1][1] > events["drained"][0][0] - 5,
+            "spots tick at the end",
+            room,
+        )
     return {"ticks": len(events["tick"]), "messages": len(events["told"])}
 
 
 def check_rows_and_files(run):
     events = run.events
     rows = {id for _, _, start, stop in events["rows"] for id in range(start, stop)}
-    left, announced, refreshed = ({e[2] for e in events[what]} for what in ("row left", "announced", "refreshed"))
+    left, announced, refreshed = (
+        {e[2] for e in events[what]} for what in ("row left", "announced", "refreshed")
+    )
     for id in refreshed | {id for id in rows if id % 10 == 0}:
         run.require(id in left, "no live row is expired", id)
     for id in announced ^ (rows - left):
@@ -129,10 +148,14 @@ def check_bounds(run):
     life = max(lives.values(), key=len)
     quarter = max(len(life) // 4, 1)
     (memory, threads), (last_memory, last_threads) = (
-        map(statistics.median, zip(*part, strict=True)) for part in (life[-3 * quarter :][:quarter], life[-quarter:])
+        map(statistics.median, zip(*part, strict=True))
+        for part in (life[-3 * quarter :][:quarter], life[-quarter:])
     )
     if len(life) > 120:
-        run.require(last_memory < memory * 1.25 and last_threads < threads + 16, "memory and threads level off")
+        run.require(
+            last_memory < memory * 1.25 and last_threads < threads + 16,
+            "memory and threads level off",
+        )
     return {
         "faults": len(events["fault"]),
         "longest node life": f"{len(life)} s",

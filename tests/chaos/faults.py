@@ -70,7 +70,9 @@ def damaged_payload(world):
     world.log("submitted", "ok", key, 0)
     damage(world.bare_store, b'"victim"', b"\xff{")
     world.patiently(client.timers.flush, "work", key)
-    return world.wait(lambda: [t for t in client.backlog.dead("work", key) if b"\xff{" in t.payload])
+    return world.wait(
+        lambda: [t for t in client.backlog.dead("work", key) if b"\xff{" in t.payload]
+    )
 
 
 @attrs.define

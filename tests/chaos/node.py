@@ -9,7 +9,14 @@ import sys
 import threading
 import time
 
-from tickwright.actors import ActorSystem, BacklogWorker, CaptureSweeper, ShardScanner, SpotHost, TtlExpirer
+from tickwright.actors import (
+    ActorSystem,
+    BacklogWorker,
+    CaptureSweeper,
+    ShardScanner,
+    SpotHost,
+    TtlExpirer,
+)
 from tickwright.messages import StoreFailed
 from tickwright.stores import Folder, Shape, SqliteTable
 
@@ -58,7 +65,9 @@ def main(store, name, skew, *planted):
         system.clock.time_ns = lambda: time.time_ns() + int(float(skew) * 1e9)
         system.subscribe(lambda event: log("outage", event.actor), StoreFailed)
         limits = {"lease": LEASE, "timeout": 1, "attempts": 6, "backoff": 0.05, "interval": 0.5}
-        shape = Shape("rows", Racing("app.db", "rows", created="at", unit="s"), ttl=86400, announce="gone")
+        shape = Shape(
+            "rows", Racing("app.db", "rows", created="at", unit="s"), ttl=86400, announce="gone"
+        )
         inbox = Folder("inbox", "*.txt", lambda path: log("captured", path.name), settle=0)
         system.spawn(ShardScanner(interval=0.5))
         system.spawn(BacklogWorker("work", work, **limits))

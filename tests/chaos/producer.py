@@ -40,7 +40,10 @@ def timers(system, rate):
         names = range(number * rate // 10, (number + 1) * rate // 10)
         delay = 0.1 + number % 7 / 10
         due = time.time() + delay
-        outcome, _ = attempt(system.timers.set_many, [Timer("work", f"t{n}", delay=delay, payload=f"t{n}") for n in names])
+        outcome, _ = attempt(
+            system.timers.set_many,
+            [Timer("work", f"t{n}", delay=delay, payload=f"t{n}") for n in names],
+        )
         log("timers", outcome, names.start, names.stop, due)
         if outcome != "ok":
             time.sleep(0.1)
@@ -62,7 +65,9 @@ def changes(system):
 def ordered(system):
     for number in rounds(0.02):
         name, due = f"o{number}", time.time()
-        while attempt(system.backlog.publish, "work", f"order{number % 5}", name, id=name)[0] != "ok":
+        while (
+            attempt(system.backlog.publish, "work", f"order{number % 5}", name, id=name)[0] != "ok"
+        ):
             time.sleep(0.1)
         log("submitted", "ok", name, due)
 
@@ -92,7 +97,13 @@ def main(store, rate):
     signal.signal(signal.SIGTERM, lambda *_: stopping.set())
     threading.excepthook = lambda failure: log("error", repr(failure.exc_value))
     with ActorSystem(store) as system:
-        jobs = [(timers, system, int(rate)), (changes, system), (ordered, system), (mail, system), (rows_and_files,)]
+        jobs = [
+            (timers, system, int(rate)),
+            (changes, system),
+            (ordered, system),
+            (mail, system),
+            (rows_and_files,),
+        ]
         threads = [threading.Thread(target=job, args=args) for job, *args in jobs]
         for thread in threads:
             thread.start()

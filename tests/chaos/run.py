@@ -31,8 +31,12 @@ class World(contextlib.ExitStack):
         self.kind, self.folder, self.planted = kind, folder, planted
         self.random, self.nodes, self.hit, self.read_from = random.Random(seed), {}, [], 0
         (folder / "inbox").mkdir()
-        self.app = self.enter_context(contextlib.closing(sqlite3.connect(folder / "app.db", timeout=60)))
-        self.app.executescript("PRAGMA journal_mode = WAL; CREATE TABLE rows (id INTEGER PRIMARY KEY, at)")
+        self.app = self.enter_context(
+            contextlib.closing(sqlite3.connect(folder / "app.db", timeout=60))
+        )
+        self.app.executescript(
+            "PRAGMA journal_mode = WAL; CREATE TABLE rows (id INTEGER PRIMARY KEY, at)"
+        )
         # Through pipes, so that the logs are whole even while a process may write no file.
         self.events, self.errors = (self._sink(name) for name in ("events.log", "errors.log"))
         self.bare_store = self.store = f"sqlite:///{folder}/store.db"
@@ -48,7 +52,9 @@ class World(contextlib.ExitStack):
 
     def _start_redis(self):
         durable = ("--appendonly", "yes", "--appendfsync", "always")
-        server = self.enter_context((Redis if self.kind == "redis" else Cluster)(self.folder, *durable))
+        server = self.enter_context(
+            (Redis if self.kind == "redis" else Cluster)(self.folder, *durable)
+        )
         self.servers = getattr(server, "nodes", [server])
         self.proxies = [self.enter_context(Proxy(each.port)) for each in self.servers]
         self.bare_store, self.store = server.url, self.proxies[0].url
@@ -64,7 +70,9 @@ class World(contextlib.ExitStack):
     def spawn(self, module, *args):
         words = [sys.executable, "-m", f"chaos.{module}", self.store, *map(str, args)]
         environment = os.environ | {"PYTHONPATH": str(Path(__file__).parent.parent)}
-        process = subprocess.Popen(words, cwd=self.folder, env=environment, stdout=self.events, stderr=self.errors)
+        process = subprocess.Popen(
+            words, cwd=self.folder, env=environment, stdout=self.events, stderr=self.errors
+        )
         self.callback(process.wait)
         self.callback(process.kill)
         return process
@@ -101,7 +109,9 @@ class World(contextlib.ExitStack):
 
     def patiently(self, call, *args, **kwargs):
         results = []
-        assert self.wait(lambda: results.append(call(*args, **kwargs)) or True), "the store stayed down"
+        assert self.wait(lambda: results.append(call(*args, **kwargs)) or True), (
+            "the store stayed down"
+        )
         return results[0]
 
     def store_works(self):
@@ -118,7 +128,9 @@ class World(contextlib.ExitStack):
 
         def drained():
             entries = sum(queue.depth for queue in client.backlog.stats().values())
-            return not (self.app.execute(old).fetchall()[0][0] or client.timers.stats().waiting or entries)
+            return not (
+                self.app.execute(old).fetchall()[0][0] or client.timers.stats().waiting or entries
+            )
 
         self.read_from, files = 0, sorted(os.listdir(self.folder / "inbox"), key=len)[-3:]
         self.wait(lambda: all(self.has_logged("captured", name) for name in files), 90)
@@ -143,20 +155,31 @@ class World(contextlib.ExitStack):
 
 
 def run(kind, folder, *, seed, seconds, rate, only=None, planted=()):
-    """Injects every fault once, and then more until `seconds` are up. Returns the checker's verdict."""
+    """Injects every fault once, then more until `seconds` are up. Returns the verdict."""
     with World(kind, folder, seed, planted) as world:
         for name in "abc":
             assert world.start(name)
         for room in ROOMS:
             world.client.spots.start(room, Room())
         producer, deadline = world.spawn("producer", rate), time.monotonic() + seconds
-        plan = only or faults.EVERYWHERE + (faults.ON_SQLITE if kind == "sqlite" else faults.ON_REDIS)
+        plan = only or faults.EVERYWHERE + (
+            faults.ON_SQLITE if kind == "sqlite" else faults.ON_REDIS
+        )
         order = random.Random(seed)
         first = order.sample(plan, len(plan))
         # The later faults leave the first node alive, to give its memory time to grow.
-        later = [f for f in plan if f.__name__ not in ("rolling_restart", "handler_exit") or seconds < 300]
-        rounds = (order.sample(plan if time.monotonic() < deadline - seconds / 2 else later, len(later)) for _ in itertools.count())
-        for count, fault in enumerate(itertools.chain(first, itertools.chain.from_iterable(rounds))):
+        later = [
+            f
+            for f in plan
+            if f.__name__ not in ("rolling_restart", "handler_exit") or seconds < 300
+        ]
+        rounds = (
+            order.sample(plan if time.monotonic() < deadline - seconds / 2 else later, len(later))
+            for _ in itertools.count()
+        )
+        for count, fault in enumerate(
+            itertools.chain(first, itertools.chain.from_iterable(rounds))
+        ):
             if count >= len(plan) and time.monotonic() > deadline:
                 break
             time.sleep(1.5)
@@ -177,8 +200,12 @@ def main():
     failed = False
     for kind in options.stores:
         folder = Path(tempfile.mkdtemp(prefix=f"chaos-{kind}-"))
-        violations, figures = run(kind, folder, seed=options.seed, seconds=options.seconds, rate=options.rate)
-        print(f"{kind}, seed {options.seed}:", ", ".join(f"{name} {n}" for name, n in figures.items()))
+        violations, figures = run(
+            kind, folder, seed=options.seed, seconds=options.seconds, rate=options.rate
+        )
+        print(
+            f"{kind}, seed {options.seed}:", ", ".join(f"{name} {n}" for name, n in figures.items())
+        )
         for rule, cases in violations.items():
             print(f"  VIOLATED, {len(cases)} times: {rule}: {cases[:3]}")
         failed |= bool(violations)
