@@ -3,10 +3,14 @@
 import multiprocessing
 import os
 import platform
+import sqlite3
 import statistics
+import subprocess
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
 RUNS = int(os.environ.get("RUNS", 3))
+OUTPUT = Path("build/benchmarks.md")
 
 
 def apart(function, *args):
@@ -35,14 +39,34 @@ def figure(values, unit=""):
     return f"{short(median(values))}{unit} ({short(min(values))} to {short(max(values))})"
 
 
+def say(line):
+    print(line, flush=True)
+    with OUTPUT.open("a", encoding="utf-8") as file:
+        print(line, file=file)
+
+
+def cells(*texts):
+    say(f"| {' | '.join(texts)} |")
+
+
+def table(*columns):
+    say("")
+    cells(*columns)
+    cells(*["---"] * len(columns))
+
+
 def heading():
-    print(f"Python {platform.python_version()}, {os.cpu_count()} cores, medians of {RUNS}\n")
-    print("| Measure | Tickwright | Peer | Target | Result |\n| --- | --- | --- | --- | --- |")
+    OUTPUT.parent.mkdir(exist_ok=True)
+    OUTPUT.write_text("")
+    redis = subprocess.check_output(["redis-server", "--version"], text=True).split()[2][2:]
+    versions = f"Python {platform.python_version()}, SQLite {sqlite3.sqlite_version}, Redis {redis}"
+    say(f"{os.cpu_count()} cores, {versions}. Medians of {RUNS}, with their range.")
+    table("Measure", "Tickwright", "Beside", "Target", "Result")
 
 
 def row(measure, ours, peer, target, met, result=""):
     verdict = ", ".join(filter(None, [result, "met" if met else "**missed**"]))
-    print(f"| {measure} | {ours} | {peer} | {target} | {verdict} |", flush=True)
+    cells(measure, ours, peer, target, verdict)
 
 
 def faster(measure, ours, peer, theirs, times):
@@ -53,7 +77,7 @@ def faster(measure, ours, peer, theirs, times):
         f"{peer}: {figure(theirs)}",
         f"{times}x",
         ratio >= times,
-        f"{ratio:.1f}x",
+        f"{ratio:.3g}x",
     )
 
 

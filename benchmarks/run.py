@@ -1,13 +1,18 @@
-"""`make bench`: all groups, or those named as arguments. `RUNS=1` makes it quick."""
+"""`make bench`: all groups, or those named as arguments. `RUNS=1` makes it quick.
+
+The tables go to `build/benchmarks.md`, and the chart to `build/benchmarks.svg`.
+"""
 
 import importlib
 import sys
 
-from harness import heading
+from harness import OUTPUT, heading
 
-GROUPS = ["mail_and_spots", "timers", "scale", "moves", "ttl", "capture"]
+GROUPS = ["mail_and_spots", "timers", "scale", "footprint", "moves", "ttl", "capture"]
 
 if __name__ == "__main__":
     heading()
-    for group in sys.argv[1:] or GROUPS:
-        importlib.import_module(group).main()
+    appendices = [importlib.import_module(group).main() for group in sys.argv[1:] or GROUPS]
+    for appendix in filter(None, appendices):
+        appendix()
+    print(f"\nWritten to {OUTPUT}")

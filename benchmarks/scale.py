@@ -4,7 +4,7 @@ import multiprocessing
 import time
 
 from empty import KINDS, empty_store, redis_info
-from harness import figure, median, p99, resident_bytes, row, side_by_side, under
+from harness import cells, figure, median, p99, resident_bytes, row, side_by_side, table, under
 
 from tickwright.actors import ActorSystem, BacklogWorker, ShardScanner
 from tickwright.messages import Entry, GetStats, Timer
@@ -69,14 +69,23 @@ def lateness(kind, count=1500):
     return p99(late) * 1000
 
 
-def redis_cpu(count=100_000):
-    """Microseconds of the server's CPU for a timer's whole life, set in bulk."""
+def redis_cpu(count, bulk):
+    """Microseconds of the server's CPU for a timer's whole life."""
     with empty_store("redis") as store, ActorSystem(store) as system:
-        system.timers.set_many(Timer("q", f"chat:{n}", delay=0) for n in range(count))
+        timers = [Timer("q", f"chat:{n}", delay=0) for n in range(count)]
+        for start in range(0, count, bulk):
+            system.timers.set_many(timers[start : start + bulk])
         system.spawn(ShardScanner())
         drain(system, count)
         info = redis_info(store)
         return (info["used_cpu_user"] + info["used_cpu_sys"]) / count * 1e6
+
+
+def show_capacity(in_bulk, singly):
+    table("Timers", "Redis' CPU for each", "Estimate: one primary", "Estimate: 16 primaries")
+    for how, cpu in (("Set in bulk", in_bulk), ("Set one by one", singly)):
+        rate = round(1e6 / median(cpu), -3)
+        cells(how, figure(cpu, " µs"), f"{rate:,.0f} a second", f"{16 * rate:,.0f} a second")
 
 
 def level(title, large, small):
@@ -97,5 +106,5 @@ def main():
         (large, memory), (small, _) = (zip(*side, strict=True) for side in runs)
         level(f"A timer among 1,000,000 waiting, {name}", large, small)
         under(f"The process's growth from 100,000 to 1,000,000 timers, {name}", memory, 25, " MB")
-    (cpu,) = side_by_side((redis_cpu,))
-    print(f"| Redis' CPU for a timer's whole life | {figure(cpu, ' µs')} | | | |")
+    cpu = side_by_side((redis_cpu, 100_000, 5000), (redis_cpu, 30_000, 1))
+    return lambda: show_capacity(*cpu)

@@ -7,8 +7,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+from chart import draw
 from empty import KINDS, empty_store, stored_bytes
-from harness import RUNS, faster, figure, median, row
+from harness import OUTPUT, RUNS, cells, faster, figure, median, row, table
 
 SIDES = Path(__file__).parent / "sides"
 ENVIRONMENTS = Path(sys.prefix) / "peers"
@@ -24,6 +25,13 @@ PEERS = {
 }
 NAMES = {"tickwright": "Tickwright", "bare": "The bare store"} | {k: v[0] for k, v in PEERS.items()}
 ACKNOWLEDGING = ["arq", "pydocket", "bullmq"]
+# On SQLite, each side's WAL setting. Redis is the same server for all, without persistence.
+DURABILITY = {
+    "tickwright": "acknowledges; `synchronous=NORMAL`",
+    "apscheduler": "no acknowledgement; `synchronous=NORMAL`",
+    "huey": "no acknowledgement; `synchronous=OFF`",
+    "bare": "no leases or handlers; `synchronous=NORMAL`",
+}
 MEASURES = {
     "drain": ["tickwright", *PEERS, "bare"],
     "bulk": ["tickwright", *PEERS, "bare"],
@@ -81,44 +89,54 @@ def measure_all():
     return results
 
 
+def show_all_sides(results):
+    columns = [*MEASURES, "bytes"]
+    table("Side", "Drain", "Bulk set", "Set", "Set again", "50 coroutines", "Bytes", "Durability")
+    panels = {"drain": {}, "bulk": {}}
+    for kind, store in KINDS.items():
+        for side in results["drain", kind]:
+            label = f"{NAMES[side]}, {store}"
+            runs = [results[measure, kind].get(side) for measure in columns]
+            durability = DURABILITY.get(side, "acknowledges")
+            durability = durability if kind == "sqlite" else durability.partition(";")[0]
+            cells(label, *(figure(each) if each else "" for each in runs), durability)
+            for measure in panels if side != "bare" else ():
+                panels[measure][label] = results[measure, kind][side]
+    titles = ("Timers drained a second", "Timers set a second, in bulk")
+    draw(dict(zip(titles, panels.values(), strict=True)), OUTPUT.with_suffix(".svg"))
+
+
 def main():
     results = measure_all()
 
-    def against(title, measure, kind, peers, times, peer_kind=None):
-        theirs = {s: runs for s, runs in results[measure, peer_kind or kind].items() if s in peers}
+    def against(title, measure, kind, peers, times, peer_kinds=KINDS):
+        """Beside the fastest of those peers, on any of those stores."""
+        theirs = {
+            f"{NAMES[side]}, {KINDS[peer_kind]}": runs
+            for peer_kind in peer_kinds
+            for side, runs in results[measure, peer_kind].items()
+            if side in peers
+        }
         if theirs:
-            best = max(theirs, key=lambda side: median(theirs[side]))
-            name = NAMES[best] + (" on Redis" if peer_kind not in (None, kind) else "")
-            faster(
-                f"{title}, {KINDS[kind]}",
-                results[measure, kind]["tickwright"],
-                name,
-                theirs[best],
-                times,
-            )
+            best = max(theirs, key=lambda name: median(theirs[name]))
+            ours = results[measure, kind]["tickwright"]
+            faster(f"{title}, {KINDS[kind]}", ours, best, theirs[best], times)
 
     for kind in KINDS:
-        against("Drain a second", "drain", kind, ACKNOWLEDGING, 10, "redis")
+        against("Drain a second", "drain", kind, ACKNOWLEDGING, 10)
     against("Drain a second", "drain", "redis", ["bullmq_node"], 1.5)
     for kind in KINDS:
         against("Bulk set a second", "bulk", kind, PEERS, 4)
-    for measure, title in (
-        ("set", "One blocking `set`, new key"),
-        ("reset", "One blocking `set`, debounce"),
-    ):
-        against(title, measure, "sqlite", ["apscheduler"], 3)
-        against(title, measure, "redis", ["bare"], 0.8)
+    for measure, which in (("set", "new key"), ("reset", "debounce")):
+        title = f"Blocking `set` a second, {which}"
+        against(title, measure, "sqlite", ["apscheduler"], 3, ["sqlite"])
+        against(title, measure, "redis", ["bare"], 0.8, ["redis"])
     for kind in KINDS:
-        against("`set` from 50 coroutines", "concurrent", kind, ACKNOWLEDGING, 2, "redis")
+        against("`set` a second from 50 coroutines", "concurrent", kind, ACKNOWLEDGING, 2)
     for kind, name in KINDS.items():
         sizes = results["bytes", kind]
         best = min((side for side in sizes if side in PEERS), key=lambda side: median(sizes[side]))
         ours, peer = sizes["tickwright"], f"{NAMES[best]}: {figure(sizes[best], ' B')}"
-        row(
-            f"Store a timer, {name}",
-            figure(ours, " B"),
-            peer,
-            "least",
-            median(ours) < median(sizes[best]),
-        )
-    return results
+        least = median(ours) < median(sizes[best])
+        row(f"Size of a waiting timer, {name}", figure(ours, " B"), peer, "the least", least)
+    return lambda: show_all_sides(results)

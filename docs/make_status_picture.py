@@ -39,7 +39,9 @@ def status():
                 system.spawn(SpotHost([Room], durable=True, lease=2), name="rooms")
             for number in range(48):
                 one.spots.start(f"room-{number}", Room())
-            one.timers.set_many(Timer("summaries", f"chat:{n}", delay=3600 * (n > 4000)) for n in range(25_000))
+            one.timers.set_many(
+                Timer("summaries", f"chat:{n}", delay=3600 * (n > 4000)) for n in range(25_000)
+            )
             time.sleep(2)
             words = [sys.executable, "-m", "tickwright.cli", "status", "--store", store]
             terminal = {"FORCE_COLOR": "1", "COLUMNS": "80", "TERM": "xterm"}

@@ -29,9 +29,10 @@ async def one_by_one(side, keys, delay):
 
 
 async def in_bulk(side, keys, delay):
-    await call(side.bulk, keys, delay) if hasattr(side, "bulk") else await one_by_one(
-        side, keys, delay
-    )
+    if hasattr(side, "bulk"):
+        await call(side.bulk, keys, delay)
+    else:
+        await one_by_one(side, keys, delay)
 
 
 async def concurrently(side, keys, delay):
