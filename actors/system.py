@@ -67,7 +67,7 @@ class ActorSystem(Supervisor):
         self.timers = Timers(self._link)
         self.backlog = Backlog(self._link)
         self.nodes = Nodes(self._link, self.lookup)
-        self.spots = Spots(self._link, self.nodes)
+        self.spots = Spots(self._link, self.nodes, lambda event: self._events.emit(event))
         self.idle = Idle(self.clock)
         self.quarantine = Quarantine(self._link)
         self.transfer = Transfer(self._link)

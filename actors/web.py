@@ -23,10 +23,10 @@ def lifespan(
     @contextlib.asynccontextmanager
     async def run(_app: Any) -> AsyncGenerator[None]:
         async with system:
-            result = await Blocking(lambda: setup(system)).aio()
-            if inspect.isawaitable(result):
-                await result
             try:
+                result = await Blocking(lambda: setup(system)).aio()
+                if inspect.isawaitable(result):
+                    await result
                 yield
             finally:
                 await system.stop.aio(timeout)
@@ -58,7 +58,7 @@ class AsgiMiddleware(_Middleware):
 
 
 class WsgiMiddleware(_Middleware):
-    """Counts a request as activity until its response is closed, but for the paths in `exclude`."""
+    """Counts a request as activity until its response has ended, but for the paths in `exclude`."""
 
     def __call__(self, environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
         if environ.get("PATH_INFO") in self._exclude:
@@ -66,15 +66,25 @@ class WsgiMiddleware(_Middleware):
         with contextlib.ExitStack() as request:
             request.enter_context(self._idle.busy())
             body = self.app(environ, start_response)
-            if hasattr(body, "close"):
-                request.callback(body.close)
+            wrapper = environ.get("wsgi.file_wrapper")
+            if type(body) in (list, wrapper):  # the host's work is done, and the server looks at it
+                return body
             return _Body(body, request.pop_all().close)
 
 
 class _Body:
-    def __init__(self, body: Iterable[bytes], close: Callable[[], None]) -> None:
+    def __init__(self, body: Iterable[bytes], end: Callable[[], None]) -> None:
         self._body = body
-        self.close = close
+        self._end = end
 
     def __iter__(self) -> Iterator[bytes]:
-        return iter(self._body)
+        for chunk in self._body:  # noqa: UP028 (`yield from` would close the body a second time)
+            yield chunk
+        self._end()  # a test client may never call `close`
+
+    def close(self) -> None:
+        try:
+            if close := getattr(self._body, "close", None):
+                close()
+        finally:
+            self._end()

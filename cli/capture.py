@@ -1,5 +1,6 @@
 """`tickwright capture` and `tickwright search`."""
 
+import shlex
 import sys
 from collections import Counter
 from pathlib import Path
@@ -48,15 +49,19 @@ def capture(
     if not all("=" in given for given in root or ()):
         raise InvalidValue("--root must read like codex=/path/to/folder")
     roots = {tool: folder for tool, _, folder in (given.partition("=") for given in root or ())}
+    if len(roots) < len(root or ()):
+        raise InvalidValue("--root takes one folder for each tool")
     source = Transcripts(archive, roots=roots or None, settle=duration("--settle", settle))
     archive = archive.expanduser()
     archive.mkdir(0o700, parents=True, exist_ok=True)
+    hint = ""
     if store is None:
         if "?" in str(archive):
             raise InvalidValue("a store's path can't hold a question mark: give --store")
         (archive / "sweeps.db").touch(0o600)
+        store, hint = (own := f"sqlite:///{archive / 'sweeps.db'}"), f" --store {shlex.quote(own)}"
     totals, errors = Counter(captured=0, failed=0, quarantined=0), dict[str, None]()
-    with ActorSystem(store or f"sqlite:///{archive / 'sweeps.db'}") as system, progress() as bar:
+    with ActorSystem(store) as system, progress() as bar:
         sweeper = system.spawn(CaptureSweeper(source, quiet=lambda: True), tick=86400)
         sweeper.ask(Pause())
         task, stuck = bar.add_task("Capturing", total=None), 0
@@ -79,6 +84,10 @@ def capture(
         print_json({**totals, "in_quarantine": held, "errors": list(errors)})
     else:
         say(f"{totals['captured']} captured in {archive}, {held} in quarantine")
+        if held:
+            say(f"To see why: tickwright quarantine list{hint}")
+        elif not totals["captured"] and not errors:
+            say(f"No new transcript in the tools' folders has been unchanged for {settle}.")
     if errors or totals["failed"]:
         sys.exit(1)
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from ..messages import DrainNode, GetStats, InvalidValue, Pause, Resume, Shutdown, StopReport, Tick
+from ..messages import DrainNode, GetStats, InvalidValue, Pause, Resume, Shutdown, Tick
 from .common import (
     DEFAULT_STORE,
     Json,
@@ -52,7 +52,7 @@ def send(
         fields = plain(answer)
         fields |= fields.pop("details", {})
         console().print(table("", ["Field", "Value"], fields.items()))
-    if isinstance(answer, StopReport) and answer.abandoned:
+    if getattr(answer, "abandoned", None) or getattr(answer, "errors", None):
         sys.exit(1)
 
 
@@ -79,9 +79,9 @@ def list_spots(
     with existing(store) as system:
         found = system.spots.list(limit=limit, after=after)
     rows = ((s.id, s.spot_type, s.epoch, s.node or f"parked: {s.problem}") for s in found)
-    print_json(found) if json else console().print(
-        table("", ["Spot", "Type", ">Epoch", "Node"], rows)
-    )
+    if json:
+        return print_json(found)
+    console().print(table("", ["Spot", "Type", ">Epoch", "Node"], rows))
 
 
 @spots.command()

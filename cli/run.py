@@ -1,6 +1,7 @@
 """`tickwright run`: a node in a process of its own."""
 
 import asyncio
+import contextlib
 import importlib
 import logging
 import os
@@ -18,6 +19,8 @@ from ..messages import InvalidValue, StoreUnavailable, TickwrightError
 from .common import DEFAULT_STORE, Store, duration
 
 log = logging.getLogger("tickwright")
+
+_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
 def run(
@@ -68,14 +71,23 @@ def _serve_metrics(system: ActorSystem, address: str) -> None:
 
 
 async def _serve(system: ActorSystem, setup: Callable[[ActorSystem], Any], timeout: float) -> None:
-    stopping, loop = asyncio.Event(), asyncio.get_running_loop()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda _number, _frame: loop.call_soon_threadsafe(stopping.set))
-    try:
-        await system.timers.get.aio("", "")  # opens the store, so that `status` shows this node
-    except StoreUnavailable as error:
-        log.warning("%s", error)
-    async with lifespan(system, setup, timeout=timeout)(None):
-        log.info("node %s runs %s", system.node, ", ".join(system.stats()) or "no actor")
-        await stopping.wait()
+    loop, serving = asyncio.get_running_loop(), asyncio.current_task()
+    assert serving is not None
+
+    def stop(_number: int, _frame: object) -> None:
+        """It ends a setup that hangs too. A second signal ends the process."""
+        for number in _SIGNALS:
+            signal.signal(number, signal.SIG_DFL)
+        loop.call_soon_threadsafe(serving.cancel)
+
+    for number in _SIGNALS:
+        signal.signal(number, stop)
+    with contextlib.suppress(asyncio.CancelledError):
+        try:
+            await system.timers.get.aio("", "")  # opens the store, so that `status` shows this node
+        except StoreUnavailable as error:
+            log.warning("%s", error)
+        async with lifespan(system, setup, timeout=timeout)(None):
+            log.info("node %s runs %s", system.node, ", ".join(system.stats()) or "no actor")
+            await asyncio.Event().wait()
     log.info("node %s has stopped", system.node)

@@ -56,11 +56,11 @@ def status(
         elif not watch:
             console().print(Group(*_show(first)))
         else:
-            with Live(Group(*_show(first)), console=console(), auto_refresh=False) as live:
+            with Live(_fitted(first), console=console(), auto_refresh=False) as live:
                 while True:
                     time.sleep(1)
                     try:
-                        live.update(Group(*_show(_look(system))), refresh=True)
+                        live.update(_fitted(_look(system)), refresh=True)
                     except StoreError as error:
                         live.update(Text(safe(error), "red"), refresh=True)
 
@@ -75,7 +75,7 @@ def _look(system: ActorSystem) -> Status:
     )
 
 
-def _show(now: Status) -> Iterator[RenderableType]:
+def _show(now: Status, detailed: int | None = None) -> Iterator[RenderableType]:
     timers = now.timers
     late = f", by up to {span(timers.overdue_by)}" if timers.overdue else ""
     style = "red" if timers.overdue_by > 5 else ""
@@ -93,26 +93,39 @@ def _show(now: Status) -> Iterator[RenderableType]:
         )
         columns = ["Queue", ">Depth", ">Leased keys", ">Oldest", ">Dead"]
         yield from ("", table(_some("Queues", len(deepest)), columns, rows))
-    for node in now.nodes:
-        notes = [f"{node.spots:,} spots"] * bool(node.spot_types) + ["draining"] * node.draining
-        title = (f"\nNode {safe(node.name)}  ", "bold cyan")
-        yield Text.assemble(title, _state(node.health.status), "".join(f", {n}" for n in notes))
-        yield table(
-            "",
-            ["Actor", "State", ">Mail", ">Restarts", "Progress"],
-            map(_actor, node.actors.values()),
-        )
+    if now.quarantined:
+        rows = ((held.item, held.error[:200]) for held in now.quarantined[:_MOST])
+        yield from ("", table(_some("Quarantine", len(now.quarantined)), ["File", "Error"], rows))
+    if not now.nodes:
+        yield Text("\nNo node is running.", "yellow")
+    nodes = sorted(now.nodes, key=lambda node: node.health.ok)
+    for index, node in enumerate(nodes):
+        yield from _node(node, whole=detailed is None or index < detailed)
+
+
+def _fitted(now: Status) -> Group:
+    """For a view that can't scroll: the last nodes lose their tables, until all have a line."""
+    screen = console()
+    for detailed in range(min(len(now.nodes), screen.height // 4), 0, -1):
+        shown = Group(*_show(now, detailed))
+        if len(screen.render_lines(shown)) <= screen.height:
+            return shown
+    return Group(*_show(now, 0))
+
+
+def _node(node: NodeInfo, *, whole: bool) -> Iterator[RenderableType]:
+    notes = [f"{node.spots:,} spots"] * bool(node.spot_types) + ["draining"] * node.draining
+    title = ("\n" * whole + f"Node {safe(node.name)}  ", "bold cyan")
+    yield Text.assemble(title, _state(node.health.status), "".join(f", {n}" for n in notes))
+    if whole:
+        columns = ["Actor", "State", ">Mail", ">Restarts", "Progress"]
+        yield table("", columns, map(_actor, node.actors.values()))
         for actor in node.actors.values():
             if actor.last_error:
                 yield Text(
                     safe(f"  last error of {actor.name}: {actor.last_error[:200]}"), "yellow"
                 )
-        yield from (Text(f"  {safe(problem)}", "red") for problem in node.health.problems)
-    if not now.nodes:
-        yield Text("\nNo node is running.", "yellow")
-    if now.quarantined:
-        rows = ((held.item, held.error[:200]) for held in now.quarantined[:_MOST])
-        yield from ("", table(_some("Quarantine", len(now.quarantined)), ["File", "Error"], rows))
+    yield from (Text(f"  {safe(problem)}", "red") for problem in node.health.problems)
 
 
 def _actor(stats: ActorStats) -> tuple[Any, ...]:

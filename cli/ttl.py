@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from ..actors import ActorSystem, TtlExpirer
-from ..messages import ExpireAll, Pause, RowsExpired, RowsUnreadable, SourceError
+from ..messages import ExpireAll, InvalidValue, Pause, RowsExpired, RowsUnreadable, SourceError
 from ..stores import PostgresTable, Shape, SqliteTable
 from .common import DEFAULT_STORE, Json, Store, duration, progress, report, say
 
@@ -33,6 +33,10 @@ def ttl(
         {"unit": unit} if unit else {}
     )
     is_postgres = re.match("postgres(ql)?://", database)
+    if not is_postgres and re.search(r"://|\bpassword\s*=", database):  # not to be printed
+        raise InvalidValue(
+            "the database must be a SQLite file, or a URL that begins with postgresql://"
+        )
     source = (PostgresTable if is_postgres else SqliteTable)(database, table, **columns)
     shape = Shape(table, source, ttl=duration("--ttl", ttl), keep=keep, announce=announce, tz=tz)
     causes: list[RowsUnreadable] = []

@@ -1,7 +1,8 @@
 """Argument checks. Each error gives the option, what is expected and what came."""
 
+import inspect
 import reprlib
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator
 from datetime import datetime, timedelta
 from typing import TypeAlias, TypeVar
 
@@ -73,6 +74,16 @@ def instance(option: str, value: object, kind: type[T]) -> T:
     return value
 
 
+def several(option: str, values: Iterable[T]) -> Iterator[T]:
+    if not isinstance(values, Iterable) or isinstance(values, str):  # pyright: ignore[reportUnnecessaryIsInstance]
+        raise InvalidType(
+            f"{option} must be a list or another iterable, not {reprlib.repr(values)}"
+        )
+    return iter(values)
+
+
 def function(option: str, value: object) -> None:
     if not callable(value):
         raise InvalidType(f"{option} must be a function, not {reprlib.repr(value)}")
+    if inspect.isgeneratorfunction(value) or inspect.isasyncgenfunction(value):
+        raise InvalidType(f"{option} must not yield: to call a generator runs none of its body")

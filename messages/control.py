@@ -15,6 +15,10 @@ class Tick:
 
     now: datetime | None = None
 
+    def __attrs_post_init__(self) -> None:
+        if self.now is not None:
+            checks.instant("now", self.now)
+
 
 @attrs.frozen
 class Pause:

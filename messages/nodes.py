@@ -23,6 +23,11 @@ class RelocateSpot(SpotCommand):
     to: str | None = None
     timeout: float = attrs.field(default=5.0, converter=_timeout, kw_only=True)
 
+    def __attrs_post_init__(self) -> None:
+        super().__attrs_post_init__()
+        if self.to is not None:
+            checks.name("to", self.to)
+
 
 @attrs.frozen
 class DrainNode:

@@ -24,6 +24,8 @@ _ALIASES = {
 
 def stored_cron(expression: object, tz: object) -> str:
     zone = "UTC" if tz is None or tz is UTC else tz.key if isinstance(tz, ZoneInfo) else tz
+    if isinstance(zone, tzinfo):
+        raise InvalidValue(f"tz must be a ZoneInfo or a name like 'Europe/Berlin', not {zone!r}")
     zone_named(checks.name("tz", zone))
     return f"{zone} {' '.join(checks.name('cron', expression).split())}"
 

@@ -5,7 +5,7 @@ from urllib.parse import parse_qsl, unquote
 
 import attrs
 
-from ..messages import InvalidValue, checks
+from ..messages import InvalidType, InvalidValue, checks
 
 _REDIS = ("redis", "rediss", "unix", "redis+cluster", "rediss+cluster")
 _SENTINEL = ("redis+sentinel", "rediss+sentinel")
@@ -39,7 +39,9 @@ class StoreUrl:
 
 
 def parse(url: object) -> StoreUrl:
-    text = checks.instance("store", url, str).strip()
+    if not isinstance(url, str):
+        raise InvalidType(f"store must be a URL as a string, not a {type(url).__name__}")
+    text = url.strip()
     scheme, separator, rest = text.partition("://")
     scheme = scheme.lower()
     if not separator or scheme not in ("sqlite", *_REDIS, *_SENTINEL):
@@ -59,7 +61,7 @@ def parse(url: object) -> StoreUrl:
         _sqlite(common, place, options) if scheme == "sqlite" else _redis(common, place, options)
     )
     if options:
-        which = "" if "@" in rest else f": {', '.join(map(repr, options))}"
+        which = "" if "@" in rest or "password" in query else f": {', '.join(map(repr, options))}"
         raise InvalidValue(f"the store URL has options that {scheme}:// doesn't take{which}")
     return parsed
 
@@ -98,7 +100,9 @@ def _redis(url: StoreUrl, place: str, options: dict[str, str]) -> StoreUrl:
     if url.scheme == "unix":
         if hosts or not path:
             raise InvalidValue("a socket's URL is unix:///path/to/redis.sock")
-        return attrs.evolve(url, path=f"/{path}", db=_number("db", options.pop("db", "0"), 0, 9999))
+        return attrs.evolve(
+            url, path=f"/{unquote(path)}", db=_number("db", options.pop("db", "0"), 0, 9999)
+        )
     if url.scheme in _SENTINEL:
         (name, _, db), port = path.partition("/"), 26379
         if not name:
@@ -107,6 +111,10 @@ def _redis(url: StoreUrl, place: str, options: dict[str, str]) -> StoreUrl:
     addresses = tuple(_address(host, port) for host in hosts.split(","))
     if len(addresses) > 1 and "+" not in url.scheme:
         raise InvalidValue("several hosts need redis+cluster:// or redis+sentinel://")
+    if len(addresses) > 1 and not all(hosts.split(",")):
+        raise InvalidValue("the store URL's list of hosts has a comma too many")
+    if db and options.get("db", db) != db:
+        raise InvalidValue("the store URL has two database numbers")
     most = 0 if url.scheme.endswith("cluster") else 9999
     number = _number("the database number", options.pop("db", db or "0"), 0, most)
     return attrs.evolve(url, addresses=addresses, db=number)

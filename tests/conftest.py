@@ -1,10 +1,15 @@
+import contextlib
 import threading
 import uuid
 
 import pytest
+from rooms import Bid, Room
 from servers import Cluster, Redis, postgres
+from tables import Database
 
-from tickwright.actors import ActorSystem, ManualClock
+from tickwright.actors import ActorSystem, ManualClock, SpotHost, TtlExpirer
+from tickwright.messages import ExpireAll, Shutdown
+from tickwright.stores import Shape
 
 
 @pytest.fixture(autouse=True)
@@ -102,3 +107,41 @@ def events(system, clock):
         return [event for event in seen if isinstance(event, kind)]
 
     return of_kind
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def db(request, tmp_path):
+    if request.param == "sqlite":
+        database = Database(str(tmp_path / "app #1?.db"))
+    else:
+        database = Database(request.getfixturevalue("postgres_server"))
+        database.run("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
+    with contextlib.closing(database.connection):
+        yield database
+
+
+@pytest.fixture
+def expire(system):
+    def expire(source, *, batch=1000, dry_run=False, **options):
+        ref = system.spawn(TtlExpirer([Shape("s", source, **{"ttl": 3600} | options)], batch=batch))
+        report = ref.ask(ExpireAll(dry_run=dry_run))
+        ref.ask(Shutdown())
+        return report
+
+    return expire
+
+
+@pytest.fixture
+def log():
+    return []
+
+
+@pytest.fixture
+def node(new_system, log):
+    def start(name, types=(Room,), *, store=None, **options):
+        system = new_system(*filter(None, [store]), node=name)
+        host = SpotHost(types, durable=True, resources=log, messages=[Bid], **options)
+        system.host = system.spawn(host, name="spots")
+        return system
+
+    return start

@@ -1,12 +1,16 @@
 import asyncio
+import contextlib
 import errno
 import os
 import socket
+import sqlite3
 import threading
 
+import psycopg
 import pytest
 from helpers import Gate, all_stores, both_stores, in_thread, run_python
 from inside import leftovers
+from servers import free_port
 
 from tickwright.actors import CaptureSweeper
 from tickwright.messages import (
@@ -237,3 +241,15 @@ def test_it_says_once_why_it_is_off(system, sweeper, events, clock):
     reasons = ["it is switched off", "it has no source"]
     assert [ref.ask(Tick()).skipped for ref in refs] == reasons
     assert [event.reason for event in events(CaptureOff)] == reasons
+
+
+@pytest.mark.parametrize("destination", ["postgres", "sqlite"])
+def test_a_database_that_is_down_spends_no_attempt(put, sweeper, tmp_path, destination):
+    def load(path):
+        if destination == "postgres":
+            psycopg.connect(f"postgresql://127.0.0.1:{free_port()}/none")
+        with contextlib.closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as file:
+            file.execute("CREATE TABLE t (x)")
+
+    put("a.csv")
+    assert sweep(sweeper(load, attempts=1)) == (0, 1, 0)

@@ -26,7 +26,7 @@ NO_EPOCH_CHECK = """
 NO_SECOND_LOOK = """
     from tickwright.stores.tables.sql import SqlTable
 
-    SqlTable._try_remove = lambda self, shape, cutoff, which, _: self._delete(shape, which, None)
+    SqlTable._try_remove = lambda self, shape, _, rows, tally: not self._delete(shape, rows, tally)
 """
 
 

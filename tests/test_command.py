@@ -9,6 +9,8 @@ from helpers import Process, both_stores, command, get, until
 from inside import redis_of
 from servers import free_port
 
+from tickwright.actors import ShardScanner
+
 JOBS = """
 import attrs
 from tickwright.actors import *
@@ -130,3 +132,28 @@ def test_ttl(cli, tmp_path):
 )
 def test_a_mistake_gets_a_message(cli, words, cause):
     assert cause in cli(*words.split(), code=1)
+
+
+def test_a_signal_ends_a_setup_that_hangs(tmp_path):
+    (tmp_path / "slow.py").write_text("import time\ndef go(s): print(flush=True); time.sleep(99)")
+    with Process("-m", "tickwright.cli", "run", "slow:go", cwd=tmp_path) as node:
+        node.stdout.readline()
+        node.terminate()
+        assert node.wait(20) == 0
+
+
+@pytest.mark.parametrize("database", ["mysql://u:secret@h/d", "host=h password=secret"])
+def test_ttl_prints_no_password(cli, database):
+    assert "secret" not in cli("ttl", database, "t", "--created", "at", "--ttl", "1d", code=1)
+
+
+def test_watch_fits_every_node_on_the_screen(new_system, store):
+    systems = [new_system(node=f"node-{number}", clock=None) for number in range(6)]
+    for system in systems * 3:
+        system.spawn(ShardScanner())
+    until(lambda: [len(node.actors) for node in systems[0].nodes.list()] == [3] * 6)
+    terminal = os.environ | {"FORCE_COLOR": "1", "COLUMNS": "80", "LINES": "24", "TERM": "xterm"}
+    words = ["tickwright.cli", "status", "--watch", "--store", store]
+    with Process("-m", *words, env=terminal) as watch:
+        screen = "".join(watch.stdout.readline() for _ in range(24))
+    assert "ShardScanner-3" in screen and "node-5" in screen

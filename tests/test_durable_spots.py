@@ -3,6 +3,7 @@ import asyncio
 import attrs
 import pytest
 from helpers import Gate, Probe, all_stores, both_stores, in_thread, until
+from rooms import Bid, Room
 from servers import Proxy
 
 from tickwright.actors import Spot, SpotHost, every
@@ -35,66 +36,6 @@ from tickwright.messages import (
     Tick,
     TimersRedefined,
 )
-
-
-@attrs.frozen
-class Bid:
-    amount: int
-
-
-@attrs.define
-class Room(Spot):
-    score: int = 0
-    heard: list = attrs.Factory(list)
-
-    def note(self, what):
-        self.context.resources.append((self.context.system.node, self.id, what))
-
-    def on_start(self):
-        if self.score < 0:
-            raise Refused("negative")
-        self.note("start")
-
-    @every(1)
-    def step(self, tick):
-        self.score += 1
-        self.note((tick.delivery_index, tick.started_elapsed))
-
-    def on_message(self, message):
-        if callable(message):
-            return message(self)
-        match message:
-            case "state":
-                return self.score, self.heard
-            case "refuse":
-                raise Refused("no", data=Bid(1))
-            case "crash":
-                raise KeyError("oops")
-            case "save":
-                self.context.save()
-            case "ask myself":
-                self.context.system.spots.ask(self.id, "state")
-        self.heard.append(message)
-        return message
-
-    def on_stop(self):
-        self.note("stop")
-
-
-@pytest.fixture
-def log():
-    return []
-
-
-@pytest.fixture
-def node(new_system, log):
-    def start(name, types=(Room,), *, store=None, **options):
-        system = new_system(*filter(None, [store]), node=name)
-        host = SpotHost(types, durable=True, resources=log, messages=[Bid], **options)
-        system.host = system.spawn(host, name="spots")
-        return system
-
-    return start
 
 
 def ticks(log, id="r"):

@@ -1,6 +1,8 @@
 """Forks, middleware, health and metrics."""
 
 import asyncio
+import io
+from wsgiref.util import FileWrapper
 
 import pytest
 from helpers import Gate, Probe, both_stores, in_thread, run_python
@@ -130,3 +132,11 @@ def test_metrics(system, clock):
     assert buckets == [0, 1]
     assert value("tickwright_queue_depth", {"queue": "(other)"}) == 50
     assert generate_latest(registry).count(b"tickwright_queue_depth{") == 101
+
+
+def test_wsgi_bodies_keep_their_kind_and_end_without_close(system):
+    environ = {"wsgi.file_wrapper": FileWrapper}
+    for body in ([b"x"], FileWrapper(io.BytesIO())):
+        assert WsgiMiddleware(lambda *_, body=body: body, system)(environ, None) is body
+    assert list(WsgiMiddleware(lambda *_: iter([b"x"]), system)(environ, None)) == [b"x"]
+    assert system.idle.in_flight == 0

@@ -6,6 +6,7 @@ import threading
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import attrs
 import pytest
@@ -26,6 +27,7 @@ from tickwright.messages import (
     SpotNotFound,
     SpotState,
     StartSpot,
+    StopSpot,
     Tick,
     TimersRedefined,
 )
@@ -53,11 +55,6 @@ class Room(Spot):
 
     def on_stop(self):
         self.note("stopped")
-
-
-@pytest.fixture
-def log():
-    return []
 
 
 @pytest.fixture
@@ -312,3 +309,36 @@ def test_an_attribute_outside_the_fields_is_not_lost_silently(system):
     host.ask(StartSpot("r", Loose()))
     with pytest.raises(RelocationError, match="cache"):
         host.ask(CaptureSpot("r"))
+
+
+def test_commands_act_in_the_order_of_their_sending(a, log):
+    with Gate() as gate:
+        a.tell(SendToSpot("r", gate))
+        gate.wait()
+        for command in (CaptureSpot, AbortRelocation) * 2:
+            a.tell(command("r"))
+        stopping = in_thread(a.ask, StopSpot("r"))
+        until(lambda: a.ask(GetStats()).handled == 7)
+    assert (stopping.result(), log) == (None, ["stopped"])
+
+
+def test_what_equality_overlooks_is_kept_or_refused(system, new_system):
+    @attrs.define
+    class Odd(Room):
+        last: collections.deque[int] = attrs.Factory(lambda: collections.deque([1], 3))
+        at: datetime = datetime(2040, 10, 28, 2, 30, fold=1, tzinfo=ZoneInfo("Europe/Berlin"))
+        counts: list[dict[str, int]] = attrs.Factory(list)
+
+    a, b = (each.spawn(SpotHost([Odd], resources=[])) for each in (system, new_system()))
+    a.ask(StartSpot("r", Odd()))
+    move(a, b)
+    kept = do(b, lambda odd: (odd.last.maxlen, odd.at.tzinfo.key, odd.at.fold))
+    assert kept == (3, "Europe/Berlin", 1)
+    do(b, lambda odd: odd.counts.append(collections.defaultdict(int)))
+    with pytest.raises(RelocationError, match=r"'counts'.*defaultdict"):
+        b.ask(CaptureSpot("r"))
+
+
+def test_an_instant_that_could_not_be_restored_is_refused(a):
+    with pytest.raises(ValueError, match="100 years"):
+        do(a, lambda room: room.timers.at("x", datetime.max.replace(tzinfo=UTC), room.note))

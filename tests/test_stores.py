@@ -1,13 +1,15 @@
 """Opening a store, and what happens when it misbehaves."""
 
+import asyncio
 import contextlib
 import logging
 import signal
+import time
 import traceback
 from queue import SimpleQueue
 
 import pytest
-from helpers import all_stores, in_thread, run_python, until
+from helpers import Gate, all_stores, in_thread, run_python, until
 from inside import redis_of, sqlite_of
 from servers import Cluster, Proxy, Redis
 
@@ -259,3 +261,107 @@ def test_sentinel_failover(new_system, tmp_path):
         system.backlog.publish("q", "later")
         assert seen.get(timeout=10).key == "later"
         system.stop()
+
+
+def test_an_outage_past_the_lease_spends_no_last_attempt(new_system, store):
+    system, runs = new_system(with_option(store, "timeout=0.05"), clock=None), SimpleQueue()
+
+    async def handle(batch):
+        runs.put("began")
+        try:
+            await asyncio.Event().wait()
+        finally:
+            runs.put("cancelled")
+
+    system.spawn(BacklogWorker("q", handle, lease=0.5, attempts=1))
+    until(lambda: works(system.backlog.publish, "q", "k", id="x"))
+    assert runs.get(timeout=20) == "began"
+    with sqlite_of(store) as connection:
+        connection.execute("PRAGMA busy_timeout = 10000")
+        connection.execute("BEGIN IMMEDIATE")
+        assert runs.get(timeout=20) == "cancelled"
+    assert runs.get(timeout=20) == "began"
+    system.stop(0.1)
+
+
+def works(call, *args, **kwargs):
+    with contextlib.suppress(StoreUnavailable):
+        return call(*args, **kwargs)
+
+
+def test_a_cluster_client_finds_slots_that_get_an_owner(new_system, tmp_path):
+    with Cluster(tmp_path, "--cluster-require-full-coverage", "no") as cluster:
+        for node in cluster.nodes:
+            node.client.execute_command("CLUSTER", "DELSLOTSRANGE", 0, 5460)
+        system = new_system(cluster.url)
+        key = next(k for k in map(str, range(99)) if not works(system.backlog.publish, "q", k))
+        cluster.nodes[0].client.execute_command("CLUSTER", "ADDSLOTSRANGE", 0, 5460)
+        until(lambda: works(system.backlog.publish, "q", key))
+        system.stop()
+
+
+def test_a_cluster_client_finds_a_silent_primarys_successor(new_system, tmp_path):
+    with Cluster(tmp_path) as cluster:
+        system, (silent, heir, third) = new_system(f"{cluster.url}?timeout=0.3"), cluster.nodes
+        system.timers.stats()
+        silent.process.send_signal(signal.SIGSTOP)
+        key = next(k for k in map(str, range(99)) if not works(system.backlog.publish, "q", k))
+        heirs_id = heir.client.execute_command("CLUSTER", "MYID")
+        for node in (heir, third):
+            with node.client.pipeline(transaction=False) as commands:
+                for slot in range(5461):
+                    commands.execute_command("CLUSTER", "SETSLOT", slot, "NODE", heirs_id)
+                commands.execute()
+        until(lambda: works(system.backlog.publish, "q", key))
+        system.stop()
+
+
+def test_a_dead_primary_costs_no_lease_on_the_others(new_system, tmp_path):
+    with Cluster(tmp_path) as cluster, Gate() as gate:
+        system, batches = new_system(cluster.url, clock=None), []
+        system.timers.stats()
+        cluster.nodes[0].kill()
+        next(k for k in map(str, range(99)) if works(system.backlog.publish, "q", k))
+        worker = BacklogWorker("q", lambda batch: batches.append(batch) or gate(), lease=1.2)
+        system.spawn(worker)
+        gate.wait()
+        began = time.monotonic()
+        until(lambda: batches[0].lost or time.monotonic() > began + 4)
+        assert not batches[0].lost
+        gate.open()
+        system.stop()
+
+
+def test_every_primary_is_checked_and_a_plain_url_is_refused(new_system, tmp_path, caplog):
+    with Cluster(tmp_path) as cluster:
+        for node in cluster.nodes:
+            with pytest.raises(StoreMismatch, match=r"redis\+cluster"):
+                new_system(node.url).timers.stats()
+        cluster.nodes[1].client.config_set("maxmemory-policy", "allkeys-lru")
+        (system := new_system(cluster.url)).timers.stats()
+        assert "may evict" in caplog.text
+        system.stop()
+
+
+def test_the_shard_count_is_recorded_again_after_a_restart(new_system, own_redis):
+    (system := new_system(own_redis.url)).timers.set("q", "k", delay=1)
+    own_redis.kill()
+    own_redis.start()
+    system.timers.set("q", "k", delay=1)
+    with pytest.raises(StoreMismatch, match="16 shards"):
+        new_system(f"{own_redis.url}?shards=4").timers.stats()
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "redis://h?password=a&hunter2",
+        b"redis://h?password=hunter2",
+        "redis+cluster://:hunter2@a,b,",
+        "redis://:hunter2@h/1?db=2",
+    ],
+)
+def test_a_doubtful_url_is_refused_without_its_password(url):
+    with pytest.raises((ValueError, TypeError)) as refusal:
+        ActorSystem(url)
+    assert "hunter2" not in str(refusal.value)

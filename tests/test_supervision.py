@@ -1,9 +1,11 @@
 import asyncio
+import logging
+import sys
 
 import attrs
 import pykka
 import pytest
-from helpers import Gate, Probe
+from helpers import Gate, Probe, in_thread, until
 
 from tickwright.actors import Actor
 from tickwright.messages import (
@@ -11,6 +13,7 @@ from tickwright.messages import (
     ActorNotFound,
     ActorStopped,
     DeadLetter,
+    Deadlock,
     Escalated,
     GetStats,
     HandlerExited,
@@ -194,3 +197,56 @@ def test_escalation_climbs_the_tree(system, clock, events):
     assert system.health().status == "failed"
     assert sibling.ask(GetStats()).state == "failed"
     assert bystander.ask(1) == 1
+
+
+def test_a_restart_does_not_convert_a_setting_twice(system):
+    @attrs.define
+    class Splitter(Probe):
+        words: list = attrs.field(default="", converter=lambda text: text.split(","))
+
+    ref = system.spawn(Splitter([], "", "a,b"))
+    crash(ref)
+    assert ref.ask(lambda actor: actor.words) == ["a", "b"]
+
+
+@pytest.mark.parametrize("asked_first", [True, False])
+def test_a_group_does_not_wait_for_an_ask_that_waits_for_it(system, asked_first):
+    group = system.supervisor("g", strategy="one_for_all")
+    db, api = group.spawn(Probe(), name="db"), group.spawn(Probe(), name="api")
+    with Gate() as first, Gate() as second:
+        db.tell(lambda _: first() or 1 / 0)
+        asking = in_thread(api.ask, lambda _: second() or db.ask("query", timeout=None))
+        first.wait(), second.wait()
+        if asked_first:
+            second.open()
+            until(lambda: db.ask(GetStats()).mailbox_depth)
+        first.open()
+        until(lambda: db.ask(GetStats()).state == "restarting" or asking.done())
+    with pytest.raises(Deadlock, match="restarts with its group"):
+        asking.result(10)
+    assert api.ask(lambda _: db.ask(lambda _: "back")) == "back"
+
+
+def test_an_actor_that_fails_during_the_stop_serves_the_later_ones(system):
+    db, answers = system.spawn(Probe()), []
+
+    class Flusher(Actor):
+        def on_stop(self):
+            crash(db)
+            answers.append(db.ask("flush", timeout=5))
+
+    system.spawn(Flusher())
+    assert (system.stop().abandoned, answers) == ((), [1])
+
+
+def test_a_logging_handler_that_exits_stops_no_pykka_actor(system):
+    handler, theirs = logging.Handler(logging.ERROR), pykka.ThreadingActor.start()
+    handler.emit = lambda record: sys.exit(1)
+    logging.getLogger("tickwright").addHandler(handler)
+    try:
+        with pytest.raises(ActorStopped):
+            system.spawn(Probe()).ask(RuntimeError())
+        assert theirs.is_alive() and system.health().status == "failed"
+    finally:
+        logging.getLogger("tickwright").removeHandler(handler)
+        theirs.stop()

@@ -245,3 +245,76 @@ def test_a_bad_timer_is_refused(system, options, cause):
         system.timers.set("q", "k", **{"delay": 1, "payload": nested(100)} | options)
     assert isinstance(caught.value, ValueError | TypeError)
     assert len(system.timers.list()) == 0
+
+
+@all_stores
+def test_the_scanner_hears_of_every_earlier_timer(system, clock, fired):
+    system.timers.set("q", "capped", delay=100, payload="capped")
+    system.timers.set("q", "kept", delay=100)
+    clock.advance(10)
+    system.timers.set("q", "capped", delay=15, max_wait=20, payload="capped")
+    clock.advance(20)
+    system.timers.set_many(
+        [Timer("q", "kept", delay=1, if_exists="keep"), Timer("q", "new", delay=5, payload="new")]
+    )
+    clock.advance(20)
+    assert summary(fired) == [(20, "capped"), (35, "new")]
+
+
+@all_stores
+def test_to_flush_an_overdue_cron_fires_it_once(system, clock):
+    system.timers.set("q", "k", cron="@hourly")
+    clock.jump(5000)
+    assert system.timers.flush("q", "k")
+    assert system.timers.get("q", "k").due_at == datetime(2040, 1, 1, 2, tzinfo=UTC)
+
+
+@all_stores
+def test_a_beat_goes_on_behind_an_entry_that_backs_off(system, clock, scanner):
+    system.backlog.publish("q", "k")
+    system.timers.set("q", "k", every=1)
+    clock.advance(1)
+    batch = system.backlog.claim("q")
+    batch.done(batch[1])
+    system.backlog.fail(batch, delay=100)
+    clock.advance(5)
+    assert system.backlog.stats()["q"].depth == 2
+
+
+@all_stores
+def test_keep_replaces_a_parked_cron(system, tmp_path):
+    line = '{"type": "timer", "queue": "q", "key": "k", "due_at": "2200-01-01T00:00:00Z"}'
+    (tmp_path / "x").write_text('{"type": "tickwright", "format": 1}\n' + line)
+    system.transfer.load(tmp_path / "x")
+    assert system.timers.set("q", "k", cron="@daily", if_exists="keep")
+    assert not system.timers.set("q", "k", cron="@hourly", if_exists="keep")
+
+
+@all_stores
+def test_coroutines_share_a_store_call_and_not_a_cancellation(system):
+    async def main():
+        calls = [system.timers.set.aio("q", str(n), delay=1) for n in range(100)]
+        calls += [system.backlog.publish.aio("w", "k", n) for n in range(30)]
+        first, *rest = map(asyncio.ensure_future, calls)
+        await asyncio.sleep(0)
+        first.cancel()
+        return await asyncio.gather(*rest)
+
+    assert all(asyncio.run(main()))
+    assert system.timers.stats().waiting >= 99
+    assert [task.payload for task in system.backlog.claim("w")] == list(range(30))
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        lambda system: system.timers.set_many(Timer("q", "k", delay=1)),
+        lambda system: system.backlog.publish_many(None),
+        lambda system: system.backlog.retry("q", 5),
+        lambda system: system.timers.list(after='[1, "\\ud800", "", ""]'),
+        lambda system: BacklogWorker("q", lambda batch: (yield)),
+    ],
+)
+def test_a_wrong_kind_of_argument_is_our_own_error(system, mistake):
+    with pytest.raises(TickwrightError):
+        mistake(system)

@@ -81,8 +81,15 @@ RECORDS = {
         claude("assistant", text("From a helper"), "m9", isSidechain=True),
         claude("assistant", [{"type": "thinking", "thinking": "Hmm"}, *text("North.")], "m1"),
         claude("assistant", text("Or south."), "m1"),
+        claude("user", "<bash-stdout>a.txt</bash-stdout>"),
         claude("user", "[Request interrupted by user]"),
-        {"type": "attachment", "attachment": {"type": "queued_command", "prompt": "Thanks"}},
+        {
+            "type": "attachment",
+            "attachment": {
+                "type": "queued_command",
+                "prompt": "Thanks\n<system-reminder>x</system-reminder>",
+            },
+        },
     ],
 }
 PLACES = {
@@ -123,8 +130,8 @@ def install(tmp_path, monkeypatch):
 def test_reading(install, tool, saved, damaged):
     transcript = read_transcript(install(tool, saved(lines(RECORDS[tool]))), tool)
     assert [(turn.role, turn.text, turn.tools) for turn in transcript.turns] == [
-        ("user", "Where is the café?", ('map {"q": "café"}',)),
-        ("assistant", "North.\n\nOr south.", ()),
+        ("user", "Where is the café?", ()),
+        ("assistant", "North.\n\nOr south.", ('map {"q": "café"}',)),
         ("user", "Thanks", ()),
     ]
     assert (transcript.id[1:], transcript.directory, transcript.damaged_lines) == (
@@ -164,8 +171,8 @@ def test_archives(install, system, events, tmp_path):
         '---\nformat: 1\nnumber: 1\nsource: "codex"\nid: "x1"\ndirectory: "/work"\n'
         'started: "2026-01-02T03:04:05Z"\nended: "2026-01-02T03:04:05Z"\n'
         "turns: 3\ndamaged_lines: 0\n"
-        '---\n\n## User\n\nWhere is the café?\n\n    tool: map {"q": "café"}\n\n'
-        "## Assistant\n\nNorth.\n\nOr south.\n\n## User\n\nThanks\n"
+        "---\n\n## User\n\nWhere is the café?\n\n## Assistant\n\nNorth.\n\nOr south.\n\n"
+        '    tool: map {"q": "café"}\n\n## User\n\nThanks\n'
     )
     assert {stat.S_IMODE(path.stat().st_mode) for path in archive.iterdir()} == {0o600}
 
@@ -244,3 +251,22 @@ def test_the_commands(install, tmp_path):
     install("claude-code", b"not a transcript")
     result = command("capture", *archive, "--settle", "0", "--json")
     assert (result.returncode, json.loads(result.stdout)["quarantined"]) == (1, 1)
+
+
+def test_an_older_copy_does_not_replace_the_archive(install, system, tmp_path):
+    ref = system.spawn(CaptureSweeper(Transcripts(tmp_path / "a"), idle_after=0))
+    install("claude-code")
+    ref.ask(Tick())
+    whole = (tmp_path / "a/000001.md").read_text()
+    install("claude-code", lines(RECORDS["claude-code"][:3]), ".claude/projects/x/c1 copy.jsonl")
+    assert ref.ask(Tick()).captured == 1
+    assert (tmp_path / "a/000001.md").read_text() == whole
+
+
+def test_a_lost_index_comes_back_though_nothing_changed(install, system, tmp_path):
+    ref = system.spawn(CaptureSweeper(Transcripts(tmp_path / "a"), idle_after=0))
+    install("codex")
+    ref.ask(Tick())
+    (tmp_path / "a/index.db").unlink()
+    assert ref.ask(Tick()).captured == 0
+    assert [hit.number for hit in search_archive(tmp_path / "a", "north")] == [1]

@@ -81,6 +81,7 @@ def test_nothing_is_lost(exported, system, tmp_path, windows):
         (lambda text: text.partition("\n")[2].encode(), "begins with"),
         (lambda text: text.replace('"seq": 7,', '"sequence": 7,').encode(), "no field 'sequence'"),
         (lambda text: text.replace("+00:00", "").encode(), "naive"),
+        (lambda text: text.replace('"every": null', '"every": 5').encode(), "not both"),
         (lambda text: b"", "empty"),
     ],
 )
@@ -96,3 +97,19 @@ def test_a_newer_export_is_refused(system, tmp_path):
     (tmp_path / "x").write_text('{"type": "tickwright", "format": 2}')
     with pytest.raises(StoreMismatch, match="format 2"):
         system.transfer.load(tmp_path / "x")
+
+
+def test_an_export_replaces_only_an_export(system, store, tmp_path):
+    (notes := tmp_path / "notes.txt").write_text("mine")
+    for path in (notes, store.removeprefix("sqlite:///")):
+        with pytest.raises(ValueError, match="is no export"):
+            system.transfer.export(path)
+    assert system.transfer.export(tmp_path / "x") == system.transfer.export(tmp_path / "x") == {}
+
+
+def test_an_import_after_an_edit_adds_nothing_twice(exported, system):
+    system.transfer.load(exported)
+    before = system.backlog.stats()["q"]
+    exported.write_text(exported.read_text().replace('"seq": 7,', '"seq": 70,'))
+    system.transfer.load(exported)
+    assert system.backlog.stats()["q"] == before

@@ -19,7 +19,7 @@ from ...messages import (
 from ...messages.checks import Duration
 from ...stores import text
 from ...stores.contract import Action, DeadEntry, NewEntry, Settlement, Store
-from ..runtime.events import describe
+from ..runtime.events import in_words
 from ..runtime.waits import twin
 from . import batches
 from .batches import Terms
@@ -78,7 +78,7 @@ class Backlog:
     async def publish_many(self, entries: Iterable[Entry]) -> list[str]:
         """Returns the ids. The entries are checked and stored 5,000 at a time, in order."""
         ids: list[str] = []
-        rest = iter(entries)
+        rest = checks.several("entries", entries)
 
         def publish(store: Store, step: list[Entry]) -> list[str]:
             pairs = [_checked(checks.instance("each entry", entry, Entry)) for entry in step]
@@ -140,7 +140,8 @@ class Backlog:
         _terms(batch)
         outcome = batches.settlement(batch, Action.ACK_ALL)
         if tasks is not None:
-            outcome = outcome._replace(action=Action.ACK, done=batches.positions(batch, tasks))
+            done = batches.positions(batch, checks.several("tasks", tasks))
+            outcome = outcome._replace(action=Action.ACK, done=done)
         return await self._settle(batch, outcome)
 
     @twin
@@ -154,7 +155,7 @@ class Backlog:
         _terms(batch)
         wait = None if delay is None else checks.seconds("delay", delay, zero=True)
         if isinstance(error, BaseException):
-            error = "{}: {}".format(*describe(error))
+            error = in_words(error)
         return await self._settle(
             batch, batches.failure(batch, checks.instance("error", error, str), wait)
         )
@@ -225,7 +226,8 @@ class Backlog:
     async def _remove_dead(
         self, queue: str, tasks: Which, key: str | None, tenant: str | None, *, retry: bool
     ) -> int:
-        chosen = [tasks] if isinstance(tasks, Task | str) else None if tasks is None else [*tasks]
+        tasks = [tasks] if isinstance(tasks, Task | str) else tasks
+        chosen = None if tasks is None else [*checks.several("tasks", tasks)]
         # A caller's own ids are unique only within a key.
         wanted = {
             (task.id, task.tenant, task.key)

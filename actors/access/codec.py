@@ -15,16 +15,33 @@ from decimal import Decimal
 from types import GenericAlias, UnionType
 from typing import Any
 from uuid import UUID
+from zoneinfo import ZoneInfo
 
 import attrs
 import cattrs
 from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn
 
+
+def _write_instant(instant: datetime) -> str:
+    """With its zone, as in RFC 9557: an offset alone goes wrong when the clocks change."""
+    zone = instant.tzinfo.key if isinstance(instant.tzinfo, ZoneInfo) else None
+    return f"{instant.isoformat()}[{zone}]" if zone else instant.isoformat()
+
+
+def _read_instant(text: str) -> datetime:
+    stamp, _, zone = text.removesuffix("]").partition("[")
+    instant = datetime.fromisoformat(stamp)
+    if not zone:
+        return instant
+    local = instant.replace(tzinfo=ZoneInfo(zone))
+    return local if local.utcoffset() == instant.utcoffset() else instant.astimezone(local.tzinfo)
+
+
 _PLAIN = (str, int, bool, type(None))
 _COLLECTIONS: dict[str, Any] = {"$tuple": tuple, "$set": set, "$frozenset": frozenset}
 _SCALARS: dict[type, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
     bytes: (lambda raw: base64.b64encode(raw).decode(), base64.b64decode),
-    datetime: (datetime.isoformat, datetime.fromisoformat),
+    datetime: (_write_instant, _read_instant),
     date: (date.isoformat, date.fromisoformat),
     timedelta: (lambda span: [span.days, span.seconds, span.microseconds], lambda n: timedelta(*n)),
     Decimal: (str, Decimal),
@@ -41,10 +58,10 @@ class Codec:
     def __init__(self, classes: Iterable[type] = (), *, tag_any: bool = False) -> None:
         """With `tag_any`, an attrs class is listed by being encoded."""
         self._tag_any = tag_any
-        self._classes = {kind.__name__: kind for kind in classes}
+        self._classes = {_tag_of(kind): kind for kind in classes}
         converter = self._converter = cattrs.Converter(
             forbid_extra_keys=True,
-            unstruct_collection_overrides=dict.fromkeys((set, frozenset, tuple, deque), list),
+            unstruct_collection_overrides=dict.fromkeys((set, frozenset, tuple), list),
         )
         converter.register_unstructure_hook_func(_is_open, self.tag)
         converter.register_structure_hook_func(_is_open, lambda data, _: self.untag(data))
@@ -57,6 +74,10 @@ class Codec:
         for kind, (write, read) in _SCALARS.items():
             converter.register_unstructure_hook(kind, write)
             converter.register_structure_hook(kind, lambda data, _, read=read: read(data))
+        converter.register_unstructure_hook_factory(_is_deque, self._deque_writer)
+        converter.register_structure_hook_func(
+            _is_deque, lambda data, kind: deque(self.decode(data[0], _items(kind)), data[1])
+        )
         converter.register_unstructure_hook_factory(_has_odd_keys, self._pairs_writer)
         converter.register_structure_hook_func(
             _has_odd_keys, lambda data, kind: dict(self.decode(data, _pairs(kind)))
@@ -67,8 +88,9 @@ class Codec:
             return value
         data = self._converter.unstructure(value, kind)
         _check_json(data)
-        if self.decode(data, kind) != value:
+        if (back := self.decode(data, kind)) != value:
             raise ValueError(f"{reprlib.repr(value)} would not come back equal as {_name(kind)}")
+        _check_mappings(value, back)
         return data
 
     def decode(self, data: Any, kind: Any) -> Any:
@@ -91,9 +113,9 @@ class Codec:
         if kind in _SCALARS:
             return {f"${kind.__name__}": _SCALARS[kind][0](value)}
         if self._tag_any and attrs.has(kind):
-            self._classes[kind.__name__] = kind
-        if self._classes.get(kind.__name__) is kind:
-            return {"$class": [kind.__name__, self.encode(value, kind)]}
+            self._classes[_tag_of(kind)] = kind
+        if self._classes.get(_tag_of(kind)) is kind:
+            return {"$class": [_tag_of(kind), self.encode(value, kind)]}
         hint = ": declare it as the type, or list it in messages=" if attrs.has(kind) else ""
         raise TypeError(f"a {kind.__name__} has no JSON form{hint}")
 
@@ -130,9 +152,46 @@ class Codec:
     def _class_reader(self, kind: type[Any]) -> Any:
         return make_dict_structure_fn(kind, self._converter, _cattrs_include_init_false=True)
 
+    def _deque_writer(self, kind: Any) -> Callable[[Any], Any]:
+        return lambda items: [self._converter.unstructure(list(items), _items(kind)), items.maxlen]
+
     def _pairs_writer(self, kind: Any) -> Callable[[Any], Any]:
         pairs = _pairs(kind)
         return lambda mapping: self._converter.unstructure(list(mapping.items()), pairs)
+
+
+def _tag_of(kind: type) -> str:
+    """A host's class may have the name of one of ours."""
+    ours = kind.__module__.startswith("tickwright.")
+    return f"tickwright.{kind.__name__}" if ours else kind.__name__
+
+
+def _is_deque(kind: Any) -> bool:
+    return (typing.get_origin(kind) or kind) is deque
+
+
+def _items(kind: Any) -> Any:
+    return GenericAlias(list, typing.get_args(kind) or (Any,))
+
+
+def _check_mappings(value: Any, back: Any) -> None:
+    """A `defaultdict` equals the `dict` that it would come back as, and acts otherwise."""
+    kind: Any = type(value)  # pyright: ignore[reportUnknownVariableType]
+    if kind in _PLAIN:
+        return
+    pairs: Iterable[tuple[Any, Any]] = ()
+    if issubclass(kind, dict):
+        if kind is not type(back):
+            raise TypeError(
+                f"a {kind.__name__} would come back as a plain dict: use one, or declare it"
+            )
+        pairs = ((item, back[key]) for key, item in value.items())
+    elif kind in (list, tuple, deque):
+        pairs = zip(value, back, strict=True)
+    elif attrs.has(kind):
+        pairs = ((getattr(value, f.name), getattr(back, f.name)) for f in attrs.fields(kind))
+    for pair in pairs:
+        _check_mappings(*pair)
 
 
 def _is_open(kind: Any) -> bool:

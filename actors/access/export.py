@@ -44,6 +44,7 @@ class Transfer:
         def export(store: Store) -> dict[str, int]:
             counts, draft = collections.Counter[str](), Path(f"{os.fspath(path)}.part")
             store.timers.overdue_by()  # fail before any file is made
+            _check_replaceable(Path(path), Path(self._link.url.path))
             try:
                 with draft.open("w", encoding="ascii", newline="\n") as file:
                     print(json.dumps(_HEADER), file=file)
@@ -66,6 +67,8 @@ class Transfer:
 
         def load(store: Store) -> dict[str, int]:
             machine, counts = machine_of(self._link), collections.Counter[str]()
+            if os.path.exists(path) and not os.path.isfile(path):
+                raise InvalidValue(f"{path} must be a regular file, as it is read twice")
             collections.deque(_read(path, machine), maxlen=0)
             timers, entries = list[StoredTimer](), list[KeptEntry]()
             for kind, row in _read(path, machine):
@@ -89,6 +92,17 @@ class Transfer:
             return dict(counts)
 
         return await self._link.call(load)
+
+
+def _check_replaceable(path: Path, store: Path) -> None:
+    """The store's own file isn't even read: to close it would drop this process's locks."""
+    if not path.exists():
+        return
+    if path.is_file() and not (store.is_file() and path.samefile(store)):
+        with path.open("rb") as file:
+            if not (start := file.read(100)) or b'"type": "tickwright"' in start:
+                return
+    raise InvalidValue(f"{path} exists and is no export: name another file")
 
 
 def _lines(store: Store, machine: str) -> Iterator[Line]:
@@ -177,7 +191,7 @@ def _read(path: str | os.PathLike[str], machine: str) -> Iterator[tuple[str, Any
                 if kind == _HEADER["type"]:
                     if line["format"] != FORMAT:
                         raise StoreMismatch(
-                            f"{path} has format {line['format']}, "
+                            f"{path} has format {line['format']!r}, "
                             f"and this Tickwright reads format {FORMAT}"
                         )
                     started = True
@@ -185,7 +199,11 @@ def _read(path: str | os.PathLike[str], machine: str) -> Iterator[tuple[str, Any
                 if not started:
                     raise InvalidValue(f"an export begins with {json.dumps(_HEADER)}")
                 so_far.update(raw.strip().encode())
-                row = _row(kind, line, machine, so_far.hexdigest()[:24])
+                # What has an id is known by that, so that an edit doesn't make all after it new.
+                own = hashlib.sha256(repr((kind, line.get("id"), line.get("set_at"))).encode())
+                row = _row(
+                    kind, line, machine, (own if line.get("id") else so_far).hexdigest()[:24]
+                )
                 for unknown in line:
                     raise InvalidValue(f"a {kind} has no field {unknown!r}")
                 yield kind, row
@@ -243,6 +261,8 @@ def _row(kind: object, line: Line, machine: str, unique: str) -> Any:
     )
     if kind == "timer":
         every, cron, tz = (line.pop(field, None) for field in ("every", "cron", "tz"))
+        if cron is not None and every is not None:
+            raise InvalidValue("a timer has every or cron, not both")
         if cron is not None:
             next_after(cron := stored_cron(cron, tz), 0)
         every = None if every is None else micros("every", every)

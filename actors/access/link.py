@@ -110,6 +110,7 @@ class StoreLink:
             self._listeners.remove(self._mine.pop())
         abandoned = self._pool.close(time.monotonic() + self.url.timeout)
         self._store.close()
+        self.post.close()
         return abandoned
 
     def _wake(self, topic: str, delay: int) -> None:

@@ -38,15 +38,19 @@ _ERRORS = {kind.__name__: kind for kind in _OURS if issubclass(kind, TickwrightE
 
 
 class Envelope(NamedTuple):
-    """`box` and `number` say where the answer goes. A tell has no box."""
+    """`box` and `number` say where the answer goes. A tell has no box.
+
+    `start` is the stored type and state of the spot to start, should the addressee be stopping.
+    """
 
     kind: str
     box: str
     number: int
     content: Any
+    start: tuple[str, str] | None = None
 
     def dump(self) -> str:
-        body = json.dumps(self, separators=(",", ":"))
+        body = json.dumps(self if self.start else self[:4], separators=(",", ":"))
         if len(body) > text.MAX_PAYLOAD_BYTES:
             raise InvalidValue("the message is over 1 MiB as JSON")
         return body
@@ -54,9 +58,10 @@ class Envelope(NamedTuple):
     @classmethod
     def load(cls, body: str) -> "Envelope":
         try:
-            kind, box, number, content = text.load(body)
-            return cls(str(kind), text.stored_name("box", box), int(number), content)
-        except (ValueError, TypeError):
+            kind, box, number, content, *rest = text.load(body)
+            start = (str(rest[0][0]), str(rest[0][1])) if rest else None
+            return cls(str(kind), text.stored_name("box", box), int(number), content, start)
+        except (ValueError, TypeError, LookupError):
             return cls("damaged", "", 0, None)
 
 
@@ -78,6 +83,10 @@ class Post:
         self._waiting: dict[int, Reply] = {}
         self._listening = False
         self._lock = threading.Lock()
+
+    def close(self) -> None:
+        for reply in list(self._waiting.values()):
+            reply.fail(messages.ActorStopped("this system stopped before the answer came"))
 
     def register(self, classes: Iterable[type]) -> None:
         with self._lock:
@@ -104,6 +113,13 @@ class Post:
             return self.codec.untag(data)
         except Exception as error:
             raise InvalidValue(f"it can't be decoded here: {self.codec.explain(error)}") from error
+
+    def message_of(self, asked: Envelope) -> Any:
+        """For a dead letter: the message, or its JSON if it can't be decoded here."""
+        try:
+            return self.unpack(asked.content)
+        except InvalidValue:
+            return asked.dump()
 
     def listen(self) -> None:
         with self._lock:

@@ -11,10 +11,11 @@ from ...messages import NodeNameTaken, StoreError, StoreUnavailable, checks
 from ...stores import text
 from ...stores.cluster import Beat, NodeRecord
 from ..runtime.clock import nanoseconds
+from ..runtime.pool import Pool
 from ..runtime.services import Services
 from ..runtime.strand import Strand
 from ..runtime.ticker import Alarm
-from ..runtime.waits import Reply
+from ..runtime.waits import Answered, Reply
 from .link import StoreLink
 
 log = logging.getLogger("tickwright")
@@ -55,6 +56,34 @@ class _Term(NamedTuple):
     joined: Reply | None
 
 
+class _Status:
+    """A node's status calls its actors' own code, which must never hold up the lease."""
+
+    def __init__(self, compute: Callable[[], str]) -> None:
+        self.pool = Pool("status", 1, None)
+        self._compute = compute
+        self._last = json.dumps(["degraded", ["an actor's details() hasn't returned yet"], {}])
+        self._computed: Reply | None = None
+
+    def __str__(self) -> str:
+        return "an actor's details() or running()"
+
+    def __call__(self) -> None:
+        try:
+            self._last = self._compute()
+        finally:
+            assert self._computed is not None
+            self._computed.answer()
+
+    def within(self, patience: float) -> str:
+        """The newest that can be had in that time."""
+        if self._computed is None or self._computed.done:
+            self._computed = Reply()
+            self.pool.submit(self)
+            Answered(self._computed, patience).block()
+        return self._last
+
+
 class Presence:
     def __init__(self, services: Services, link: StoreLink, status: Callable[[], str]) -> None:
         self.lease = ("", 0)  # the boot, and until when it surely holds, on the monotonic clock
@@ -66,8 +95,8 @@ class Presence:
         self._name = text.escape(services.node)
         self._link = link
         self._post = link.post
-        self._status = status
-        self._pool = services.new_pool("lease", 1)
+        self._status = _Status(status)
+        self._pool = Pool("lease", 1, services.activity)
         self._term = _Term(None, Role(), lambda: None, None)
         self._terms: deque[_Term] = deque()
         self._boot = os.urandom(8).hex()
@@ -88,7 +117,7 @@ class Presence:
     def close(self, deadline: float) -> list[str]:
         self._closed = True
         self.beat()
-        return self._pool.close(deadline)
+        return self._pool.close(deadline) + self._status.pool.close(deadline)
 
     def _beat(self) -> None:
         self._services.ticker.cancel(self._alarm)
@@ -104,13 +133,12 @@ class Presence:
         self._post.listen()
         # Under a ManualClock, a lease that guards nothing would only make `advance` slow.
         idle = checks.MAX_SECONDS if self._services.activity else LEASE
+        status = self._status.within(min((self._term.lease or LEASE) / 10, 1))
         lease, began = nanoseconds(self._term.lease or idle), self._now()
         role = json.dumps(self.role._asdict() | {"box": self._post.box})
         try:
             nodes = self._link.store.nodes
-            beat = nodes.beat(
-                self._name, self._boot, self._replaces, lease // 1000, role, self._status()
-            )
+            beat = nodes.beat(self._name, self._boot, self._replaces, lease // 1000, role, status)
         except StoreError as error:
             self._answer(None if isinstance(error, StoreUnavailable) else error)  # an outage passes
             self.problem = f"its lease can't be renewed: {error}" if self._term.lease else None

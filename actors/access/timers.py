@@ -74,7 +74,7 @@ class Timers:
     @twin
     async def set_many(self, timers: Iterable[Timer]) -> int:
         """Returns how many were stored. They are checked and stored 5,000 at a time."""
-        stored, rest = 0, iter(timers)
+        stored, rest = 0, checks.several("timers", timers)
 
         def check(t: Timer) -> NewTimer:
             checks.instance("each timer", t, Timer)
@@ -191,7 +191,8 @@ def _set(store: Store, timers: list[NewTimer]) -> int:
 def _position(after: str) -> tuple[int, str, str, str]:
     try:
         due, queue, key, name = json.loads(after)
-        return checks.whole("due", due, 0), str(queue), str(key), str(name)
+        "".join((queue, key, name)).encode()
+        return checks.whole("due", due, 0), queue, key, name
     except (ValueError, TypeError, RecursionError):
         raise InvalidValue("after must be the `next` of an earlier page") from None
 

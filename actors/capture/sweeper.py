@@ -45,13 +45,9 @@ class CaptureSweeper(Actor):
 
     @property
     def _off(self) -> str | None:
-        return (
-            "it is switched off"
-            if not self.enabled
-            else None
-            if self.sources
-            else "it has no source"
-        )
+        if not self.enabled:
+            return "it is switched off"
+        return None if self.sources else "it has no source"
 
     def on_start(self) -> None:
         context, idle = self.context, self.context.system.idle

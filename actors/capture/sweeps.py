@@ -14,21 +14,26 @@ from ...messages import (
     SourceFailed,
     StoreError,
     SweepReport,
-    TickwrightError,
 )
 from ...stores.files.source import CaptureSource, Item
 from ..access.spaces import LEASE
 from ..runtime.actor import Context
 from ..runtime.clock import nanoseconds
 from ..runtime.coroutines import Running
-from ..runtime.events import describe
+from ..runtime.events import cause_of
 from ..runtime.strand import Strand
 from ..runtime.ticker import Alarm
 from ..runtime.waits import Answered, Reply
 from .ledger import Attempts, Ledger
 
 _FULL = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)
-_SQLITE_DOWN = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_BUSY, sqlite3.SQLITE_IOERR)
+_SQLITE_DOWN = (
+    sqlite3.SQLITE_FULL,
+    sqlite3.SQLITE_BUSY,
+    sqlite3.SQLITE_IOERR,
+    sqlite3.SQLITE_READONLY,
+)
+_POSTGRES_DOWN = ("08", "53", "57P")  # no connection, out of resources, shutting down
 _GRACE = 0.5  # seconds that a shutdown waits for a running import
 
 
@@ -41,16 +46,24 @@ def is_destinations(error: BaseException | None) -> bool:
             isinstance(error, DestinationUnavailable | StoreError | ConnectionError)
             or (isinstance(error, OSError) and error.errno in _FULL)
             or getattr(error, "sqlite_errorcode", 0) & 0xFF in _SQLITE_DOWN
+            or _is_postgres_down(error)
         ):
             return True
         error = error.__cause__
     return False
 
 
+def _is_postgres_down(error: BaseException) -> bool:
+    """By name, as the host's driver is not ours to import. A failure to connect has no state."""
+    ours = any(
+        kind.__module__.startswith("psycopg") and kind.__name__ == "OperationalError"
+        for kind in type(error).__mro__
+    )
+    return ours and (getattr(error, "sqlstate", None) or "08").startswith(_POSTGRES_DOWN)
+
+
 def _text(error: BaseException) -> str:
-    return (
-        str(error) if isinstance(error, TickwrightError) else "{}: {}".format(*describe(error))
-    )[:2000]
+    return cause_of(error)[:2000]
 
 
 class Sweeps:

@@ -1,5 +1,6 @@
 """What an actor's author sees: `Actor`, and its `Context`."""
 
+import inspect
 import time
 from collections.abc import Callable, Coroutine, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Self, TypeVar
@@ -62,10 +63,17 @@ class Actor:
 
 
 def successor(actor: Actor) -> Actor:
-    if "__attrs_attrs__" in vars(type(actor)):
-        return attrs.evolve(actor)
-    args, kwargs = actor._arguments  # pyright: ignore[reportPrivateUsage]
-    return type(actor)(*args, **kwargs)
+    kind, (args, kwargs) = type(actor), actor._arguments  # pyright: ignore[reportPrivateUsage]
+    if "__attrs_attrs__" not in vars(kind):
+        return kind(*args, **kwargs)
+    # A converter gets the argument again, rather than what it has made of it.
+    given = inspect.signature(kind.__init__).bind_partial(actor, *args, **kwargs).arguments
+    settings = {
+        field.alias: given[field.alias] if field.converter else getattr(actor, field.name)
+        for field in attrs.fields(kind)
+        if field.init and (field.alias in given or not field.converter)
+    }
+    return kind(**settings)
 
 
 class Context:
@@ -77,6 +85,7 @@ class Context:
         self.name = cell.name
         self.clock = system.clock
         self.link = system._link  # pyright: ignore[reportPrivateUsage]
+        self.in_turn = cell.services.in_turn
         self._cell = cell
         self._services = cell.services
         self._kept: dict[str, Any] = {}
@@ -129,7 +138,7 @@ class Context:
 
     def pool(self, threads: int) -> Pool:
         """A new pool for plain handlers. It ends with the actor, so hold it with `kept`."""
-        pool = self._services.new_pool(self.name, threads)
+        pool = Pool(self.name, threads, self._services.activity)
         self._cell.pools.append(pool)
         return pool
 

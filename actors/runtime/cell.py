@@ -1,9 +1,10 @@
 """One actor's whole life: its mailbox, its thread, and the instances that come and go on it."""
 
+import contextlib
 import inspect
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import CoroutineType
 from typing import Any
 
@@ -19,8 +20,9 @@ from ...messages import (
     TickwrightError,
 )
 from .actor import Actor, Context, successor
+from .deadlocks import go_down_with
 from .driver import Driver
-from .events import describe
+from .events import describe, in_words
 from .mailbox import Letter, Mailbox
 from .policy import Budget, should_restart
 from .pool import Pool
@@ -58,7 +60,7 @@ class Cell:
         self.name = name
         self.restart = restart
         self.budget = budget
-        self.driver = Driver(name, self._work)
+        self.driver = Driver(name, self._work, self._collapse)
         self.mailbox = Mailbox(
             name, size, overflow, self.driver.wake, self.dead_letter, services.activity
         )
@@ -70,8 +72,11 @@ class Cell:
         self.abandoned: list[str] = []
         self.deadline: float | None = None  # of the shutdown, in real time
         self.ended = Reply()  # answered with a StopReport
-        self.awaits: Cell | None = None  # the actor that this one's handler is asking
+        self.title = repr(name)
+        self.awaits: Reply | None = None  # the last that its handler has asked for
+        self.down_with: Sequence[Cell] = ()  # while it waits for its group to restart
         self.is_async = inspect.iscoroutinefunction(actor.on_receive)
+        services.coroutines.used |= self.is_async or inspect.iscoroutinefunction(actor.on_stop)
         self.last_error: str | None = None
         self.given_up = False  # by the supervisor: it stays listed, for `health`
         self._stuck_after = stuck_after
@@ -110,13 +115,16 @@ class Cell:
             dead_letters=self._dead_letters,
             restarts=self._restarts,
             last_error=self.last_error,
-            details=dict(self._details()),
+            details=self._details(),
         )
 
     def stuck(self) -> list[str]:
         """What has been running for too long."""
         message, now = self._message, self._now()
-        work = list(self.actor.running()) if self._live else []
+        try:
+            work = list(self.actor.running()) if self._live else []
+        except Exception as error:
+            return [f"running() raised {in_words(error)}"]
         if message is not _NOTHING:
             work.append((f"its handler of {type(message).__name__}", self._began))
         ages = sorted(((now - began) / 1e9, str(name)) for name, began in work)
@@ -138,6 +146,8 @@ class Cell:
 
     def take_reply(self) -> Reply | None:
         reply, self._reply = self._reply, None
+        if reply:
+            reply.parties = (reply.parties[0], None)  # any thread may answer it now
         return reply
 
     def pause(self, paused: bool, reply: Reply | None) -> None:
@@ -155,13 +165,14 @@ class Cell:
     def leave(self) -> None:
         self.mailbox.put_urgent(lambda: self._exit(failed=False) if self._live else None)
 
-    def suspend(self, then: Callable[[], None]) -> None:
+    def suspend(self, group: "Sequence[Cell]", then: Callable[[], None]) -> None:
         """Stop the instance and keep the mail, until as many calls of `revive`."""
 
         def suspend() -> None:
             if self.deadline is None:
                 self._suspensions += 1
                 self._stop_instance()
+                go_down_with(self, group)
             then()
 
         if not self.mailbox.put_urgent(suspend):
@@ -171,6 +182,7 @@ class Cell:
         def revive() -> None:
             self._suspensions -= 1
             if not self._suspensions and self.deadline is None:
+                self.down_with = ()
                 self._start_again()
             then()
 
@@ -209,11 +221,20 @@ class Cell:
         if reply:
             reply.fail(error)
 
-    def _details(self) -> Any:
+    def _details(self) -> dict[str, Any]:
         try:
-            return self.actor.details() if self._live else {}
+            return dict(self.actor.details()) if self._live else {}
         except Exception as error:
-            return {"error": "details() raised {}: {}".format(*describe(error))}
+            return {"error": f"details() raised {in_words(error)}"}
+
+    def _collapse(self, error: BaseException) -> None:
+        """The thread is lost, as when a logging handler exits."""
+        self.last_error, self.given_up = in_words(error), True
+        self.mailbox.end()
+        with contextlib.suppress(BaseException):  # the same again; `health()` tells of it
+            self.shut_down(time.monotonic(), failed=True)
+            self.abandon()
+        self.ended.answer(StopReport(tuple(self.abandoned)))
 
     def _work(self) -> bool:
         box = self.mailbox

@@ -4,9 +4,10 @@ import threading
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
+from numbers import Real
 from typing import Protocol
 
-from ...messages import AskTimeout, InvalidValue, checks
+from ...messages import AskTimeout, checks
 from ...messages.instants import from_us, to_us
 from .waits import Blocking, NewReply, Reply, twin
 
@@ -93,8 +94,7 @@ class ManualClock(Clock):
     def step_wall(self, seconds: checks.Duration) -> None:
         """Move the wall clock alone, forwards or backwards."""
         step = seconds.total_seconds() if isinstance(seconds, timedelta) else seconds
-        if not abs(step) <= checks.MAX_SECONDS:
-            raise InvalidValue(f"seconds must be within 100 years, not {seconds!r}")
+        checks.seconds("seconds", abs(step) if isinstance(step, Real) else step, zero=True)
         with self._changed:
             self._wall_offset += nanoseconds(step)
 

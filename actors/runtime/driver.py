@@ -16,8 +16,11 @@ class Driver(pykka.ThreadingActor):
     `broadcast()` are meant for the host's own actors.
     """
 
-    def __init__(self, name: str, work: Callable[[], bool]) -> None:
+    def __init__(
+        self, name: str, work: Callable[[], bool], on_escape: Callable[[BaseException], None]
+    ) -> None:
         super().__init__()
+        self._on_escape = on_escape
         self._work = work
         self.thread = threading.Thread(
             target=self._actor_loop, name=f"tickwright-{name}", daemon=True
@@ -31,5 +34,9 @@ class Driver(pykka.ThreadingActor):
         self.actor_ref.tell(None)
 
     def on_receive(self, message: Any) -> None:
-        if not self._work():
-            self.actor_stopped.set()
+        try:
+            if self._work():
+                return
+        except BaseException as error:  # pykka would stop every actor in the process
+            self._on_escape(error)
+        self.actor_stopped.set()

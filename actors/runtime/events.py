@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-from ...messages import Event
+from ...messages import Event, TickwrightError
 
 log = logging.getLogger("tickwright")
 
@@ -22,6 +22,15 @@ def describe(error: BaseException) -> tuple[str, str]:
         return type(error).__name__, str(error)
     except Exception as second:
         return type(error).__name__, f"(str() of it raised {type(second).__name__})"
+
+
+def in_words(error: BaseException) -> str:
+    return "{}: {}".format(*describe(error))
+
+
+def cause_of(error: BaseException) -> str:
+    """Our own errors say enough without their type."""
+    return str(error) if isinstance(error, TickwrightError) else in_words(error)
 
 
 class Subscriber:

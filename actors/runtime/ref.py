@@ -1,5 +1,6 @@
 """The stable handle on an actor."""
 
+import inspect
 import threading
 import time
 from collections.abc import Coroutine
@@ -17,6 +18,7 @@ from ...messages import (
     checks,
 )
 from .cell import Cell
+from .deadlocks import hand_to, is_down
 from .waits import Answered, NewReply, Reply, run_awaiting, run_blocking, twin
 
 TIMEOUT = 30.0
@@ -69,8 +71,9 @@ class ActorRef:
         patience = TIMEOUT if timeout is TIMEOUT else checks.timeout(timeout)
         began = time.monotonic()
         reply = await NewReply()
-        asker = None if type(message) in (GetStats, SetInterval) else self._check(reply, message)
         try:
+            if type(message) not in (GetStats, SetInterval):
+                self._check(reply, message)
             await self._send(message, reply, patience)
             left = None if patience is None else began + patience - time.monotonic()
             if not await Answered(reply, left):
@@ -80,28 +83,24 @@ class ActorRef:
         except BaseException as error:
             reply.fail(error)  # so that others can tell that nobody waits any more
             raise
-        finally:
-            if asker:
-                asker.awaits = None
         return reply.result()
 
-    def _check(self, reply: Reply, message: object) -> Cell | None:
-        """Refuse a wait that can't end. Returns the waiting actor, if the caller is one."""
-        cell = self._cell
+    def _check(self, reply: Reply, message: object) -> None:
+        """Refuse a wait that can't end."""
+        cell, ending = self._cell, type(message) is Shutdown
         services = cell.services
-        if reply.blocks and services.blocks_handlers(reply) and cell.is_async:
+        if (
+            reply.blocks
+            and services.blocks_handlers(reply)
+            and (cell.is_async or (ending and inspect.iscoroutinefunction(cell.actor.on_stop)))
+        ):
             raise Deadlock(f"this call blocks the loop that {self.name!r} needs: await its .aio")
-        asker = services.calling_cell()
-        if asker:
-            asker.awaits = waited_for = cell
-            for _ in range(len(services.cells)):
-                if waited_for is asker:
-                    asker.awaits = None
-                    raise Deadlock(f"{asker.name!r} would wait for itself, through {self.name!r}")
-                waited_for = waited_for and waited_for.awaits
-        if type(message) is Shutdown and cell.owns(threading.get_ident()):
+        if ending and cell.owns(threading.get_ident()):
             raise Deadlock(f"{self.name!r} can't stop while its handler waits for that: use tell")
-        return asker
+        asker = services.calling_cell() or services.in_turn.get(reply.asker)
+        hand_to(cell, reply, asker)
+        if asker in cell.down_with:
+            raise is_down(cell)
 
     async def _send(self, message: object, reply: Reply | None, timeout: float | None) -> None:
         if self._cell.services.inherited:

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 from ...messages import Deadlock
 from .clock import Activity, Clock, ManualClock
 from .coroutines import Coroutines
+from .deadlocks import Waiter
 from .events import Events
-from .pool import Pool
 from .ticker import Ticker
 from .waits import Reply
 
@@ -30,6 +30,7 @@ class Services:
         self.lock = threading.RLock()
         self.closed = self.inherited = False
         self.on_thread = _OnThread()
+        self.in_turn: dict[object, Waiter] = {}  # the spots that are running, by thread id or task
         self.ticker = Ticker(threaded=not isinstance(clock, ManualClock))
         self.next_deadline = self.ticker.next_deadline
         self.fire = self.ticker.fire
@@ -41,9 +42,6 @@ class Services:
         self.inherited = True
         for cell in (*self.ending, *self.cells.values()):
             cell.mailbox.disown()
-
-    def new_pool(self, name: str, size: int) -> Pool:
-        return Pool(name, size, self.activity)
 
     def all_cells(self) -> "list[Cell]":
         with self.lock:

@@ -10,6 +10,7 @@ from ...messages import ActorStopped, Deadlock, Escalated, Forked, InvalidValue,
 from .actor import Actor, Context
 from .cell import Cell
 from .clock import nanoseconds
+from .deadlocks import go_down_with
 from .mailbox import OVERFLOWS
 from .policy import RESTARTS, STRATEGIES, Budget, affected
 from .ref import ActorRef, shut_down
@@ -119,7 +120,7 @@ class Supervisor:
     def _restart(self, child: "Cell | Supervisor") -> None:
         services = _cells([child])[0].services
         with services.lock:
-            if services.closed or child not in self._children:
+            if child not in self._children:
                 return
             now = services.clock.monotonic_ns()
             budget = child.budget if isinstance(child, Cell) else child._budget
@@ -145,7 +146,9 @@ class Supervisor:
             else:
                 revive()
 
-        _in_turn([cell.suspend for cell in reversed(cells)], back_off)
+        if isinstance(child, Cell):
+            go_down_with(child, cells)
+        _in_turn([functools.partial(cell.suspend, cells) for cell in reversed(cells)], back_off)
 
     def _escalate(self, child: "Cell | Supervisor", services: Services) -> None:
         name = child.name if isinstance(child, Cell) else child._name

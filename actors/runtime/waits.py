@@ -100,13 +100,14 @@ class twin(Generic[S, P, T]):
 class Reply:
     """The answer to one `ask`. Any thread may give it, and the first to do so wins."""
 
-    __slots__ = ("_outcomes", "_watchers", "asker", "blocks")
+    __slots__ = ("_outcomes", "_watchers", "asker", "blocks", "parties")
 
     def __init__(
         self, asker: object = None, blocks: asyncio.AbstractEventLoop | None = None
     ) -> None:
         self.asker = asker  # the thread id or task that waits
         self.blocks = blocks  # the event loop that stands still meanwhile
+        self.parties: tuple[Any, Any] = (None, None)  # who waits, and who owes it: see `deadlocks`
         self._outcomes: list[tuple[Any, BaseException | None]] = []
         self._watchers: list[Callable[[], object]] = []
 

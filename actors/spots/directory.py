@@ -3,12 +3,15 @@
 import heapq
 import time
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, Literal
 
 from ...messages import (
+    DeadLetter,
+    Event,
     MailboxFull,
     RelocateSpot,
+    SendToSpot,
     SpotExists,
     SpotInfo,
     SpotNotFound,
@@ -20,6 +23,7 @@ from ...stores.cluster import MAX_LETTERS, Change, NewSpot, SpotRecord, Verb
 from ...stores.contract import Store
 from ..access.link import StoreLink
 from ..access.nodes import Nodes, loads, peers
+from ..access.post import Envelope
 from ..access.presence import Peer
 from ..runtime.ref import TIMEOUT
 from ..runtime.waits import NewReply, Reply, twin
@@ -28,6 +32,7 @@ from .fields import SpotTypes, check_spot_type
 from .spot import Spot
 
 _FRESH = 0.25  # seconds for which the nodes' loads are reused
+_NO_LETTERS = 2**40  # as the last letter read
 
 
 class Spots:
@@ -36,7 +41,8 @@ class Spots:
     Each call may raise `StoreUnavailable`, after which it may or may not have happened.
     """
 
-    def __init__(self, link: StoreLink, nodes: Nodes) -> None:
+    def __init__(self, link: StoreLink, nodes: Nodes, emit: Callable[[Event], None]) -> None:
+        self._emit = emit
         self._nodes = nodes
         self._link = link
         self._post = link.post
@@ -100,14 +106,19 @@ class Spots:
         """End a spot, after the mail that it has. One that no node can run is just deleted."""
 
         def delete_if_parked(store: Store) -> bool:
-            (record,) = store.spots.look([(text.stored_name("id", id), 2**40)])
+            (record,) = store.spots.look([(text.stored_name("id", id), _NO_LETTERS)])
             if record is None:
                 return False
             nodes, kind = peers(store), text.unescape(record.type)
             if not record.owner.startswith("!") and any(kind in n.role.types for n in nodes):
                 return False
-            change = Change(record.id, record.epoch, record.write + 1, Verb.DELETE)
-            return store.spots.change([change])[0] is not None
+            change = Change(
+                record.id, record.epoch, record.write + 1, Verb.DELETE, cursor=record.cursor
+            )
+            (letters,) = store.spots.change([change])
+            for asked in map(Envelope.load, letters or ()):
+                self._turn_away(store, id, asked)
+            return letters is not None
 
         if not await self._link.call(delete_if_parked):
             await self._ask(id, "stop", None, None, timeout)
@@ -145,6 +156,15 @@ class Spots:
         counts: dict[str | None, int] = {node.name: owned.pop(node.boot, 0) for node in nodes}
         return {name: count for name, count in (counts | {None: owned.total()}).items() if count}
 
+    def _turn_away(self, store: Store, id: str, asked: Envelope) -> None:
+        error = SpotNotFound(f"spot {id!r} was stopped while it was parked")
+        if asked.kind == "message":
+            message = SendToSpot(id, self._post.message_of(asked))
+            self._emit(DeadLetter("system.spots", message, str(error)))
+        (outcome := Reply()).fail(error)
+        if asked.box and (body := self._post.answer(asked, outcome, by_handler=False)):
+            store.nodes.send(asked.box, [body])
+
     async def _ask(
         self, id: str, kind: str, content: Any, start: Spot | None, timeout: checks.Duration | None
     ) -> Any:
@@ -159,13 +179,15 @@ class Spots:
         self, id: str, kind: str, content: Any, reply: Reply | None, start: Spot | None
     ) -> None:
         stored_id = text.stored_name("id", id)
-        letter = self._post.envelope(kind, content, reply).dump()
+        new = None if start is None else self._new(id, start)
+        asked = self._post.envelope(kind, content, reply)
+        letter = asked._replace(start=new and (new.type, new.state)).dump()
 
         def send(store: Store) -> None:
             while (posted := store.spots.post(stored_id, letter)) is None:
-                if start is None:
+                if new is None:
                     raise SpotNotFound(f"there is no spot {id!r}")
-                if self._create(store, self._new(id, start)._replace(letters=[letter])) is not None:
+                if self._create(store, new._replace(letters=[asked.dump()])) is not None:
                     return
             if not posted:
                 raise MailboxFull(f"spot {id!r} has {MAX_LETTERS} messages in the store")
@@ -197,7 +219,7 @@ class Spots:
 def _describe(store: Store, ids: Iterable[str]) -> list[SpotInfo]:
     ids, lanes = list(ids), dict[int, list[tuple[str, int | None]]]()
     for id in ids:
-        lanes.setdefault(store.spots.lane(id), []).append((id, 2**40))  # past any letter
+        lanes.setdefault(store.spots.lane(id), []).append((id, _NO_LETTERS))
     records = {r.id: r for wanted in lanes.values() for r in store.spots.look(wanted) if r}
     names = {node.boot: node.name for node in peers(store)}
 

@@ -38,9 +38,9 @@ ENTRY = "entry"
 
 
 def _listed(classes: Iterable[Any]) -> tuple[Any, ...]:
-    if isinstance(classes, type | Spot | str):
+    if isinstance(classes, type | Spot):
         raise InvalidType(f"types and messages must be lists of classes, not {classes!r}")
-    return tuple(classes)
+    return tuple(checks.several("types and messages", classes))
 
 
 @attrs.define
@@ -70,6 +70,7 @@ class SpotHost(Actor):
     def __attrs_post_init__(self) -> None:
         checks.seconds("checkpoint", self.checkpoint)
         checks.seconds("lease", self.lease)
+        checks.instance("durable", self.durable, bool)
         checks.whole("threads", self.threads)
         checks.whole("mailbox", self.mailbox)
         self._types = SpotTypes(self.types, self.messages)
@@ -87,8 +88,11 @@ class SpotHost(Actor):
         def open_entry(error: BaseException | None) -> None:
             if error or self.entry is None:
                 spawned.fail(error) if error else spawned.answer()
-            else:
+                return
+            try:
                 relocation.start(site, ENTRY, self.entry, spawned, entry=True)
+            except TickwrightError as refusal:  # this may be the lease's thread
+                spawned.fail(refusal)
 
         if self.durable or self.messages:
             self.context.link.post.register(self.messages)
@@ -135,7 +139,7 @@ class SpotHost(Actor):
                 relocation.start(site, id, site.types.check_listed(spot), reply)
             case StopSpot(id):
                 cell = self._movable(id)
-                if cell.holding and cell.holder != "arrival":
+                if cell.capture or cell.holder not in (None, "arrival"):
                     raise RelocationError(
                         f"spot {id!r} is captured or moving: see that through first"
                     )
@@ -188,7 +192,8 @@ class SpotHost(Actor):
         return figures | times | dict(site.keeper.figures if site.keeper else {})
 
     def running(self) -> Iterable[tuple[object, int]]:
-        return [(cell, cell.began) for cell in list(self._site.in_turn.values())]
+        cells = (cell for cell in list(self._site.in_turn.values()) if isinstance(cell, SpotCell))
+        return [(cell, cell.began) for cell in cells if cell.site is self._site]
 
     def on_stop(self) -> None:
         context, site = self.context, self._site
@@ -206,7 +211,7 @@ class SpotHost(Actor):
                     cell.discard(ActorStopped(f"{context.name!r} has stopped"))
                     stopped.answer()
                 # A captured spot may be running elsewhere by now, so this is not its end.
-                elif cell.holding:
+                elif cell.capture:
                     relocation.give_up(cell, stopped)
                 else:
                     cell.stop_after_mail(stopped)

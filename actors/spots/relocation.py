@@ -12,6 +12,7 @@ from ...messages import (
     SpotExists,
     SpotMoved,
     SpotState,
+    TickwrightError,
     TimersRedefined,
     TimerState,
 )
@@ -61,15 +62,17 @@ def _arrive(
         if error is None:
             return None
         cell.discard(cell.gone())
-        if hook == "on_start":
-            return error
-        refusal = RelocationError(f"on_resume of spot {id!r} raised {error!r}")
-        refusal.__cause__ = error
-        return refusal
+        return error if hook == "on_start" else refusal_of(id, error)
 
     cell = site.spots[id] = SpotCell(site, id, spot)
     resume_timers(cell, timers)
     cell.begin(Step(hook, getattr(spot, hook), reply, then))
+
+
+def refusal_of(id: str, error: BaseException) -> RelocationError:
+    refusal = RelocationError(f"on_resume of spot {id!r} raised {error!r}")
+    refusal.__cause__ = error
+    return refusal
 
 
 def snapshot(cell: SpotCell) -> SpotState:
@@ -79,21 +82,29 @@ def snapshot(cell: SpotCell) -> SpotState:
 
 
 def capture(cell: SpotCell, reply: Reply | None) -> None:
-    if cell.closing or cell.holding:
+    if cell.closing or cell.capture or cell.holder:
         why = "stopping" if cell.closing else "already captured: commit or abort that first"
         raise RelocationError(f"spot {cell.id!r} is {why}")
 
     def then(error: BaseException | None) -> BaseException | None:
         # If the asker has given up, nobody has the state, and nobody would commit or abort.
-        cell.holding = bool(cell.holder) or (error is None and not (reply and reply.done))
+        taken = error is None and not (reply and reply.done)
+        cell.holding = taken or bool(cell.holder)
+        if not taken and cell.capture is step:
+            cell.capture = None
         return error
 
-    cell.step(Step("capture", lambda: snapshot(cell), reply, then), hold=True)
+    step = cell.capture = Step("capture", lambda: snapshot(cell), reply, then)
+    try:
+        cell.step(step, hold=True)
+    except TickwrightError:
+        cell.capture = None
+        raise
 
 
 def commit(cell: SpotCell, reply: Reply | None) -> None:
     def leave() -> list[Any]:
-        _check_captured(cell)
+        _check_captured(cell, cell.holding)
         held = cell.dispose()
         for _, waiting in held:
             if waiting:
@@ -105,17 +116,18 @@ def commit(cell: SpotCell, reply: Reply | None) -> None:
 
     if cell.tenure:
         raise RelocationError(_BY_STORE.format(cell.id))
-    _check_captured(cell)
+    _check_captured(cell, cell.capture)
     cell.step(Step("commit", leave, reply))
 
 
 def abort(cell: SpotCell, reply: Reply | None) -> None:
     def stay() -> None:
-        _check_captured(cell)
+        _check_captured(cell, cell.holding)
         go_on(cell)
 
-    _check_captured(cell)
+    _check_captured(cell, cell.capture)
     cell.step(Step("abort", stay, reply))
+    cell.capture = None  # now, so that the sender's next command finds it so
 
 
 def go_on(cell: SpotCell) -> None:
@@ -126,8 +138,8 @@ def go_on(cell: SpotCell) -> None:
     cell.holding, cell.holder = False, None
 
 
-def _check_captured(cell: SpotCell) -> None:
-    if not cell.holding or cell.holder:
+def _check_captured(cell: SpotCell, captured: object) -> None:
+    if not captured or cell.holder:
         raise RelocationError(f"spot {cell.id!r} is not captured: send CaptureSpot first")
 
 

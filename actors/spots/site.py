@@ -25,7 +25,7 @@ class Site:
         self.resources = resources
         self.mailbox = mailbox
         self.spots: dict[str, SpotCell] = {}
-        self.in_turn: dict[object, SpotCell] = {}  # by thread id or task
+        self.in_turn = context.in_turn
         self.keeper: Keeper | None = None  # if the spots are durable
         self.lateness, self.handler_time = Histogram(), Histogram()
         self.paused = False

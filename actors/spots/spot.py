@@ -142,6 +142,7 @@ class SpotTimers:
     def at(self, name: str, instant: datetime, method: Method) -> None:
         """An instant in the past is due at once."""
         delay = unix_ns(checks.instant("instant", instant)) - self._cell.site.clock.time_ns()
+        checks.seconds("the time until instant", max(delay, 0) / 1e9, zero=True)
         self._once(name, max(delay, 0), method)
 
     def cancel(self, name: str) -> bool:

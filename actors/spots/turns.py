@@ -16,6 +16,7 @@ from ...messages import (
     SpotNotFound,
     TickwrightError,
 )
+from ..runtime.deadlocks import hand_to
 from ..runtime.events import describe
 from ..runtime.waits import Reply, Steps
 from .site import Site
@@ -48,14 +49,15 @@ class SpotCell(Timetable):
     """The pool calls it to take the next turn. Any thread may add one."""
 
     __slots__ = (
-        "_awaits",
         "_blocker",
         "_letters",
         "_lock",
         "_on_loop",
         "_queue",
         "_steps",
+        "awaits",
         "began",
+        "capture",
         "closing",
         "epoch",
         "holder",
@@ -71,6 +73,7 @@ class SpotCell(Timetable):
         self.turn: Turn | None = None
         self.holding = True  # only steps run; ticks and mail wait
         self.holder: object = "arrival"  # what holds it, unless that is a capture by hand
+        self.capture: object = None  # by hand, from the command until an abort is asked for
         self.closing = False
         self.epoch = self.began = 0
         self.must_save = False
@@ -79,14 +82,18 @@ class SpotCell(Timetable):
         self._letters = 0
         self._on_loop = False
         self._blocker: Reply | None = None  # an asker that blocks the handlers' loop
-        self._awaits: tuple[SpotCell, Reply] | None = None
+        self.awaits: Reply | None = None
         self._lock = threading.Lock()
         object.__setattr__(spot, "_cell", self)
 
     def __str__(self) -> str:
         turn = self.turn
         doing = "on_message" if isinstance(turn, Mail) else turn.name if turn else "waiting"
-        return f"spot {self.id!r}: {doing}"
+        return f"{self.title}: {doing}"
+
+    @property
+    def title(self) -> str:
+        return f"spot {self.id!r}"
 
     # Adding turns
 
@@ -165,12 +172,12 @@ class SpotCell(Timetable):
 
     def _last_step(self, reply: Reply | None) -> Step:
         def then(error: BaseException | None) -> BaseException | None:
-            self.discard(self.gone())
+            self.discard(self.gone(), stopped=True)
             return error
 
         return Step("on_stop", self.spot.on_stop, reply, then)
 
-    def dispose(self) -> list[Mail]:
+    def dispose(self, *, stopped: bool = False) -> list[Mail]:
         """End the spot without a word to it, and return its waiting mail."""
         with self._lock:
             self.ended = True
@@ -181,12 +188,13 @@ class SpotCell(Timetable):
             self.site.spots.pop(self.id, None)
         for step in waiting:
             if isinstance(step, Step) and step.reply:
-                step.reply.answer() if step.name == "on_stop" else step.reply.fail(self.gone())
+                granted = stopped and step.name == "on_stop"
+                step.reply.answer() if granted else step.reply.fail(self.gone())
         return [mail for mail in waiting if isinstance(mail, Mail)]
 
-    def discard(self, error: TickwrightError) -> int:
+    def discard(self, error: TickwrightError, *, stopped: bool = False) -> int:
         """Dispose of the spot, with its waiting mail as dead letters. Returns their count."""
-        waiting = self.dispose()
+        waiting = self.dispose(stopped=stopped)
         for message, reply in waiting:
             self.dead_letter(message, reply, error)
         return len(waiting)
@@ -204,13 +212,7 @@ class SpotCell(Timetable):
             if self._on_loop:
                 raise self._loop_blocked()
             self._blocker = reply
-        if asker := self.site.in_turn.get(reply.asker):
-            link = (self, reply)
-            while link and not link[1].done:
-                if link[0] is asker:
-                    raise Deadlock(f"spot {asker.id!r} would wait for itself, through {self.id!r}")
-                link = link[0]._awaits
-            asker._awaits = (self, reply)
+        hand_to(self, reply, reply.parties[0] or self.site.in_turn.get(reply.asker))
 
     def _loop_blocked(self) -> Deadlock:
         return Deadlock(f"this call blocks the loop that spot {self.id!r} needs: await its .aio")
@@ -315,7 +317,7 @@ class SpotCell(Timetable):
         if self.tenure and by_spot and self.tenure.after_turn(reply, result, error):
             reply = None
         with self._lock:
-            self.turn = self._awaits = None
+            self.turn = self.awaits = None
             if self._queue or self._steps:
                 self._dispatch()
         if reply:

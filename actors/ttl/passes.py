@@ -18,10 +18,11 @@ from ...messages import (
     checks,
 )
 from ...stores.tables.shape import Removal, RowSource, Shape
+from ...stores.tables.sql import same_table
 from ..access.spaces import machine_of
 from ..runtime.actor import Context
 from ..runtime.clock import nanoseconds
-from ..runtime.events import describe
+from ..runtime.events import cause_of
 from ..runtime.strand import Strand
 from ..runtime.ticker import Alarm
 from ..runtime.waits import Reply
@@ -156,6 +157,7 @@ class Passes:
             self._failing(_LIST, None)
         except BaseException as error:
             return attrs.evolve(report, errors={_LIST: self._failing(_LIST, error)})
+        shapes = list(map(self._with_open_source, shapes))
         self._close_sources(but=[shape.source for shape in shapes])
         if not run.dry:
             self._prune(shapes)
@@ -173,6 +175,12 @@ class Passes:
             report = combined(report, one)
         run.only = more
         return report
+
+    def _with_open_source(self, shape: Shape) -> Shape:
+        """A function may build its tables anew each time, and they would forget to pause."""
+        same = (source for source in self._open if same_table(source, shape.source))
+        source = next(same, shape.source)
+        return shape if source is shape.source else attrs.evolve(shape, source=source)
 
     def _one(self, shape: Shape, run: Run) -> RowsExpired:
         context, link = self._context, self._context.link
@@ -218,7 +226,7 @@ class Passes:
             self._errors.pop(name, None)
         else:
             ours = isinstance(error, TickwrightError)
-            text = str(error) if ours else "{}: {}".format(*describe(error))
+            text = cause_of(error)
             if self._errors.get(name) != text:
                 self._context.emit(ShapeFailed(name, text), None if ours else error)
             self._errors[name] = text

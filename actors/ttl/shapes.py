@@ -60,6 +60,7 @@ class ShapeWork:
         self.space = Space(link, name)
         self._store = link.store
         self._owner = owner
+        self._removed: tuple[str, Sequence[Row] | None] = ("", None)  # an intent, and what went
 
     def batch(self, shape: Shape, cutoff: int, limit: int, *, anew: bool) -> tuple[Scan, Removal]:
         """Call it with the space held. A failure of the removal leaves the cursor in place."""
@@ -80,6 +81,7 @@ class ShapeWork:
             if shape.announce is not None:
                 space.write({"intent": json.dumps([shape.announce, scan.rows])})
             removal = source.remove(shape, cutoff, scan)
+            self._removed = (space.records.get("intent", ""), removal.rows)
             self._announce(shape)
         if scan.end is None:
             self.forget_cursor()
@@ -99,7 +101,9 @@ class ShapeWork:
         if (intent := self.space.records.get("intent")) is None:
             return
         queue, rows = json.loads(intent)
-        gone: Sequence[Row] = shape.source.gone([Row(*row) for row in rows])
+        known, gone = self._removed
+        if gone is None or known != intent:
+            gone = shape.source.gone([Row(*row) for row in rows])
         kind, queue = text.escape(shape.name), text.escape(queue)
         entries = [
             NewEntry(
@@ -114,6 +118,7 @@ class ShapeWork:
         if entries:
             self._store.backlog.publish(entries)
         self.space.write({"intent": None})
+        self._removed = ("", None)
 
 
 def _payload(row: Row) -> str:

@@ -9,7 +9,7 @@ from ...stores.contract import CRASHED, Action, Claimed, Settlement
 from ..access import batches
 from ..access.batches import Terms
 from ..runtime.actor import Context
-from ..runtime.events import describe
+from ..runtime.events import in_words
 from ..runtime.ticker import Alarm
 from .runner import Flight, Runner
 
@@ -109,16 +109,15 @@ class Leases:
         batch, error = flight.batch, flight.error
         if flight.ran and error is None and not batch.lost:
             return batches.settlement(batch, Action.ACK_ALL)
-        interrupted = error is None or (self.stopping and isinstance(error, asyncio.CancelledError))
-        if interrupted:
+        called_off = (self.stopping or batch.lost) and isinstance(error, asyncio.CancelledError)
+        if error is None or called_off:
             # A handler that saw `lost` may have returned early, so only what it marked is done.
             delay = _BUSY_RETRY_US if flight.name in self._floor.running else 0
             if flight in self._alone and self._now() - flight.claimed > _ALONE_PATIENCE:
                 delay = _ALONE_RETRY_US
             handed_back = batches.settlement(batch, Action.RELEASE, delay)
             return handed_back._replace(done=batches.positions(batch, batch.finished))
-        assert error is not None
-        reason = "{}: {}".format(*describe(error))
+        reason = in_words(error)
         outcome = batches.failure(batch, reason)
         retry_in = outcome.delay / 1e6 if outcome.action is Action.FAIL else None
         self.figures["failures"] += 1

@@ -153,8 +153,8 @@ class BacklogWorker(Actor):
         ]
         for flight in cancelled:
             context.abandon(f"{flight} (cancelled)")
-        for _ in range(2 * bool(cancelled)):
-            self._wind_down(0.05)
+        for patience in (0.05, 0.05, 0) if cancelled else (0,):
+            self._wind_down(patience)
         if unsettled := sum(flight.landed for flight in leases.flights.values()):
             context.abandon(f"{context.name}: {unsettled} batches whose outcome the store missed")
         leases.close()
@@ -200,7 +200,11 @@ class BacklogWorker(Actor):
                     errors.append(error)
             if errors:
                 retry_at = work.outage.failed(errors[0])
-                work.retry_at = 0 if claimed else retry_at  # with a part of the store, go on
+                # With many lanes, one that is down must not hold up the others, nor their leases.
+                if len(self.context.link.store.spots.lanes) == 1:
+                    work.retry_at = 0 if claimed else retry_at
+                elif leases.flights:
+                    retry_at = min(retry_at, now + self._terms.lease * 1000 // 3)
                 work.reminder.by(retry_at)
             else:
                 work.outage.worked()

@@ -1,6 +1,7 @@
 """Numbered Markdown archives, and their full-text index."""
 
 import contextlib
+import hashlib
 import json
 import os
 import re
@@ -23,7 +24,8 @@ FORMAT = 1
 _TURNS = 1 << 32  # a turn's rowid is its conversation's number times this, plus its place
 _SCHEMA = (
     "CREATE TABLE conversations (number INTEGER PRIMARY KEY AUTOINCREMENT,"
-    " source TEXT NOT NULL, id TEXT NOT NULL, started TEXT, UNIQUE (source, id))",
+    " source TEXT NOT NULL, id TEXT NOT NULL, started TEXT, ended TEXT, turns INTEGER,"
+    " origin TEXT, UNIQUE (source, id))",  # `origin` is a hash of the transcript's path
     "CREATE VIRTUAL TABLE turns USING fts5(text)",
     f"PRAGMA user_version = {FORMAT}",
 )
@@ -33,12 +35,16 @@ SELECT number, source, started, best FROM conversations JOIN (
     FROM (SELECT rowid AS turn, rank AS score FROM turns WHERE turns MATCH ?) GROUP BY 1
 ) USING (number) ORDER BY score LIMIT ?
 """
+_HAS_MORE = """
+SELECT 1 FROM conversations
+WHERE source = ? AND id = ? AND origin != ? AND turns > ? AND ended >= ?
+"""
 _SNIPPET = "SELECT snippet(turns, 0, char(2), char(3), '…', 24) FROM turns(?) WHERE rowid = ?"
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 def archive(folder: Path, path: Path, source: str) -> Conversation | None:
-    """Write or update a transcript's archive. None if it has no prompt."""
+    """Write or update a transcript's archive. None if it has no prompt, or is an old copy."""
     reader, count, prompts = Reader(path, source), 0, 0
     try:
         folder.mkdir(0o700, parents=True, exist_ok=True)
@@ -52,10 +58,20 @@ def archive(folder: Path, path: Path, source: str) -> Conversation | None:
             spool.seek(0)
             facts = reader.facts()
             with contextlib.closing(_open_index(folder)) as index:
-                number = _write(index, folder, facts, count, map(json.loads, spool))
+                origin = hashlib.sha256(os.fsencode(path)).hexdigest()[:16]
+                identity, ended = (facts.source, _clean(facts.id)), _clean(facts.ended or "")
+                if index.execute(_HAS_MORE, (*identity, origin, count, ended)).fetchall():
+                    return None
+                number = _write(index, folder, facts, count, origin, map(json.loads, spool))
     except (OSError, sqlite3.Error) as error:
         raise DestinationUnavailable(f"the archive {folder} can't be written: {error}") from error
     return Conversation(number, _path(folder, number), path, source, facts.id, count)
+
+
+def mend_index(folder: Path) -> None:
+    """Build the index again if it is lost, though no transcript may have changed."""
+    if not (folder / "index.db").exists() and any(folder.glob("*.md")):
+        _open_index(folder).close()
 
 
 def search_archive(
@@ -92,6 +108,7 @@ def _write(
     folder: Path,
     facts: Transcript,
     count: int,
+    origin: str,
     turns: Iterable[tuple[str, str, list[str]]],
 ) -> int:
     """The number is committed first, so that after a crash the same file is written again."""
@@ -117,8 +134,8 @@ def _write(
     first = number * _TURNS
     index.execute("DELETE FROM turns WHERE rowid >= ? AND rowid < ?", (first, first + _TURNS))
     index.execute(
-        "UPDATE conversations SET started = ? WHERE number = ?",
-        (facts.started and _clean(facts.started), number),
+        "UPDATE conversations SET started = ?, ended = ?, turns = ?, origin = ? WHERE number = ?",
+        (facts.started and _clean(facts.started), _clean(facts.ended or ""), count, origin, number),
     )
     draft = folder / ".draft"
     with open(draft, "w", encoding="utf-8", newline="\n", opener=_private) as file:
@@ -168,7 +185,8 @@ def _index_again(index: sqlite3.Connection, folder: Path) -> None:
                 for name in ("source", "id", "started")
             ]
             index.execute(
-                "INSERT OR IGNORE INTO conversations VALUES (?, ?, ?, ?)", (int(path.stem), *known)
+                "INSERT OR IGNORE INTO conversations VALUES (?, ?, ?, ?, NULL, NULL, NULL)",
+                (int(path.stem), *known),
             )
             index.execute(
                 "INSERT INTO turns (rowid, text) VALUES (?, ?)", (int(path.stem) * _TURNS, body)

@@ -24,6 +24,8 @@ _NOT_TYPED = (
     "<command-name>",
     "<command-message>",
     "<local-command-",
+    "<bash-stdout>",
+    "<bash-stderr>",
     "<task-notification>",
     "[Request interrupted",
 )
@@ -117,8 +119,13 @@ def _claude_code(record: Record) -> Iterator[Piece]:
                 yield _tool(block.get("name"), block.get("input"))
 
 
+def _without_reminders(text: str) -> str:
+    text = _REMINDER.sub("", text).strip()
+    return text.partition("\n<system-reminder>")[0] if text.endswith("</system-reminder>") else text
+
+
 def _typed(content: object) -> Piece:
-    texts = (_REMINDER.sub("", text).strip() for text in _texts(content))
+    texts = map(_without_reminders, _texts(content))
     return Piece("user", "\n\n".join(t for t in texts if t and not t.startswith(_NOT_TYPED)))
 
 

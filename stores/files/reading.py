@@ -45,9 +45,11 @@ class Reader:
             elif piece.part_of is not None and (piece.role, piece.part_of) == (role, part_of):
                 texts.append(text)
             else:
+                # Calls made before the assistant's first words are its own, not the prompt's.
+                early = role != "assistant" == piece.role
                 if role:
-                    yield Turn(role, "\n\n".join(texts), tuple(tools))
-                role, part_of, texts, tools = piece.role, piece.part_of, [text], []
+                    yield Turn(role, "\n\n".join(texts), () if early else tuple(tools))
+                role, part_of, texts, tools = piece.role, piece.part_of, [text], tools * early
         if role:
             yield Turn(role, "\n\n".join(texts), tuple(tools))
 

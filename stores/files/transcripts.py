@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import attrs
 
 from ...messages import Conversation, checks
-from .archive import archive
+from .archive import archive, mend_index
 from .source import Item, Pending
 from .walking import Settling, Walk, is_unchanged
 
@@ -65,6 +65,7 @@ class Transcripts:
         self.identity = f"transcripts for {self._archive}"
 
     def pending(self, swept: Mapping[str, str], now: float) -> Pending:
+        mend_index(self._archive)
         walk, tools, looked = Walk(), dict[str, str](), False
         for name, tool in _TOOLS.items():
             for folder in self._folders(name, tool):

@@ -24,8 +24,7 @@ class RedisStore:
         self.records = RedisRecords(server)
 
     def lane(self, queue: str, key: str) -> int:
-        layout = self._server.layout
-        return layout.shard(queue, key) if layout.clustered else 0
+        return self._server.layout.lane_of(queue, key)
 
     def listen(self) -> None:
         if self._bell:

@@ -4,8 +4,8 @@ import heapq
 import itertools
 import json
 import struct
-from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 from ...messages import StoreError
 from ..contract import (
@@ -26,8 +26,6 @@ from ..contract import (
 from ..text import from_bytes
 from .server import Server
 
-T = TypeVar("T")
-
 # See lua/keys.lua. A position is a whole double, and is read here as its eight bytes.
 _ENTRY = struct.Struct(">qddh")
 _DEAD = struct.Struct(">ddI")
@@ -40,6 +38,7 @@ class RedisBacklog:
     def __init__(self, server: Server) -> None:
         self._server = server
         self._layout = server.layout
+        self._lane = server.layout.lane_of
 
     def publish(self, entries: Sequence[NewEntry]) -> None:
         calls: dict[int, list[str | int]] = {}
@@ -57,7 +56,12 @@ class RedisBacklog:
             lane = 0 if key is None else self._lane(queue, key)
             return self._claim(lane, queue, key, keys, limit, lease)
         # Look at the head of each lane, and take from the best first.
-        heads, errors = self._each(self._layout.lanes, lambda n: self._server.run("peek", n, queue))
+        heads, errors = dict[int, Any](), list[StoreError]()
+        for lane in self._layout.lanes:
+            try:
+                heads[lane] = self._server.run("peek", lane, queue)
+            except StoreError as error:
+                errors.append(error)
         ready = sorted((-head[1], head[2], head[3], n) for n, head in heads.items() if head[3])
         claims: list[Claim] = []
         buried: list[str] = []
@@ -182,21 +186,6 @@ class RedisBacklog:
             for name, attempt, crashed, entries in rows
         ]
         return Claimed(claims, wait, list(map(from_bytes, buried)))
-
-    def _lane(self, queue: str, key: str) -> int:
-        return self._layout.shard(queue, key) if self._layout.clustered else 0
-
-    def _each(
-        self, lanes: Sequence[int], call: Callable[[int], T]
-    ) -> tuple[dict[int, T], list[StoreError]]:
-        results: dict[int, T] = {}
-        errors: list[StoreError] = []
-        for lane in lanes:
-            try:
-                results[lane] = call(lane)
-            except StoreError as error:
-                errors.append(error)
-        return results, errors
 
 
 def _priority(raw: bytes) -> int:

@@ -9,6 +9,7 @@ from typing import Any
 import redis
 from redis.backoff import NoBackoff
 from redis.cluster import ClusterNode, RedisCluster
+from redis.exceptions import SlotNotCoveredError
 from redis.retry import Retry
 from redis.sentinel import Sentinel
 
@@ -38,6 +39,10 @@ class Client:
         """Run a command on the server that has `root`."""
         return self._client.execute_command(*command)
 
+    def infos(self) -> list[dict[str, Any]]:
+        """What each primary that answers says of itself."""
+        return [self._client.info()]
+
     def new_connection(self) -> Any:
         pool = self._client.connection_pool
         return pool.connection_class(**pool.connection_kwargs)
@@ -60,8 +65,6 @@ class Standalone(Client):
         self._closed = False
 
     def execute(self, root: bytes, *command: Any) -> Any:
-        if command[0] == "INFO":
-            return super().execute(root, *command)
         try:
             connection = self._idle.pop()
         except IndexError:
@@ -127,23 +130,36 @@ class Clustered(Client):
     def __init__(self, url: StoreUrl) -> None:
         nodes = [ClusterNode(host, port) for host, port in url.addresses]
         self._client = RedisCluster(
-            startup_nodes=nodes, require_full_coverage=False, **_options(url, url.timeout)
+            startup_nodes=nodes,
+            dynamic_startup_nodes=False,  # the URL's hosts may outlive every address behind them
+            require_full_coverage=False,
+            **_options(url, url.timeout),
         )
         self._probing = _options(url, _PROBE_TIMEOUT)
         self._silent: dict[str, float] = {}  # and when to probe it next
         self._turn = 0
+        self._next_look = 0.0
 
     def execute(self, root: bytes, *command: Any) -> Any:
-        node = self._client.get_node_from_key(root)
+        try:
+            node = self._client.get_node_from_key(root)
+        except SlotNotCoveredError:
+            self._look_again()
+            raise
         if node.name in self._silent and not self._answers(node):
             raise redis.TimeoutError(f"{node.name} does not answer")
         try:
-            if command[0] == "INFO":
-                return self._client.execute_command(*command, target_nodes=node)
             return self._client.execute_command(*command)
         except redis.TimeoutError:
             self._silent[node.name] = time.monotonic() + _LOOK_AGAIN
             raise
+
+    def infos(self) -> list[dict[str, Any]]:
+        infos: list[dict[str, Any]] = []
+        for node in self._client.get_primaries():
+            with contextlib.suppress(redis.ConnectionError, redis.TimeoutError):
+                infos.append(self._client.get_redis_connection(node).info())
+        return infos
 
     def new_connection(self) -> Any:
         nodes = self._client.get_primaries()
@@ -166,8 +182,16 @@ class Clustered(Client):
                 probe.ping()
             self._silent.pop(node.name, None)
             return True
-        self._client.nodes_manager._request_refresh(last_failed_node_name=node.name)
+        self._look_again(node.name)
         return False
+
+    def _look_again(self, silent: str | None = None) -> None:
+        """redis-py reads the slots again only within a call, and these failures come before one."""
+        if time.monotonic() > self._next_look:
+            self._next_look = time.monotonic() + _LOOK_AGAIN
+            self._client.nodes_manager.initialize(
+                disconnect_startup_nodes_pools=False, last_failed_node_name=silent
+            )
 
 
 def connect(url: StoreUrl) -> Client:

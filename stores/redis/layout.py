@@ -26,6 +26,9 @@ class Layout:
     def shard(self, queue: str, key: str) -> int:
         return zlib.crc32(f"{queue}\t{key}".encode("utf-8", "surrogateescape")) % self.shards
 
+    def lane_of(self, queue: str, key: str) -> int:
+        return self.shard(queue, key) if self.clustered else 0
+
     def lane(self, shard: int) -> int:
         return shard if self.clustered else 0
 

@@ -70,7 +70,8 @@ class Server:
             if self._client is None:
                 client = connect(self._url)
                 try:
-                    self._check(client)
+                    self._check_servers(client)
+                    self._check_recorded(client)
                 except BaseException:
                     client.close()
                     raise
@@ -97,9 +98,29 @@ class Server:
         try:
             return client.execute(root, "EVALSHA", sha, *rest)
         except exceptions.NoScriptError:
+            if lane == 0 and script != "open":  # a restart may have taken the data too
+                self._check_recorded(client)
             return client.execute(root, "EVAL", text, *rest)
 
-    def _check(self, client: Client) -> None:
+    def _check_servers(self, client: Client) -> None:
+        url = self._url
+        try:
+            infos = client.infos()
+        except exceptions.ResponseError as error:
+            log.info("can't tell whether %s may evict keys: %s", url, error)
+            return
+        if not self.layout.clustered and any(info.get("cluster_enabled") for info in infos):
+            raise StoreMismatch(
+                f"{url} is a node of a Cluster: begin its URL with redis+cluster://"
+            )
+        policies = {info.get("maxmemory_policy", "noeviction") for info in infos}
+        for policy in policies - {"noeviction"}:
+            log.warning(
+                "%s may evict timers: change its maxmemory-policy from %s to noeviction",
+                *(url, policy),
+            )
+
+    def _check_recorded(self, client: Client) -> None:
         url, layout = self._url, self.layout
         _, recorded = self._run(
             client, "open", 0, (FORMAT, url.shards, len(layout.lanes), int(url.create)), ()
@@ -110,16 +131,6 @@ class Server:
         check_recorded(url, format, shards, url.shards)
         if lanes != str(len(layout.lanes)):
             raise StoreMismatch(f"{url} was copied to or from a Cluster: use export and import")
-        try:
-            memory = client.execute(layout.roots[0], "INFO", "memory")
-        except exceptions.ResponseError as error:
-            log.info("can't tell whether %s may evict keys: %s", url, error)
-            return
-        if (policy := memory.get("maxmemory_policy", "noeviction")) != "noeviction":
-            log.warning(
-                "%s may evict timers: change its maxmemory-policy from %s to noeviction",
-                *(url, policy),
-            )
 
     def _explain(self, error: Exception) -> StoreError:
         text = str(error)

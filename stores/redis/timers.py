@@ -48,8 +48,7 @@ class RedisTimers:
         return self._one("cancel", queue, key, name) > 0
 
     def flush(self, queue: str, key: str, name: str) -> bool:
-        shard = self._layout.shard(queue, key)
-        return self._run("fire", shard, shard, 0, f"{queue}\t{key}\t{name}") > 0
+        return self.fire(self._layout.shard(queue, key), 0, f"{queue}\t{key}\t{name}").fired > 0
 
     def page(
         self, scope: Scope, after: tuple[int, str, str, str] | None, limit: int
@@ -64,14 +63,14 @@ class RedisTimers:
             found = heapq.nsmallest(limit, found + mine, _order)
         return found
 
-    def fire(self, shard: int, limit: int) -> Fired:
-        fired, wait, now, crons = self._run("fire", shard, shard, limit)
-        if crons:
-            # Lua can't work out a cron's next time. A second call brings it, and fires the timer
-            # in the same step, if it is still due and unchanged.
+    def fire(self, shard: int, limit: int, flushed: str = "") -> Fired:
+        fired, wait, now, crons = self._run("fire", shard, limit, flushed)
+        # Lua can't work out a cron's next time. A second call brings it, and fires the timer in
+        # the same step, if it is still due and unchanged. A flush can't leave it to the next pass.
+        while crons:
             plans = [(cron, next_or_parked(from_bytes(cron), now)) for cron in crons]
-            more, wait, _, _ = self._run("fire", shard, shard, limit, *sum(plans, ()))
-            fired += more
+            more, wait, now, crons = self._run("fire", shard, limit, flushed, *sum(plans, ()))
+            fired, crons = fired + more, flushed and crons
         return Fired(fired, wait)
 
     def load(self, timers: Sequence[StoredTimer]) -> None:

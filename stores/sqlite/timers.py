@@ -29,10 +29,11 @@ _REPLACE = """ ON CONFLICT DO UPDATE SET
     every = excluded.every, cron = excluded.cron, payload = excluded.payload"""
 _ON_CONFLICT: dict[int, str] = {
     IfExists.REPLACE: _REPLACE,
-    IfExists.KEEP: " ON CONFLICT DO NOTHING",
+    IfExists.KEEP: f"{_REPLACE} WHERE due = {LAST_US}",  # a cron that was parked
     IfExists.EARLIER: _REPLACE + " WHERE excluded.due < due",
 }
 _ROW = "(?,?,?,?,?,?,?,?,?,?)"
+_WAIT_IF_NEW = "SELECT iif(set_at = ?1, max(due - ?1, 0), NULL) FROM timers ORDER BY due LIMIT 1"
 
 # A repeating timer adds no entry while its last one waits outside the key's running batch.
 _FIRE = """
@@ -61,8 +62,8 @@ class SqliteTimers:
         self._database = database
 
     def set(self, timers: Sequence[NewTimer]) -> int:
-        def work(connection: Connection, now: int) -> tuple[int, int]:
-            stored, soonest = 0, LAST_US
+        def work(connection: Connection, now: int) -> tuple[int, int | None]:
+            stored = 0
             for if_exists, same in itertools.groupby(timers, operator.itemgetter(3)):
                 while chunk := list(itertools.islice(same, _ROWS)):
                     values: list[Any] = []
@@ -71,13 +72,11 @@ class SqliteTimers:
                         values += (queue, key, name, due, now, priority, payload, *rest)
                     sql = _INSERT + ",".join([_ROW] * len(chunk)) + _ON_CONFLICT[if_exists]
                     stored += connection.execute(sql, values).rowcount
-                    soonest = min(soonest, *values[3::10])
             # A scanner already means to wake for an earlier timer, and will then see these.
-            is_first = soonest - now == _wait(connection, now)
-            return stored, max(soonest - now, 0) if is_first else -1
+            return stored, value(connection, _WAIT_IF_NEW, (now,))
 
         stored, wait = self._database.run(work, "BEGIN IMMEDIATE" if len(timers) > 1 else None)
-        if wait >= 0:
+        if wait is not None:
             self._database.bell.ring("t0", wait)
         return stored
 

@@ -1,16 +1,18 @@
 """A table in a host's own PostgreSQL database."""
 
 import importlib.util
+import json
 import re
 from collections.abc import Generator, Sequence
 from contextlib import contextmanager
+from decimal import Decimal
 from typing import Any, Literal
 
 from ...messages import InvalidValue, SourceError, checks
 from ...messages.instants import from_us
 from ..contract import LAST_US
 from .shape import Row, Shape
-from .sql import Protected, Sql, SqlTable, quoted
+from .sql import Refusal, Sql, SqlTable, quoted
 from .stamps import FIRST_US, ISO_DATE, ISO_TIME, ISO_ZONE, in_unit
 
 _COLUMNS = """
@@ -59,22 +61,12 @@ class PostgresTable(SqlTable):
             *(parts.get(p, "") for p in ("host", "port", "dbname"))
         )
         self.identity = f"{self._server}: {self._table}"
-        self._connection: Any = None
+        self._settings += (dsn, self._table)
         self._types: dict[str, str] = {}
 
     def gone(self, rows: Sequence[Row]) -> Sequence[Row]:
         with self._using():
-            there: set[tuple[str, ...]] = set()
-            for start in range(0, len(rows), 250):
-                ids = [row.id for row in rows[start : start + 250]]
-                there.update(map(tuple, self._ids(self._among(ids))))
-            return [row for row in rows if tuple(row.id) not in there]
-
-    def close(self) -> None:
-        with self._lock:
-            if self._connection:
-                self._connection.close()
-                self._connection = None
+            return self._absent(rows)
 
     @contextmanager
     def _connected(self) -> Generator[None]:
@@ -83,7 +75,11 @@ class PostgresTable(SqlTable):
         try:
             if self._connection is None:
                 self._connection = psycopg.connect(
-                    self._dsn, autocommit=True, connect_timeout=5, prepare_threshold=None
+                    self._dsn,
+                    autocommit=True,
+                    connect_timeout=5,
+                    prepare_threshold=None,
+                    client_encoding="utf8",
                 )
                 self._describe()
             yield
@@ -99,7 +95,20 @@ class PostgresTable(SqlTable):
             raise SourceError(f"{self.identity} has no primary key, which the cursor needs")
 
     def _query(self, sql: Sql) -> list[Any]:
-        return self._execute(sql).fetchall()
+        if self._connection.info.transaction_status:
+            return self._execute(sql).fetchall()
+        with self._transaction():
+            return self._execute(sql).fetchall()
+
+    @contextmanager
+    def _transaction(self, level: str = "READ COMMITTED") -> Generator[None]:
+        """The limits are local, as behind a pooler the session is the host's too."""
+        with self._connection.transaction():
+            self._connection.execute(
+                f"SET TRANSACTION ISOLATION LEVEL {level};"
+                " SET LOCAL lock_timeout = '2s'; SET LOCAL statement_timeout = '30s'"
+            )
+            yield
 
     def _execute(self, sql: Sql) -> Any:
         """Takes `?` and `%s` for parameters, and any other `%` as itself."""
@@ -108,23 +117,25 @@ class PostgresTable(SqlTable):
         )
         return self._connection.execute(text, sql.parameters)
 
-    def _delete(self, shape: Shape, where: Sql, deciders: Sql | None) -> tuple[int, int]:
+    @contextmanager
+    def _deleting(self, shape: Shape) -> Generator[None]:
         from psycopg import IntegrityError, errors
 
-        # PostgreSQL checks a row that changed under a DELETE again, but not a subquery's rows.
-        level = "REPEATABLE READ" if deciders else "READ COMMITTED"
+        raced = (errors.SerializationFailure, errors.DeadlockDetected)
         try:
-            with self._connection.transaction():
+            # PostgreSQL checks a row that changed under a DELETE again, but not a subquery's rows.
+            with self._transaction("REPEATABLE READ" if self._key else "READ COMMITTED"):
+                # It holds rows while it waits for one, so it soon gives way. SKIP LOCKED would
+                # need the right to UPDATE.
                 self._connection.execute(
-                    f"SET TRANSACTION ISOLATION LEVEL {level};"
-                    " SET LOCAL lock_timeout = '2s'; SET LOCAL statement_timeout = '30s'"
+                    f"LOCK {self._table} IN ROW EXCLUSIVE MODE; SET LOCAL lock_timeout = '40ms'"
                 )
-                keys = deciders and self._select("count(*)", deciders)[0][0]
-                delete = Sql(f"DELETE FROM {self._table} WHERE {where.text}", where.parameters)
-                rows = self._execute(delete).rowcount
-        except (IntegrityError, errors.RaiseException) as error:
-            raise Protected from error
-        return rows if keys is None else keys, rows
+                try:
+                    yield
+                except errors.LockNotAvailable as error:
+                    raise Refusal(waited=True) from error
+        except (IntegrityError, errors.RaiseException, *raced) as error:
+            raise Refusal from error
 
     def _is_numeric(self, shape: Shape) -> bool:
         return self._types[self._anchor(shape)] in _NUMBERS and self._unit not in (None, "iso")
@@ -134,7 +145,8 @@ class PostgresTable(SqlTable):
         column, kind, zone = quoted(name), self._types[name], shape.tz.replace("'", "''")
         local = f"{column}::timestamp AT TIME ZONE '{zone}'"
         if kind.startswith(("timestamp", "date")):
-            return f"CASE WHEN isfinite({column}) THEN {column if 'with ' in kind else local} END"
+            plausible = f"{column} BETWEEN '{from_us(FIRST_US)}' AND '{from_us(LAST_US)}'"
+            return f"CASE WHEN {plausible} THEN {column if 'with ' in kind else local} END"
         if self._unit is None:
             raise SourceError(f"column {name!r} of {self.identity} is {kind}, so it needs unit=")
         if self._is_numeric(shape):
@@ -174,6 +186,13 @@ class PostgresTable(SqlTable):
     def _bind(self, id: Any) -> tuple[Any, ...]:
         return tuple(id)  # psycopg sends text untyped, and the server reads it as the column's type
 
-    def _rows(self, where: Sql) -> list[Row]:
-        found = self._select(f"{self._id_as_text()}, to_jsonb({self._table}.*)", where)
-        return [self._row(id, content, self._id) for id, content in found]
+    def _whole_row(self) -> str:
+        return f"{self._id_as_text()}, to_jsonb({self._table}.*)::text"
+
+    def _row_of(self, found: Any) -> Row:
+        return self._row(found[0], json.loads(found[1], parse_float=_exactly), self._id)
+
+
+def _exactly(number: str) -> float | str:
+    """A `numeric` that no float can hold stays text."""
+    return float(number) if Decimal(repr(float(number))) == Decimal(number) else number

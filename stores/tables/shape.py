@@ -39,10 +39,13 @@ class Scan:
 
 @attrs.frozen(kw_only=True)
 class Removal:
+    """For a shape that announces, `rows` are those that went. Without it, `gone` is asked."""
+
     expired: int = 0
     versions: int = 0
     protected: int = 0
     reclaimed: int = 0
+    rows: Sequence[Row] | None = None
 
 
 @runtime_checkable
@@ -66,7 +69,7 @@ class RowSource(Protocol):
         ...
 
     def gone(self, rows: Sequence[Row]) -> Sequence[Row]:
-        """Those that are no longer there."""
+        """Those that are no longer there, as asked after a crash."""
         ...
 
     def close(self) -> None:

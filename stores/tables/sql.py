@@ -10,11 +10,13 @@ from typing import Any, NamedTuple
 import attrs
 
 from ...messages import InvalidValue, SourceError, checks
+from .. import forks
 from ..cron import zone_named
 from .shape import Removal, Row, Scan, Shape
 from .stamps import UNITS, likely_cause
 
 _IDS = 250  # in one statement
+_MOST_WAITS = 40  # for locked rows, before a removal counts as failed
 
 
 class Sql(NamedTuple):
@@ -22,8 +24,21 @@ class Sql(NamedTuple):
     parameters: tuple[Any, ...] = ()
 
 
-class Protected(Exception):
-    """A constraint or a trigger refused a removal."""
+class Refusal(Exception):
+    """A removal that may succeed for some of its rows: a constraint, a trigger or another
+    transaction stood in its way. With `waited`, it has cost a lock's timeout.
+    """
+
+    def __init__(self, *, waited: bool = False) -> None:
+        self.waited = waited
+
+
+@attrs.define
+class _Tally:
+    keys: int = 0
+    count: int = 0
+    waits: int = 0
+    rows: list[Row] = attrs.Factory(list[Row])
 
 
 def quoted(name: str) -> str:
@@ -56,7 +71,17 @@ class SqlTable(ABC):
             raise InvalidValue("version goes with key, the columns that a row's versions share")
         self._table = quoted(table)
         self._id: list[str] = []
+        self._connection: Any = None
         self._lock = threading.RLock()
+        self._settings: tuple[object, ...] = (
+            type(self),
+            created,
+            updated,
+            unit,
+            self._key,
+            version,
+        )
+        self._fork_hooks = _ForkHooks(self)
 
     @abstractmethod
     def _connected(self) -> AbstractContextManager[None]:
@@ -66,8 +91,12 @@ class SqlTable(ABC):
     def _query(self, sql: Sql) -> list[Any]: ...
 
     @abstractmethod
-    def _delete(self, shape: Shape, where: Sql, deciders: Sql | None) -> tuple[int, int]:
-        """In one transaction, count the `deciders` and the deleted rows. Raises `Protected`."""
+    def _execute(self, sql: Sql) -> Any:
+        """Returns the cursor."""
+
+    @abstractmethod
+    def _deleting(self, shape: Shape) -> AbstractContextManager[None]:
+        """One transaction. Raises `Refusal`."""
 
     @abstractmethod
     def _stamp(self, shape: Shape) -> str:
@@ -88,10 +117,20 @@ class SqlTable(ABC):
     def _bind(self, id: Any) -> tuple[Any, ...]: ...
 
     @abstractmethod
-    def _rows(self, where: Sql) -> list[Row]: ...
+    def _whole_row(self) -> str:
+        """The columns from which `_row_of` makes a `Row`."""
 
     @abstractmethod
-    def close(self) -> None: ...
+    def _row_of(self, found: Any) -> Row: ...
+
+    def _condition(self, keep: str) -> str:
+        return keep
+
+    def close(self) -> None:
+        with self._lock:
+            if self._connection:
+                self._connection.close()
+                self._connection = None
 
     def _reclaim(self) -> int:
         return 0
@@ -132,19 +171,26 @@ class SqlTable(ABC):
 
     def remove(self, shape: Shape, cutoff: int, scan: Scan) -> Removal:
         with self._using():
-            span = self._between(scan.start, scan.end)
-            counts = [0, 0, 0]  # keys, rows, protected
+            span, tally = self._between(scan.start, scan.end), _Tally()
             if shape.announce is not None:
-                self._remove_each(shape, cutoff, scan.ids, counts)
-            elif not self._try_remove(shape, cutoff, span, counts):
+                self._remove_each(shape, cutoff, scan.ids, tally)
+                removed = {json.dumps(row.id) for row in tally.rows}
+                # A cascade may have taken some of the others first.
+                tally.rows += self._absent(
+                    [r for r in scan.rows if json.dumps(r.id) not in removed]
+                )
+            elif not self._try_remove(shape, cutoff, span, tally):
                 ids = self._ids(self._expired(shape, cutoff, span))
-                self._remove_each(shape, cutoff, ids, counts)
-            keys, rows, protected = counts
+                self._remove_each(shape, cutoff, ids, tally)
+            protected = 0
+            if tally.keys < scan.expired:
+                ((protected,),) = self._select("count(*)", self._expired(shape, cutoff, span))
             return Removal(
-                expired=keys,
-                versions=rows if self._key else 0,
+                expired=tally.keys,
+                versions=tally.count if self._key else 0,
                 protected=protected,
-                reclaimed=self._reclaim() if rows else 0,
+                reclaimed=self._reclaim() if tally.count else 0,
+                rows=tally.rows,
             )
 
     @contextmanager
@@ -170,31 +216,50 @@ class SqlTable(ABC):
             rows += self._rows(self._with_versions(self._among(ids[start : start + _IDS])))
         return attrs.evolve(scan, ids=ids, rows=rows)
 
-    def _remove_each(
-        self, shape: Shape, cutoff: int, ids: Sequence[Any], counts: list[int]
-    ) -> None:
-        """Halves what a constraint refuses, until it has found the rows that are protected."""
+    def _remove_each(self, shape: Shape, cutoff: int, ids: Sequence[Any], tally: _Tally) -> None:
+        """Halves what is refused, until it has found the rows that must stay."""
         if not ids or (
-            len(ids) <= _IDS and self._try_remove(shape, cutoff, self._among(ids), counts)
+            len(ids) <= _IDS and self._try_remove(shape, cutoff, self._among(ids), tally)
         ):
             return
-        if len(ids) == 1:
-            counts[2] += 1
-            return
-        self._remove_each(shape, cutoff, ids[: len(ids) // 2], counts)
-        self._remove_each(shape, cutoff, ids[len(ids) // 2 :], counts)
+        if len(ids) > 1:
+            self._remove_each(shape, cutoff, ids[: len(ids) // 2], tally)
+            self._remove_each(shape, cutoff, ids[len(ids) // 2 :], tally)
 
-    def _try_remove(self, shape: Shape, cutoff: int, which: Sql, counts: list[int]) -> bool:
-        expired = self._expired(shape, cutoff, which)
+    def _try_remove(self, shape: Shape, cutoff: int, which: Sql, tally: _Tally) -> bool:
         try:
-            keys, rows = self._delete(
-                shape, self._with_versions(expired), expired if self._key else None
-            )
-        except Protected:
+            self._delete(shape, self._expired(shape, cutoff, which), tally)
+        except Refusal as refusal:
+            tally.waits += refusal.waited
+            if tally.waits > _MOST_WAITS:
+                raise SourceError(f"many rows of {self._table} are locked") from refusal.__cause__
             return False
-        counts[0] += keys
-        counts[1] += rows
         return True
+
+    def _delete(self, shape: Shape, expired: Sql, tally: _Tally) -> None:
+        where, rows = self._with_versions(expired), list[Row]()
+        delete = f"DELETE FROM {self._table} WHERE {where.text}"
+        with self._deleting(shape):
+            keys = self._select("count(*)", expired)[0][0] if self._key else None
+            if shape.announce is None:
+                count = self._execute(Sql(delete, where.parameters)).rowcount
+            else:
+                sql = Sql(f"{delete} RETURNING {self._whole_row()}", where.parameters)
+                rows = list(map(self._row_of, self._query(sql)))
+                count = len(rows)
+        tally.keys += count if keys is None else min(keys, count)
+        tally.count += count
+        tally.rows += rows
+
+    def _rows(self, where: Sql) -> list[Row]:
+        return list(map(self._row_of, self._select(self._whole_row(), where)))
+
+    def _absent(self, rows: Sequence[Row]) -> list[Row]:
+        there: set[str] = set()
+        for start in range(0, len(rows), _IDS):
+            ids = [row.id for row in rows[start : start + _IDS]]
+            there.update(map(json.dumps, self._ids(self._among(ids))))
+        return [row for row in rows if json.dumps(row.id) not in there]
 
     def _anchor(self, shape: Shape) -> str:
         chosen = {"created": self.created, "updated": self.updated, None: None}[shape.anchor]
@@ -206,7 +271,9 @@ class SqlTable(ABC):
     def _allowed(self, shape: Shape) -> Sql:
         """Not kept, and in a table with versions the newest, where an unreadable one counts so."""
         condition, parameters = shape.keep or ("FALSE", ())
-        text = f"(({condition}\n) IS NOT TRUE)"
+        text = f"(({self._condition(condition)}\n) IS NOT TRUE)"
+        if self._version:
+            text += f" AND {quoted(self._version)} IS NOT NULL"
         if self._key:
             same = " AND ".join(f"other.{c} = {self._table}.{c}" for c in map(quoted, self._key))
             newest = quoted(self._version) if self._version else self._stamp(shape)
@@ -268,6 +335,30 @@ class SqlTable(ABC):
     @staticmethod
     def _listed(columns: Sequence[str]) -> str:
         return ", ".join(map(quoted, columns))
+
+
+class _ForkHooks:
+    """A child must inherit neither a held lock nor a connection, which opens again by itself."""
+
+    def __init__(self, table: SqlTable) -> None:
+        self._table = table
+        forks.watch(self)
+
+    def before_fork(self) -> None:
+        self._table._lock.acquire()  # pyright: ignore[reportPrivateUsage]
+        self._table.close()
+
+    def after_fork(self, *, child: bool) -> None:
+        self._table._lock.release()  # pyright: ignore[reportPrivateUsage]
+
+
+def same_table(first: object, second: object) -> bool:
+    """Whether one can stand in for the other, with its connection and its pace."""
+    return (
+        isinstance(first, SqlTable)
+        and isinstance(second, SqlTable)
+        and first._settings == second._settings  # pyright: ignore[reportPrivateUsage]
+    )
 
 
 def _both(first: Sql, second: Sql) -> Sql:

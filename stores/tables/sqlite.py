@@ -3,6 +3,7 @@
 import base64
 import math
 import os
+import re
 import sqlite3
 import time
 from collections.abc import Generator, Sequence
@@ -15,13 +16,14 @@ from ..contract import LAST_US
 from ..cron import zone_named
 from ..text import from_bytes
 from .shape import Row, Shape
-from .sql import Protected, Sql, SqlTable, quoted
+from .sql import Refusal, Sql, SqlTable, quoted
 from .stamps import FIRST_US, in_unit, parse_iso
 
 # SQLite's busy handler: until a writer has waited so long, it sleeps at most so long between tries.
 _BUSY_SLEEPS = ((0.008, 0.005), (0.018, 0.01), (0.033, 0.015), (0.053, 0.02), (0.128, 0.025))
 _STINT = 0.014
 _VACUUM_PAGES = 256  # in one step
+_TOKENS = re.compile(r"""'[^']*'|`[^`]*`|\[[^]]*]|--.*|/\*(?s:.*?)\*/|"((?:[^"]|"")*)\"""")
 
 
 class SqliteTable(SqlTable):
@@ -47,7 +49,7 @@ class SqliteTable(SqlTable):
         super().__init__(table, created, updated, unit, key, version)
         self._path = Path(path).absolute()
         self.identity = f"{self._path}: {table}"
-        self._connection: sqlite3.Connection | None = None
+        self._settings += (self.identity,)
         self._columns: list[str] = []
         self._primary: list[str] = []
         self._reuses_ids = False
@@ -58,12 +60,6 @@ class SqliteTable(SqlTable):
     def gone(self, rows: Sequence[Row]) -> Sequence[Row]:
         with self._using():
             return [row for row in rows if not self._is_there(row)]
-
-    def close(self) -> None:
-        with self._lock:
-            if self._connection:
-                self._connection.close()
-                self._connection = None
 
     @contextmanager
     def _connected(self) -> Generator[None]:
@@ -111,28 +107,35 @@ class SqliteTable(SqlTable):
             raise SourceError(f"{self.identity} is a view: name the table under it")
 
     def _query(self, sql: Sql) -> list[Any]:
-        assert self._connection is not None
-        return self._connection.execute(*sql).fetchall()
+        return self._execute(sql).fetchall()
+
+    def _execute(self, sql: Sql) -> Any:
+        return self._connection.execute(*sql)
+
+    def _condition(self, keep: str) -> str:
+        """SQLite takes a misspelt "column" for a string, and would keep nothing. Not a `column`."""
+
+        def strictly(token: re.Match[str]) -> str:
+            name = token[1] and token[1].replace('""', '"').replace("`", "``")
+            return f"`{name}`" if name else token[0]
+
+        return _TOKENS.sub(strictly, keep)
 
     def _pragma(self, name: str) -> Any:
         return self._query(Sql(f"PRAGMA {name}"))[0][0]
 
-    def _delete(self, shape: Shape, where: Sql, deciders: Sql | None) -> tuple[int, int]:
-        connection = self._connection
-        assert connection is not None
+    @contextmanager
+    def _deleting(self, shape: Shape) -> Generator[None]:
         # In WAL mode a power loss can then only undo a removal, which matters once it is announced.
         level = 1 if self._pragmas["journal_mode"] == "wal" and shape.announce is None else 2
         if self._pragmas["synchronous"] != level:
-            connection.execute(f"PRAGMA synchronous = {level}")
+            self._connection.execute(f"PRAGMA synchronous = {level}")
             self._pragmas["synchronous"] = level
         try:
             with self._writing():
-                keys = deciders and self._select("count(*)", deciders)[0][0]
-                sql = f"DELETE FROM {self._table} WHERE {where.text}"
-                rows = connection.execute(sql, where.parameters).rowcount
+                yield
         except sqlite3.IntegrityError as error:
-            raise Protected from error
-        return rows if keys is None else keys, rows
+            raise Refusal from error
 
     def _reclaim(self) -> int:
         """Only a file made with auto_vacuum can shrink without being rewritten."""
@@ -148,7 +151,6 @@ class SqliteTable(SqlTable):
     @contextmanager
     def _writing(self) -> Generator[None]:
         connection = self._connection
-        assert connection is not None
         self._give_way()
         connection.execute("BEGIN IMMEDIATE")
         try:
@@ -206,13 +208,13 @@ class SqliteTable(SqlTable):
     def _bind(self, id: Any) -> tuple[Any, ...]:
         return tuple(map(_from_json, id))
 
-    def _rows(self, where: Sql) -> list[Row]:
-        rows, width = list[Row](), len(self._id)
-        for found in self._select(self._listed([*self._id, *self._columns]), where):
-            values = list(map(_to_json, found))
-            content = dict(zip(self._columns, values[width:], strict=True))
-            rows.append(self._row(values[:width], content, self._primary))
-        return rows
+    def _whole_row(self) -> str:
+        return self._listed([*self._id, *self._columns])
+
+    def _row_of(self, found: Any) -> Row:
+        values, width = list(map(_to_json, found)), len(self._id)
+        content = dict(zip(self._columns, values[width:], strict=True))
+        return self._row(values[:width], content, self._primary)
 
     def _is_there(self, row: Row) -> bool:
         if not self._reuses_ids:

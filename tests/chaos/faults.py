@@ -10,7 +10,7 @@ import redis
 from inside import damage, sqlite_of
 
 from tickwright.actors import Spot
-from tickwright.messages import AskTimeout
+from tickwright.messages import AskTimeout, RelocationError
 
 from .common import LEASE
 
@@ -83,7 +83,7 @@ class Misfit(Spot):
 
 def damaged_checkpoint(world):
     spots = world.client.spots
-    with contextlib.suppress(AskTimeout):
+    with contextlib.suppress(AskTimeout, RelocationError):
         world.patiently(spots.start, "zz", Misfit(), if_exists="keep", timeout=0.1)
     parked = world.wait(lambda: "'no number'" in (spots.list(after="z")[0].problem or ""))
 

@@ -1,5 +1,6 @@
 """How a durable spot comes to run here: started, offered, or found in the store as ours."""
 
+import random
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -14,8 +15,10 @@ from ....messages import (
 )
 from ....stores import text
 from ....stores.cluster import Change, NewSpot, SpotRecord, Verb
+from ...access.nodes import peers
 from ...runtime.waits import Reply
 from ..capture import reconcile, resume_timers
+from ..relocation import refusal_of
 from ..spot import Spot
 from ..turns import SpotCell, Step
 from .tenure import Tenure
@@ -25,6 +28,10 @@ if TYPE_CHECKING:
 
 # A checkpoint with this in front is of a spot whose `on_start` is still to run.
 UNSTARTED = "new "
+
+
+def _is_unstarted(record: SpotRecord) -> bool:
+    return (record.state or "").startswith(UNSTARTED)
 
 
 class Arrivals:
@@ -39,7 +46,7 @@ class Arrivals:
         if keeper.presence.role.draining:
             raise RelocationError("this node is draining, and takes no new spots")
         stored = state.to_json() if restored else UNSTARTED + state.to_json()
-        tenure = self._tenure(state.id, spot, not restored, reply)
+        tenure = self._tenure(state.id, spot, not restored, reply, by_hand=True)
         if tenure is None:
             raise SpotExists(f"spot {state.id!r} is already here")
         new = NewSpot(tenure.id, tenure.type, "", stored)
@@ -76,6 +83,8 @@ class Arrivals:
         offered = record.offer == keeper.boot
         if not offered and record.owner != keeper.boot:
             return
+        if not offered and keeper.presence.role.draining and _is_unstarted(record):
+            return self._pass_on(record)
         parked_by = keeper.adoption.parked_by.pop(record.id, "")
         try:
             if offered and keeper.presence.role.draining:
@@ -88,6 +97,7 @@ class Arrivals:
             else:
                 answer = (record.write + 1, Verb.GIVE, f"{parked_by or '!'}{keeper.boot},")
                 keeper.context.emit(SpotParked(text.unescape(record.id), str(error)))
+                keeper.letters.refuse_start(record.letters, error)
             keeper.loose.append(Change(record.id, record.epoch, *answer, note=note))
             return
         if tenure is None:  # a start of that id is under way here, and is about to be refused
@@ -111,13 +121,21 @@ class Arrivals:
         tenure.timers = ()
         cell.begin(first)
 
+    def _pass_on(self, record: SpotRecord) -> None:
+        """Its starter hadn't heard of the drain yet."""
+        keeper, kind = self._keeper, text.unescape(record.type)
+        nodes = keeper.attempt(lambda: peers(keeper.store)) or ()
+        able = [node.boot for node in nodes if node.takes(kind) and node.boot != keeper.boot]
+        heir = random.choice(able or [""])
+        keeper.loose.append(Change(record.id, record.epoch, record.write + 1, Verb.GIVE, heir))
+
     def _decode(self, record: SpotRecord) -> Tenure | None:
         stored, namesake = record.state or "", self._site.spots.get(text.unescape(record.id))
         if namesake and not namesake.tenure:
             raise RelocationError("its id is that of the entry spot")
         state = SpotState.from_json(text.to_bytes(stored.removeprefix(UNSTARTED)))
         spot = self._site.types.decode(state.spot_type, state.fields)
-        unstarted = stored.startswith(UNSTARTED)
+        unstarted = _is_unstarted(record)
         timers, changes = reconcile(type(spot), state.timers, redefine=True)
         tenure = self._tenure(text.unescape(record.id), spot, unstarted, None)
         if tenure:
@@ -126,21 +144,24 @@ class Arrivals:
                 self._keeper.context.emit(TimersRedefined(tenure.cell.id, tuple(changes)))
         return tenure
 
-    def _tenure(self, id: str, spot: Spot, unstarted: bool, reply: Reply | None) -> Tenure | None:
+    def _tenure(
+        self, id: str, spot: Spot, unstarted: bool, reply: Reply | None, *, by_hand: bool = False
+    ) -> Tenure | None:
         def started(error: BaseException | None) -> BaseException | None:
             cell.must_save = error is None  # so that `on_start` doesn't run again
             if error is not None:
+                error = error if unstarted else refusal_of(id, error)
                 tenure.start_error, cell.closing = error, True
                 cell.discard(cell.gone())
             return error
 
         cell = SpotCell(self._site, id, spot)
         tenure = cell.tenure = Tenure(self._keeper, cell, text.escape(id))
-        # An owner can't be switched back, so a spot whose `on_resume` raises runs on.
+        # A move or an adoption can't be taken back, so after those a spot runs on if it raises.
         tenure.first = (
             Step("on_start", spot.on_start, reply, started)
             if unstarted
-            else Step("on_resume", spot.on_resume, reply)
+            else Step("on_resume", spot.on_resume, reply, started if by_hand else None)
         )
         return tenure if self._site.spots.setdefault(id, cell) is cell else None
 

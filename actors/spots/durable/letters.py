@@ -18,7 +18,7 @@ from ....messages import (
     StoreUnavailable,
     TickwrightError,
 )
-from ....stores.cluster import LETTERS_A_LOOK
+from ....stores.cluster import LETTERS_A_LOOK, NewSpot
 from ....stores.contract import NewEntry
 from ...access.batches import body_of
 from ...access.post import Envelope
@@ -93,16 +93,35 @@ class Letters:
     def undeliverable(self, tenure: Tenure, bodies: Sequence[str]) -> None:
         """The letters that a spot had left when it stopped."""
         cell = tenure.cell
-        for body in bodies:
+        for index, body in enumerate(bodies):
             asked = Envelope.load(body)
+            if (
+                asked.start
+                and not tenure.start_error
+                and self._start(tenure, asked, bodies[index:])
+            ):
+                return
             if asked.kind == "message":
-                try:
-                    cell.dead_letter(self._post.unpack(asked.content), None, cell.gone())
-                except InvalidValue:
-                    cell.dead_letter(body, None, cell.gone())
+                cell.dead_letter(self._post.message_of(asked), None, cell.gone())
             if asked.box:
                 error = tenure.start_error or cell.gone()
                 self._answer(asked, error, by_handler=tenure.start_error is not None)
+
+    def refuse_start(self, bodies: Sequence[str], error: TickwrightError) -> None:
+        """Tell whoever waits for a spot's start that it has been parked."""
+        for asked in map(Envelope.load, bodies):
+            if asked.kind == "ping":
+                self._answer(asked, error, by_handler=False)
+
+    def _start(self, tenure: Tenure, asked: Envelope, bodies: Sequence[str]) -> bool:
+        """A letter sent with `start=` came as its spot was stopping, and so starts the next."""
+        keeper, (kind, state) = self._keeper, asked.start or ("", "")
+        spots, new = keeper.store.spots, NewSpot(tenure.id, kind, keeper.boot, state, bodies)
+        return bool(
+            keeper.attempt(
+                lambda: spots.create([new])[0] or all(spots.post(new.id, b) for b in bodies)
+            )
+        )
 
     def forward(self, tenure: Tenure, held: Sequence[Mail]) -> None:
         """Send on what this process had for a spot that has left."""

@@ -220,10 +220,8 @@ class Moves:
                 drain.tried.setdefault(tenure, set()).add(target.boot)
                 drain.unreported += 1
                 self._begin(tenure, target, keeper.now() + _DRAIN_TIMEOUT, ended)
-        arriving = (
-            any(tenure.first for tenure in keeper.tenures.values()) if not self._moving else True
-        )
-        if not arriving and not drain.unreported:
+        unsettled = self._moving or any(tenure.first for tenure in keeper.tenures.values())
+        if not unsettled and not drain.unreported:
             self._drain = None
             for asker in drain.askers:
                 asker.answer(DrainReport(drain.moved, len(keeper.tenures)))
@@ -235,8 +233,10 @@ class Moves:
 
         def capture() -> None:
             try:
+                if cell.closing and target:
+                    raise RelocationError("it is stopping")
                 state: str | RelocationError = snapshot(cell).to_json()
-                cell.holding, cell.holder, tenure.dirty = True, move, False
+                cell.holding, cell.holder, cell.capture, tenure.dirty = True, move, None, False
             except RelocationError as error:
                 state = error
             keeper.later(self._captured, tenure, move, state, tenure.cursor, keeper.now())

@@ -1,18 +1,16 @@
 #!lua flags=allow-oom
--- Moves timers to the backlog. Arguments: the shard's number and a limit, then pairs of a cron and
--- its next time. A limit of 0 flushes the timer whose id follows.
+-- Moves timers to the backlog. Arguments: a limit, or 0 to flush one timer; that timer's id; then
+-- pairs of a cron and its next time.
 -- An error rolls nothing back, so entries are written before their timers are removed.
 --use prelude
 --use shard
 --use keys
 local timers, dues = KEYS[3] .. 'timers', KEYS[3] .. 'due'
-local limit, plans, ids = tonumber(ARGV[5]), {}, {ARGV[6]}
-if limit > 0 then
-  ids = call('ZRANGEBYSCORE', dues, '-inf', now, 'LIMIT', 0, limit)
-  for i = 6, #ARGV, 2 do plans[ARGV[i]] = tonumber(ARGV[i + 1]) end
-end
+local limit, plans, ids = tonumber(ARGV[4]), {}, {ARGV[5]}
+if limit > 0 then ids = call('ZRANGEBYSCORE', dues, '-inf', now, 'LIMIT', 0, limit) end
+for i = 6, #ARGV, 2 do plans[ARGV[i]] = tonumber(ARGV[i + 1]) end
 local records = read_all(timers, ids)
-if limit == 0 and not records[1] then return {woken, 0} end
+if limit == 0 and not records[1] then return {woken, {0, false, now, {}}} end
 
 local queue_at, key_at, name_at, wanted = {}, {}, {}, {}
 for i = 1, #ids do
@@ -26,8 +24,12 @@ for queue, names in pairs(wanted) do load(queue, names) end
 
 -- Whether the entry at that position still waits, outside the key's running batch.
 local function still_waits(queue, key, position)
-  local next = key.size > key.held and call('LINDEX', queue.lists .. key.name, key.held)
-  return next and #next >= ENTRY_SIZE and unpack_struct('>d', next) <= position
+  local whole = math.max(key.held, key.singly)  -- before this index, any entry may be done already
+  for _, entry in ipairs(call('LRANGE', queue.lists .. key.name, key.held, whole)) do
+    local at = #entry >= ENTRY_SIZE and unpack_struct('>d', entry) or math.huge
+    if at >= position then return at == position end
+  end
+  return key.size > whole
 end
 
 local fired, gone, new_dues, new_records, unplanned, asked = 0, {}, {}, {}, {}, {}
@@ -48,12 +50,12 @@ for i = 1, #ids do
     fired, gone[#gone + 1] = fired + 1, id
   else
     local next_due = plans[cron]
-    if due > now or (limit == 0 and every == '') then
+    if due > now then
       next_due = due
     elseif every ~= '' then
       next_due = due + (math.floor((now - due) / every) + 1) * every
     end
-    if next_due and (next_due > now or limit == 0) then
+    if next_due and next_due > now then
       if not still_waits(queue, key, last) then
         last, fired = append(queue, key, priority, set_at, due_at, due_at, body), fired + 1
       end
@@ -70,6 +72,6 @@ call_all('ZREM', dues, gone)
 call_all('HDEL', timers, gone)
 call_all('ZADD', dues, new_dues)
 call_all('HSET', timers, new_records)
-if limit == 0 then return {woken, 1} end
+if limit == 0 then fired = 1 - #unplanned end
 local first = first_score(dues)
 return {woken, {fired, first and first - now or false, now, unplanned}}

@@ -3,6 +3,7 @@
 --use prelude
 --use shard
 local REPLACE, EARLIER = 0, 2
+local PARKED = 7258118400000000  -- LAST_US of the contract
 local byte, sub, pack, unpack_struct = string.byte, string.sub, struct.pack, struct.unpack
 local stored, ids_at, settings_at = 0, {}, {}
 for place = 1, #ARGV[4] do ids_at[place], settings_at[place] = {}, {} end
@@ -25,7 +26,7 @@ for place, ids in ipairs(ids_at) do
     if old and #old >= RECORD_SIZE then
       local old_due
       old_due, _, first, last = unpack_struct(RECORD, old)
-      wins = if_exists == REPLACE or (if_exists == EARLIER and due < old_due)
+      wins = if_exists == REPLACE or (if_exists == EARLIER and due < old_due) or old_due == PARKED
       if max_wait >= 0 and first + max_wait < due then due = first + max_wait end
     end
     if wins then
