@@ -71,14 +71,14 @@ class Batch(Sequence[Task]):
     attempt: int
     tasks: tuple[Task, ...]
     lost: bool = False
-    finished: tuple[Task, ...] = attrs.field(default=(), repr=False)
-    claim: Any = attrs.field(default=None, repr=False)  # the store's record of the lease
+    _finished: tuple[Task, ...] = attrs.field(default=(), init=False, repr=False)
+    _claim: Any = attrs.field(default=None, init=False, repr=False)  # its terms and its lease
 
     def done(self, task: Task) -> None:
         """Mark a task as finished, so that it is not retried if a later one fails."""
         if task not in self.tasks:
             raise InvalidValue(f"task {getattr(task, 'id', task)!r} is not of this batch")
-        self.finished += (task,)
+        self._finished += (task,)
 
     def __len__(self) -> int:
         return len(self.tasks)

@@ -1,4 +1,5 @@
 import ast
+import importlib
 import re
 import subprocess
 import sys
@@ -44,3 +45,26 @@ def test_the_demo(tmp_path, kind, store):
     assert "5,000 of 5,000 timers ran" in result.stdout
     assert "every room is back" in result.stdout
     assert list(tmp_path.iterdir()) == []
+
+
+def test_no_concern_imports_another():
+    concerns = {"scanner", "worker", "spots", "ttl", "capture"}
+    for path in (ROOT / "actors").rglob("*.py"):
+        parts = path.relative_to(ROOT / "actors").with_suffix("").parts
+        if parts[0] in concerns | {"runtime"}:
+            imported = {
+                (node.module or node.names[0].name).split(".")[0]
+                for node in ast.walk(ast.parse(path.read_text()))
+                if isinstance(node, ast.ImportFrom) and node.level == len(parts)
+            }
+            assert imported & concerns <= {parts[0]}, path
+
+
+def test_the_public_names_are_those_that_we_keep():
+    """A name may be added to the file. None may leave it: programs depend on each."""
+    exported = [
+        f"{layer}.{name}"
+        for layer in LAYERS
+        for name in importlib.import_module(f"tickwright.{layer}").__all__
+    ]
+    assert sorted(exported) == (ROOT / "tests/data/public_names.txt").read_text().split()

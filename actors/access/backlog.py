@@ -10,7 +10,6 @@ from ...messages import (
     ClaimLost,
     DeadTask,
     Entry,
-    InvalidType,
     InvalidValue,
     QueueStats,
     Task,
@@ -128,7 +127,7 @@ class Backlog:
     @twin
     async def touch(self, batch: Batch, *, lease: Duration | None = None) -> None:
         """Make the lease last from now. Raises `ClaimLost` once another claim has taken over."""
-        length = _terms(batch).lease if lease is None else micros("lease", lease)
+        length = batches.terms_of(batch).lease if lease is None else micros("lease", lease)
         await self._settle(batch, batches.settlement(batch, Action.TOUCH, length))
 
     @twin
@@ -137,7 +136,7 @@ class Backlog:
 
         The lease ends with the batch's last task. Raises `ClaimLost`.
         """
-        _terms(batch)
+        batches.terms_of(batch)
         outcome = batches.settlement(batch, Action.ACK_ALL)
         if tasks is not None:
             done = batches.positions(batch, checks.several("tasks", tasks))
@@ -152,7 +151,7 @@ class Backlog:
 
         Returns how many entries the key still has. Raises `ClaimLost`.
         """
-        _terms(batch)
+        batches.terms_of(batch)
         wait = None if delay is None else checks.seconds("delay", delay, zero=True)
         if isinstance(error, BaseException):
             error = in_words(error)
@@ -216,7 +215,7 @@ class Backlog:
         }
 
     async def _settle(self, batch: Batch, outcome: Settlement) -> int:
-        queue = _terms(batch).queue
+        queue = batches.terms_of(batch).queue
         (left,) = await self._link.call(lambda store: store.backlog.settle(queue, [outcome]))
         if left is None:
             batch.lost = True
@@ -272,12 +271,6 @@ def _checked(entry: Entry) -> tuple[str, NewEntry]:
     )
     queue, key = text.stored_name("queue", entry.queue), text.stored_key(entry.tenant, entry.key)
     return id, NewEntry(queue, key, checked_priority(entry.priority), body, unique)
-
-
-def _terms(batch: Batch) -> Terms:
-    if checks.instance("batch", batch, Batch).claim is None:
-        raise InvalidType("batch must come from a claim")
-    return batch.claim[0]
 
 
 def dead_entries(

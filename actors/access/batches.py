@@ -1,9 +1,11 @@
 """From a store's claim to a `Batch`, and from a batch's outcome to a settlement."""
 
+# pyright: reportPrivateUsage=false
+
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from ...messages import Batch, DeadTask, InvalidValue, Task
+from ...messages import Batch, DeadTask, InvalidType, InvalidValue, Task, checks
 from ...messages.instants import from_us
 from ...stores import text
 from ...stores.contract import Action, Claim, DeadEntry, Settlement, Store
@@ -63,8 +65,18 @@ def open_batch(store: Store, terms: Terms, claim: Claim) -> tuple[Batch, str | N
     tenant, key = text.split_key(claim.key)
     queue = text.unescape(terms.queue)
     batch = Batch(queue, tenant, key, claim.fence, claim.attempt, tuple(tasks))
-    batch.claim = (terms, claim)
+    batch._claim = (terms, claim)
     return batch, reason
+
+
+def terms_of(batch: Batch) -> Terms:
+    if checks.instance("batch", batch, Batch)._claim is None:
+        raise InvalidType("batch must come from a claim")
+    return batch._claim[0]
+
+
+def lane_of(batch: Batch) -> int:
+    return batch._claim[1].lane
 
 
 def must_run_alone(terms: Terms, claim: Claim) -> bool:
@@ -72,24 +84,29 @@ def must_run_alone(terms: Terms, claim: Claim) -> bool:
 
 
 def settlement(batch: Batch, action: Action, delay: int = 0) -> Settlement:
-    claim: Claim = batch.claim[1]
+    claim: Claim = batch._claim[1]
     done = [entry[0] for entry in claim.entries] if action is Action.ACK_ALL else ()
     return Settlement(claim.key, claim.fence, action, done, delay)
 
 
 def positions(batch: Batch, tasks: Iterable[Task]) -> list[int]:
-    known = {id(task): entry[0] for task, entry in zip(batch, batch.claim[1].entries, strict=True)}
+    known = {id(task): entry[0] for task, entry in zip(batch, batch._claim[1].entries, strict=True)}
     try:
         return [known.get(id(task)) or known[id(batch[batch.index(task)])] for task in tasks]
     except ValueError:
         raise InvalidValue("tasks must be of this batch") from None
 
 
+def finished(batch: Batch) -> list[int]:
+    """The positions of the tasks that the handler has marked as done."""
+    return positions(batch, batch._finished)
+
+
 def failure(batch: Batch, error: str, delay: float | None = None) -> Settlement:
     """Only an entry that failed alone, on its last attempt, goes to the dead letters."""
-    terms: Terms = batch.claim[0]
-    claim: Claim = batch.claim[1]
-    done = positions(batch, batch.finished)
+    terms: Terms = batch._claim[0]
+    claim: Claim = batch._claim[1]
+    done = finished(batch)
     if len(batch) == 1 and not done and claim.attempt >= terms.attempts:
         return Settlement(
             claim.key, claim.fence, Action.BURY, positions(batch, batch), 0, _stored(error)

@@ -21,6 +21,7 @@ from ..runtime.actor import Context
 from ..runtime.clock import nanoseconds
 from ..runtime.coroutines import Running
 from ..runtime.events import cause_of
+from ..runtime.idle import activity_of, in_background
 from ..runtime.strand import Strand
 from ..runtime.ticker import Alarm
 from ..runtime.waits import Answered, Reply
@@ -132,19 +133,19 @@ class Sweeps:
     def _sweep(self) -> SweepReport:
         context = self._context
         idle = context.system.idle
-        activity = idle.activity
+        activity = activity_of(idle)
         if self._closing or not self._is_quiet():
             return SweepReport(
                 skipped="the sweeper is stopping" if self._closing else "the host is not quiet"
             )
         counts, errors = Counter[str](), list[str]()
-        with idle.in_background(), contextlib.ExitStack() as held:
+        with in_background(idle), contextlib.ExitStack() as held:
             self.figures["sweeps"] += 1
             ledgers = [ledger for ledger in self.ledgers if self._open(ledger, held, errors)]
             self._renew_later()
             held.callback(lambda: context.cancel(self._renewal))
             while counts["captured"] < self._batch and not counts["failed"]:
-                if self._closing or (self._watches_requests and idle.activity != activity):
+                if self._closing or (self._watches_requests and activity_of(idle) != activity):
                     break
                 ready = [ledger for ledger in ledgers if ledger.ready]
                 if not ready or (counts["captured"] and not self._is_quiet()):

@@ -1,5 +1,7 @@
 """`system.idle`: what the host is doing, in this process."""
 
+# pyright: reportPrivateUsage=false
+
 import contextlib
 import threading
 from collections.abc import Generator
@@ -11,7 +13,7 @@ from .waits import Answered, Reply, twin
 
 class _Busy:
     def __init__(self, idle: "Idle") -> None:
-        self._count = idle._count  # pyright: ignore[reportPrivateUsage]
+        self._count = idle._count
 
     def __enter__(self) -> None:
         self._count(1)
@@ -27,17 +29,14 @@ class _Busy:
 
 
 class Idle:
-    """`in_flight` counts the host's running requests, and `activity` rises with each start and end.
-
-    `background` counts running sweeps, which are no activity.
-    """
+    """`in_flight` counts the host's running requests, and `background` the running sweeps."""
 
     def __init__(self, clock: Clock) -> None:
         self._now = clock.monotonic_ns
         self._reset()
 
     def _reset(self) -> None:
-        self.in_flight = self.activity = self.background = 0
+        self.in_flight = self._activity = self.background = 0
         self._last = self._now()
         self._rested = Reply()
         self._rested.answer()
@@ -57,19 +56,6 @@ class Idle:
         with self._lock:
             return 0.0 if self.in_flight else (self._now() - self._last) / 1e9
 
-    @contextlib.contextmanager
-    def in_background(self) -> Generator[None]:
-        with self._lock:
-            self._rested = self._rested if self.background else Reply()
-            self.background += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self.background -= 1
-                if not self.background:
-                    self._rested.answer()
-
     @twin
     async def wait_for_background(self, timeout: checks.Duration | None = 30.0) -> bool:
         """For a host that exits when idle. Returns whether the background work has ended."""
@@ -78,5 +64,25 @@ class Idle:
     def _count(self, change: int) -> None:
         with self._lock:
             self.in_flight = max(self.in_flight + change, 0)  # a fork may come within a request
-            self.activity += 1
+            self._activity += 1
             self._last = self._now()
+
+
+def activity_of(idle: Idle) -> int:
+    """It rises with each start and end of a request."""
+    return idle._activity
+
+
+@contextlib.contextmanager
+def in_background(idle: Idle) -> Generator[None]:
+    """Around work that a host may wait for, and that is no activity."""
+    with idle._lock:
+        idle._rested = idle._rested if idle.background else Reply()
+        idle.background += 1
+    try:
+        yield
+    finally:
+        with idle._lock:
+            idle.background -= 1
+            if not idle.background:
+                idle._rested.answer()

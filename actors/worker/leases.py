@@ -116,7 +116,7 @@ class Leases:
             if flight in self._alone and self._now() - flight.claimed > _ALONE_PATIENCE:
                 delay = _ALONE_RETRY_US
             handed_back = batches.settlement(batch, Action.RELEASE, delay)
-            return handed_back._replace(done=batches.positions(batch, batch.finished))
+            return handed_back._replace(done=batches.finished(batch))
         reason = in_words(error)
         outcome = batches.failure(batch, reason)
         retry_in = outcome.delay / 1e6 if outcome.action is Action.FAIL else None
@@ -131,7 +131,7 @@ class Leases:
         """Lane by lane, so that one which fails holds up no other."""
         lanes: dict[int, list[Flight]] = {}
         for flight in outcomes:
-            lanes.setdefault(flight.batch.claim[1].lane, []).append(flight)
+            lanes.setdefault(batches.lane_of(flight.batch), []).append(flight)
         trouble = None
         for flights in lanes.values():
             expires = self._now() + self._terms.lease * 1000
