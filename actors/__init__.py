@@ -1,6 +1,8 @@
 """The actor system, and the concerns that run on it."""
 
-from .capture.sweeper import CaptureSweeper
+from typing import TYPE_CHECKING
+
+from ..messages import lazy
 from .metrics import PrometheusCollector
 from .runtime.actor import Actor
 from .runtime.clock import ManualClock
@@ -10,9 +12,16 @@ from .scanner import ShardScanner
 from .spots.host import SpotHost
 from .spots.spot import Spot, every
 from .system import ActorSystem
-from .ttl.expirer import TtlExpirer
 from .web import AsgiMiddleware, WsgiMiddleware, lifespan
 from .worker.worker import BacklogWorker
+
+if TYPE_CHECKING:
+    from .capture.sweeper import CaptureSweeper
+    from .ttl.expirer import TtlExpirer
+else:  # these two bring the sources with them
+    __getattr__ = lazy.exports(
+        __name__, CaptureSweeper=".capture.sweeper", TtlExpirer=".ttl.expirer"
+    )
 
 __all__ = [
     "Actor",

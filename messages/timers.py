@@ -9,7 +9,7 @@ import attrs
 from .checks import Duration
 
 
-@attrs.frozen
+@attrs.frozen(slots=False)  # which makes it twice as quick to build
 class Timer:
     """The arguments of `system.timers.set`, for `set_many`, which checks them."""
 

@@ -1,13 +1,36 @@
 """All that touches a database or a file. What is exported is the sources that a host brings."""
 
-from .files.archive import search_archive
-from .files.folder import Folder
-from .files.reading import read_transcript
-from .files.source import CaptureSource, Item, Pending
-from .files.transcripts import Transcripts
-from .tables.postgres import PostgresTable
-from .tables.shape import Removal, Row, RowSource, Scan, Shape
-from .tables.sqlite import SqliteTable
+from typing import TYPE_CHECKING
+
+from ..messages import lazy
+
+if TYPE_CHECKING:
+    from .files.archive import search_archive
+    from .files.folder import Folder
+    from .files.reading import read_transcript
+    from .files.source import CaptureSource, Item, Pending
+    from .files.transcripts import Transcripts
+    from .tables.postgres import PostgresTable
+    from .tables.shape import Removal, Row, RowSource, Scan, Shape
+    from .tables.sqlite import SqliteTable
+else:
+    __getattr__ = lazy.exports(
+        __name__,
+        CaptureSource=".files.source",
+        Folder=".files.folder",
+        Item=".files.source",
+        Pending=".files.source",
+        PostgresTable=".tables.postgres",
+        Removal=".tables.shape",
+        Row=".tables.shape",
+        RowSource=".tables.shape",
+        Scan=".tables.shape",
+        Shape=".tables.shape",
+        SqliteTable=".tables.sqlite",
+        Transcripts=".files.transcripts",
+        read_transcript=".files.reading",
+        search_archive=".files.archive",
+    )
 
 __all__ = [
     "CaptureSource",

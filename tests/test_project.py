@@ -1,5 +1,6 @@
 import ast
 import importlib
+import pkgutil
 import re
 import subprocess
 import sys
@@ -67,4 +68,5 @@ def test_the_public_names_are_those_that_we_keep():
         for layer in LAYERS
         for name in importlib.import_module(f"tickwright.{layer}").__all__
     ]
+    assert all(pkgutil.resolve_name(f"tickwright.{name}") for name in exported)
     assert sorted(exported) == (ROOT / "tests/data/public_names.txt").read_text().split()

@@ -19,6 +19,8 @@ _IF_EXISTS = {choice.name.lower(): int(choice) for choice in IfExists}
 
 
 def micros(option: str, value: object, *, zero: bool = False) -> int:
+    if (type(value) is int or type(value) is float) and 1e-6 <= value <= checks.MAX_SECONDS:
+        return round(value * 1e6)  # the usual case, which bulk calls feel
     return round(checks.seconds(option, value, zero=zero) * 1e6) or int(not zero)
 
 
@@ -77,7 +79,8 @@ class Timers:
         stored, rest = 0, checks.several("timers", timers)
 
         def check(t: Timer) -> NewTimer:
-            checks.instance("each timer", t, Timer)
+            if type(t) is not Timer:
+                checks.instance("each timer", t, Timer)
             when = (t.delay, t.at, t.every, t.cron, t.tz, t.max_wait)
             return self._checked(
                 t.queue, t.tenant, t.key, t.name, when, t.payload, t.if_exists, t.priority
@@ -144,13 +147,13 @@ class Timers:
         if_exists: str,
         priority: int,
     ) -> NewTimer:
-        return NewTimer(
-            *text.stored_identity(queue, tenant, key, name),
-            _IF_EXISTS[checks.choice("if_exists", if_exists, _IF_EXISTS)],
-            checked_priority(priority),
-            text.dump(payload),
-            *self._schedule(*when),
-        )
+        which = text.stored_identity(queue, tenant, key, name)
+        if type(if_exists) is not str or if_exists not in _IF_EXISTS:
+            checks.choice("if_exists", if_exists, _IF_EXISTS)
+        if type(priority) is not int or priority:
+            checked_priority(priority)
+        what = (_IF_EXISTS[if_exists], priority, text.dump(payload))
+        return NewTimer._make(which + what + self._schedule(*when))
 
     def _schedule(
         self, delay: Any, at: Any, every: Any, cron: Any, tz: Any, max_wait: Any

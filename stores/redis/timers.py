@@ -23,16 +23,16 @@ class RedisTimers:
         self.shards = server.layout.shards
 
     def set(self, timers: Sequence[NewTimer]) -> int:
-        layout, stored = self._layout, 0
+        shard_of, clustered, stored = self._layout.shard, self._layout.clustered, 0
         calls: dict[int, tuple[dict[int, int], list[bytes]]] = {}
         for timer in timers:
             queue, key, name, if_exists, priority, payload, relative, due, cap, every, cron = timer
-            shard = layout.shard(queue, key)
-            lane = layout.lane(shard)
+            shard = shard_of(queue, key)
+            lane = shard if clustered else 0
             shards, args = calls.get(lane) or calls.setdefault(lane, ({}, []))
             place = shards.setdefault(shard, len(shards))
             args += (
-                to_bytes(f"{queue}\t{key}\t{name}"),
+                f"{queue}\t{key}\t{name}".encode(),
                 _NEW.pack(place, if_exists, relative, due, -1 if cap is None else cap, priority)
                 + _tail(every, cron, payload),
             )
