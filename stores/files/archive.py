@@ -86,7 +86,9 @@ def search_archive(
     )
     hits: list[SearchHit] = []
     try:
-        with contextlib.closing(sqlite3.connect(f"{index.as_uri()}?mode=rw", 30, uri=True)) as file:
+        with contextlib.closing(
+            sqlite3.connect(f"{index.as_uri()}?mode=rw", timeout=30, uri=True)
+        ) as file:
             _check_format(file, folder)
             for number, source, started, turn in file.execute(
                 _SEARCH, (query, checks.whole("limit", limit))
@@ -159,7 +161,7 @@ def _open_index(folder: Path) -> sqlite3.Connection:
     path = folder / "index.db"
     with contextlib.suppress(FileExistsError):
         path.touch(0o600, exist_ok=False)
-    index = sqlite3.connect(path, 30, isolation_level=None)
+    index = sqlite3.connect(path, timeout=30, isolation_level=None)
     try:
         index.execute("BEGIN IMMEDIATE")
         if not index.execute("SELECT 1 FROM sqlite_master").fetchall():

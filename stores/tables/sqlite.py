@@ -75,7 +75,7 @@ class SqliteTable(SqlTable):
             raise SourceError(f"there is no file {self._path}")
         self._connection = connection = sqlite3.connect(
             f"{self._path.as_uri()}?mode=rw",
-            1,
+            timeout=1,
             isolation_level=None,
             check_same_thread=False,
             uri=True,
