@@ -86,7 +86,7 @@ def test_an_import_starts_nothing_and_an_unused_store_makes_no_file(tmp_path):
         assert threading.active_count() == 1 and not logging.getLogger("tickwright").handlers
         with ActorSystem() as system:
             system.spawn(Actor())
-        unused = {"redis", "rich", "typer", "cattrs", "tickwright.stores.files.source"}
+        unused = {"redis", "rich", "typer", "cattrs", "tickwright.stores.tables"}
         assert not unused & sys.modules.keys()
     """
     assert run_python(code, cwd=tmp_path).stderr == ""

@@ -26,6 +26,9 @@ def show(stage: Stage) -> None:
     def all_tick_on(*nodes: str) -> bool:
         return all(ticks and ticks[-1][0] in nodes for ticks in map(recorded, ROOMS))
 
+    def slots() -> list[list[int]]:
+        return [[int(slot) for _, _, slot in recorded(room)] for room in ROOMS]
+
     def say_where() -> None:
         homes = Counter(spot.node for spot in system.spots.list())
         stage.say(", ".join(f"{homes[name]:2} rooms on {name}" for name in "xyz"))
@@ -57,13 +60,14 @@ def show(stage: Stage) -> None:
         stage.say(f"SIGKILL for y, process {y.pid}, whose lease is {LEASE} s")
         stage.wait_for(lambda: all_tick_on("z"), "the failover")
         took = time.perf_counter() - began
+        stage.wait_for(lambda: all(seen[-1] == max(seen) for seen in slots()), "the catching up")
         say_where()
         for room in ROOMS:
             system.spots.stop(room)
         z.stop()
-    slots = [[int(slot) for _, _, slot in recorded(room)] for room in ROOMS]
+    again = sum(len(seen) - seen[-1] for seen in slots())
     stage.check(
-        all(set(seen) == set(range(1, seen[-1] + 1)) for seen in slots),
+        all(set(seen) == set(range(1, seen[-1] + 1)) for seen in slots()),
         f"every room is back after {took:.1f} s with no slot missing; "
-        f"{sum(len(seen) - seen[-1] for seen in slots)} ticks since y's last checkpoint ran again",
+        f"{again} ticks since y's last checkpoint ran again",
     )
