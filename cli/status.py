@@ -114,7 +114,7 @@ def _fitted(now: Status) -> Group:
 
 
 def _node(node: NodeInfo, *, whole: bool) -> Iterator[RenderableType]:
-    notes = [f"{node.spots:,} spots"] * bool(node.spot_types) + ["draining"] * node.draining
+    notes = [_counted(node.spots, "spots")] * bool(node.spot_types) + ["draining"] * node.draining
     title = ("\n" * whole + f"Node {safe(node.name)}  ", "bold cyan")
     yield Text.assemble(title, _state(node.health.status), "".join(f", {n}" for n in notes))
     if whole:
@@ -130,11 +130,15 @@ def _node(node: NodeInfo, *, whole: bool) -> Iterator[RenderableType]:
 
 def _actor(stats: ActorStats) -> tuple[Any, ...]:
     counts = ((stats.details.get(key), word) for key, word in _PROGRESS.items())
-    done = [f"{count:,} {word}" for count, word in counts if type(count) is int and count]
+    done = [_counted(count, word) for count, word in counts if type(count) is int and count]
     done += ["more to go"] * bool(stats.details.get("unfinished"))
     state = "paused" if stats.paused and stats.state == "running" else stats.state
     mail = f"{stats.mailbox_depth}/{stats.mailbox_size}"
     return stats.name, _state(state), mail, stats.restarts, ", ".join(done)
+
+
+def _counted(count: int, word: str) -> str:
+    return f"{count:,} {word.removesuffix('s') if count == 1 else word}"
 
 
 def _state(word: str) -> Text:

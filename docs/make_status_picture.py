@@ -24,7 +24,7 @@ class Room(Spot):
 
 
 def summarize(batch):
-    time.sleep(0.02)
+    time.sleep(0.05)
     if batch.key == "chat:13":
         raise ValueError("no such chat")
 

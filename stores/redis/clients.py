@@ -4,8 +4,9 @@ script whose reply was lost would silently run twice.
 
 import contextlib
 import time
-from typing import Any
+from typing import Any, cast
 
+import hiredis
 import redis
 from redis.backoff import NoBackoff
 from redis.cluster import ClusterNode, RedisCluster
@@ -13,6 +14,7 @@ from redis.exceptions import SlotNotCoveredError
 from redis.retry import Retry
 from redis.sentinel import Sentinel
 
+from ..text import to_bytes
 from ..url import StoreUrl
 
 _LOOK_AGAIN = 0.5  # seconds between asking Sentinel for the primary, or probing a silent node
@@ -72,7 +74,7 @@ class Standalone(Client):
         try:
             if _is_stale(connection):
                 connection.disconnect()
-            connection.send_command(*command)
+            connection.send_packed_command([_pack(command)])
             return connection.read_response()
         except redis.ResponseError:
             raise
@@ -89,6 +91,12 @@ class Standalone(Client):
         for connection in self._idle[:]:
             connection.disconnect()
         super().close()
+
+
+def _pack(command: tuple[Any, ...]) -> bytes:
+    """redis-py ends in the same call, after three looks at each argument."""
+    words = tuple([to_bytes(word) if type(word) is str else word for word in command])
+    return cast("Any", hiredis).pack_command(words)
 
 
 def _is_stale(connection: Any) -> bool:
