@@ -235,6 +235,65 @@ def test_a_lost_reply_neither_doubles_nor_loses(new_system, own_redis, clock, wh
         system.stop()
 
 
+LATE_CALLS = {
+    "set": lambda system: system.timers.set("q", "k", delay=0, payload="late"),
+    "cancel": lambda system: system.timers.cancel("q", "k"),
+    "flush": lambda system: system.timers.flush("q", "k"),
+    "purge": lambda system: system.backlog.purge("q", "k"),
+    "publish": lambda system: system.backlog.publish("q", "k"),
+}
+
+
+@pytest.mark.parametrize("call", LATE_CALLS.values(), ids=LATE_CALLS)
+def test_a_call_that_timed_out_cannot_overtake_a_later_one(new_system, own_redis, call):
+    def scripts_run():
+        return own_redis.client.info("commandstats")["cmdstat_evalsha"]["calls"]
+
+    with Proxy(own_redis.port) as proxy, Gate() as network:
+        system = new_system(with_option(proxy.url, "timeout=0.5"))
+        call(system)  # so that Redis has its script
+        system.backlog.purge("q", "k")
+        proxy.fail_nth(0, network)
+        with pytest.raises(StoreUnavailable):
+            call(system)
+        system.timers.set("q", "k", delay=60, payload="confirmed")
+        before = scripts_run()
+        network.open()
+        until(lambda: scripts_run() > before)
+        assert system.timers.get("q", "k").payload == "confirmed"
+        assert system.backlog.stats() == {}
+        (marker,) = own_redis.client.keys("*:void:*")
+        assert own_redis.client.ttl(marker) > 0
+        system.stop()
+
+
+def test_a_look_that_failed_leaves_no_trace(new_system, own_redis):
+    with Proxy(own_redis.port) as proxy:
+        system = new_system(proxy.url)
+        system.timers.set("q", "k", delay=60)
+        keys, timers, backlog = sorted(own_redis.client.keys()), system.timers, system.backlog
+        looks = [timers.list, timers.stats, backlog.stats, system.nodes.list, system.spots.list]
+        for look in [*looks, lambda: timers.get("q", "k"), lambda: backlog.dead("q")]:
+            proxy.fail_nth(0, "before")
+            with pytest.raises(StoreUnavailable):
+                look()
+            look()
+        assert sorted(own_redis.client.keys()) == keys
+        system.stop()
+
+
+def test_a_full_redis_is_drained_after_a_lost_reply(new_system, own_redis):
+    with Proxy(own_redis.port) as proxy:
+        system = new_system(proxy.url)
+        system.backlog.publish("q", "k")
+        proxy.fail_nth(0, "after")
+        with pytest.raises(StoreUnavailable):
+            system.backlog.publish("q", "k")
+        own_redis.client.config_set("maxmemory", 1)
+        assert system.backlog.ack(system.backlog.claim("q")) == 0
+        system.stop()
+
+
 def test_sentinel_failover(new_system, tmp_path):
     with contextlib.ExitStack() as stack:
         primary = stack.enter_context(Redis(tmp_path, "--repl-diskless-sync-delay", 0))

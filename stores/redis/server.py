@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import itertools
 import logging
 import os
 import re
@@ -24,6 +25,15 @@ log = logging.getLogger("tickwright")
 ERRORS = (exceptions.RedisError, exceptions.RedisClusterException, OSError)
 _LASTING = re.compile(r"WRONGTYPE|user_script|NOPERM|no permissions|unknown command")
 _PASSING = re.compile(r"OOM|maxmemory|MISCONF|NOREPLICAS|READONLY|read only")
+# The actions of each script that change nothing, and so do no harm by coming late.
+_LOOKS = {
+    "timers": ("get", "page", "count"),
+    "queues": ("entries", "list", "count"),
+    "dead": ("list",),
+    "nodes": ("alive",),
+    "records": ("read", "spaces"),
+    "spots": ("look", "holdings", "page"),
+}
 
 
 @functools.cache
@@ -50,11 +60,21 @@ class Server:
         self._closed = False
         self._lock = threading.Lock()
         self._bell = f"{self.layout.channel}\t{self.sender}".encode()
+        self._void = f"void:{self.sender}:%d".encode()
+        self._calls = itertools.count()
+        self._unanswered = [set[bytes]() for _ in self.layout.lanes]
 
     def run(self, script: str, lane: int, *args: Any, shards: Sequence[int] = ()) -> Any:
-        """Run a script on a lane. See `lua/prelude.lua` for what it is given."""
+        """Run a script on a lane. See `lua/prelude.lua` for what it is given.
+
+        A write that got no answer may still be on its way, and must not land after this call.
+        """
         try:
-            woken, result = self._run(self._client or self.client(), script, lane, args, shards)
+            client = self._client or self.client()
+            if unanswered := tuple(self._unanswered[lane]):
+                self._run(client, "void", lane, unanswered, ())
+                self._unanswered[lane].difference_update(unanswered)
+            woken, result = self._run(client, script, lane, args, shards)
         except ERRORS as error:
             raise self._explain(error) from error
         for index in range(0, len(woken), 2):
@@ -92,15 +112,23 @@ class Server:
     ) -> Any:
         roots = self.layout.roots
         root = roots[lane]
-        keys = [root, root + b"~", *[roots[shard] for shard in shards]]
+        own = root + self._void % next(self._calls)
+        keys = [root, own, *[roots[shard] for shard in shards]]
         rest = (len(keys), *keys, self._now() if self._now else b"", self._bell, lane, *args)
         sha, text = _script(script)
         try:
-            return client.execute(root, "EVALSHA", sha, *rest)
-        except exceptions.NoScriptError:
-            if lane == 0 and script != "open":  # a restart may have taken the data too
-                self._check_recorded(client)
-            return client.execute(root, "EVAL", text, *rest)
+            try:
+                return client.execute(root, "EVALSHA", sha, *rest)
+            except exceptions.NoScriptError:
+                if lane == 0 and script != "open":  # a restart may have taken the data too
+                    self._check_recorded(client)
+                return client.execute(root, "EVAL", text, *rest)
+        except (exceptions.ResponseError, StoreError):  # Redis has answered
+            raise
+        except BaseException:
+            if script not in ("open", "void", "peek") and args[0] not in _LOOKS.get(script, ()):
+                self._unanswered[lane].add(own)
+            raise
 
     def _check_servers(self, client: Client) -> None:
         url = self._url

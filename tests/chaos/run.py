@@ -22,7 +22,7 @@ from tickwright.messages import StoreUnavailable
 from . import checker, faults
 from .common import ROOMS, Room, log
 
-EXPIRING = {"seen", "box", "news"}  # the store removes these by itself, within ten minutes
+EXPIRING = {"seen", "box", "news", "void"}  # the store removes these by itself
 
 
 class World(contextlib.ExitStack):

@@ -1,9 +1,10 @@
 -- KEYS[1] is the lane's root, and KEYS[3] onwards are the roots of shards in that lane.
--- KEYS[2] never exists. With it, a Cluster answers TRYAGAIN while the slot is being moved, rather
--- than run the script against half of the keys.
+-- KEYS[2] is this call's own, and exists only once the call is void: see void.lua. As it is missing,
+-- a Cluster answers TRYAGAIN while the slot is being moved, rather than run on half of the keys.
 -- ARGV[1] is the time or empty, [2] the wake-up channel and sender, [3] the lane's number.
 -- A script's own arguments start at 4, and it returns {woken, result}.
 local call, root = redis.call, KEYS[1]
+if call('EXISTS', KEYS[2]) == 1 then return redis.error_reply('ERR this call came too late') end
 local now = tonumber(ARGV[1])
 if not now then
   local time = call('TIME')
