@@ -1,4 +1,5 @@
 import asyncio
+import logging
 import threading
 from datetime import timedelta
 
@@ -84,6 +85,24 @@ def test_an_ask_times_out_and_may_still_run(system, gate):
     gate.open()
     ref.ask("next")
     assert probe.log == ["late", "next"]
+
+
+@pytest.mark.parametrize(("overflow", "dropped"), [("drop_oldest", 1), ("drop_newest", 2)])
+def test_a_letter_dropped_as_the_system_stops_is_still_an_event(
+    system, gate, monkeypatch, overflow, dropped
+):
+    dead = []
+    system.subscribe(lambda letter: dead.append(letter.message), DeadLetter)
+    ref, _ = busy(system, gate, 1, mailbox=1, overflow=overflow)
+    with Gate() as slow_log:
+        filters = [lambda record: record.levelno == logging.WARNING and slow_log()]
+        monkeypatch.setattr(logging.getLogger("tickwright"), "filters", filters)
+        sender = in_thread(ref.tell, 2)
+        slow_log.wait()
+        gate.open()
+        system.stop()
+    sender.result(10)
+    assert dead == [dropped]
 
 
 @pytest.mark.parametrize("overflow", ["block", "reject", "drop_oldest", "drop_newest"])

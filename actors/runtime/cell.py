@@ -62,7 +62,7 @@ class Cell:
         self.budget = budget
         self.driver = Driver(name, self._work, self._collapse)
         self.mailbox = Mailbox(
-            name, size, overflow, self.driver.wake, self.dead_letter, services.activity
+            name, size, overflow, self.driver.wake, self._announce_dead, services.activity
         )
         self.ticks = Ticks(
             services.clock, services.ticker, interval, lambda: self.mailbox.put_urgent(self._tick)
@@ -215,11 +215,21 @@ class Cell:
         self._report_end()
 
     def dead_letter(self, letter: Letter, error: TickwrightError) -> None:
+        self._announce_dead(letter, error)()
+
+    def _announce_dead(self, letter: Letter, error: TickwrightError) -> Callable[[], None]:
+        """For any thread. Returns the rest of the job, which must run under no lock."""
         message, reply = letter
+        event = DeadLetter(self.name, message, str(error))
         self._dead_letters += 1
-        self.services.events.emit(DeadLetter(self.name, message, str(error)))
-        if reply:
-            reply.fail(error)
+        self.services.events.announce(event)
+
+        def finish() -> None:
+            self.services.events.write_down(event)
+            if reply:
+                reply.fail(error)
+
+        return finish
 
     def _details(self) -> dict[str, Any]:
         try:

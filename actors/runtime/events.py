@@ -124,7 +124,14 @@ class Events:
         return events
 
     def emit(self, event: Event, error: BaseException | None = None) -> None:
+        self.write_down(event, error)
+        self.announce(event)
+
+    def write_down(self, event: Event, error: BaseException | None = None) -> None:
         log.log(event.log_level, "%r", event, exc_info=error)
+
+    def announce(self, event: Event) -> None:
+        """Unlike the log, this runs none of the host's code, and so is safe under a lock."""
         for subscriber in self._subscribers:
             if isinstance(event, subscriber.kinds):
                 subscriber.put(event)

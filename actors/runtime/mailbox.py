@@ -22,7 +22,7 @@ class Mailbox:
         size: int,
         overflow: str,
         wake: Callable[[], None],
-        dead_letter: Callable[[Letter, TickwrightError], None],
+        announce_dead: Callable[[Letter, TickwrightError], Callable[[], None]],
         activity: Activity | None,
     ) -> None:
         self.size = size
@@ -33,7 +33,7 @@ class Mailbox:
         self._name = name
         self._overflow = overflow
         self._wake = wake
-        self._dead_letter = dead_letter
+        self._announce_dead = announce_dead
         self._activity = activity
         self._idle = True
         self._ended = False
@@ -63,12 +63,14 @@ class Mailbox:
                     dropped = self._pop() if len(self.mail) >= self.size else None
                     self.mail.append(letter)
                     self._rouse()
+            if dropped is None:
+                return None
             closed = self.closed
-        if dropped is not None:
             error = self.stopped() if closed else self.full()
-            self._dead_letter(dropped, error)
-            if closed or self._overflow == "reject":
-                raise error
+            finish = self._announce_dead(dropped, error)  # before a stop can end the subscribers
+        finish()
+        if closed or self._overflow == "reject":
+            raise error
         return None
 
     def withdraw(self, letter: Letter, admitted: Reply) -> bool:
@@ -137,6 +139,9 @@ class Mailbox:
 
     def stopped(self) -> ActorStopped:
         return ActorStopped(f"actor {self._name!r} takes no more mail: it was stopped, or failed")
+
+    def _dead_letter(self, letter: Letter, error: TickwrightError) -> None:
+        self._announce_dead(letter, error)()
 
     def _pop(self) -> Letter | None:
         try:
