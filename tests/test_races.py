@@ -55,6 +55,7 @@ def test_every_ask_ends_and_nothing_is_left(seed, caplog):
         "mailbox": 1,
         "overflow": overflow,
         "backoff": 0.001,
+        "max_backoff": 0.01,
         "max_restarts": 20,
         "tick": 0.001,
     }

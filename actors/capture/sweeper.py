@@ -60,6 +60,7 @@ class CaptureSweeper(Actor):
         self._sweeps = context.kept(
             "sweeps",
             lambda: Sweeps(context, self.sources, quiet, *limits, watches_requests=not self.quiet),
+            close=Sweeps.close,
         )
         context.tick_by_default(min(max(idle_after / 4, 0.1), 30))
 
@@ -82,7 +83,3 @@ class CaptureSweeper(Actor):
 
     def running(self) -> Iterable[tuple[object, int]]:
         return self._sweeps.strand.running() if self._sweeps else ()
-
-    def on_stop(self) -> None:
-        if self._sweeps and self.context.time_left is not None:
-            self._sweeps.close()

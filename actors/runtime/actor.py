@@ -100,10 +100,17 @@ class Context:
         deadline = self._cell.deadline
         return None if deadline is None else max(deadline - time.monotonic(), 0)
 
-    def kept(self, name: str, make: Callable[[], T]) -> T:
-        """A value that outlives restarts, such as the record of what is in flight."""
+    def kept(
+        self, name: str, make: Callable[[], T], *, close: Callable[[T], object] | None = None
+    ) -> T:
+        """A value that outlives restarts, such as the record of what is in flight.
+
+        `close` gets it once the actor has ended for good, even if that is between two instances.
+        """
         if name not in self._kept:
-            self._kept[name] = make()
+            value = self._kept[name] = make()
+            if close:
+                self._cell.closers.append(lambda: close(value))
         return self._kept[name]
 
     def tick_by_default(self, interval: checks.Duration) -> None:
@@ -168,5 +175,5 @@ class Context:
             self._cell.problems[topic] = text
 
     def abandon(self, work: str) -> None:
-        """In `on_stop`, name work that is left unfinished."""
+        """While stopping, name work that is left unfinished."""
         self._cell.abandoned.append(work)

@@ -68,6 +68,7 @@ class Cell:
             services.clock, services.ticker, interval, lambda: self.mailbox.put_urgent(self._tick)
         )
         self.pools: list[Pool] = []
+        self.closers: list[Callable[[], object]] = []  # of the kept values
         self.problems: dict[str, str] = {}
         self.abandoned: list[str] = []
         self.deadline: float | None = None  # of the shutdown, in real time
@@ -359,10 +360,13 @@ class Cell:
         if self._live:
             self._live = False
             self._reply = None
-            try:
-                self._finished(self.actor.on_stop())
-            except BaseException as error:
-                self._record(error)
+            self._tidy_up(self.actor.on_stop)
+
+    def _tidy_up(self, hook: Callable[[], object]) -> None:
+        try:
+            self._finished(hook())
+        except BaseException as error:
+            self._record(error)
 
     def _record(self, error: BaseException) -> None:
         kind, text = describe(error)
@@ -388,6 +392,8 @@ class Cell:
                 return
         self._discard()
         self._stop_instance()
+        while self.closers:
+            self._tidy_up(self.closers.pop())
         self._over = True
         for pool in self.pools:
             self.abandoned += pool.close((self.deadline or 0) + 0.05)

@@ -75,11 +75,13 @@ class Subscriber:
                 self._changed.wait(left)
             return True
 
-    def close(self) -> None:
+    def close(self) -> bool:
+        """Returns whether the callback is still running."""
         with self._changed:
             self._closed = True
             self._events.clear()
             self._changed.notify_all()
+            return self._busy_since is not None
 
     def _run(self) -> None:
         while True:
@@ -148,9 +150,9 @@ class Events:
         abandoned: list[str] = []
         for subscriber in self._subscribers:
             subscriber.flush(deadline)
-            subscriber.close()
+            busy = subscriber.close()
             if subscriber.thread.is_alive():
-                subscriber.thread.join(0.1)
+                subscriber.thread.join(0.1 if busy else None)
             if subscriber.thread.is_alive():
                 abandoned.append(f"{subscriber.name} (thread {subscriber.thread.name})")
         return abandoned

@@ -78,7 +78,7 @@ class SpotHost(Actor):
             check_spot_type(type(checks.instance("entry", self.entry, Spot)))
 
     def on_start(self) -> None:
-        self._site = self.context.kept("site", self._open_site)
+        self._site = self.context.kept("site", self._open_site, close=self._close_site)
         self._site.pause(self.context.paused)
 
     def _open_site(self) -> Site:
@@ -195,10 +195,8 @@ class SpotHost(Actor):
         cells = (cell for cell in list(self._site.in_turn.values()) if isinstance(cell, SpotCell))
         return [(cell, cell.began) for cell in cells if cell.site is self._site]
 
-    def on_stop(self) -> None:
-        context, site = self.context, self._site
-        if context.time_left is None:
-            return  # a restart, which the spots don't notice
+    def _close_site(self, site: Site) -> None:
+        context = self.context
         if site.keeper:
             end_term(site.keeper)
         site.pause(True)

@@ -44,7 +44,7 @@ class TtlExpirer(Actor):
         context, shapes = self.context, self.shapes
         listed = shapes if callable(shapes) else lambda: shapes
         self._passes = context.kept(
-            "passes", lambda: Passes(context, listed, self.batch, self.rate)
+            "passes", lambda: Passes(context, listed, self.batch, self.rate), close=self._close
         )
         context.tick_by_default(self.interval)
 
@@ -64,6 +64,5 @@ class TtlExpirer(Actor):
     def running(self) -> Iterable[tuple[object, int]]:
         return self._passes.strand.running()
 
-    def on_stop(self) -> None:
-        if self.context.time_left is not None:
-            Answered(self._passes.close(), self.context.time_left).block()
+    def _close(self, passes: Passes) -> None:
+        Answered(passes.close(), self.context.time_left).block()

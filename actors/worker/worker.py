@@ -92,7 +92,9 @@ class BacklogWorker(Actor):
 
     def on_start(self) -> None:
         context = self.context
-        self._work = context.kept("work", lambda: _Work(context, self, self._terms))
+        self._work = context.kept(
+            "work", lambda: _Work(context, self, self._terms), close=self._close
+        )
         context.tick_by_default(self.interval)
         context.link.floor.watchers.append(self._work.poke)
         self._stop_listening = context.link.listen(self._hear)
@@ -133,17 +135,16 @@ class BacklogWorker(Actor):
         return list(self._work.runner.running.items())
 
     def on_stop(self) -> None:
-        context, work = self.context, self._work
         self._stop_listening()
-        context.link.floor.watchers.remove(work.poke)
-        if context.time_left is None:
-            return  # a restart
-        leases = work.leases
+        self.context.link.floor.watchers.remove(self._work.poke)
+
+    def _close(self, work: _Work) -> None:
+        context, leases = self.context, work.leases
         leases.stopping = True
         work.reminder.cancel()
         work.runner.recall(NEVER)
         leases.serve_alone(give_up=True)
-        while self._wind_down(min(context.time_left, 0.1)) and context.time_left:
+        while self._wind_down(min(context.time_left or 0, 0.1)) and context.time_left:
             pass
         for flight in leases.flights.values():
             if not flight.landed:
