@@ -102,3 +102,17 @@ def test_every_ask_ends_and_nothing_is_left(seed, caplog):
     assert [t.name for t in set(threading.enumerate()) - threads if "tickwright" in t.name] == []
     assert len(os.listdir("/dev/fd")) <= descriptors
     assert [record.message for record in caplog.records if record.message.endswith(" failed")] == []
+
+
+def test_an_alarm_that_is_due_in_microseconds_does_not_stop_the_ticker():
+    chance, rung = random.Random(1), threading.Semaphore(0)
+    with ActorSystem() as system:
+        context = system.spawn(Probe()).ask(lambda actor: actor.context)
+
+        def ring(left):
+            due = context.clock.monotonic_ns() + chance.randrange(20_000)
+            context.call_at(due, (lambda: ring(left - 1)) if left else rung.release)
+
+        for _ in range(5000):
+            ring(2)
+            assert rung.acquire(timeout=10)

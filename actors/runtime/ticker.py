@@ -8,7 +8,6 @@ import time
 from collections import deque
 from collections.abc import Callable
 from itertools import count
-from queue import Empty, SimpleQueue
 from typing import Any, NewType
 
 from .clock import NEVER
@@ -35,7 +34,8 @@ class Ticker:
         self._cancelled = 0
         self._heap_lock = threading.RLock()
         self._asleep_until = 0
-        self._wakeups: SimpleQueue[None] = SimpleQueue()
+        # Not a SimpleQueue: before Python 3.13, its `get` can turn a tiny timeout into none at all.
+        self._sleep = threading.Lock()
         self._closed = False
         self._thread = None
         if threaded:
@@ -103,7 +103,8 @@ class Ticker:
     def _wake(self) -> None:
         if self._thread:
             self._asleep_until = 0
-            self._wakeups.put(None)
+            with contextlib.suppress(RuntimeError):  # it has been woken already
+                self._sleep.release()
 
     def _run(self) -> None:
         while not self._closed:
@@ -115,6 +116,5 @@ class Ticker:
             # Announce the sleep, then look again: an alarm set in between is seen by one side.
             self._asleep_until = deadline
             if not self._incoming:
-                with contextlib.suppress(Empty):
-                    self._wakeups.get(timeout=min((deadline - now) / 1e9, 3600))
+                self._sleep.acquire(timeout=min((deadline - now) / 1e9, 3600))
             self._asleep_until = 0
