@@ -30,9 +30,16 @@ class Room(Spot):
         return self.pause
 
 
+@attrs.define
+class Lobby(Room):
+    @every(60)
+    def step(self, tick):
+        self.score += 1
+
+
 def target(store, pipe):
     with ActorSystem(store, node="b") as system:
-        host = system.spawn(SpotHost([Room], durable=True))
+        host = system.spawn(SpotHost([Room, Lobby], durable=True))
         pipe.send("ready")
         pipe.recv()
         pipe.send(host.ask(Tick()).spots)
@@ -40,17 +47,17 @@ def target(store, pipe):
 
 
 @contextlib.contextmanager
-def two_nodes(kind, count):
+def two_nodes(kind, count, spot=Room):
     context = multiprocessing.get_context("spawn")
     pipe, theirs = context.Pipe()
     with empty_store(kind) as store:
         (process := context.Process(target=target, args=(store, theirs))).start()
         pipe.recv()
         with ActorSystem(store, node="a") as system:
-            host = system.spawn(SpotHost([Room], durable=True))
+            host = system.spawn(SpotHost([Room, Lobby], durable=True))
             for number in range(count - 1):
-                host.tell(StartSpot(str(number), Room()))
-            host.ask(StartSpot(str(count - 1), Room()))
+                host.tell(StartSpot(str(number), spot()))
+            host.ask(StartSpot(str(count - 1), spot()))
             time.sleep(2)
             yield system, host
             pipe.send("count")
@@ -68,8 +75,8 @@ def pause(kind, count=1000):
         return p99([system.spots.ask(str(number), "pause?") for number in range(count)]) * 1000
 
 
-def drain(kind, count=10_000):
-    with two_nodes(kind, count) as (_, host):
+def drain(kind, spot, count=10_000):
+    with two_nodes(kind, count, spot) as (_, host):
         began = time.perf_counter()
         assert host.ask(DrainNode()).moved == count
         return time.perf_counter() - began
@@ -77,6 +84,7 @@ def drain(kind, count=10_000):
 
 def main():
     for kind, name in KINDS.items():
-        pauses, drains = side_by_side((pause, kind), (drain, kind))
+        pauses, calm, busy = side_by_side((pause, kind), (drain, kind, Lobby), (drain, kind, Room))
         under(f"p99 pause in a move, among 1,000 ticking spots, {name}", pauses, 20, " ms")
-        under(f"Draining 10,000 ticking spots, {name}", drains, 3, " s")
+        under(f"Draining 10,000 spots that tick every minute, {name}", calm, 3, " s")
+        under(f"Draining 10,000 spots that tick every second, {name}", busy, 3, " s")

@@ -46,10 +46,7 @@ class SpotState:
 
     def to_json(self) -> str:
         timers = [{name: getattr(timer, name) for name in _TIMER} for timer in self.timers]
-        return json.dumps(
-            {name: getattr(self, name) for name in _STATE} | {"timers": timers},
-            separators=(",", ":"),
-        )
+        return state_json(self.id, self.spot_type, self.fields, timers, self.epoch, self.version)
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:
@@ -81,6 +78,27 @@ _STATE: _Layout = {
 _TIMER: _Layout = {
     field.name: getattr(field.type, "__args__", (field.type,)) for field in attrs.fields(TimerState)
 }
+_dump = json.JSONEncoder(separators=(",", ":")).encode
+
+
+def state_json(
+    id: str,
+    spot_type: str,
+    fields: Mapping[str, Any],
+    timers: list[dict[str, Any]],
+    epoch: int,
+    version: int = STATE_VERSION,
+) -> str:
+    return _dump(
+        {
+            "version": version,
+            "epoch": epoch,
+            "id": id,
+            "spot_type": spot_type,
+            "fields": fields,
+            "timers": timers,
+        }
+    )
 
 
 def check_version(version: object) -> None:
@@ -100,7 +118,8 @@ def _record(what: str, data: object, layout: _Layout) -> dict[str, Any]:
     if not isinstance(data, dict):
         raise RelocationError(f"{what} must be a JSON object, not {reprlib.repr(data)}")
     record = cast("dict[str, Any]", data)
-    for name in sorted(record.keys() ^ layout.keys()):
+    if record.keys() != layout.keys():
+        name = min(record.keys() ^ layout.keys())
         problem = "lacks the" if name in layout else "has an unknown"
         raise RelocationError(f"{what} {problem} field {reprlib.repr(name)}")
     for name, kinds in layout.items():

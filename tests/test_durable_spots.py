@@ -309,6 +309,70 @@ def test_a_target_that_is_too_slow(proxy, own_redis, node, clock, log):
     assert ticks(log) == [("a", 1, 2.5), ("a", 2, 3), ("a", 3, 4)]
 
 
+def test_checkpoints_make_way_for_moves_but_not_for_ever(node, clock):
+    a, b = node("a"), node("b")
+    ids = [str(number) for number in range(500)]
+    for id in [*ids, "stays"]:
+        a.host.ask(StartSpot(id, Room()))
+    saved = []
+    for source, target in [(a, "b"), (b, "a")] * 3:
+        for id in ids:
+            source.host.tell(RelocateSpot(id, to=target))
+        clock.advance(0)
+        before = a.host.ask(GetStats()).details["checkpoints"]
+        clock.advance(1)
+        saved.append(a.host.ask(GetStats()).details["checkpoints"] > before)
+    assert saved == [False, False, False, False, True, False]
+    clock.advance(1)
+    assert a.host.ask(GetStats()).details["checkpoints"] > before + 500
+
+
+def refuse_changes(proxy, but=0):
+    """Returns the list of those that it has seen."""
+    seen = []
+
+    def fault(request):
+        if b"\r\nchange\r\n" in request:
+            seen.append(request)
+            return "before" if len(seen) > but else None
+
+    proxy.fault = fault
+    return seen
+
+
+def test_a_drain_does_not_blame_the_target_for_a_slow_source(proxy, own_redis, node, clock):
+    a, _ = node("a", store=proxy.url), node("b", store=own_redis.url)
+    a.host.ask(StartSpot("r", Room()))
+    clock.advance(0)
+    offers = refuse_changes(proxy)
+    draining = in_thread(a.host.ask, DrainNode())
+    until(lambda: offers)
+    clock.advance(6)
+    proxy.fault = lambda request: None
+    until(lambda: clock.advance(0.1) or draining.done())
+    assert draining.result() == DrainReport(moved=1, remaining=0)
+
+
+@pytest.mark.parametrize("recovers", [True, False])
+def test_a_drain_waits_for_a_target_while_it_takes_spots(proxy, own_redis, node, clock, recovers):
+    a, _ = node("a", store=own_redis.url), node("b", store=proxy.url)
+    for number in range(600):  # more than go in one write
+        a.host.tell(StartSpot(str(number), Room()))
+    a.host.ask(SendToSpot("599", "state"))
+    clock.advance(0)
+    refuse_changes(proxy)
+    draining = in_thread(a.host.ask, DrainNode())
+    until(lambda: a.host.ask(Tick()).captured == 600)
+    clock.advance(2)
+    refuse_changes(proxy, but=1)
+    until(lambda: clock.advance(0.1) or "b" in homes(a))
+    clock.advance(3)
+    if recovers:
+        proxy.fault = lambda request: None
+    until(lambda: clock.advance(0.1) or draining.done())
+    assert draining.result() == (DrainReport(600, 0) if recovers else DrainReport(500, 100))
+
+
 @pytest.mark.parametrize("when", ["before", "after"])
 @pytest.mark.parametrize("side", ["a", "b"])
 def test_each_store_call_of_a_move_fails_in_turn(proxy, own_redis, node, clock, log, side, when):

@@ -84,7 +84,7 @@ class Codec:
         )
 
     def encode(self, value: Any, kind: Any) -> Any:
-        if type(value) is kind and kind in _PLAIN:
+        if _is_itself(value, kind):
             return value
         data = self._converter.unstructure(value, kind)
         _check_json(data)
@@ -94,7 +94,7 @@ class Codec:
         return data
 
     def decode(self, data: Any, kind: Any) -> Any:
-        return self._converter.structure(data, kind)
+        return data if _is_itself(data, kind) else self._converter.structure(data, kind)
 
     def tag(self, value: Any) -> Any:
         kind: Any = type(value)  # pyright: ignore[reportUnknownVariableType]
@@ -158,6 +158,13 @@ class Codec:
     def _pairs_writer(self, kind: Any) -> Callable[[Any], Any]:
         pairs = _pairs(kind)
         return lambda mapping: self._converter.unstructure(list(mapping.items()), pairs)
+
+
+def _is_itself(value: Any, kind: Any) -> bool:
+    """Whether it is its own JSON form, as most fields are."""
+    if kind is float:
+        return type(value) is int or (type(value) is float and math.isfinite(value))
+    return type(value) is kind and kind in _PLAIN
 
 
 def _tag_of(kind: type) -> str:

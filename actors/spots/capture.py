@@ -1,6 +1,7 @@
 """Running timers to captured ones and back, and the checks on the way in."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import attrs
 
@@ -17,13 +18,14 @@ _MAX_MS = int(checks.MAX_SECONDS * 1000)
 _LAST_UNIX_MS = 253_402_300_799_000 - _MAX_MS  # leaves a century of room in `datetime`
 
 
-def capture_timers(cell: SpotCell) -> tuple[TimerState, ...]:
+def capture_timers(cell: SpotCell) -> list[dict[str, Any]]:
+    """Each as the fields of a `TimerState`, which a checkpoint has no need to build."""
     clock = cell.site.clock
     wall_offset = clock.time_ns() - clock.monotonic_ns()
-    return tuple(_capture(cell.timers[name], wall_offset) for name in sorted(cell.timers))
+    return [_capture(cell.timers[name], wall_offset) for name in sorted(cell.timers)]
 
 
-def _capture(timer: SpotTimer, wall_offset: int) -> TimerState:
+def _capture(timer: SpotTimer, wall_offset: int) -> dict[str, Any]:
     started_ms, rule = timer.started_ms, timer.rule
     by_this_wall = (timer.origin + wall_offset) // MS
     if abs(by_this_wall - started_ms) > _WALL_STEP_MS:
@@ -32,16 +34,20 @@ def _capture(timer: SpotTimer, wall_offset: int) -> TimerState:
         due_ms = nominal_due_ms(rule.period_ms, timer.last_slot)
     else:
         due_ms = -((timer.origin - timer.due) // MS)  # rounded up, so never early
-    return TimerState(
-        timer.name,
-        *rule,
-        started_at_unix_ms=started_ms,
-        delivery_index=timer.deliveries,
-        last_scheduled_index=timer.last_slot,
-        next_due_at_unix_ms=started_ms + due_ms,
-        declared=timer.declared,
-        stopped=timer.stopped,
-    )
+    return {
+        "name": timer.name,
+        "handler": rule.handler,
+        "period_ms": rule.period_ms,
+        "overrun": rule.overrun,
+        "max_catch_up": rule.max_catch_up,
+        "stop_on_error": rule.stop_on_error,
+        "started_at_unix_ms": started_ms,
+        "delivery_index": timer.deliveries,
+        "last_scheduled_index": timer.last_slot,
+        "next_due_at_unix_ms": started_ms + due_ms,
+        "declared": timer.declared,
+        "stopped": timer.stopped,
+    }
 
 
 def resume_timers(cell: SpotCell, states: Sequence[TimerState]) -> None:
@@ -83,10 +89,10 @@ def reconcile(
     for state in states:
         if state.declared and state.name not in rules:
             changes.append(f"timer {state.name!r} is extra: {kind.__name__} doesn't declare it")
-        elif state.declared:
+        elif state.declared and rules[state.name] != _rule(state):
             changes += _differences(state, rules)
             kept.append(_under(rules[state.name], state))
-        elif state.stopped or is_handler(kind, state.handler):
+        elif state.declared or state.stopped or is_handler(kind, state.handler):
             kept.append(state)
         else:
             raise RelocationError(
@@ -118,8 +124,6 @@ def _differences(state: TimerState, rules: Mapping[str, Rule]) -> list[str]:
 
 def _under(rule: Rule, state: TimerState) -> TimerState:
     """The last slot keeps its index and its time, and the next comes one new period after it."""
-    if rule == _rule(state):
-        return state
     last, period_ms = state.last_scheduled_index, rule.period_ms or 0
     started_ms = state.started_at_unix_ms + last * ((state.period_ms or 0) - period_ms)
     return attrs.evolve(

@@ -16,7 +16,7 @@ from ...messages import (
     TimersRedefined,
     TimerState,
 )
-from ...messages.state import check_version
+from ...messages.state import check_version, state_json
 from ..runtime.waits import Reply
 from .capture import capture_timers, reconcile, resume_timers
 from .site import Site
@@ -78,7 +78,14 @@ def refusal_of(id: str, error: BaseException) -> RelocationError:
 def snapshot(cell: SpotCell) -> SpotState:
     """Call it between turns."""
     fields = cell.site.types.encode(cell.spot)
-    return SpotState(cell.id, cell.spot.spot_type, fields, capture_timers(cell), epoch=cell.epoch)
+    timers = tuple(TimerState(**timer) for timer in capture_timers(cell))
+    return SpotState(cell.id, cell.spot.spot_type, fields, timers, epoch=cell.epoch)
+
+
+def snapshot_json(cell: SpotCell) -> str:
+    """`snapshot(cell).to_json()`, at half the cost."""
+    fields = cell.site.types.encode(cell.spot)
+    return state_json(cell.id, cell.spot.spot_type, fields, capture_timers(cell), cell.epoch)
 
 
 def capture(cell: SpotCell, reply: Reply | None) -> None:

@@ -30,6 +30,7 @@ T = TypeVar("T")
 
 STEP = 500  # spots in one store call
 _POLL = 10**9
+_MOST_SKIPPED = 4  # checkpoints in a row
 
 
 class Keeper:
@@ -47,6 +48,7 @@ class Keeper:
         self.wanted: set[str] = set()  # to look at
         self.loose: list[Change] = []  # of spots that aren't held here
         self.parking: list[NewEntry] = []  # letters that can't be decoded
+        self.traffic = 0  # moves begun, in or out, since a checkpoint was last due
         self.joined = Reply()
         self.figures = Counter(checkpoints=0, moved_out=0, moved_in=0, adopted=0, lost=0)
         self.arrivals = Arrivals(self)
@@ -55,7 +57,7 @@ class Keeper:
         self.adoption = Adoption(self)
         self.poke = Strand("keeping spots", context.pool(1).submit, self._pass).poke
         self._checkpoint = nanoseconds(checkpoint)
-        self._checkpoint_at = self._poll_at = self._retry_at = 0
+        self._checkpoint_at = self._poll_at = self._retry_at = self._skipped = 0
         self._commands: deque[tuple[Callable[..., object], tuple[Any, ...]]] = deque()
         self._to_write: dict[Tenure, None] = {}
         self._writes = itertools.count(1)
@@ -172,7 +174,7 @@ class Keeper:
                 self._outage.worked()
         else:
             self.arrivals.refuse_all()
-        self.moves.time_out()
+        self.moves.time_out(now)
         for _ in range(len(self.stalled)):
             cell = self.stalled.popleft()
             ready = cell.ended or (cell.tenure and cell.tenure.admits())
@@ -185,7 +187,7 @@ class Keeper:
             self.adoption.former |= {self.boot} - {""}
             self.boot, self._poll_at = boot, 0
         if now >= self._checkpoint_at:
-            self.checkpoint()
+            self._checkpoint_unless_rushed(now)
         self._flush()
         self.arrivals.create()
         if now >= self._poll_at:
@@ -201,6 +203,15 @@ class Keeper:
             self.moves.report_release()
         if (self._with_news or self.wanted) and not self._errors:
             self.poke()
+
+    def _checkpoint_unless_rushed(self, now: int) -> None:
+        """On a busy node, checkpoints would keep a drain from ending before the stop does."""
+        rushed, self.traffic = self.traffic >= STEP, 0
+        if rushed and self._skipped < _MOST_SKIPPED:
+            self._checkpoint_at, self._skipped = now + self._checkpoint, self._skipped + 1
+        else:
+            self._skipped = 0
+            self.checkpoint()
 
     def _plan(self, now: int) -> None:
         times = (self._checkpoint_at, self._poll_at, self._retry_at, self.moves.next_deadline())
@@ -235,6 +246,7 @@ class Keeper:
             self.wanted.add(tenure.id)
         elif change.verb is Verb.ACCEPT:
             self.figures["moved_in"] += 1
+            self.traffic += 1
             self.arrivals.begin(tenure, change.epoch + 1)
         else:
             self.figures["checkpoints"] += change.state is not None

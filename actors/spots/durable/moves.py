@@ -25,7 +25,7 @@ from ...access.nodes import loads, peers
 from ...access.presence import Peer
 from ...runtime.clock import NEVER, nanoseconds
 from ...runtime.waits import Reply
-from ..relocation import go_on, snapshot
+from ..relocation import go_on, snapshot_json
 from ..turns import Step
 from .tenure import Move, Stored, Tenure
 
@@ -34,8 +34,8 @@ if TYPE_CHECKING:
 
 Tell = Callable[[str, BaseException | None], None]  # the node that has it, or why not
 
-_IN_FLIGHT = 1000  # in a drain
-_DRAIN_TIMEOUT = 5 * 10**9
+_IN_FLIGHT = 2000  # in a drain: enough to keep both nodes at work; more makes each pause longer
+_DRAIN_TIMEOUT = 5 * 10**9  # for a turn to end, and again for the target to take any spot
 
 
 @attrs.define
@@ -44,6 +44,7 @@ class _Drain:
     waiting: deque[Tenure] = attrs.Factory(deque[Tenure])
     tried: dict[Tenure, set[str]] = attrs.Factory(dict[Tenure, set[str]])  # the boots that said no
     silent: set[str] = attrs.Factory(set[str])  # the boots that said nothing
+    took_at: dict[str, int] = attrs.Factory(dict[str, int])  # when each boot last took a spot
     moved: int = 0
     unreported: int = 0
 
@@ -108,17 +109,21 @@ class Moves:
                 if self._drain:
                     self._drain_more(self._drain, others, found[1])
 
-    def time_out(self) -> None:
+    def time_out(self, now: int) -> None:
+        """`now` is from before the last look at the store, however long ago that was."""
         keeper = self._keeper
         if keeper.failing or keeper.presence.problem:
             while self._asked:
                 self._asked.pop()[2](
                     "", StoreUnavailable("the spot stays, as the store is failing")
                 )
-        if (now := keeper.now()) >= self._deadline:
+        if now >= self._deadline:
             for tenure, move in list(self._moving.items()):
+                if self._drain and move.drained and move.target:
+                    took_at = self._drain.took_at.get(move.target.boot, -NEVER)
+                    move.deadline = max(move.deadline, took_at + _DRAIN_TIMEOUT)
                 if move.deadline <= now and move.target and move.captured_at is not None:
-                    if self._drain:
+                    if self._drain and move.offered:
                         self._drain.silent.add(move.target.boot)
                     self._withdraw(tenure, f"node {move.target.name!r} did not take it in time")
                 elif move.deadline <= now:
@@ -130,6 +135,8 @@ class Moves:
     def written(self, tenure: Tenure, change: Change) -> None:
         move = self._moving[tenure]
         if change.verb is Verb.SAVE and change.to:
+            if move.drained and not move.offered:
+                self._set_deadline(move, self._keeper.now() + _DRAIN_TIMEOUT)
             move.offered = True
         elif change.verb is Verb.GIVE:
             self._end(tenure, None)
@@ -154,6 +161,8 @@ class Moves:
         whole = move.offered or (move.captured_at is not None and move.boot == keeper.boot)
         if whole and move.target and move.captured_at is not None:
             keeper.figures["moved_out"] += 1
+            if self._drain:
+                self._drain.took_at[move.target.boot] = keeper.now()
             pause = (keeper.now() - move.captured_at) / 1e9
             keeper.context.emit(SpotRelocated(tenure.cell.id, move.target.name, pause))
         if whole:
@@ -219,29 +228,34 @@ class Moves:
                 load[target.boot] += 1
                 drain.tried.setdefault(tenure, set()).add(target.boot)
                 drain.unreported += 1
-                self._begin(tenure, target, keeper.now() + _DRAIN_TIMEOUT, ended)
+                self._begin(tenure, target, keeper.now() + _DRAIN_TIMEOUT, ended).drained = True
         unsettled = self._moving or any(tenure.first for tenure in keeper.tenures.values())
         if not unsettled and not drain.unreported:
             self._drain = None
             for asker in drain.askers:
                 asker.answer(DrainReport(drain.moved, len(keeper.tenures)))
 
-    def _begin(self, tenure: Tenure, target: Peer | None, deadline: int, done: Stored) -> None:
+    def _begin(self, tenure: Tenure, target: Peer | None, deadline: int, done: Stored) -> Move:
         keeper, cell = self._keeper, tenure.cell
         move = tenure.move = self._moving[tenure] = Move(target, deadline, done, keeper.boot)
-        self._deadline = min(self._deadline, deadline)
+        self._set_deadline(move, deadline)
+        keeper.traffic += 1
 
         def capture() -> None:
             try:
                 if cell.closing and target:
                     raise RelocationError("it is stopping")
-                state: str | RelocationError = snapshot(cell).to_json()
+                state: str | RelocationError = snapshot_json(cell)
                 cell.holding, cell.holder, cell.capture, tenure.dirty = True, move, None, False
             except RelocationError as error:
                 state = error
             keeper.later(self._captured, tenure, move, state, tenure.cursor, keeper.now())
 
         cell.try_step(Step("capture", capture), after_own_mail=True)
+        return move
+
+    def _set_deadline(self, move: Move, deadline: int) -> None:
+        move.deadline, self._deadline = deadline, min(self._deadline, deadline)
 
     def _captured(
         self, tenure: Tenure, move: Move, state: str | RelocationError, cursor: int, at: int
@@ -252,6 +266,8 @@ class Moves:
             self._end(tenure, str(state))
         else:
             move.captured_at, tenure.unsaved = at, (state, cursor)
+            if move.drained:  # until the offer is stored, the wait is not the target's doing
+                move.deadline = NEVER
             self._keeper.write(tenure)
 
     def _withdraw(self, tenure: Tenure, why: str) -> None:

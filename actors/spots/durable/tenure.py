@@ -10,7 +10,7 @@ from ....stores import text
 from ....stores.cluster import Change, Verb
 from ...access.presence import Peer
 from ...runtime.waits import Reply
-from ..relocation import snapshot
+from ..relocation import snapshot_json
 from ..turns import SpotCell, Step
 
 if TYPE_CHECKING:
@@ -31,6 +31,7 @@ class Move:
     deadline: int
     done: Stored
     boot: str
+    drained: bool = False  # as part of a drain
     captured_at: int | None = None
     offered: bool = False  # the store is known to have the offer
     withdrawn: str | None = None  # why
@@ -92,7 +93,7 @@ class Tenure:
         """Call it between turns."""
         self.dirty = False
         try:
-            state = snapshot(self.cell).to_json()
+            state = snapshot_json(self.cell)
         except RelocationError as error:
             self.keeper.context.emit(CheckpointFailed(self.cell.id, str(error)))
             self.keeper.context.problem(
