@@ -2,6 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
+# The tests start hundreds of processes, and each would compile the library again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint bench chaos redis
 
 demo: $(VENV)/.library

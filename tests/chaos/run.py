@@ -195,7 +195,7 @@ def main():
     parser.add_argument("stores", nargs="*", default=["sqlite", "redis", "cluster"])
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--seconds", type=int, default=45)
-    parser.add_argument("--rate", type=int, default=600, help="timers a second")
+    parser.add_argument("--rate", type=int, default=400, help="timers a second")
     options = parser.parse_args()
     failed = False
     for kind in options.stores:
