@@ -327,6 +327,15 @@ def test_checkpoints_make_way_for_moves_but_not_for_ever(node, clock):
     assert a.host.ask(GetStats()).details["checkpoints"] > before + 500
 
 
+def test_moves_do_not_put_off_a_rare_checkpoint_by_its_whole_period(node, clock):
+    a, b = node("a"), node("b", checkpoint=6)
+    for number in range(500):
+        a.host.ask(StartSpot(str(number), Room()))
+    a.host.ask(DrainNode())
+    clock.advance(7)
+    assert b.host.ask(GetStats()).details["checkpoints"] == 500
+
+
 def refuse_changes(proxy, but=0):
     """Returns the list of those that it has seen."""
     seen = []

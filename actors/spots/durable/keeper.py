@@ -30,7 +30,7 @@ T = TypeVar("T")
 
 STEP = 500  # spots in one store call
 _POLL = 10**9
-_MOST_SKIPPED = 4  # checkpoints in a row
+_MOST_DELAYS = 4  # of one checkpoint
 
 
 class Keeper:
@@ -57,7 +57,7 @@ class Keeper:
         self.adoption = Adoption(self)
         self.poke = Strand("keeping spots", context.pool(1).submit, self._pass).poke
         self._checkpoint = nanoseconds(checkpoint)
-        self._checkpoint_at = self._poll_at = self._retry_at = self._skipped = 0
+        self._checkpoint_at = self._poll_at = self._retry_at = self._delays = 0
         self._commands: deque[tuple[Callable[..., object], tuple[Any, ...]]] = deque()
         self._to_write: dict[Tenure, None] = {}
         self._writes = itertools.count(1)
@@ -207,10 +207,11 @@ class Keeper:
     def _checkpoint_unless_rushed(self, now: int) -> None:
         """On a busy node, checkpoints would keep a drain from ending before the stop does."""
         rushed, self.traffic = self.traffic >= STEP, 0
-        if rushed and self._skipped < _MOST_SKIPPED:
-            self._checkpoint_at, self._skipped = now + self._checkpoint, self._skipped + 1
+        if rushed and self._delays < _MOST_DELAYS:
+            self._checkpoint_at = now + min(self._checkpoint, _POLL)
+            self._delays += 1
         else:
-            self._skipped = 0
+            self._delays = 0
             self.checkpoint()
 
     def _plan(self, now: int) -> None:
