@@ -143,6 +143,8 @@ class World(contextlib.ExitStack):
             self.log("row left", id)
         if self.planted:
             return
+        with self.app:  # or a stop in the middle of a pass would rightly leave a cursor
+            self.app.execute("DELETE FROM rows")
         for room in ROOMS:
             client.spots.stop(room)
         client.backlog.discard("work")
