@@ -146,12 +146,11 @@ class BacklogWorker(Actor):
         leases.serve_alone(give_up=True)
         while self._wind_down(min(context.time_left or 0, 0.1)) and context.time_left:
             pass
-        for flight in leases.flights.values():
-            if not flight.landed:
-                flight.call_off()
-        cancelled = [
-            flight for flight in leases.flights.values() if flight.coroutine and not flight.landed
-        ]
+        unfinished = [flight for flight in leases.flights.values() if not flight.landed]
+        # Listed first, as a coroutine may land the moment that it is called off.
+        cancelled = [flight for flight in unfinished if flight.coroutine]
+        for flight in unfinished:
+            flight.call_off()
         for flight in cancelled:
             context.abandon(f"{flight} (cancelled)")
         for patience in (0.05, 0.05, 0) if cancelled else (0,):
