@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ..messages import ActorStats, InvalidValue, StoreError, checks
+from ..messages import ActorStats, InvalidValue, QueueStats, StoreError, TimerStats, checks
 from .runtime.histogram import BOUNDS
 from .system import ActorSystem
 
@@ -39,6 +39,12 @@ _HISTOGRAMS = (
     ("timer_lateness_seconds", "From due to the handler's start.", "lateness"),
     ("handler_seconds", "A handler of a batch or a spot.", "handler_time"),
 )
+_QUEUE_GAUGES = (
+    ("queue_depth", "Entries in the queue.", "depth", sum),
+    ("queue_dead", "Its dead letters.", "dead", sum),
+    ("queue_oldest_age_seconds", "The longest wait of a ready key.", "oldest_age", max),
+    ("queue_oldest_task_age_seconds", "Since its oldest task came due.", "oldest_task_age", max),
+)
 
 
 class PrometheusCollector:
@@ -50,65 +56,91 @@ class PrometheusCollector:
         self._system = checks.instance("system", system, ActorSystem)
 
     def describe(self) -> list[Any]:
-        """Empty, so that registering calls no store."""
-        return []
+        """All families, without samples, so that registering calls no store."""
+        families = [*_of_actors({}), _healthy(True), _store_up(True)]
+        families += _of_store(TimerStats(0, 0, 0), {})
+        for family in families:
+            family.samples = []
+        return families
 
     def collect(self) -> Iterator[Any]:
-        from prometheus_client import core
+        system = self._system
+        yield from _of_actors(system.stats())
+        yield _healthy(system.health().ok)
+        if system._link.used:  # pyright: ignore[reportPrivateUsage]
+            try:
+                figures = _of_store(system.timers.stats(), system.backlog.stats())
+            except StoreError:
+                figures = []
+            yield _store_up(bool(figures))
+            yield from figures
 
-        actors = _bounded(self._system.stats())
-        for kind, table in (
-            (core.CounterMetricFamily, _COUNTERS),
-            (core.GaugeMetricFamily, _GAUGES),
-        ):
-            for name, text, field in table:
-                family = kind(f"tickwright_{name}", text, labels=["actor"])
-                for label, group in actors.items():
-                    if values := [v for v in _values(group, field) if isinstance(v, int | float)]:
-                        family.add_metric([label], sum(values))
-                yield family
-        for name, text, field in _HISTOGRAMS:
-            histogram = core.HistogramMetricFamily(f"tickwright_{name}", text, labels=["actor"])
+
+def _gauge(name: str, text: str, value: float | None = None, *labels: str) -> Any:
+    from prometheus_client.core import GaugeMetricFamily
+
+    return GaugeMetricFamily(f"tickwright_{name}", text, value, labels or None)
+
+
+def _healthy(ok: bool) -> Any:
+    return _gauge("healthy", "1 if all is well.", ok)
+
+
+def _store_up(up: bool) -> Any:
+    return _gauge("store_up", "1 if the store answers.", up)
+
+
+def _of_actors(by_name: Mapping[str, ActorStats]) -> Iterator[Any]:
+    from prometheus_client import core
+
+    actors = _bounded(by_name)
+    for kind, table in ((core.CounterMetricFamily, _COUNTERS), (core.GaugeMetricFamily, _GAUGES)):
+        for name, text, field in table:
+            family = kind(f"tickwright_{name}", text, labels=["actor"])
             for label, group in actors.items():
-                if values := [
-                    v for v in _values(group, field) if hasattr(v, "get") and v.get("counts")
-                ]:
-                    counts = itertools.accumulate(
-                        map(sum, zip(*(v["counts"] for v in values), strict=True))
-                    )
-                    buckets = list(zip([*map(str, BOUNDS), "+Inf"], counts, strict=True))
-                    histogram.add_metric([label], buckets, sum(v["sum"] for v in values))
-            yield histogram
-        yield core.GaugeMetricFamily(
-            "tickwright_healthy", "1 if all is well.", self._system.health().ok
-        )
-        if self._system._link.used:  # pyright: ignore[reportPrivateUsage]
-            yield from self._store(core.GaugeMetricFamily)
-
-    def _store(self, gauge: Any) -> Iterator[Any]:
-        try:
-            timers, queues = self._system.timers.stats(), _bounded(self._system.backlog.stats())
-        except StoreError:
-            yield gauge("tickwright_store_up", "1 if the store answers.", 0)
-            return
-        yield gauge("tickwright_store_up", "1 if the store answers.", 1)
-        yield gauge("tickwright_timers_waiting", "Durable timers in the store.", timers.waiting)
-        yield gauge("tickwright_timers_overdue", "Those that are due.", timers.overdue)
-        for name, text, field, total in (
-            ("queue_depth", "Entries in the queue.", "depth", sum),
-            ("queue_dead", "Its dead letters.", "dead", sum),
-            ("queue_oldest_age_seconds", "The longest wait of a ready key.", "oldest_age", max),
-        ):
-            family = gauge(f"tickwright_{name}", text, labels=["queue"])
-            for label, group in queues.items():
-                family.add_metric([label], total(getattr(stats, field) for stats in group))
+                if values := [v for v in _values(group, field) if isinstance(v, int | float)]:
+                    family.add_metric([label], sum(values))
             yield family
+    for name, text, field in _HISTOGRAMS:
+        histogram = core.HistogramMetricFamily(f"tickwright_{name}", text, labels=["actor"])
+        for label, group in actors.items():
+            if values := [
+                v for v in _values(group, field) if hasattr(v, "get") and v.get("counts")
+            ]:
+                counts = itertools.accumulate(
+                    map(sum, zip(*(v["counts"] for v in values), strict=True))
+                )
+                buckets = list(zip([*map(str, BOUNDS), "+Inf"], counts, strict=True))
+                histogram.add_metric([label], buckets, sum(v["sum"] for v in values))
+        yield histogram
+    workers = _gauge("worker_queue", "1 for the queue that a worker takes.", None, "actor", "queue")
+    for label, (first, *_) in actors.items():
+        if label != _OTHER and isinstance(queue := first.details.get("queue"), str):
+            workers.add_metric([label, _label(queue)], 1)
+    yield workers
+
+
+def _of_store(timers: TimerStats, queues: Mapping[str, QueueStats]) -> list[Any]:
+    families = [
+        _gauge("timers_waiting", "Durable timers in the store.", timers.waiting),
+        _gauge("timers_overdue", "Those that are due.", timers.overdue),
+    ]
+    groups = _bounded(queues)
+    for name, text, field, total in _QUEUE_GAUGES:
+        families.append(family := _gauge(name, text, None, "queue"))
+        for label, group in groups.items():
+            family.add_metric([label], total(getattr(stats, field) for stats in group))
+    return families
+
+
+def _label(name: str) -> str:
+    return name.encode(errors="backslashreplace").decode()
 
 
 def _bounded(by_name: Mapping[str, Any]) -> dict[str, list[Any]]:
     groups: dict[str, list[Any]] = {}
     for index, (name, stats) in enumerate(by_name.items()):
-        label = name.encode(errors="backslashreplace").decode() if index < MAX_LABELS else _OTHER
+        label = _label(name) if index < MAX_LABELS else _OTHER
         groups.setdefault(label, []).append(stats)
     return groups
 

@@ -10,6 +10,7 @@ import attrs
 
 from ..messages import InvalidType, ScanReport, StoreError, StoreUnavailable, Tick, checks
 from ..stores.contract import EVERYTHING
+from .access.clockwatch import ClockWatch
 from .access.outage import Outage
 from .runtime.actor import Actor
 from .runtime.clock import NEVER
@@ -34,6 +35,7 @@ class ShardScanner(Actor):
     _lock: threading.Lock = attrs.field(init=False, repr=False, factory=threading.Lock)
     _reminder: Reminder = attrs.field(init=False, repr=False)
     _outage: Outage = attrs.field(init=False, repr=False)
+    _clock_watch: ClockWatch = attrs.field(init=False, repr=False)
     _figures: dict[str, Any] = attrs.field(init=False, repr=False)
     _stop_listening: Callable[[], None] = attrs.field(init=False, repr=False)
 
@@ -46,6 +48,7 @@ class ShardScanner(Actor):
         self._due = [NEVER] * context.link.store.timers.shards
         self._reminder = Reminder(context, _Due())
         self._outage = context.kept("outage", lambda: Outage(context))
+        self._clock_watch = context.kept("clock watch", lambda: ClockWatch(context))
         counts = {"scans": 0, "timers_fired": 0, "errors": 0}
         last = {"last_scan_at": None, "last_scan_seconds": None, "node": context.system.node}
         self._figures = context.kept("figures", lambda: counts | last)
@@ -90,8 +93,21 @@ class ShardScanner(Actor):
             self._due[shard] = min(self._due[shard], due)
         self._reminder.by(due)
 
+    def _fire(self, shard: int) -> tuple[int, int | None]:
+        """Returns how many timers it moved, and how long until the next."""
+        context, fired, left = self.context, 0, self.batch
+        timers, now = context.link.store.timers, context.clock.monotonic_ns
+        while True:
+            asked = now()
+            step = timers.fire(shard, left)
+            fired, left = fired + step.fired, step.left
+            if self._clock_watch.saw_step_back(shard, step.now, asked, now()):
+                return fired, 0  # some timers are due sooner now
+            if not left or step.wait is None or step.wait > 0 or context.time_left is not None:
+                return fired, step.wait
+
     def _scan(self, shards: Iterable[int]) -> ScanReport:
-        clock, timers = self.context.clock, self.context.link.store.timers
+        clock = self.context.clock
         began_at, began = clock.now(), time.perf_counter()
         fired = errors = 0
         more = False
@@ -99,7 +115,7 @@ class ShardScanner(Actor):
             with self._lock:  # before the look, so that news during it is kept
                 self._due[shard] = NEVER
             try:
-                count, wait = timers.fire(shard, self.batch)
+                count, wait = self._fire(shard)
             except StoreError as error:
                 errors += 1
                 self._plan(shard, self._outage.failed(error, shard))

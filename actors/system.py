@@ -26,6 +26,7 @@ from ..stores import forks
 from ..stores.url import parse
 from .access.backlog import Backlog
 from .access.export import Transfer
+from .access.health import store_problems
 from .access.link import StoreLink
 from .access.nodes import Nodes, status_of
 from .access.presence import Presence
@@ -41,7 +42,6 @@ from .runtime.supervisor import Supervisor
 from .runtime.waits import Answered, Blocking, NewReply, Reply, twin
 from .spots.directory import Spots
 
-_OVERDUE = 5.0
 _EXIT_TIMEOUT = 2.0  # for a system that the host never stopped
 
 
@@ -65,7 +65,7 @@ class ActorSystem(Supervisor):
         self.clock = Clock() if clock is None else checks.instance("clock", clock, Clock)
         self._link = StoreLink(attrs.evolve(parse(store), create=create), self.clock)
         self.timers = Timers(self._link)
-        self.backlog = Backlog(self._link)
+        self.backlog = Backlog(self._link, lambda event, error: self._events.emit(event, error))
         self.nodes = Nodes(self._link, self.lookup)
         self.spots = Spots(self._link, self.nodes, lambda event: self._events.emit(event))
         self.idle = Idle(self.clock)
@@ -176,7 +176,10 @@ class ActorSystem(Supervisor):
         return Health("failed" if failed else "degraded" if passing else "ok", (*failed, *passing))
 
     def _status(self) -> str:
-        return status_of(self._own_health(), self.stats())
+        health, store = self._own_health(), self._link.store
+        if health.ok and store.troubled and (problems := store_problems(store)):
+            health = Health("degraded", tuple(problems))
+        return status_of(health, self.stats())
 
     def _announce(self) -> None:
         """A system is a node once it has both an actor and a store."""
@@ -185,11 +188,9 @@ class ActorSystem(Supervisor):
 
     async def _store_problems(self) -> list[str]:
         try:
-            late = await self._link.call(lambda store: store.timers.overdue_by()) / 1e6
+            return await self._link.read(store_problems)
         except StoreError as error:
             return [str(error)]
-        problem = f"timers are overdue by {late:.0f} s: no ShardScanner runs, or none keeps up"
-        return [problem] if late > _OVERDUE else []
 
     def _running(self) -> "tuple[ActorSystem, Services]":
         return self, self._start(None)
@@ -212,19 +213,25 @@ class ActorSystem(Supervisor):
 
     def _stop(self, timeout: float, stopped: Reply) -> None:
         try:
-            atexit.unregister(self._at_exit)
             deadline, abandoned = time.monotonic() + timeout, list[str]()
             if self._services:
                 abandoned += stop_all(self._services, timeout).abandoned
                 if self._link.used:
                     abandoned += self._link.presence.close(max(deadline, time.monotonic() + 0.5))
+            else:  # a producer has events too
+                abandoned += self._events.close(deadline)
             stopped.answer(StopReport((*abandoned, *self._link.close())))
         except BaseException as error:
             stopped.fail(error)
             raise
+        finally:
+            if not self._link.at_exit:
+                atexit.unregister(self._at_exit)
 
     def _at_exit(self) -> None:
         self.stop(_EXIT_TIMEOUT)
+        for hand_back in list(self._link.at_exit):
+            hand_back()
 
     def _after_fork(self) -> None:
         """The child's copy becomes a new system, not yet started, under a name of its own."""

@@ -52,9 +52,14 @@ class AsgiMiddleware(_Middleware):
         receive: Callable[[], Awaitable[Any]],
         send: Callable[[Any], Awaitable[None]],
     ) -> None:
-        counts = scope["type"] in ("http", "websocket") and scope["path"] not in self._exclude
+        counts = scope["type"] in ("http", "websocket") and self._exclude.isdisjoint(_paths(scope))
         with self._idle.busy() if counts else contextlib.nullcontext():
             await self.app(scope, receive, send)
+
+
+def _paths(scope: Any) -> tuple[str, str]:
+    """As the server has it, and as the application's routes do."""
+    return scope["path"], scope["path"].removeprefix(scope.get("root_path", "").rstrip("/"))
 
 
 class WsgiMiddleware(_Middleware):

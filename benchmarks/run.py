@@ -8,7 +8,7 @@ import sys
 
 from harness import OUTPUT, heading
 
-GROUPS = ["mail_and_spots", "timers", "scale", "footprint", "moves", "ttl", "capture"]
+GROUPS = ["mail_and_spots", "timers", "scale", "stalls", "footprint", "moves", "ttl", "capture"]
 
 if __name__ == "__main__":
     heading()

@@ -8,6 +8,7 @@ import os
 import re
 import signal
 import sys
+import threading
 import traceback
 from collections.abc import Callable
 from typing import Annotated, Any
@@ -70,6 +71,25 @@ def _serve_metrics(system: ActorSystem, address: str) -> None:
     start_http_server(int(port), host.strip("[]") or "127.0.0.1")
 
 
+def _spare_children() -> None:
+    """A child that a handler forks would inherit our signal handlers, and ignore `terminate()`."""
+    masks = threading.local()
+
+    def before() -> None:  # or a signal that comes at once would still meet them
+        masks.before = signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
+
+    def after() -> None:
+        signal.pthread_sigmask(signal.SIG_SETMASK, masks.before)
+
+    def in_child() -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        after()
+
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(before=before, after_in_parent=after, after_in_child=in_child)
+
+
 async def _serve(system: ActorSystem, setup: Callable[[ActorSystem], Any], timeout: float) -> None:
     loop, serving = asyncio.get_running_loop(), asyncio.current_task()
     assert serving is not None
@@ -80,6 +100,7 @@ async def _serve(system: ActorSystem, setup: Callable[[ActorSystem], Any], timeo
             signal.signal(number, signal.SIG_DFL)
         loop.call_soon_threadsafe(serving.cancel)
 
+    _spare_children()
     for number in _SIGNALS:
         signal.signal(number, stop)
     with contextlib.suppress(asyncio.CancelledError):

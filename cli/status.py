@@ -88,10 +88,10 @@ def _show(now: Status, detailed: int | None = None) -> Iterator[RenderableType]:
     if now.queues:
         deepest = sorted(now.queues.items(), key=lambda item: -item[1].depth - item[1].dead)
         rows = (
-            (name, q.depth, q.leased_keys, span(q.oldest_age), q.dead)
+            (name, q.depth, q.leased_keys, span(q.oldest_age), span(q.oldest_task_age), q.dead)
             for name, q in deepest[:_MOST]
         )
-        columns = ["Queue", ">Depth", ">Leased keys", ">Oldest", ">Dead"]
+        columns = ["Queue", ">Depth", ">Leased keys", ">Longest wait", ">Oldest task", ">Dead"]
         yield from ("", table(_some("Queues", len(deepest)), columns, rows))
     if now.quarantined:
         rows = ((held.item, held.error[:200]) for held in now.quarantined[:_MOST])
@@ -131,6 +131,8 @@ def _node(node: NodeInfo, *, whole: bool) -> Iterator[RenderableType]:
 def _actor(stats: ActorStats) -> tuple[Any, ...]:
     counts = ((stats.details.get(key), word) for key, word in _PROGRESS.items())
     done = [_counted(count, word) for count, word in counts if type(count) is int and count]
+    if isinstance(queue := stats.details.get("queue"), str):
+        done.insert(0, f"queue {queue}")
     done += ["more to go"] * bool(stats.details.get("unfinished"))
     state = "paused" if stats.paused and stats.state == "running" else stats.state
     mail = f"{stats.mailbox_depth}/{stats.mailbox_size}"

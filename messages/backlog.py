@@ -60,8 +60,7 @@ class DeadTask(Task):
 class Batch(Sequence[Task]):
     """One key's oldest tasks, under a lease.
 
-    `fence` rises with each claim of the key. `lost` turns true when a worker's lease is gone or
-    the handler's time is up: stop then, because the tasks may be running elsewhere.
+    `fence` rises with each claim of the key.
     """
 
     queue: str
@@ -70,9 +69,25 @@ class Batch(Sequence[Task]):
     fence: int
     attempt: int
     tasks: tuple[Task, ...]
-    lost: bool = False
+    _lost: bool = False
+    _loss_seen: bool = attrs.field(default=False, init=False, repr=False)
     _finished: tuple[Task, ...] = attrs.field(default=(), init=False, repr=False)
     _claim: Any = attrs.field(default=None, init=False, repr=False)  # its terms and its lease
+
+    @property
+    def lost(self) -> bool:
+        """Whether the lease is gone, the handler's time is up, or its worker has stopped.
+
+        Return then, because the tasks may be running elsewhere. Once a handler has seen it true,
+        only the tasks that it marked as `done` count as finished.
+        """
+        lost = self._lost
+        self._loss_seen |= lost
+        return lost
+
+    @lost.setter
+    def lost(self, lost: bool) -> None:
+        self._lost = lost
 
     def done(self, task: Task) -> None:
         """Mark a task as finished, so that it is not retried if a later one fails."""
@@ -104,9 +119,14 @@ class WorkReport:
 
 @attrs.frozen
 class QueueStats:
-    """`oldest_age` is how long, in seconds, the key that has waited longest has been claimable."""
+    """One queue's figures, with ages in seconds.
+
+    `oldest_age` is how long the key that has waited longest has been claimable. `oldest_task_age`
+    is how long ago the oldest task came due, whether it waits, runs or is backing off.
+    """
 
     depth: int
     leased_keys: int
     dead: int
     oldest_age: float
+    oldest_task_age: float = attrs.field(default=0.0, kw_only=True, eq=False)

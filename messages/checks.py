@@ -2,6 +2,7 @@
 
 import inspect
 import reprlib
+import sys
 from collections.abc import Collection, Iterable, Iterator
 from datetime import datetime, timedelta
 from typing import TypeAlias, TypeVar
@@ -87,3 +88,9 @@ def function(option: str, value: object) -> None:
         raise InvalidType(f"{option} must be a function, not {reprlib.repr(value)}")
     if inspect.isgeneratorfunction(value) or inspect.isasyncgenfunction(value):
         raise InvalidType(f"{option} must not yield: to call a generator runs none of its body")
+
+
+def threads_are_greenlets() -> bool:
+    """Then all share one thread of the system's, and only one event loop can run at a time."""
+    monkey = sys.modules.get("gevent.monkey")
+    return monkey is not None and monkey.is_module_patched("threading")

@@ -89,7 +89,10 @@ class NodeNameTaken(TickwrightError):
 
 
 class RemoteError(TickwrightError):
-    """A handler on another node raised. `error_type` is the name of the exception's class."""
+    """A handler on another node raised. `error_type` is the name of the exception's class.
+
+    If that is or derives from a built-in one, such as `KeyError`, this is an instance of it too.
+    """
 
     def __init__(self, text: str, error_type: str = "") -> None:
         super().__init__(text)

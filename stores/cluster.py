@@ -16,6 +16,9 @@ BOX_US = 600_000_000  # how long unread replies and news are kept
 # A box's topic is "b" and its name.
 ORPHANS = "o"
 
+# The owner of a parked spot is this, and the boots that couldn't decode it, each with a comma.
+UNDECODABLE = "!"
+
 
 class NodeRecord(NamedTuple):
     name: str
@@ -69,10 +72,15 @@ class SpotRecord(NamedTuple):
     epoch: int
     write: int  # the number of the last write in this epoch
     offer: str  # the boot that may take it over
-    note: str  # why it was declined or parked
+    note: str  # why it was declined or parked, or what its owner was doing
     cursor: int
     state: str | None
     letters: Sequence[str]
+    more: bool  # further letters may wait
+
+    @property
+    def undecodable(self) -> bool:
+        return self.owner.startswith(UNDECODABLE)
 
 
 class Verb(IntEnum):
@@ -98,10 +106,21 @@ class Change(NamedTuple):
     note: str = ""
 
 
+class Posted(IntEnum):
+    STORED = 0
+    NO_SPOT = 1
+    FULL = 2
+    PARKED = 3  # and so not stored
+
+
 class Holding(NamedTuple):
     owner: str
     type: str
     spots: int
+
+    @property
+    def undecodable(self) -> bool:
+        return self.owner.startswith(UNDECODABLE)
 
 
 class SpotStore(Protocol):
@@ -120,8 +139,8 @@ class SpotStore(Protocol):
         """For each, None if it doesn't hold. For a deletion, the letters past its `cursor`."""
         ...
 
-    def post(self, id: str, letter: str) -> bool | None:
-        """None if there is no such spot, and False if it has too many letters."""
+    def post(self, id: str, letter: str, *, if_parked: bool = True) -> Posted:
+        """Without `if_parked`, a spot that is `undecodable` doesn't get it."""
         ...
 
     def look(self, wanted: Sequence[tuple[str, int | None]]) -> list[SpotRecord | None]:

@@ -2,6 +2,9 @@
 
 Names are in their stored form (see `text`), and `key` is the tenant and the key joined by a tab.
 Times are microseconds on the store's clock. A method raises `StoreError` or one of its kinds.
+
+The caller divides what it writes into `steps`. Where only the store knows the sizes, it does so
+itself: it stops early and says so, or gives an iterator that takes a step at a time.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -12,14 +15,15 @@ from ..messages import StoreError, StoreMismatch
 from .cluster import NodeStore, SpotStore
 from .records import RecordStore
 
-FORMAT = 1
+FORMAT = 2
 LAST_US = 7_258_118_400_000_000  # the year 2200; Redis' scores are exact up to 2255
+SHARED_US = 86_400_000_000  # after an upgrade, for which format-1 processes can do all they could
 DEDUPLICATE_US = 600_000_000
-CLAIM_BYTES = 16 << 20  # a claim takes no further key once it has this much
 PRIORITY_LOOKAHEAD = 64  # a key's priority is the highest among this many of its next entries
 CRASHED = "its lease ran out on a last attempt that ran alone: the process probably died"
 
-# Called with a topic and a delay when there is news: "t" and a shard, or "q" and a queue.
+# Called with a topic and a delay when there is news: "t" and a shard, "q" and a queue with work,
+# or "r" and a queue whose leases were revoked.
 OnWake = Callable[[str, int], None]
 EVERYTHING = "*"
 
@@ -77,6 +81,8 @@ class Scope(NamedTuple):
 class Fired(NamedTuple):
     fired: int
     wait: int | None  # until the shard's next timer: 0 or less if more are due
+    now: int
+    left: int = 0  # of the limit, if the step was full before that was reached
 
 
 class TimerCounts(NamedTuple):
@@ -96,9 +102,18 @@ class TimerStore(Protocol):
     def cancel(self, queue: str, key: str, name: str) -> bool: ...
     def flush(self, queue: str, key: str, name: str) -> bool: ...
 
-    def page(
-        self, scope: Scope, after: tuple[int, str, str, str] | None, limit: int
-    ) -> list[StoredTimer]: ...
+    def scan(
+        self,
+        scope: Scope,
+        after: tuple[int, str, str, str] | None,
+        expected: int,
+        shard: int | None = None,
+    ) -> Iterator[StoredTimer]:
+        """In the order of a listing. `expected` is about how many the caller will take."""
+        ...
+
+    def move(self, timer: StoredTimer, due: int) -> None:
+        """Change its due time, unless that has changed since it was read."""
 
     def fire(self, shard: int, limit: int) -> Fired:
         """Move due timers to the backlog. A repeating one adds no entry while its last waits."""
@@ -109,7 +124,10 @@ class TimerStore(Protocol):
 
     def overdue_by(self) -> int: ...
     def counts(self) -> TimerCounts: ...
-    def purge(self, scope: Scope) -> int: ...
+
+    def purge(self, scope: Scope) -> Iterator[int]:
+        """Yields how many went in each step. The scope has a tenant."""
+        ...
 
 
 class NewEntry(NamedTuple):
@@ -149,6 +167,7 @@ class Action(IntEnum):
     RELEASE = 4  # give the attempt back; claimable after `delay`
     TOUCH = 5  # the lease ends `delay` from now
     ISOLATE = 6  # the same, and if it runs out, the entry is to blame
+    ABANDON = 7  # remove `done`; if the lease runs out, the attempt is given back
 
 
 class Settlement(NamedTuple):
@@ -189,14 +208,23 @@ class QueueCounts(NamedTuple):
     depth: int
     leased: int
     dead: int
-    oldest_age: int
+    oldest_age: int  # of a ready key's wait
+    oldest_task_age: int
+
+
+class Purged(NamedTuple):
+    entries: int
+    claimed_ago: int | None  # of the newest lease that was revoked
 
 
 class BacklogStore(Protocol):
     def publish(self, entries: Sequence[NewEntry]) -> None: ...
 
     def claim(self, queue: str, key: str | None, keys: int, limit: int, lease: int) -> Claimed:
-        """Lease up to `keys` keys: those whose lease ran out, then by priority and waiting."""
+        """Lease up to `keys` keys: those whose lease ran out, then by priority and waiting.
+
+        It ends at `CLAIM_BYTES`, even within a key's batch.
+        """
         ...
 
     def settle(self, queue: str, settlements: Sequence[Settlement]) -> list[int | None]:
@@ -206,23 +234,29 @@ class BacklogStore(Protocol):
         """
         ...
 
-    def dead(self, queue: str, after: tuple[int, int], limit: int) -> list[DeadEntry]: ...
+    def dead(self, queue: str, scope: Scope) -> Iterator[DeadEntry]:
+        """Oldest first."""
+        ...
 
     def remove_dead(self, queue: str, refs: Sequence[tuple[int, int]], *, retry: bool) -> int:
         """With `retry`, they go to the back of their keys."""
         ...
 
-    def entries(self, queue: str) -> Iterator[KeptEntry]:
-        """All of them, each key's in order."""
+    def entries(self) -> Iterator[KeptEntry]:
+        """Those of all queues, each key's in order."""
         ...
 
     def load(self, entries: Sequence[KeptEntry]) -> None:
         """Like `publish`, with their times, and the dead among them as dead letters."""
 
+    def queues(self) -> list[str]:
+        """Those that have entries or dead letters."""
+        ...
+
     def counts(self) -> dict[str, QueueCounts]: ...
 
-    def purge(self, scope: Scope) -> int:
-        """Remove entries and dead letters, and with them the leases."""
+    def purge(self, queue: str, scope: Scope) -> Iterator[Purged]:
+        """Remove entries, and with them the leases. The scope has a tenant."""
         ...
 
 
@@ -244,6 +278,14 @@ class Store(Protocol):
         """Writes to the keys of one lane go to one server, in one call."""
         ...
 
+    @property
+    def troubled(self) -> bool:
+        """Whether what it has seen so far gives a reason to `probe`. This does no I/O."""
+        ...
+
+    def probe(self) -> None:
+        """Try a write. Raises if that is refused, or if the store has lost what it held."""
+
     def listen(self) -> None:
         """From now on, also hear of what other processes do. This is a best effort."""
 
@@ -255,9 +297,9 @@ class Store(Protocol):
 
 
 def check_recorded(where: object, format: object, shards: object, wanted_shards: int) -> None:
-    if str(format) != str(FORMAT):
+    if str(format) not in map(str, range(1, FORMAT + 1)):
         raise StoreMismatch(
-            f"{where} has format {format}, and this Tickwright reads format {FORMAT}: upgrade it"
+            f"{where} has format {format}, and this Tickwright reads up to {FORMAT}: upgrade it"
         )
     if str(shards) != str(wanted_shards):
         raise StoreMismatch(

@@ -1,6 +1,7 @@
 """When a cron timer is next due. Its stored form is the zone, a space and the expression."""
 
 import functools
+import itertools
 import logging
 from datetime import UTC, tzinfo
 from zoneinfo import ZoneInfo
@@ -50,14 +51,28 @@ def _next_after(cron: str, second: int) -> int:
     zone, _, expression = cron.partition(" ")
     now_us = second * 1_000_000
     try:
-        start = from_us(now_us).astimezone(zone_named(zone))
+        fields = _ALIASES.get(expression, expression).split()
+        # With six fields cronsim would skip or double a time at a change of daylight saving. So it
+        # is asked for the minutes and for the seconds apart.
+        offsets = _seconds(fields.pop(0)) if len(fields) == 6 else [0]
+        start = from_us((second - second % 60 - 1) * 1_000_000).astimezone(zone_named(zone))
         # In an hour that the clocks repeat, cronsim can offer an instant that has passed.
-        for instant in CronSim(_ALIASES.get(expression, expression), start):
-            if to_us(instant) > now_us:
-                return to_us(instant)
+        for minute in CronSim(" ".join(fields), start):
+            for offset in offsets:
+                if (due := to_us(minute) + offset * 1_000_000) > now_us:
+                    return due
     except CronSimError as error:
         raise InvalidValue(f"cron {expression!r} is not valid: {error}") from None
     raise InvalidValue(f"cron {expression!r} never comes due")
+
+
+@functools.lru_cache(maxsize=256)
+def _seconds(field: str) -> list[int]:
+    """Those of each minute that the field names."""
+    from cronsim import CronSim
+
+    instants = CronSim(f"{field} * * * * *", from_us(59_000_000))
+    return sorted({instant.second for instant in itertools.islice(instants, 60)})
 
 
 def zone_named(name: str) -> tzinfo:

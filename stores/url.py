@@ -1,5 +1,6 @@
 """Store URLs. No error here repeats a part of one that could be a password."""
 
+import os
 import re
 from urllib.parse import parse_qsl, unquote
 
@@ -7,15 +8,19 @@ import attrs
 
 from ..messages import InvalidType, InvalidValue, checks
 
+MEMORY = ":memory:"
+
 _REDIS = ("redis", "rediss", "unix", "redis+cluster", "rediss+cluster")
 _SENTINEL = ("redis+sentinel", "rediss+sentinel")
-_TLS_OPTIONS = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile", "ssl_cert_reqs")
+_TLS_FILES = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
 _ADDRESS = re.compile(r"(?:\[([0-9A-Fa-f:.]+)\]|([\w.-]*))(?::([0-9]{1,5}))?")
 _QUOTING = "In a password, write / ? # as %2F %3F %23"
 
 
 @attrs.frozen(kw_only=True)
 class StoreUrl:
+    """Its paths are absolute, so that they mean the same after a `chdir`."""
+
     scheme: str
     shards: int
     timeout: float
@@ -71,7 +76,8 @@ def _sqlite(url: StoreUrl, place: str, options: dict[str, str]) -> StoreUrl:
         raise InvalidValue("a SQLite URL is sqlite:///relative.db or sqlite:////absolute.db")
     level = options.pop("synchronous", "normal").lower()
     synchronous = checks.choice("synchronous", level, ("normal", "full"))
-    return attrs.evolve(url, path=place[1:], synchronous=synchronous)
+    path = MEMORY if place[1:] == MEMORY else os.path.abspath(place[1:])
+    return attrs.evolve(url, path=path, synchronous=synchronous)
 
 
 def _redis(url: StoreUrl, place: str, options: dict[str, str]) -> StoreUrl:
@@ -93,9 +99,11 @@ def _redis(url: StoreUrl, place: str, options: dict[str, str]) -> StoreUrl:
         credentials={name: value for name, value in credentials.items() if value},
     )
     if url.scheme.startswith("rediss"):
-        url = attrs.evolve(
-            url, tls={name: options.pop(name) for name in _TLS_OPTIONS if name in options}
-        )
+        tls = {
+            name: options.pop(name) for name in (*_TLS_FILES, "ssl_cert_reqs") if name in options
+        }
+        tls |= {name: os.path.abspath(tls[name]) for name in _TLS_FILES if tls.get(name)}
+        url = attrs.evolve(url, tls=tls)
     db, port = path, 6379
     if url.scheme == "unix":
         if hosts or not path:

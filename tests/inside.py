@@ -28,6 +28,7 @@ def leftovers(store):
     if store.startswith("sqlite"):
         with sqlite_of(store) as connection:
             tables = ("timers", "entries", "keys", "dead", "seen", "spots", "letters", "records")
+            tables += ("payloads",)
             return [t for t in tables if connection.execute(f"SELECT 1 FROM {t}").fetchall()]
     with redis_of(store) as (_, keys):
         names = {key.split(b"}:", 1)[1].split(b":")[0].decode() for key in keys}

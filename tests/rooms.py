@@ -48,3 +48,11 @@ class Room(Spot):
 
     def on_stop(self):
         self.note("stop")
+
+
+@attrs.define
+class Misfit(Spot):
+    """Its state has a room's type, and won't decode as one."""
+
+    spot_type = "Room"
+    score: str = "no number"

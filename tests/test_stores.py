@@ -37,11 +37,11 @@ def test_another_shard_count_or_a_newer_format_is_refused(new_system, store, kin
         new_system(with_option(store, "shards=4")).timers.get("q", "k")
     if kind == "sqlite":
         with sqlite_of(store) as connection:
-            connection.execute("PRAGMA user_version = 2")
+            connection.execute("PRAGMA user_version = 3")
     else:
         with redis_of(store) as (client, keys):
-            client.hset(next(key for key in keys if key.endswith(b":meta")), "format", 2)
-    with pytest.raises(StoreMismatch, match="format 2"):
+            client.hset(next(key for key in keys if key.endswith(b":meta")), "format", 3)
+    with pytest.raises(StoreMismatch, match="format 3"):
         new_system().timers.get("q", "k")
 
 

@@ -318,3 +318,24 @@ def test_coroutines_share_a_store_call_and_not_a_cancellation(system):
 def test_a_wrong_kind_of_argument_is_our_own_error(system, mistake):
     with pytest.raises(TickwrightError):
         mistake(system)
+
+
+@pytest.mark.parametrize(
+    ("day", "cron", "expected"),
+    [
+        ("03-24", "15 30 2 * * *", ["25 01:00:15", "26 00:30:15"]),
+        ("03-24", "15,45 30 2 * * *", ["25 01:00:15", "25 01:00:45", "26 00:30:15"]),
+        ("10-27", "15 30 2 * * *", ["28 00:30:15", "29 01:30:15"]),
+        ("10-27", "*/30 0 2 * * *", ["28 00:00:00", "28 00:00:30", "29 01:00:00"]),
+        ("10-27", "15 0 */6 * * *", ["27 16:00:15", "27 22:00:15", "28 05:00:15"]),
+    ],
+)
+def test_six_fields_at_a_change_of_daylight_saving(system, clock, day, cron, expected):
+    clock.jump(datetime.fromisoformat(f"2040-{day}T12:00Z") - clock.now())
+    system.timers.set("q", "k", cron=cron, tz="Europe/Berlin")
+    scanner, dues = system.spawn(ShardScanner()), []
+    for _ in expected:
+        dues.append(system.timers.get("q", "k").due_at)
+        clock.jump(dues[-1] - clock.now())
+        scanner.ask(Tick())
+    assert [f"{due:%d %H:%M:%S}" for due in dues] == expected

@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from ...messages import (
@@ -10,25 +10,31 @@ from ...messages import (
     ClaimLost,
     DeadTask,
     Entry,
+    Event,
     InvalidValue,
     QueueStats,
     Task,
+    TaskDead,
     checks,
 )
 from ...messages.checks import Duration
 from ...stores import text
-from ...stores.contract import Action, DeadEntry, NewEntry, Settlement, Store
+from ...stores.contract import CRASHED, Action, DeadEntry, NewEntry, Scope, Settlement, Store
+from ...stores.steps import in_steps
+from ..runtime.clock import ManualClock
 from ..runtime.events import in_words
-from ..runtime.waits import twin
+from ..runtime.waits import Answered, Reply, twin
 from . import batches
 from .batches import Terms
-from .link import STEP, StoreLink
+from .floor import START_WITHIN
+from .link import CHECKED_AT_ONCE, StoreLink
 from .timers import checked_priority, micros, scope_of
 
 MAX_BATCH = 1000
-_PAGE = 200  # dead letters in one
+_LATENCY = 0.1  # seconds allowed for a claim's answer to reach its worker
 
 Which = Task | str | Iterable[Task | str] | None
+Emit = Callable[[Event, BaseException | None], None]
 
 
 def terms_of(queue: object, lease: object, attempts: object, backoff: object) -> Terms:
@@ -46,8 +52,9 @@ class Backlog:
     Each call may raise `StoreUnavailable`, after which a write may or may not have happened.
     """
 
-    def __init__(self, link: StoreLink) -> None:
+    def __init__(self, link: StoreLink, emit: Emit) -> None:
         self._link = link
+        self._emit = emit
 
     @twin
     async def publish(
@@ -70,22 +77,22 @@ class Backlog:
             queue, key, payload, kind=kind, seq=seq, id=id, priority=priority, tenant=tenant
         )
         task_id, checked = _checked(entry)
-        await self._link.merged(_publish, checked)
+        await self._link.merged(_publish, checked, size_of(checked))
         return task_id
 
     @twin
     async def publish_many(self, entries: Iterable[Entry]) -> list[str]:
-        """Returns the ids. The entries are checked and stored 5,000 at a time, in order."""
+        """Returns the ids. The entries are checked 5,000 at a time, and stored in order."""
         ids: list[str] = []
         rest = checks.several("entries", entries)
 
-        def publish(store: Store, step: list[Entry]) -> list[str]:
-            pairs = [_checked(checks.instance("each entry", entry, Entry)) for entry in step]
-            store.backlog.publish([checked for _, checked in pairs])
-            return [task_id for task_id, _ in pairs]
+        def publish(store: Store, some: list[Entry]) -> Iterator[None]:
+            pairs = [_checked(checks.instance("each entry", entry, Entry)) for entry in some]
+            ids.extend(task_id for task_id, _ in pairs)
+            yield from map(store.backlog.publish, in_steps((new for _, new in pairs), size_of))
 
-        while step := list(itertools.islice(rest, STEP)):
-            ids += await self._link.call(lambda store, step=step: publish(store, step))
+        while some := list(itertools.islice(rest, CHECKED_AT_ONCE)):
+            await self._link.steps(lambda store, some=some: publish(store, some))
         return ids
 
     @twin
@@ -102,7 +109,7 @@ class Backlog:
     ) -> Batch | None:
         """Lease the oldest entries of that key, or else of the next key of any tenant."""
         terms = terms_of(queue, lease, attempts, backoff)
-        checks.whole("limit", limit, most=MAX_BATCH)
+        limit = terms.batch_limit(checks.whole("limit", limit, most=MAX_BATCH))
         if key is None and tenant:
             raise InvalidValue("tenant goes with key: without one, a claim takes any tenant's")
         wanted = None if key is None else text.stored_key(tenant, key)
@@ -110,8 +117,12 @@ class Backlog:
         def claim(store: Store) -> Batch | None:
             while True:
                 got = store.backlog.claim(terms.queue, wanted, 1, limit, terms.lease)
+                for buried in got.buried:
+                    self._emit(TaskDead(queue, *text.split_key(buried), CRASHED), None)
                 for claim in got.claims:
-                    batch, _ = batches.open_batch(store, terms, claim)
+                    batch, damage = batches.open_batch(store, terms, claim)
+                    if damage:
+                        self._emit(TaskDead(queue, batch.tenant, batch.key, damage), None)
                     if batch and batches.must_run_alone(terms, claim):
                         alone = batches.settlement(batch, Action.ISOLATE, terms.lease)
                         store.backlog.settle(terms.queue, [alone])
@@ -127,8 +138,8 @@ class Backlog:
     @twin
     async def touch(self, batch: Batch, *, lease: Duration | None = None) -> None:
         """Make the lease last from now. Raises `ClaimLost` once another claim has taken over."""
-        length = batches.terms_of(batch).lease if lease is None else micros("lease", lease)
-        await self._settle(batch, batches.settlement(batch, Action.TOUCH, length))
+        length = batches.held(batch).terms.lease if lease is None else micros("lease", lease)
+        await self._settle(batch, batches.settlement(batch, Action.TOUCH, length), ends=False)
 
     @twin
     async def ack(self, batch: Batch, tasks: Iterable[Task] | None = None) -> int:
@@ -136,12 +147,15 @@ class Backlog:
 
         The lease ends with the batch's last task. Raises `ClaimLost`.
         """
-        batches.terms_of(batch)
-        outcome = batches.settlement(batch, Action.ACK_ALL)
-        if tasks is not None:
-            done = batches.positions(batch, checks.several("tasks", tasks))
-            outcome = outcome._replace(action=Action.ACK, done=done)
-        return await self._settle(batch, outcome)
+        held = batches.held(batch)
+        if tasks is None:
+            return await self._settle(batch, batches.settlement(batch, Action.ACK_ALL), ends=True)
+        done = batches.positions(batch, checks.several("tasks", tasks))
+        outcome = batches.settlement(batch, Action.ACK)._replace(done=done)
+        so_far = held.acknowledged.union(done)
+        left = await self._settle(batch, outcome, ends=len(so_far) == len(batch))
+        held.acknowledged = so_far
+        return left
 
     @twin
     async def fail(
@@ -151,12 +165,12 @@ class Backlog:
 
         Returns how many entries the key still has. Raises `ClaimLost`.
         """
-        batches.terms_of(batch)
+        batches.held(batch)
         wait = None if delay is None else checks.seconds("delay", delay, zero=True)
-        if isinstance(error, BaseException):
-            error = in_words(error)
+        raised = error if isinstance(error, BaseException) else None
+        reason = checks.instance("error", error, str) if raised is None else in_words(raised)
         return await self._settle(
-            batch, batches.failure(batch, checks.instance("error", error, str), wait)
+            batch, batches.failure(batch, reason, wait), ends=True, cause=raised
         )
 
     @twin
@@ -170,12 +184,13 @@ class Backlog:
     ) -> list[DeadTask]:
         """The dead letters of a queue, or of its tenant or key, oldest first."""
         most = None if limit is None else checks.whole("limit", limit)
+        name, scope = text.stored_name("queue", queue), scope_of(queue, key, tenant)
 
         def read(store: Store) -> list[DeadTask]:
-            found = itertools.islice(dead_entries(store, queue, key, tenant), most)
+            found = itertools.islice(store.backlog.dead(name, scope), most)
             return [batches.dead_task(queue, entry) for entry in found]
 
-        return await self._link.call(read)
+        return await self._link.read(read)
 
     @twin
     async def retry(
@@ -197,27 +212,60 @@ class Backlog:
     ) -> int:
         """Delete a tenant's or key's timers, entries and dead letters, and revoke its leases.
 
-        Without `queue`, in all queues. Returns how many went.
+        Without `queue`, in all queues. Returns how many went. After that, no batch of them starts;
+        for this it may wait a second.
         """
         if key is None and tenant is None:
             raise InvalidValue('purge needs a key or a tenant; the default tenant is ""')
         scope = scope_of(queue, key, tenant)
-        # Timers first, so that one which fires meanwhile is caught as an entry.
-        return await self._link.call(lambda s: s.timers.purge(scope) + s.backlog.purge(scope))
+        claimed_ago: list[int] = []
+
+        def purge(store: Store) -> Iterator[int]:
+            # In the order in which work moves, so that what moves meanwhile is caught later.
+            yield from store.timers.purge(scope)
+            for name in store.backlog.queues() if scope.queue is None else [scope.queue]:
+                for step in store.backlog.purge(name, scope):
+                    claimed_ago.extend([] if step.claimed_ago is None else [step.claimed_ago])
+                    yield step.entries
+                yield from _remove_dead(store, name, scope, lambda _: True, retry=False)
+
+        count = sum(await self._link.steps(purge))
+        # Workers are told to drop what they have claimed ahead, but a wake-up is only a hint.
+        if claimed_ago and not isinstance(self._link.clock, ManualClock):
+            wait = START_WITHIN / 1e9 + _LATENCY - max(min(claimed_ago), 0) / 1e6
+            await Answered(Reply(), max(wait, 0))
+        return count
 
     @twin
     async def stats(self) -> dict[str, QueueStats]:
         """The figures of each queue that has entries or dead letters."""
-        counts = await self._link.call(lambda store: store.backlog.counts())
+        counts = await self._link.read(lambda store: store.backlog.counts())
         return {
-            text.unescape(queue): QueueStats(depth, leased, dead, max(age, 0) / 1e6)
-            for queue, (depth, leased, dead, age) in sorted(counts.items())
+            text.unescape(queue): QueueStats(
+                depth, leased, dead, max(waited, 0) / 1e6, oldest_task_age=max(age, 0) / 1e6
+            )
+            for queue, (depth, leased, dead, waited, age) in sorted(counts.items())
         }
 
-    async def _settle(self, batch: Batch, outcome: Settlement) -> int:
-        queue = batches.terms_of(batch).queue
-        (left,) = await self._link.call(lambda store: store.backlog.settle(queue, [outcome]))
-        if left is None:
+    async def _settle(
+        self, batch: Batch, outcome: Settlement, *, ends: bool, cause: BaseException | None = None
+    ) -> int:
+        held = batches.held(batch)
+
+        def settle(store: Store) -> int | None:
+            # Noted first, or a worker's renewal could find the lease gone and not know why.
+            before, held.ended_by_hand, left = held.ended_by_hand, held.ended_by_hand or ends, None
+            try:
+                (left,) = store.backlog.settle(held.terms.queue, [outcome])
+            finally:
+                if left is None:
+                    held.ended_by_hand = before
+            if left is not None and outcome.action is Action.BURY:
+                reason = text.unescape(outcome.error)
+                self._emit(TaskDead(batch.queue, batch.tenant, batch.key, reason), cause)
+            return left
+
+        if (left := await self._link.call(settle)) is None:
             batch.lost = True
             raise ClaimLost(f"the claim on key {batch.key!r} with fence {batch.fence} has ended")
         return left
@@ -235,25 +283,33 @@ class Backlog:
             for task in chosen or ()
         }
 
+        name, scope = text.stored_name("queue", queue), scope_of(queue, key, tenant)
+
         def is_wanted(entry: DeadEntry) -> bool:
+            if chosen is None:
+                return True
             task = batches.dead_task(queue, entry)
             return task.id in wanted or (task.id, task.tenant, task.key) in wanted
 
-        def remove(store: Store) -> int:
-            # All are picked first, or a worker could kill them again as fast as they come back.
-            refs = [
-                e.ref
-                for e in dead_entries(store, queue, key, tenant)
-                if chosen is None or is_wanted(e)
-            ]
-            return sum(
-                store.backlog.remove_dead(
-                    text.escape(queue), refs[start : start + _PAGE], retry=retry
-                )
-                for start in range(0, len(refs), _PAGE)
-            )
+        return sum(
+            await self._link.steps(lambda s: _remove_dead(s, name, scope, is_wanted, retry=retry))
+        )
 
-        return await self._link.call(remove)
+
+def _remove_dead(
+    store: Store, queue: str, scope: Scope, is_wanted: Callable[[DeadEntry], bool], *, retry: bool
+) -> Iterator[int]:
+    # All are picked first, or a worker could kill them again as fast as they come back.
+    picked: list[tuple[tuple[int, int], int]] = []
+    for step in in_steps(store.backlog.dead(queue, scope), size_of):
+        picked += ((entry.ref, size_of(entry)) for entry in step if is_wanted(entry))
+        yield 0
+    for some in in_steps(picked, lambda pick: pick[1]):
+        yield store.backlog.remove_dead(queue, [ref for ref, _ in some], retry=retry)
+
+
+def size_of(entry: NewEntry | DeadEntry) -> int:
+    return len(entry.body) + len(entry.key)
 
 
 def _publish(store: Store, entries: list[NewEntry]) -> None:
@@ -271,13 +327,3 @@ def _checked(entry: Entry) -> tuple[str, NewEntry]:
     )
     queue, key = text.stored_name("queue", entry.queue), text.stored_key(entry.tenant, entry.key)
     return id, NewEntry(queue, key, checked_priority(entry.priority), body, unique)
-
-
-def dead_entries(
-    store: Store, queue: str, key: str | None, tenant: str | None
-) -> Iterator[DeadEntry]:
-    name, scope = text.stored_name("queue", queue), scope_of(queue, key, tenant)
-    after = (0, 0)
-    while page := store.backlog.dead(name, after, _PAGE):
-        yield from (entry for entry in page if scope.covers(name, entry.key))
-        after = page[-1].ref

@@ -5,10 +5,13 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+import attrs
+
 from ...messages import Batch, DeadTask, InvalidType, InvalidValue, Task, checks
 from ...messages.instants import from_us
 from ...stores import text
 from ...stores.contract import Action, Claim, DeadEntry, Settlement, Store
+from ...stores.steps import ROW_BYTES
 from .outage import backoff
 
 MAX_BACKOFF = 3600.0
@@ -22,6 +25,20 @@ class Terms(NamedTuple):
     lease: int
     attempts: int
     backoff: float
+
+    def batch_limit(self, wanted: int) -> int:
+        """A batch that fails is tried again singly, which takes a second attempt."""
+        return wanted if self.attempts > 1 else 1
+
+
+@attrs.define
+class Held:
+    """What is known here of a batch's lease."""
+
+    terms: Terms
+    claim: Claim
+    acknowledged: frozenset[int] = frozenset()  # positions, by a call to `backlog.ack`
+    ended_by_hand: bool = False  # the lease, by `backlog.ack` or `backlog.fail`
 
 
 def body_of(id: str, kind: str, seq: int | None, payload: str) -> str:
@@ -65,18 +82,32 @@ def open_batch(store: Store, terms: Terms, claim: Claim) -> tuple[Batch, str | N
     tenant, key = text.split_key(claim.key)
     queue = text.unescape(terms.queue)
     batch = Batch(queue, tenant, key, claim.fence, claim.attempt, tuple(tasks))
-    batch._claim = (terms, claim)
+    batch._claim = Held(terms, claim)
     return batch, reason
 
 
-def terms_of(batch: Batch) -> Terms:
+def held(batch: Batch) -> Held:
     if checks.instance("batch", batch, Batch)._claim is None:
         raise InvalidType("batch must come from a claim")
-    return batch._claim[0]
+    return batch._claim
+
+
+def is_lost(batch: Batch) -> bool:
+    """`batch.lost`, without counting as the handler's look at it."""
+    return batch._lost
+
+
+def loss_was_seen(batch: Batch) -> bool:
+    return batch._loss_seen
+
+
+def size_of(batch: Batch) -> int:
+    """What settling it may have to read or write."""
+    return sum(len(entry[3]) + ROW_BYTES for entry in batch._claim.claim.entries)
 
 
 def lane_of(batch: Batch) -> int:
-    return batch._claim[1].lane
+    return batch._claim.claim.lane
 
 
 def must_run_alone(terms: Terms, claim: Claim) -> bool:
@@ -84,13 +115,14 @@ def must_run_alone(terms: Terms, claim: Claim) -> bool:
 
 
 def settlement(batch: Batch, action: Action, delay: int = 0) -> Settlement:
-    claim: Claim = batch._claim[1]
+    claim: Claim = batch._claim.claim
     done = [entry[0] for entry in claim.entries] if action is Action.ACK_ALL else ()
     return Settlement(claim.key, claim.fence, action, done, delay)
 
 
 def positions(batch: Batch, tasks: Iterable[Task]) -> list[int]:
-    known = {id(task): entry[0] for task, entry in zip(batch, batch._claim[1].entries, strict=True)}
+    entries = batch._claim.claim.entries
+    known = {id(task): entry[0] for task, entry in zip(batch, entries, strict=True)}
     try:
         return [known.get(id(task)) or known[id(batch[batch.index(task)])] for task in tasks]
     except ValueError:
@@ -102,10 +134,14 @@ def finished(batch: Batch) -> list[int]:
     return positions(batch, batch._finished)
 
 
+def handing_back(batch: Batch, action: Action = Action.RELEASE, delay: int = 0) -> Settlement:
+    """Only what the handler has marked is done, and no attempt is spent."""
+    return settlement(batch, action, delay)._replace(done=finished(batch))
+
+
 def failure(batch: Batch, error: str, delay: float | None = None) -> Settlement:
     """Only an entry that failed alone, on its last attempt, goes to the dead letters."""
-    terms: Terms = batch._claim[0]
-    claim: Claim = batch._claim[1]
+    terms, claim = held(batch).terms, held(batch).claim
     done = finished(batch)
     if len(batch) == 1 and not done and claim.attempt >= terms.attempts:
         return Settlement(

@@ -2,12 +2,15 @@
 
 A declared type guides the conversion. Where there is none, what JSON lacks is tagged, as in
 `{"$tuple": [1, 2]}`. A tag names only a built-in kind or a class that the host has listed.
+
+An attrs class may get fields that only another version of the host's code has.
 """
 
 import base64
 import math
 import reprlib
 import typing
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from datetime import date, datetime, timedelta
@@ -55,8 +58,15 @@ _SCALAR_TAGS = {f"${kind.__name__}": read for kind, (_, read) in _SCALARS.items(
 class Codec:
     """Its methods raise whatever the conversion did. `explain` puts that in words."""
 
-    def __init__(self, classes: Iterable[type] = (), *, tag_any: bool = False) -> None:
-        """With `tag_any`, an attrs class is listed by being encoded."""
+    def __init__(
+        self, classes: Iterable[type] = (), *, tag_any: bool = False, keep_unknown: bool = False
+    ) -> None:
+        """With `tag_any`, an attrs class is listed by being encoded.
+
+        With `keep_unknown`, an object is encoded with the unknown fields that it was decoded with.
+        """
+        self._keep_unknown = keep_unknown
+        self._unknown: dict[int, tuple[dict[str, Any], object]] = {}  # by id, while it lives
         self._tag_any = tag_any
         self._classes = {_tag_of(kind): kind for kind in classes}
         converter = self._converter = cattrs.Converter(
@@ -147,10 +157,32 @@ class Codec:
 
     def _class_writer(self, kind: Any) -> Any:
         """Unlike cattrs' own, with the fields outside `__init__`: they are state like any other."""
-        return make_dict_unstructure_fn(kind, self._converter, _cattrs_include_init_false=True)
+        write_known = make_dict_unstructure_fn(
+            kind, self._converter, _cattrs_include_init_false=True
+        )
+
+        def write(value: object) -> dict[str, Any]:
+            kept = self._unknown.get(id(value))
+            return write_known(value) | kept[0] if kept else write_known(value)
+
+        return write
 
     def _class_reader(self, kind: type[Any]) -> Any:
-        return make_dict_structure_fn(kind, self._converter, _cattrs_include_init_false=True)
+        known = {field.name for field in attrs.fields(typing.get_origin(kind) or kind)}
+        read_known = make_dict_structure_fn(
+            kind, self._converter, _cattrs_include_init_false=True, _cattrs_forbid_extra_keys=False
+        )
+
+        def read(data: Any, _: object) -> object:
+            names = _exactly_a_dict(data).keys() - known
+            value = read_known(data, kind)
+            if names and self._keep_unknown:
+                key = id(value)
+                forget = weakref.ref(value, lambda _: self._unknown.pop(key, None))
+                self._unknown[key] = ({name: data[name] for name in names}, forget)
+            return value
+
+        return read
 
     def _deque_writer(self, kind: Any) -> Callable[[Any], Any]:
         return lambda items: [self._converter.unstructure(list(items), _items(kind)), items.maxlen]
@@ -225,6 +257,12 @@ def _exactly(data: Any, kind: type) -> Any:
     if type(data) is not kind:
         raise TypeError(f"{reprlib.repr(data)} is no {kind.__name__}")
     return data
+
+
+def _exactly_a_dict(data: Any) -> dict[str, Any]:
+    if type(data) is not dict:
+        raise TypeError(f"{reprlib.repr(data)} is no object with fields")
+    return typing.cast("dict[str, Any]", data)
 
 
 def _number(data: Any) -> Any:

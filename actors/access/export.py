@@ -8,7 +8,7 @@ import socket
 from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...messages import InvalidValue, StoreMismatch, checks
 from ...messages.instants import from_us, to_us
@@ -16,8 +16,8 @@ from ...stores import text
 from ...stores.cluster import NewSpot
 from ...stores.contract import LAST_US, KeptEntry, Scope, Store, StoredTimer
 from ...stores.cron import next_after, stored_cron
+from ...stores.steps import in_steps
 from ..runtime.waits import twin
-from .backlog import dead_entries
 from .batches import body_of, task_of
 from .link import StoreLink
 from .spaces import machine_of
@@ -56,7 +56,7 @@ class Transfer:
                 draft.unlink(missing_ok=True)
             return dict(counts)
 
-        return await self._link.call(export)
+        return await self._link.read(export)
 
     @twin
     async def load(self, path: str | os.PathLike[str]) -> dict[str, int]:
@@ -65,33 +65,44 @@ class Transfer:
         A spot that exists is left alone. To repeat it within ten minutes adds nothing twice.
         """
 
-        def load(store: Store) -> dict[str, int]:
-            machine, counts = machine_of(self._link), collections.Counter[str]()
+        def check(_: Store) -> None:
             if os.path.exists(path) and not os.path.isfile(path):
                 raise InvalidValue(f"{path} must be a regular file, as it is read twice")
             collections.deque(_read(path, machine), maxlen=0)
-            timers, entries = list[StoredTimer](), list[KeptEntry]()
-            for kind, row in _read(path, machine):
-                if kind == "timer":
-                    timers.append(row)
-                elif kind == "record":
-                    holder = store.records.hold(row[0], "import", 10**6)[0]
-                    store.records.write(row[0], holder, {row[1]: row[2]})
-                    store.records.release(row[0], "import")
-                elif kind != "spot":
-                    entries.append(row)
-                elif not store.spots.create([row])[0]:
-                    kind = "spot that exists"
-                counts[kind] += 1
-                if len(timers) + len(entries) == _STEP:
-                    store.timers.load(timers)
-                    store.backlog.load(entries)
-                    timers, entries = [], []
-            store.timers.load(timers)
-            store.backlog.load(entries)
-            return dict(counts)
 
-        return await self._link.call(load)
+        def load(store: Store) -> Iterator[None]:
+            for step in in_steps(_read(path, machine), lambda row: row.size):
+                counts.update(_load(store, step))
+                yield
+
+        machine, counts = machine_of(self._link), collections.Counter[str]()
+        await self._link.read(check)
+        await self._link.steps(load)
+        return dict(counts)
+
+
+class _Row(NamedTuple):
+    """A line, in the form that the store takes."""
+
+    kind: str
+    content: Any
+    size: int
+
+
+def _load(store: Store, rows: list[_Row]) -> Iterator[str]:
+    """Yields what to count each row as."""
+    if timers := [row.content for row in rows if row.kind == "timer"]:
+        store.timers.load(timers)
+    if entries := [row.content for row in rows if row.kind in ("entry", "dead")]:
+        store.backlog.load(entries)
+    for kind, content, _ in rows:
+        if kind == "record":
+            space, name, value = content
+            holder = store.records.hold(space, "import", 10**6)[0]
+            store.records.write(space, holder, {name: value})
+            store.records.release(space, "import")
+        exists = kind == "spot" and not store.spots.create([content])[0]
+        yield "spot that exists" if exists else kind
 
 
 def _check_replaceable(path: Path, store: Path) -> None:
@@ -107,13 +118,10 @@ def _check_replaceable(path: Path, store: Path) -> None:
 
 def _lines(store: Store, machine: str) -> Iterator[Line]:
     """In the order in which work moves, so what moves meanwhile is written twice, not never."""
-    after = None
-    while timers := store.timers.page(Scope(), after, _STEP):
-        yield from map(_timer_line, timers)
-        after = timers[-1][:4]
-    for queue in store.backlog.counts():
-        yield from map(_entry_line, store.backlog.entries(queue))
-        for dead in dead_entries(store, text.unescape(queue), None, None):
+    yield from map(_timer_line, store.timers.scan(Scope(), None, _STEP))
+    yield from map(_entry_line, store.backlog.entries())
+    for queue in store.backlog.queues():
+        for dead in store.backlog.dead(queue, Scope()):
             death = (dead.died_at, dead.attempts, dead.error)
             yield _entry_line(
                 KeptEntry(
@@ -125,13 +133,10 @@ def _lines(store: Store, machine: str) -> Iterator[Line]:
         while ids := store.spots.page(lane, last, 200):
             last = ids[-1]
             for record in filter(None, store.spots.look([(id, None) for id in ids])):
-                letters = list(record.letters)
-                while (
-                    letters
-                    and (more := store.spots.look([(record.id, record.cursor + len(letters))])[0])
-                    and more.letters
-                ):
-                    letters += more.letters
+                letters, part = list(record.letters), record
+                while part and part.more:
+                    (part,) = store.spots.look([(record.id, record.cursor + len(letters))])
+                    letters += part.letters if part else ()
                 names = {"id": text.unescape(record.id), "spot_type": text.unescape(record.type)}
                 yield {
                     "type": "spot",
@@ -179,7 +184,7 @@ def _entry_line(entry: KeptEntry) -> Line:
     return line | {"id": task.id, "kind": task.kind, "seq": task.seq, "payload": task.payload}
 
 
-def _read(path: str | os.PathLike[str], machine: str) -> Iterator[tuple[str, Any]]:
+def _read(path: str | os.PathLike[str], machine: str) -> Iterator[_Row]:
     number, started, so_far = 0, False, hashlib.sha256()
     try:
         with open(path, encoding="utf-8-sig") as file:
@@ -206,7 +211,7 @@ def _read(path: str | os.PathLike[str], machine: str) -> Iterator[tuple[str, Any
                 )
                 for unknown in line:
                     raise InvalidValue(f"a {kind} has no field {unknown!r}")
-                yield kind, row
+                yield _Row(kind, row, len(raw))
     except UnicodeDecodeError:
         raise InvalidValue(f"{path} is not UTF-8: save it in that encoding") from None
     except KeyError as error:

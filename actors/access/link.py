@@ -1,19 +1,25 @@
 """Opens the store on first use, and keeps its calls off a caller's event loop."""
 
+# pyright: reportPrivateUsage=false
+
 import asyncio
 import contextlib
 import threading
 import time
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from ...messages import StoreUnavailable
+import attrs
+
 from ...stores.contract import NewEntry, NewTimer, OnWake, Store
 from ...stores.opening import make_store
+from ...stores.steps import ROW_BYTES, STEP_BYTES
 from ...stores.url import StoreUrl
 from ..runtime.clock import Clock, ManualClock
 from ..runtime.pool import Pool
-from ..runtime.waits import Answered, Blocking, Reply, Wait
+from ..runtime.waits import Wait
+from .errands import Errand, Orphans
 from .floor import Floor
 from .post import Post
 
@@ -23,7 +29,15 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Item = TypeVar("Item", NewTimer, NewEntry)
 
-STEP = 5000  # timers or entries in one store call
+CHECKED_AT_ONCE = 5000  # timers or entries of a bulk call
+
+
+@attrs.define
+class _Gathering:
+    """The writes that share a store call, until their loop's turn is over."""
+
+    errand: Errand
+    room: int = STEP_BYTES
 
 
 class StoreLink:
@@ -35,7 +49,7 @@ class StoreLink:
         self.on_first_use: Callable[[], None] = lambda: None
         manual = isinstance(clock, ManualClock)
         # Systems that share a ManualClock hear each other directly, so that `advance` sees it.
-        self._listeners: list[OnWake] = clock._listeners if manual else []  # pyright: ignore[reportPrivateUsage]
+        self._listeners: list[OnWake] = clock._listeners if manual else []
         self._now = (lambda: clock.time_ns() // 1000) if manual else None
         self.post = Post(self)
         self._connect()
@@ -43,6 +57,7 @@ class StoreLink:
     def renew(self) -> None:
         """In a forked child: use nothing of the parent's, and close nothing of it either."""
         self._inherited = self._store
+        self._keep_open()
         self._listeners.clear()
         self.post.renew()
         self._connect()
@@ -51,40 +66,46 @@ class StoreLink:
         self.used = self.closed = False
         self.floor = Floor()
         self.spot_host = ""  # the name of the durable one
-        self.forming: dict[object, tuple[list[Any], asyncio.Task[None]]] = {}  # see `_Merged`
+        self.at_exit: set[Callable[[], None]] = set()  # for work that has outlasted a stop
+        self._orphans = Orphans()
+        self._gatherings: dict[object, _Gathering] = {}
         self._mine: list[OnWake] = []
-        self._store = make_store(self.url, self._now, self._wake)
+        self._store = make_store(self.url, self._now, _weakly(self._wake))
         self._pool = Pool("store", 8, None)
+        self._when_dropped: weakref.finalize[Any, Any] | None = None
         self._lock = threading.RLock()
 
     @property
     def store(self) -> Store:
         """For an actor, whose thread may block."""
         if not self.used:
+            self._when_dropped = weakref.finalize(self, _close_dropped, self._store, self._pool)
+            self._when_dropped.atexit = False
             self.used = True
             self.on_first_use()
         return self._store
 
     def call(self, function: Callable[[Store], T]) -> Wait[T]:
-        return _Call(self, function)
+        """A call that is over in a moment."""
+        return _Call(self, function, self._submit_quick, self._orphans)
 
-    def merged(self, write: Callable[[Store, list[Item]], object], item: Item) -> Wait[None]:
+    def read(self, function: Callable[[Store], T]) -> Wait[T]:
+        """A call that changes nothing, and may take long."""
+        return _Call(self, function, self._submit_long, None)
+
+    def steps(self, function: Callable[[Store], Iterable[T]]) -> Wait[list[T]]:
+        """A generator that writes a little for each value. Cancelling ends it after that step."""
+        return _Steps(self, function)
+
+    def merged(
+        self, write: Callable[[Store, list[Item]], object], item: Item, size: int
+    ) -> Wait[object]:
         """Write one item. Coroutines that do so in one turn of their loop share a store call."""
-        return _Merged(self, write, item)
+        return _Merged(self, write, item, size)
 
     def run(self, function: Callable[[Store], T]) -> T:
-        if not self.closed:
-            return function(self.store)
-        # A request that ends after the system has must still be able to set its timer.
-        with contextlib.closing(make_store(self.url, self._now, self._wake)) as store:
-            return function(store)
-
-    def offload(self, job: Callable[[], None]) -> bool:
-        """Run `job` on a thread of the store's. False once those have ended."""
-        with self._lock:
-            if not self.closed and not self.store.offload(job):
-                self._pool.submit(job)
-            return not self.closed
+        Orphans.wait_for(self._orphans.snapshot())
+        return self._run_now(function)
 
     def background(self, job: Callable[[], None]) -> None:
         if not self.closed:
@@ -106,6 +127,7 @@ class StoreLink:
     def close(self) -> list[str]:
         with self._lock:
             self.closed = True
+        self._keep_open()
         while self._mine:
             self._listeners.remove(self._mine.pop())
         abandoned = self._pool.close(time.monotonic() + self.url.timeout)
@@ -113,67 +135,131 @@ class StoreLink:
         self.post.close()
         return abandoned
 
+    def _keep_open(self) -> None:
+        if self._when_dropped:
+            self._when_dropped.detach()
+
+    def _run_now(self, function: Callable[[Store], T]) -> T:
+        if not self.closed:
+            return function(self.store)
+        # A request that ends after the system has must still be able to set its timer.
+        with contextlib.closing(make_store(self.url, self._now, self._wake)) as store:
+            return function(store)
+
+    def _submit_quick(self, errand: Errand) -> None:
+        with self._lock:
+            if self.closed or not self.store.offload(errand):
+                self._submit_long(errand)
+
+    def _submit_long(self, errand: Errand) -> None:
+        with self._lock:
+            if self.closed:
+                threading.Thread(target=errand, name="tickwright-call", daemon=True).start()
+            else:
+                self._pool.submit(errand)
+
     def _wake(self, topic: str, delay: int) -> None:
         for listener in self._listeners[:]:
             listener(topic, delay)
 
 
-class _Call(Wait[T]):
-    __slots__ = ("_function", "_link")
+def _weakly(wake: OnWake) -> OnWake:
+    """The store's threads must not keep alive a system that its host has dropped."""
+    reference = weakref.WeakMethod(wake)
 
-    def __init__(self, link: StoreLink, function: Callable[[Store], T]) -> None:
-        self._link = link
-        self._function = function
+    def wake_if_alive(topic: str, delay: int) -> None:
+        if wake := reference():
+            wake(topic, delay)
+
+    return wake_if_alive
+
+
+def _close_dropped(store: Store, pool: Pool) -> None:
+    """The collector calls this on any thread, and under any lock. So another thread does it."""
+
+    def close() -> None:
+        pool.close(time.monotonic())
+        store.close()
+
+    with contextlib.suppress(RuntimeError):  # the interpreter is exiting
+        threading.Thread(target=close, name="tickwright-close", daemon=True).start()
+
+
+@attrs.define
+class _Call(Wait[T]):
+    link: StoreLink
+    function: Callable[[Store], T]
+    submit: Callable[[Errand], None]
+    orphans: Orphans | None  # which it joins if it is cancelled
 
     def block(self) -> T:
-        return self._link.run(self._function)
+        return self.link.run(self.function)
 
     async def aio(self) -> T:
-        reply, link = Reply(), self._link
-        started = threading.Lock()
-
-        def job() -> None:
-            if started.acquire(blocking=False):
-                try:
-                    reply.answer(self.block())
-                except Exception as error:
-                    reply.fail(error)
-
-        if not link.offload(job):
-            return await Blocking(self.block).aio()
-        # In an outage the calls ahead of this one each take their time; it doesn't wait for them.
-        if not await Answered(reply, link.url.timeout).aio():
-            if started.acquire(blocking=False):
-                raise StoreUnavailable(f"{link.url} stayed busy for {link.url.timeout} s")
-            await Answered(reply).aio()
-        return reply.result()
+        link = self.link
+        run = link._run_now if self.orphans else link.run
+        errand = Errand(lambda _: run(self.function), self.orphans)
+        outcome = errand.join()
+        errand.send(self.submit, link.url.timeout, link.url)
+        return await outcome
 
 
-class _Merged(Wait[None]):
-    __slots__ = ("_item", "_link", "_write")
+@attrs.define
+class _Steps(Wait[list[T]]):
+    link: StoreLink
+    function: Callable[[Store], Iterable[T]]
 
-    def __init__(
-        self, link: StoreLink, write: Callable[[Store, list[Any]], object], item: Any
-    ) -> None:
-        self._link = link
-        self._write = write
-        self._item = item
+    def block(self) -> list[T]:
+        return self.link.run(lambda store: list(self.function(store)))
 
-    def block(self) -> None:
-        self._link.run(lambda store: self._write(store, [self._item]))
+    async def aio(self) -> list[T]:
+        link = self.link
+        if link.closed:
+            return await _Call(
+                link, lambda store: list(self.function(store)), link._submit_long, link._orphans
+            ).aio()
+        values: list[T] = []
+        steps: Iterator[T] = iter(self.function(link.store))
 
-    async def aio(self) -> None:
-        link, loop, item = self._link, asyncio.get_running_loop(), self._item
-        name = (loop, self._write, link.store.lane(item.queue, item.key))
-        group = link.forming.get(name)
-        if group is None or len(group[0]) == STEP:
-            items: list[Any] = []
-            group = link.forming[name] = items, loop.create_task(self._send(name, items))
-            group[1].add_done_callback(lambda _: link.forming.pop(name, None))  # if cancelled
-        group[0].append(item)
-        await asyncio.shield(group[1])  # one caller's cancellation is nothing to the others
+        def step(_: Store) -> bool:
+            for value in steps:
+                values.append(value)
+                return True
+            return False
 
-    async def _send(self, name: object, items: list[Any]) -> None:
-        await asyncio.sleep(0)  # the loop may start its tasks eagerly
-        self._link.forming.pop(name, None)
-        await self._link.call(lambda store: self._write(store, items)).aio()
+        while await _Call(link, step, link._submit_long, link._orphans).aio():
+            pass
+        return values
+
+
+@attrs.define
+class _Merged(Wait[object]):
+    link: StoreLink
+    write: Callable[[Store, list[Any]], object]
+    item: Any
+    size: int
+
+    def block(self) -> object:
+        return self.link.run(lambda store: self.write(store, [self.item]))
+
+    async def aio(self) -> object:
+        link, item, weight = self.link, self.item, self.size + ROW_BYTES
+        name = (asyncio.get_running_loop(), self.write, link.store.lane(item.queue, item.key))
+        gathering = link._gatherings.get(name)
+        if gathering is None or gathering.room < weight:
+            gathering = link._gatherings[name] = self._gather(name)
+        gathering.room -= weight
+        return await gathering.errand.join(item)
+
+    def _gather(self, name: object) -> _Gathering:
+        link, write = self.link, self.write
+        errand = Errand(
+            lambda items: link._run_now(lambda store: write(store, items)), link._orphans
+        )
+
+        def send() -> None:
+            link._gatherings.pop(name, None)
+            errand.send(link._submit_quick, link.url.timeout, link.url)
+
+        asyncio.get_running_loop().call_soon(send)
+        return _Gathering(errand)

@@ -17,7 +17,6 @@ from ...messages import (
     InvalidType,
     InvalidValue,
     Refused,
-    RemoteError,
     StoreError,
     TickwrightError,
     checks,
@@ -27,6 +26,7 @@ from ...stores.contract import EVERYTHING
 from ..runtime.events import describe
 from ..runtime.strand import Strand
 from ..runtime.waits import Answered, Reply
+from .remote import describe_raised, raised_elsewhere
 
 if TYPE_CHECKING:
     from .codec import Codec
@@ -163,7 +163,8 @@ class Post:
                 )
             else:
                 ours = not by_handler and _ERRORS.get(type(error).__name__) is type(error)
-                answer = Envelope("ours" if ours else "raised", "", asked.number, describe(error))
+                kind = "ours" if ours else "raised"
+                answer = Envelope(kind, "", asked.number, describe_raised(error))
             body = answer.dump()
         except TickwrightError as problem:
             answer = Envelope("raised", "", asked.number, describe(problem))
@@ -197,7 +198,7 @@ class Post:
             elif answer.kind == "ours" and answer.content[0] in _ERRORS:
                 reply.fail(_ERRORS[answer.content[0]](answer.content[1]))
             else:
-                reply.fail(RemoteError("{}: {}".format(*answer.content), answer.content[0]))
+                reply.fail(raised_elsewhere(*answer.content))
         except Exception as error:
             reply.fail(error)
 

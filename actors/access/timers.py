@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from datetime import datetime, tzinfo
 from typing import Any, Literal
 
@@ -12,8 +12,9 @@ from ...messages.instants import from_us, to_us
 from ...stores import text
 from ...stores.contract import LAST_US, IfExists, NewTimer, Scope, Store, StoredTimer
 from ...stores.cron import next_after, stored_cron
+from ...stores.steps import in_steps
 from ..runtime.waits import twin
-from .link import STEP, StoreLink
+from .link import CHECKED_AT_ONCE, StoreLink
 
 _IF_EXISTS = {choice.name.lower(): int(choice) for choice in IfExists}
 
@@ -70,12 +71,12 @@ class Timers:
         timer = self._checked(queue, tenant, key, name, when, payload, if_exists, priority)
         if timer.if_exists != IfExists.REPLACE:
             return await self._link.call(lambda store: _set(store, [timer])) > 0
-        await self._link.merged(_set, timer)
+        await self._link.merged(_set, timer, _size(timer))
         return True
 
     @twin
     async def set_many(self, timers: Iterable[Timer]) -> int:
-        """Returns how many were stored. They are checked and stored 5,000 at a time."""
+        """Returns how many were stored. They are checked 5,000 at a time, and stored in steps."""
         stored, rest = 0, checks.several("timers", timers)
 
         def check(t: Timer) -> NewTimer:
@@ -86,8 +87,11 @@ class Timers:
                 t.queue, t.tenant, t.key, t.name, when, t.payload, t.if_exists, t.priority
             )
 
-        while step := [*itertools.islice(rest, STEP)]:
-            stored += await self._link.call(lambda s, step=step: s.timers.set([*map(check, step)]))
+        def store_all(store: Store, some: list[Timer]) -> Iterator[int]:
+            yield from map(store.timers.set, in_steps([*map(check, some)], _size))
+
+        while some := [*itertools.islice(rest, CHECKED_AT_ONCE)]:
+            stored += sum(await self._link.steps(lambda store, some=some: store_all(store, some)))
         return stored
 
     @twin
@@ -125,15 +129,15 @@ class Timers:
         checks.whole("limit", limit, most=10_000)
 
         def page(store: Store) -> TimerPage:
-            found = store.timers.page(scope, start, limit + 1)
+            found = [*itertools.islice(store.timers.scan(scope, start, limit + 1), limit + 1)]
             last = json.dumps(found[limit - 1][:4]) if len(found) > limit else None
             return TimerPage(tuple(map(waiting_timer, found[:limit])), last)
 
-        return await self._link.call(page)
+        return await self._link.read(page)
 
     @twin
     async def stats(self) -> TimerStats:
-        waiting, overdue, latest_by = await self._link.call(lambda store: store.timers.counts())
+        waiting, overdue, latest_by = await self._link.read(lambda store: store.timers.counts())
         return TimerStats(waiting, overdue, latest_by / 1e6)
 
     def _checked(
@@ -189,6 +193,10 @@ class Timers:
 
 def _set(store: Store, timers: list[NewTimer]) -> int:
     return store.timers.set(timers)
+
+
+def _size(timer: NewTimer) -> int:
+    return len(timer.payload) + len(timer.key)
 
 
 def _position(after: str) -> tuple[int, str, str, str]:

@@ -2,10 +2,10 @@
 
 import contextlib
 import errno
-import inspect
 import sqlite3
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
+from contextvars import Context as Variables
 
 from ...messages import (
     CaptureFailed,
@@ -22,6 +22,7 @@ from ..runtime.clock import nanoseconds
 from ..runtime.coroutines import Running
 from ..runtime.events import cause_of
 from ..runtime.idle import activity_of, in_background
+from ..runtime.results import work_left_in
 from ..runtime.strand import Strand
 from ..runtime.ticker import Alarm
 from ..runtime.waits import Answered, Reply
@@ -200,7 +201,7 @@ class Sweeps:
         ledger.note(item, Attempts(item.version, before.spent + 1))
         self._importing = (ledger, item, before)
         try:
-            captured = self._import(ledger.source, item)
+            captured = Variables().run(self._import, ledger.source, item)
         except BaseException as error:
             self._importing, blameless = None, self._closing or is_destinations(error)
             last = not blameless and before.spent + 1 >= self._attempts
@@ -235,8 +236,8 @@ class Sweeps:
 
     def _import(self, source: CaptureSource, item: Item) -> bool:
         result = source.capture(item)
-        if inspect.iscoroutine(result):
-            running = self._coroutine = self._context.run_async(f"the import of {item.id}", result)
+        if rest := work_left_in(result, futures=True):
+            running = self._coroutine = self._context.run_async(f"the import of {item.id}", rest)
             if self._closing:
                 running.cancel()
             running.wait()

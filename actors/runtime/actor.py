@@ -86,6 +86,7 @@ class Context:
         self.clock = system.clock
         self.link = system._link  # pyright: ignore[reportPrivateUsage]
         self.in_turn = cell.services.in_turn
+        self.wall = cell.services.wall
         self._cell = cell
         self._services = cell.services
         self._kept: dict[str, Any] = {}

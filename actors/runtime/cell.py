@@ -1,12 +1,13 @@
 """One actor's whole life: its mailbox, its thread, and the instances that come and go on it."""
 
 import contextlib
+import contextvars
 import inspect
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from types import CoroutineType
-from typing import Any
+from typing import Any, cast
 
 from ...messages import (
     ActorEnded,
@@ -26,9 +27,10 @@ from .events import describe, in_words
 from .mailbox import Letter, Mailbox
 from .policy import Budget, should_restart
 from .pool import Pool
+from .results import work_left_in
 from .services import Services
 from .ticks import Ticks
-from .waits import Reply
+from .waits import Reply, Steps
 
 _NOTHING = object()
 
@@ -92,6 +94,7 @@ class Cell:
         self._posts: deque[object] = deque()  # those that came between two instances
         self._message: object = _NOTHING
         self._reply: Reply | None = None
+        self._variables = contextvars.Context()  # as `on_start` left them; each handler gets a copy
         self._handled = self._ticked = self._dead_letters = self._restarts = 0
 
     @property
@@ -245,7 +248,10 @@ class Cell:
         with contextlib.suppress(BaseException):  # the same again; `health()` tells of it
             self.shut_down(time.monotonic(), failed=True)
             self.abandon()
-        self.ended.answer(StopReport(tuple(self.abandoned)))
+        self.ended.answer(self._report())
+
+    def _report(self) -> StopReport:
+        return StopReport(tuple(dict.fromkeys(self.abandoned)))
 
     def _work(self) -> bool:
         box = self.mailbox
@@ -287,9 +293,12 @@ class Cell:
         self._message, self._reply = message, reply
         self._handled += 1
         try:
-            result = self.actor.on_receive(message)
+            variables = self._variables.copy()
+            result = variables.run(self.actor.on_receive, message)
             if type(result) is CoroutineType:
-                result = self._finished(result)
+                result = variables.run(self._run_async, cast("Steps[Any]", result))
+            if result is not None and reply is None:  # an asker takes whatever it is
+                variables.run(self._finish, result)
         except BaseException as error:
             self._message = _NOTHING
             refusal = reply is not None and isinstance(error, TickwrightError)
@@ -313,31 +322,37 @@ class Cell:
         else:
             self._posts.append(message)
 
-    def _finished(self, result: Any) -> Any:
-        if inspect.iscoroutine(result):
-            return self.services.coroutines.start(self.name, result).wait()
-        return result
+    def _run_async(self, coroutine: Steps[Any]) -> Any:
+        return self.services.coroutines.start(self.name, coroutine).wait()
+
+    def _finish(self, result: object) -> None:
+        if rest := work_left_in(result):
+            self._run_async(rest)
+
+    def _call_hook(self, hook: Callable[[], object]) -> None:
+        self._variables.copy().run(lambda: self._finish(hook()))
 
     def _guarded(self, hook: Callable[[], Any]) -> bool:
         try:
-            self._finished(hook())
+            self._call_hook(hook)
         except BaseException as error:
             self._record(error)
             self._exit(failed=True)
             return False
         return True
 
-    def _start_instance(self) -> Any:
+    def _start_instance(self) -> None:
         if self._started:
             self.actor = successor(self.actor)
         object.__setattr__(self.actor, "context", self.context)
-        return self.actor.on_start()
+        self._variables = contextvars.Context()
+        self._variables.run(lambda: self._finish(self.actor.on_start()))
 
     def _start_first(self, reply: Reply) -> None:
         self.services.on_thread.cell = self
         self._reply = reply
         try:
-            self._finished(self._start_instance())
+            self._start_instance()
         except BaseException as error:
             self.shut_down(time.monotonic(), drain=False)
             reply.fail(error)
@@ -364,7 +379,7 @@ class Cell:
 
     def _tidy_up(self, hook: Callable[[], object]) -> None:
         try:
-            self._finished(hook())
+            self._call_hook(hook)
         except BaseException as error:
             self._record(error)
 
@@ -413,4 +428,4 @@ class Cell:
             if not self.given_up:
                 del services.cells[self.name]
         services.events.emit(ActorEnded(self.name, "failed" if self._failed else "stopped"))
-        self.ended.answer(StopReport(tuple(self.abandoned)))
+        self.ended.answer(self._report())

@@ -39,6 +39,7 @@ class Driven(Protocol):
     def next_deadline(self) -> int: ...
     def fire(self, until: int) -> None: ...
     def flush_events(self) -> None: ...
+    def notice_wall_step(self) -> None: ...
     def refuse_deadlock(self, caller: Reply, call: str) -> None: ...
 
 
@@ -97,6 +98,8 @@ class ManualClock(Clock):
         checks.seconds("seconds", abs(step) if isinstance(step, Real) else step, zero=True)
         with self._changed:
             self._wall_offset += nanoseconds(step)
+        for system in self._systems():
+            system.notice_wall_step()
 
     @twin
     async def advance(

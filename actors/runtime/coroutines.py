@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from ...messages import ActorStopped, InvalidValue
+from ...messages import ActorStopped, InvalidValue, checks
 from .clock import Activity
 from .waits import Answered, Reply, Steps, running_loop
 
@@ -80,6 +80,11 @@ class Coroutines:
             self._end(running, done)
         return running
 
+    def is_blocked_by(self, caller: Reply) -> bool:
+        """Under gevent, a loop that runs on one of its threads seems to run on all."""
+        on_its_thread = self._thread is None or self._thread.ident == caller.asker
+        return caller.blocks is not None and caller.blocks is self.loop and on_its_thread
+
     def calling_handler(self) -> object:
         """If the calling code is a coroutine handler, its name."""
         if self._tasks and running_loop() is self.loop:
@@ -109,6 +114,10 @@ class Coroutines:
             if self._finish.done:
                 raise RuntimeError("the system has stopped")
             if self.loop is None:
+                if running_loop() and checks.threads_are_greenlets():
+                    raise RuntimeError(
+                        "under gevent only one event loop can run: use plain handlers"
+                    )
                 runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
                 thread = threading.Thread(
                     target=self._serve, args=(runner,), name="tickwright-loop", daemon=True

@@ -1,14 +1,15 @@
 """Delivers events to subscribers, each on its own thread, and writes them to the log."""
 
-import inspect
 import logging
 import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from contextvars import Context
 from typing import Any
 
 from ...messages import Event, TickwrightError
+from .results import work_left_in
 
 log = logging.getLogger("tickwright")
 
@@ -98,10 +99,13 @@ class Subscriber:
             if dropped:
                 log.warning("%s fell behind and missed %d events", self.name, dropped)
             try:
-                if inspect.iscoroutine(result := self._callback(event)):
-                    self._call_async(self.name, result)
+                Context().run(self._deliver, event)
             except BaseException:
                 log.exception("%s failed on %s", self.name, type(event).__name__)
+
+    def _deliver(self, event: Event) -> None:
+        if rest := work_left_in(self._callback(event)):
+            self._call_async(self.name, rest)
 
 
 class Events:

@@ -158,7 +158,7 @@ class Mailbox:
 
     def _rouse(self) -> None:
         if self._idle:
-            self._idle = False
             if self._activity:
                 self._activity.begin()
             self._wake()
+            self._idle = False  # last, so that after a `KeyboardInterrupt` the next sender wakes it

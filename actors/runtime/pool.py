@@ -5,6 +5,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from contextvars import Context
 
 from .clock import Activity
 
@@ -61,8 +62,9 @@ class Pool:
             if self._called or self._closed:
                 return
             if self._idle:
-                self._called = True
-                self._idle.pop().release()
+                gate, self._called = self._idle[-1], True
+                del self._idle[-1]  # not `pop`: `KeyboardInterrupt` can come after any call
+                gate.release()
             elif self._unstarted:
                 self._start_thread()
 
@@ -107,7 +109,7 @@ class Pool:
             if jobs and not self._called and (self._idle or self._unstarted):
                 self._call_thread()
             try:
-                job()
+                Context().run(job)  # so that no job sees another's `ContextVar`s
             except BaseException:
                 log.exception("%s failed", job)
             current[0] = None

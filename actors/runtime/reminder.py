@@ -20,16 +20,20 @@ class Reminder:
 
     def now(self) -> None:
         if not self._posted:
-            self._posted = True
-            self._context.post(self._message)
+            try:
+                self._posted = True
+                self._context.post(self._message)
+            except BaseException:  # `KeyboardInterrupt`, in a call of the host's that woke us
+                self._posted = False
+                raise
 
     def by(self, deadline: int) -> None:
         """No later than this monotonic time. Later deadlines are forgotten: ask again."""
         with self._lock:
             if deadline < self._deadline:
-                self._context.cancel(self._alarm)
+                later, self._alarm = self._alarm, self._context.call_at(deadline, self._ring)
                 self._deadline = deadline
-                self._alarm = self._context.call_at(deadline, self._ring)
+                self._context.cancel(later)
 
     def taken(self) -> None:
         """Call this before acting on the message."""

@@ -11,6 +11,7 @@ from .deadlocks import Waiter
 from .events import Events
 from .ticker import Ticker
 from .waits import Reply
+from .wall import WallWatch
 
 if TYPE_CHECKING:
     from .cell import Cell
@@ -34,6 +35,8 @@ class Services:
         self.ticker = Ticker(threaded=not isinstance(clock, ManualClock))
         self.next_deadline = self.ticker.next_deadline
         self.fire = self.ticker.fire
+        self.wall = WallWatch(clock, self.ticker)
+        self.notice_wall_step = self.wall.look
         self.activity = Activity(clock, self) if isinstance(clock, ManualClock) else None
         self.coroutines = Coroutines(self.activity)
 
@@ -64,7 +67,7 @@ class Services:
         return cell
 
     def blocks_handlers(self, caller: Reply) -> bool:
-        return caller.blocks is not None and caller.blocks is self.coroutines.loop
+        return self.coroutines.is_blocked_by(caller)
 
     def refuse_deadlock(self, caller: Reply, call: str) -> None:
         """For a call that waits for every handler."""

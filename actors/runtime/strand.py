@@ -19,6 +19,7 @@ class Strand:
         self._began: int | None = None
         self._wanted = False
         self._active = False
+        self._submitted = False
         self._lock = threading.Lock()
 
     def __str__(self) -> str:
@@ -29,19 +30,29 @@ class Strand:
         return [] if (began := self._began) is None else [(self, began)]
 
     def poke(self) -> None:
-        if not self._wanted:
+        if self._wanted:
+            return
+        try:
             with self._lock:
-                self._wanted, active, self._active = True, self._active, True
+                active, self._wanted, self._active = self._active, True, True
+                self._submitted |= not active
             if not active:
                 self._submit(self)
+        except BaseException:  # `KeyboardInterrupt`, in a call of the host's that woke us
+            self._submit(self)
+            raise
 
     def __call__(self) -> None:
+        with self._lock:
+            submitted, self._submitted = self._submitted, False
+        if not submitted:  # a copy too many, from the above
+            return
         self._wanted, self._began = False, self._now()
         try:
             self._job()
         finally:
             self._began = None
             with self._lock:
-                again = self._active = self._wanted
+                again = self._active = self._submitted = self._wanted
             if again:
                 self._submit(self)

@@ -7,13 +7,12 @@ import attrs
 
 from ...messages import RelocationError, TimerState, checks
 from ...messages.state import check_timer
+from ..runtime.wall import JUMP
 from .schedule import MS, OVERRUNS, Rule, nominal_due_ms
 from .spot import Spot, declared, is_handler
 from .timer import SpotTimer
 from .turns import SpotCell
 
-# Past this, the two clocks differ by a step of the wall clock, not by the moment of reading them.
-_WALL_STEP_MS = 250
 _MAX_MS = int(checks.MAX_SECONDS * 1000)
 _LAST_UNIX_MS = 253_402_300_799_000 - _MAX_MS  # leaves a century of room in `datetime`
 
@@ -28,7 +27,7 @@ def capture_timers(cell: SpotCell) -> list[dict[str, Any]]:
 def _capture(timer: SpotTimer, wall_offset: int) -> dict[str, Any]:
     started_ms, rule = timer.started_ms, timer.rule
     by_this_wall = (timer.origin + wall_offset) // MS
-    if abs(by_this_wall - started_ms) > _WALL_STEP_MS:
+    if abs(by_this_wall - started_ms) * MS > JUMP and not rule.follows_wall:
         started_ms = by_this_wall
     if rule.period_ms:
         due_ms = nominal_due_ms(rule.period_ms, timer.last_slot)
@@ -56,11 +55,12 @@ def resume_timers(cell: SpotCell, states: Sequence[TimerState]) -> None:
     now, wall = clock.monotonic_ns(), clock.time_ns()
     for state in states:
         started_ms = state.started_at_unix_ms
-        origin = now - max(wall - started_ms * MS, 0)
+        elapsed, rule = wall - started_ms * MS, _rule(state)
+        origin = now - (elapsed if rule.follows_wall else max(elapsed, 0))
         due = origin + (state.next_due_at_unix_ms - started_ms) * MS
         if state.period_ms and state.overrun == "delay_next":
             due = now + state.period_ms * MS
-        timer = SpotTimer(cell, state.name, _rule(state), origin, started_ms, due)
+        timer = SpotTimer(cell, state.name, rule, origin, started_ms, due)
         timer.deliveries, timer.last_slot = state.delivery_index, state.last_scheduled_index
         timer.declared, timer.stopped = state.declared, state.stopped
         cell.put_timer(timer)

@@ -11,6 +11,7 @@ from ...messages import (
     Event,
     MailboxFull,
     RelocateSpot,
+    RelocationError,
     SendToSpot,
     SpotExists,
     SpotInfo,
@@ -19,7 +20,7 @@ from ...messages import (
     checks,
 )
 from ...stores import text
-from ...stores.cluster import MAX_LETTERS, Change, NewSpot, SpotRecord, Verb
+from ...stores.cluster import MAX_LETTERS, Change, NewSpot, Posted, SpotRecord, Verb
 from ...stores.contract import Store
 from ..access.link import StoreLink
 from ..access.nodes import Nodes, loads, peers
@@ -28,6 +29,7 @@ from ..access.presence import Peer
 from ..runtime.ref import TIMEOUT
 from ..runtime.waits import NewReply, Reply, twin
 from .durable.arrivals import UNSTARTED
+from .durable.parking import still_queued, why_hopeless
 from .fields import SpotTypes, check_spot_type
 from .spot import Spot
 
@@ -97,7 +99,7 @@ class Spots:
         timeout: checks.Duration | None = TIMEOUT,
     ) -> Any:
         """What the spot's `on_message` returns. From another node, an exception other than
-        `Refused` arrives as `RemoteError`.
+        `Refused` arrives as `RemoteError`. Raises `RelocationError` if no live node can decode it.
         """
         return await self._ask(id, "message", self._post.pack(message), start, timeout)
 
@@ -110,7 +112,7 @@ class Spots:
             if record is None:
                 return False
             nodes, kind = peers(store), text.unescape(record.type)
-            if not record.owner.startswith("!") and any(kind in n.role.types for n in nodes):
+            if not record.undecodable and any(kind in n.role.types for n in nodes):
                 return False
             change = Change(
                 record.id, record.epoch, record.write + 1, Verb.DELETE, cursor=record.cursor
@@ -147,7 +149,7 @@ class Spots:
             lanes = (store.spots.page(lane, last, limit) for lane in store.spots.lanes)
             return _describe(store, [*heapq.merge(*lanes)][:limit])
 
-        return await self._link.call(page)
+        return await self._link.read(page)
 
     @twin
     async def stats(self) -> dict[str | None, int]:
@@ -183,13 +185,25 @@ class Spots:
         asked = self._post.envelope(kind, content, reply)
         letter = asked._replace(start=new and (new.type, new.state)).dump()
 
+        def post(store: Store) -> Posted:
+            posted = store.spots.post(stored_id, letter, if_parked=kind != "message" or not reply)
+            if posted is not Posted.PARKED:
+                return posted
+            if error := _why_hopeless(store, stored_id):
+                raise error
+            posted = store.spots.post(stored_id, letter)
+            # The last node may have given up on it just then, and not have seen this letter.
+            if posted is Posted.STORED and (error := _why_hopeless(store, stored_id)):
+                raise still_queued(error)
+            return posted
+
         def send(store: Store) -> None:
-            while (posted := store.spots.post(stored_id, letter)) is None:
+            while (posted := post(store)) is Posted.NO_SPOT:
                 if new is None:
                     raise SpotNotFound(f"there is no spot {id!r}")
                 if self._create(store, new._replace(letters=[asked.dump()])) is not None:
                     return
-            if not posted:
+            if posted is Posted.FULL:
                 raise MailboxFull(f"spot {id!r} has {MAX_LETTERS} messages in the store")
 
         await self._link.call(send)
@@ -216,6 +230,11 @@ class Spots:
         return owner
 
 
+def _why_hopeless(store: Store, id: str) -> RelocationError | None:
+    (record,) = store.spots.look([(id, _NO_LETTERS)])
+    return record and why_hopeless(record, peers(store))
+
+
 def _describe(store: Store, ids: Iterable[str]) -> list[SpotInfo]:
     ids, lanes = list(ids), dict[int, list[tuple[str, int | None]]]()
     for id in ids:
@@ -225,7 +244,7 @@ def _describe(store: Store, ids: Iterable[str]) -> list[SpotInfo]:
 
     def describe(record: SpotRecord) -> SpotInfo:
         kind, node, problem = text.unescape(record.type), names.get(record.owner), None
-        if record.owner.startswith("!"):
+        if record.undecodable:
             problem = text.unescape(record.note)
         elif node is None:
             problem = f"it waits for a node that has the type {kind}"

@@ -12,6 +12,8 @@ from ...messages import InvalidType, InvalidValue, RelocationError, checks
 from ..access.post import by_name
 from .spot import RESERVED, Spot
 
+_UNKNOWN = "_tickwright_unknown"  # the slot for fields that only another version of the type has
+
 
 class SpotTypes:
     """The only classes that stored names can reach."""
@@ -27,7 +29,7 @@ class SpotTypes:
                 raise InvalidValue(f"two types have the spot_type {kind.spot_type!r}: set another")
         from ..access.codec import Codec  # cattrs is slow to import, and only spots need it
 
-        self.codec = Codec(by_name(messages).values(), tag_any=tag_any)
+        self.codec = Codec(by_name(messages).values(), tag_any=tag_any, keep_unknown=True)
 
     def check_listed(self, spot: object) -> Spot:
         kind = type(checks.instance("spot", spot, Spot))
@@ -49,18 +51,25 @@ class SpotTypes:
                 fields[name] = self.codec.encode(getattr(spot, name), hint)
             except Exception as error:
                 raise self._refusal(kind, name, "captured", error) from error
-        return fields
+        return fields | getattr(spot, _UNKNOWN, {})
 
-    def decode(self, spot_type: str, fields: Mapping[str, Any]) -> Spot:
+    def decode(self, spot_type: str, fields: Mapping[str, Any], *, keep_unknown: bool) -> Spot:
+        """With `keep_unknown`, `encode` gives back the fields that the type doesn't have."""
         kind = self.by_name.get(spot_type)
         if kind is None:
             known = ", ".join(sorted(self.by_name)) or "none"
             raise RelocationError(f"spot_type {spot_type!r} is unknown here; this host has {known}")
         hints = self._fields(kind)
         values: dict[str, Any] = {}
+        unknown: dict[str, Any] = {}
         for name, data in fields.items():
+            if name not in hints and keep_unknown:
+                unknown[name] = data
+                continue
             if name not in hints:
-                raise RelocationError(f"{kind.__name__} has no field {name!r} to restore")
+                raise RelocationError(
+                    f"{kind.__name__} has no field {name!r} to restore. redefine=True keeps it"
+                )
             try:
                 values[name] = self.codec.decode(data, hints[name])
             except Exception as error:
@@ -72,6 +81,8 @@ class SpotTypes:
             raise RelocationError(f"{kind.__name__} can't be rebuilt: {error}") from error
         for name, value in values.items():  # as captured, whatever `__init__` made of them
             object.__setattr__(spot, name, value)
+        if unknown:
+            object.__setattr__(spot, _UNKNOWN, unknown)
         return spot
 
     def _fields(self, kind: type[Spot]) -> dict[str, Any]:

@@ -44,7 +44,7 @@ def restore(site: Site, state: SpotState, reply: Reply | None, *, redefine: bool
         raise RelocationError(_BY_STORE.format(state.id))
     if state.id in site.spots:
         raise RelocationError(f"id {state.id!r} is taken: that spot is already here")
-    spot = site.types.decode(state.spot_type, state.fields)
+    spot = site.types.decode(state.spot_type, state.fields, keep_unknown=redefine)
     timers, changes = reconcile(type(spot), state.timers, redefine=redefine)
     if changes:
         site.context.emit(TimersRedefined(state.id, tuple(changes)))

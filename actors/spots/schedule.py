@@ -7,6 +7,10 @@ from ...messages import InvalidValue, checks
 OVERRUNS = ("skip_late", "catch_up", "delay_next")
 MS = 1_000_000  # in nanoseconds
 
+# A one-shot can't overrun. So in its `overrun`, where every release's states have room for it, this
+# says that it was given an instant rather than a delay.
+BY_WALL_CLOCK = "catch_up"
+
 
 class Rule(NamedTuple):
     """What a timer does and how often. A one-shot has no period."""
@@ -16,6 +20,10 @@ class Rule(NamedTuple):
     overrun: str = "skip_late"
     max_catch_up: int = 1
     stop_on_error: bool = False
+
+    @property
+    def follows_wall(self) -> bool:
+        return self.period_ms is None and self.overrun == BY_WALL_CLOCK
 
 
 def periodic(period: object, overrun: object, max_catch_up: object, stop_on_error: object) -> Rule:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar
 
 from ...messages import InvalidType, InvalidValue, Refused, checks
 from ..runtime.clock import nanoseconds, unix_ns
-from .schedule import Rule, periodic
+from .schedule import BY_WALL_CLOCK, Rule, periodic
 
 if TYPE_CHECKING:
     from ..system import ActorSystem
@@ -47,7 +47,7 @@ class Spot:
     Its ticks and messages run one at a time. Each handler may be plain or `async`.
     """
 
-    __slots__ = ("_cell",)
+    __slots__ = ("_cell", "_tickwright_unknown")
     if TYPE_CHECKING:
         _cell: SpotCell
     spot_type: ClassVar[str]
@@ -140,17 +140,18 @@ class SpotTimers:
         self._once(name, nanoseconds(checks.seconds("delay", delay, zero=True)), method)
 
     def at(self, name: str, instant: datetime, method: Method) -> None:
-        """An instant in the past is due at once."""
+        """It follows the wall clock, even if that jumps. A past instant is due at once."""
         delay = unix_ns(checks.instant("instant", instant)) - self._cell.site.clock.time_ns()
         checks.seconds("the time until instant", max(delay, 0) / 1e9, zero=True)
-        self._once(name, max(delay, 0), method)
+        self._once(name, max(delay, 0), method, BY_WALL_CLOCK)
 
     def cancel(self, name: str) -> bool:
         """Returns whether there was such a timer."""
         return self._cell.cancel_timer(name)
 
-    def _once(self, name: str, delay_ns: int, method: Method) -> None:
-        self._cell.add_timer(checks.name("name", name), Rule(self._own(method), None), delay_ns)
+    def _once(self, name: str, delay_ns: int, method: Method, overrun: str = "skip_late") -> None:
+        rule = Rule(self._own(method), None, overrun)
+        self._cell.add_timer(checks.name("name", name), rule, delay_ns)
 
     def _own(self, method: Method) -> str:
         spot = self._cell.spot

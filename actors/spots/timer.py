@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from ...messages import SpotTick
 from ..runtime.ticker import Alarm
+from ..runtime.wall import JUMP
 from .schedule import MS, Rule, nominal_due_ms, slot_to_deliver
 
 if TYPE_CHECKING:
@@ -20,6 +21,7 @@ class SpotTimer:
         "declared",
         "deliveries",
         "due",
+        "follows_wall",
         "last_slot",
         "name",
         "origin",
@@ -34,6 +36,7 @@ class SpotTimer:
         self.cell = cell
         self.name = name
         self.rule = rule
+        self.follows_wall = rule.follows_wall
         self.origin = origin
         self.started_ms = started_ms
         self.due = due
@@ -44,14 +47,30 @@ class SpotTimer:
         self.alarm: Alarm | None = None
 
     def __call__(self) -> None:
-        self.cell.timer_due(self)
+        if not (self.follows_wall and self.follow_wall(self.cell.site.context.wall.offset())):
+            self.cell.timer_due(self)
 
     def arm(self) -> None:
         self.alarm = self.cell.site.call_at(self.due, self)
+        if self.follows_wall:
+            self.cell.site.context.wall.add(self)
 
     def disarm(self) -> None:
-        self.cell.site.context.cancel(self.alarm)
+        context = self.cell.site.context
+        context.cancel(self.alarm)
         self.alarm = None
+        if self.follows_wall:
+            context.wall.discard(self)
+
+    def follow_wall(self, offset: int) -> bool:
+        """Returns whether the wall clock has jumped, and so it has a new alarm."""
+        shift = self.started_ms * MS - offset - self.origin
+        if abs(shift) < JUMP or self.stopped:
+            return False
+        self.origin, self.due = self.origin + shift, self.due + shift
+        self.cell.site.context.cancel(self.alarm)
+        self.alarm = self.cell.site.call_at(self.due, self)
+        return True
 
     def deliver(self, now: int) -> SpotTick:
         elapsed, last, period_ms = now - self.origin, self.last_slot, self.rule.period_ms

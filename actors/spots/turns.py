@@ -1,9 +1,9 @@
 """One spot's turns: its ticks, messages and life-cycle methods, one at a time."""
 
 import asyncio
+import inspect
 import threading
 from collections.abc import Callable
-from inspect import CO_COROUTINE
 from types import CoroutineType
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
@@ -18,6 +18,7 @@ from ...messages import (
 )
 from ..runtime.deadlocks import hand_to
 from ..runtime.events import describe
+from ..runtime.results import work_left_in
 from ..runtime.waits import Reply, Steps
 from .site import Site
 from .spot import Spot
@@ -43,6 +44,13 @@ class Step(NamedTuple):
 
 
 Turn = SpotTimer | Mail | Step
+
+
+def _is_asked(turn: Turn | None) -> bool:
+    """Whether an asker takes the turn's result, whatever that is."""
+    if isinstance(turn, Step):
+        return turn.reply is not None and turn.name == "on_message"
+    return isinstance(turn, Mail) and turn.reply is not None
 
 
 class SpotCell(Timetable):
@@ -239,14 +247,15 @@ class SpotCell(Timetable):
             return self.tenure.keeper.stall(self)
         self.began = site.clock.monotonic_ns()
         site.in_turn[thread] = self
-        result = error = None
+        result: Any = None
+        error = None
         try:
             if type(turn) is SpotTimer:
                 if turn.stopped or site.paused:
                     del site.in_turn[thread]
                     return self._pass_over(turn)
                 method = getattr(self.spot, turn.rule.handler)
-                if method.__code__.co_flags & CO_COROUTINE:
+                if method.__code__.co_flags & inspect.CO_COROUTINE:
                     result = self._tick_on_loop(turn, method)
                 else:
                     result = method(turn.deliver(self.began))
@@ -254,6 +263,8 @@ class SpotCell(Timetable):
                 result = self.spot.on_message(turn.message)
             elif type(turn) is Step:
                 result = turn.run()
+            if result is not None and not _is_asked(turn) and not inspect.iscoroutine(result):
+                result = work_left_in(result) or result
         except BaseException as raised:
             error = raised
         del site.in_turn[thread]
@@ -277,15 +288,17 @@ class SpotCell(Timetable):
             self.turn = None
             self._dispatch()
 
-    async def _tick_on_loop(self, timer: SpotTimer, method: Callable[..., Any]) -> None:
-        await method(timer.deliver(self.site.clock.monotonic_ns()))
+    async def _tick_on_loop(self, timer: SpotTimer, method: Callable[..., Any]) -> Any:
+        return await method(timer.deliver(self.site.clock.monotonic_ns()))
 
     def _go_on_loop(self, coroutine: Steps[Any]) -> None:
         async def turn() -> Any:
             task = asyncio.current_task()
             self.site.in_turn[task] = self
             try:
-                return await coroutine
+                result = await coroutine
+                rest = None if _is_asked(self.turn) else work_left_in(result)
+                return await rest if rest else result
             finally:
                 del self.site.in_turn[task]
 
@@ -315,6 +328,10 @@ class SpotCell(Timetable):
         if by_spot:
             self.site.handler_time.add(self.site.clock.monotonic_ns() - self.began)
         if self.tenure and by_spot and self.tenure.after_turn(reply, result, error):
+            reply = None
+        elif reply and self.tenure and type(turn) is Step and turn.name == "on_message":
+            # The answer to a letter is encoded as it is given, so before a turn can change it.
+            reply.answer(result) if error is None else reply.fail(error)
             reply = None
         with self._lock:
             self.turn = self.awaits = None

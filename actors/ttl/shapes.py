@@ -11,6 +11,7 @@ import attrs
 from ...messages import RowsExpired
 from ...stores import text
 from ...stores.contract import NewEntry
+from ...stores.steps import in_steps
 from ...stores.tables.shape import Removal, Row, Scan, Shape
 from ..access.batches import body_of
 from ..access.link import StoreLink
@@ -115,8 +116,8 @@ class ShapeWork:
             )
             for row in gone
         ]
-        if entries:
-            self._store.backlog.publish(entries)
+        for step in in_steps(entries, lambda entry: len(entry.body)):
+            self._store.backlog.publish(step)
         self.space.write({"intent": None})
         self._removed = ("", None)
 

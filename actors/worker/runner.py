@@ -1,53 +1,21 @@
 """Runs claimed batches, so many at a time. It outlives the worker's restarts."""
 
 import inspect
+import threading
 from collections import deque
 from collections.abc import Callable
-from types import CoroutineType
-from typing import Any, cast
+from contextvars import Context as Variables
+from typing import Any
 
 from ...messages import Batch
-from ..access.floor import Floor
+from ..access.floor import START_WITHIN, Floor
 from ..runtime.actor import Context
+from ..runtime.clock import NEVER
 from ..runtime.coroutines import Done, Running
 from ..runtime.histogram import Histogram
-from ..runtime.ticker import Alarm
+from ..runtime.results import work_left_in
 from ..runtime.waits import Steps
-
-
-class Flight:
-    """A batch, from its claim until the store knows how it went."""
-
-    __slots__ = (
-        "alarm",
-        "batch",
-        "claimed",
-        "coroutine",
-        "error",
-        "expires",
-        "landed",
-        "name",
-        "ran",
-    )
-
-    def __init__(self, batch: Batch, name: tuple[str, str], claimed: int, expires: int) -> None:
-        self.batch = batch
-        self.name = name  # its queue and key, as stored
-        self.claimed = claimed
-        self.expires = expires  # the soonest that its lease can end, on the monotonic clock
-        self.ran = False
-        self.landed = False
-        self.error: BaseException | None = None
-        self.coroutine: Running | None = None
-        self.alarm: Alarm | None = None
-
-    def __str__(self) -> str:
-        return f"key {self.batch.key!r} of queue {self.batch.queue!r}"
-
-    def call_off(self) -> None:
-        self.batch.lost = True
-        if self.coroutine:
-            self.coroutine.cancel()
+from .flight import Flight
 
 
 class _Shift:
@@ -61,8 +29,10 @@ class _Shift:
         return str(self._flight)
 
     def __call__(self) -> None:
+        thread = threading.current_thread()
         while self._flight:
-            self._flight = self._runner.run_plain(self._flight)
+            self._flight.thread = thread
+            self._flight = Variables().run(self._runner.run_plain, self._flight)
 
 
 class Runner:
@@ -78,6 +48,7 @@ class Runner:
         self.waiting: deque[Flight] = deque()
         self.landed: deque[Flight] = deque()
         self.active = 0
+        self.revocations = 0  # how often leases of the queue are known to have been revoked
         self.running: dict[Flight, int] = {}  # and since when
         self.lateness, self.handler_time = Histogram(), Histogram()
         self._context = context
@@ -88,6 +59,24 @@ class Runner:
         self._timeout_ns = timeout_ns
         self._on_landing = on_landing
         self._pool = None if inspect.iscoroutinefunction(handler) else context.pool(concurrency)
+
+    def admit(self, flights: list[Flight], revocations: int) -> None:
+        """Have these wait for a thread, unless there was a revocation since before their claim."""
+        with self._floor.lock:
+            if revocations == self.revocations:
+                self.waiting += flights
+            else:
+                for flight in flights:
+                    self.land(flight, None)
+
+    def revoke(self) -> None:
+        """Any of the waiting batches may have been purged. Those that weren't are claimed again."""
+        with self._floor.lock:
+            self.revocations += 1
+        self.recall(NEVER)
+
+    def has_room_for(self, flight: Flight) -> bool:
+        return self.active < self._concurrency and flight.name not in self._floor.running
 
     def start_more(self) -> None:
         while self.waiting and self.active < self._concurrency:
@@ -122,9 +111,9 @@ class Runner:
         error = None
         self._begin(flight)
         try:
-            result = self._handler(flight.batch)
-            if type(result) is CoroutineType:  # from a lambda or a decorator around an async def
-                self._run_async(flight, cast("Steps[Any]", result), None).wait()
+            # As from a lambda or a decorator around an async def.
+            if rest := work_left_in(self._handler(flight.batch), futures=True):
+                self._run_async(flight, rest, None).wait()
         except BaseException as raised:
             error = raised
         return self._end(flight, error)
@@ -136,17 +125,18 @@ class Runner:
 
         async def run() -> None:
             self._begin(flight)
-            await self._handler(flight.batch)
+            if rest := work_left_in(await self._handler(flight.batch), futures=True):
+                await rest
 
         def done(_: object, error: BaseException | None) -> None:
             if following := self._end(flight, error):
                 self._launch(following)
 
-        self._run_async(flight, run(), done)
+        Variables().run(self._run_async, flight, run(), done)  # a task inherits its maker's
 
     def _run_async(self, flight: Flight, coroutine: Steps[Any], done: Done | None) -> Running:
         running = flight.coroutine = self._context.run_async(flight, coroutine, done)
-        if flight.batch.lost:
+        if flight.called_off:
             running.cancel()
         return running
 
@@ -165,6 +155,7 @@ class Runner:
             if flight.landed:
                 return
             seconds = (self._timeout_ns or 0) / 1e9
+            flight.timed_out = True
             self.land(flight, TimeoutError(f"the handler took more than {seconds} s"))
         flight.call_off()
 
@@ -180,15 +171,18 @@ class Runner:
             self.land(flight, error)
             following = self._pick()
             self.active -= following is None
-        if floor.wanted_alone or late:
+        if floor.last_attempts or late:
             floor.notify()
+        if flight.on_return:
+            flight.on_return()
         return following
 
     def _pick(self) -> Flight | None:
-        floor = self._floor
-        while self.waiting and not floor.wanted_alone:
+        floor, now = self._floor, self._now()
+        while self.waiting and not floor.is_held(now):
             flight = self.waiting.popleft()
-            if flight.name in floor.running or flight.batch.lost or flight.expires <= self._now():
+            stale = now >= min(flight.expires, flight.claimed + START_WITHIN)
+            if stale or flight.name in floor.running or flight.called_off:
                 self.land(flight, None)
             else:
                 floor.running.add(flight.name)

@@ -13,17 +13,18 @@ from ...messages import Batch, InvalidType, StoreError, Tick, WorkReport, checks
 from ...stores.contract import EVERYTHING
 from ..access.backlog import MAX_BATCH, terms_of
 from ..access.batches import Terms
+from ..access.floor import START_WITHIN
 from ..access.outage import Outage
 from ..runtime.actor import Actor, Context
 from ..runtime.clock import NEVER, nanoseconds
 from ..runtime.reminder import Reminder
 from ..runtime.waits import Reply
+from .flight import Flight
 from .leases import Leases
-from .runner import Flight, Runner
+from .runner import Runner
 
 _MOMENT = 0.05  # it claims ahead twice what it finished in the last of these
 _MOST_AHEAD = 1024
-_HAND_BACK = 10**9  # a batch that has waited this long for a thread is given up, for other nodes
 
 
 class _Look:
@@ -147,14 +148,19 @@ class BacklogWorker(Actor):
         while self._wind_down(min(context.time_left or 0, 0.1)) and context.time_left:
             pass
         unfinished = [flight for flight in leases.flights.values() if not flight.landed]
-        # Listed first, as a coroutine may land the moment that it is called off.
-        cancelled = [flight for flight in unfinished if flight.coroutine]
+        leases.excuse()
         for flight in unfinished:
             flight.call_off()
-        for flight in cancelled:
-            context.abandon(f"{flight} (cancelled)")
-        for patience in (0.05, 0.05, 0) if cancelled else (0,):
+        for patience in (0.05, 0.05) if unfinished else ():
             self._wind_down(patience)
+        try:
+            leases.leave_running()
+        except StoreError as error:
+            context.abandon(f"{context.name}: the store missed what its handlers had done: {error}")
+        self._wind_down(0)
+        for flight in unfinished:
+            if not (flight.landed and flight.completed):
+                context.abandon(flight.as_abandoned())
         if unsettled := sum(flight.landed for flight in leases.flights.values()):
             context.abandon(f"{context.name}: {unsettled} batches whose outcome the store missed")
         leases.close()
@@ -175,18 +181,21 @@ class BacklogWorker(Actor):
         if topic == EVERYTHING or topic == f"q{self._terms.queue}":
             self._work.claim_at = 0
             self._work.reminder.now()
+        elif topic == f"r{self._terms.queue}":
+            self._work.runner.revoke()
 
     def _pass(self, *, claim: bool) -> tuple[list[Flight], StoreError | None]:
         work, now = self._work, self.context.clock.monotonic_ns()
         runner, leases = work.runner, work.leases
         claimed: list[Flight] = []
         errors: list[StoreError] = []
-        runner.recall(now - _HAND_BACK)
+        runner.recall(now - START_WITHIN)
 
         def settle() -> None:
+            if runner.landed:
+                work.claim_at = 0  # those keys may have more, or be backing off
             if ran := leases.settle():
                 work.recent.append((time.monotonic(), ran))
-                work.claim_at = 0  # those keys may have more, or be backing off
 
         if now >= work.retry_at:
             steps: list[Callable[[], object]] = [settle, leases.renew]
@@ -199,6 +208,7 @@ class BacklogWorker(Actor):
                 except StoreError as error:
                     errors.append(error)
             if errors:
+                leases.excuse()
                 retry_at = work.outage.failed(errors[0])
                 # With many lanes, one that is down must not hold up the others, nor their leases.
                 if len(self.context.link.store.spots.lanes) == 1:
@@ -219,7 +229,8 @@ class BacklogWorker(Actor):
             work.recent.popleft()
         ahead = min(2 * sum(count for _, count in work.recent), _MOST_AHEAD)
         waiting = len(work.runner.waiting)
-        if self.context.link.floor.wanted_alone or waiting > ahead // 2:
+        held = self.context.link.floor.is_held(self.context.clock.monotonic_ns())
+        if held or waiting > ahead // 2:
             return 0
         return self.concurrency + ahead - work.runner.active - waiting
 
@@ -245,8 +256,9 @@ class BacklogWorker(Actor):
     def _plan(self, now: int) -> None:
         work = self._work
         times = [work.claim_at, work.retry_at, work.leases.renew_at if work.leases.flights else 0]
+        times.append(self.context.link.floor.next_look(now))
         with contextlib.suppress(IndexError):
-            times.append(work.runner.waiting[0].claimed + _HAND_BACK)
+            times.append(work.runner.waiting[0].claimed + START_WITHIN)
         work.reminder.by(min((at for at in times if at > now), default=NEVER))
 
     def _answer_askers(self) -> None:

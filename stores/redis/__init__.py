@@ -26,6 +26,13 @@ class RedisStore:
     def lane(self, queue: str, key: str) -> int:
         return self._server.layout.lane_of(queue, key)
 
+    @property
+    def troubled(self) -> bool:
+        return self._server.troubled
+
+    def probe(self) -> None:
+        self._server.probe()
+
     def listen(self) -> None:
         if self._bell:
             self._bell.listen()

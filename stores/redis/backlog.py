@@ -1,7 +1,6 @@
 """The backlog in Redis."""
 
 import heapq
-import itertools
 import json
 import struct
 from collections.abc import Iterator, Sequence
@@ -9,7 +8,6 @@ from typing import Any
 
 from ...messages import StoreError
 from ..contract import (
-    CLAIM_BYTES,
     CRASHED,
     DEDUPLICATE_US,
     LAST_US,
@@ -19,6 +17,7 @@ from ..contract import (
     DeadEntry,
     KeptEntry,
     NewEntry,
+    Purged,
     QueueCounts,
     Scope,
     Settlement,
@@ -31,7 +30,8 @@ _ENTRY = struct.Struct(">qddh")
 _DEAD = struct.Struct(">ddI")
 _SETTLEMENT = struct.Struct(">dBd")
 _POSITION = struct.Struct(">q")
-_CALL = 1000
+_CALL = 1000  # entries in one script call
+_QUEUES_A_CALL = 50
 
 
 class RedisBacklog:
@@ -91,28 +91,17 @@ class RedisBacklog:
             args += (key, head + tail, error)
         return self._server.run("settle", self._lane(queue, settlements[0].key), queue, *args)
 
-    def dead(self, queue: str, after: tuple[int, int], limit: int) -> list[DeadEntry]:
-        found: list[DeadEntry] = []
-        for lane in self._layout.lanes:
-            least = after[0] + (lane <= after[1])
-            for record in self._server.run("dead", lane, "list", queue, least, limit):
-                ref, died_at, attempts = _DEAD.unpack_from(record)
-                key, error, entry = record[_DEAD.size :].split(b"\t\t\n", 2)
-                _, set_at, due_at, body = _entry(entry)
-                where = ((int(ref), lane), from_bytes(key))
-                found.append(
-                    DeadEntry(
-                        *where,
-                        set_at,
-                        due_at,
-                        int(died_at),
-                        attempts,
-                        from_bytes(error),
-                        body,
-                        _priority(entry),
-                    )
-                )
-        return heapq.nsmallest(limit, found)
+    def dead(self, queue: str, scope: Scope) -> Iterator[DeadEntry]:
+        def of_lane(lane: int) -> Iterator[DeadEntry]:
+            least, more = 0, True
+            while more:
+                more, records = self._server.run("dead", lane, "list", queue, least)
+                for entry in (_dead_entry(lane, record) for record in records):
+                    least = entry.ref[0] + 1
+                    if scope.covers(queue, entry.key):
+                        yield entry
+
+        return heapq.merge(*map(of_lane, self._lanes(queue, scope)))
 
     def remove_dead(self, queue: str, refs: Sequence[tuple[int, int]], *, retry: bool) -> int:
         action = "retry" if retry else "discard"
@@ -121,21 +110,14 @@ class RedisBacklog:
             for lane in {lane for _, lane in refs}
         )
 
-    def entries(self, queue: str) -> Iterator[KeptEntry]:
+    def entries(self) -> Iterator[KeptEntry]:
         for lane in self._layout.lanes:
-            cursor, done = None, set[bytes]()  # a scan may give a key twice
-            while cursor != b"0":
-                cursor, rows = self._server.run("queues", lane, "entries", queue, cursor or 0)
-                for key, first, size in (row for row in rows if row[0] not in done):
-                    done.add(key)
-                    starts = range(1, size, 100)
-                    rest = (self._server.run("queues", lane, "list", queue, key, n) for n in starts)
-                    for raw in itertools.chain(first, itertools.chain.from_iterable(rest)):
-                        position, set_at, due_at, body = _entry(raw)
-                        body = f"{position:x}-{lane}{body}" if body[:1] == "\t" else body
-                        yield KeptEntry(
-                            queue, from_bytes(key), _priority(raw), set_at, due_at, body
-                        )
+            for queue in self._queues_of(lane):
+                cursor, seen = None, set[bytes]()  # a scan may give a key twice
+                while cursor != b"0":
+                    cursor, keys = self._server.run("queues", lane, "keys", queue, cursor or 0)
+                    yield from self._entries_of(lane, queue, [k for k in keys if k not in seen])
+                    seen.update(keys)
 
     def load(self, entries: Sequence[KeptEntry]) -> None:
         lanes: dict[int, list[list[object]]] = {}
@@ -146,46 +128,81 @@ class RedisBacklog:
         for lane, rows in lanes.items():
             self._server.run("load", lane, DEDUPLICATE_US, json.dumps(rows, ensure_ascii=False))
 
+    def queues(self) -> list[str]:
+        return sorted({queue for lane in self._layout.lanes for queue in self._queues_of(lane)})
+
     def counts(self) -> dict[str, QueueCounts]:
         counts: dict[str, QueueCounts] = {}
         for lane in self._layout.lanes:
-            for name, depth, leased, dead, age in self._server.run("queues", lane, "count"):
-                so_far = counts.get(queue := from_bytes(name), QueueCounts(0, 0, 0, 0))
-                counts[queue] = QueueCounts(
-                    so_far.depth + depth,
-                    so_far.leased + leased,
-                    so_far.dead + dead,
-                    max(so_far.oldest_age, age),
-                )
-        return counts
+            queues = self._queues_of(lane)
+            for start in range(0, len(queues), _QUEUES_A_CALL):
+                some = queues[start : start + _QUEUES_A_CALL]
+                rows = self._server.run("queues", lane, "count", *some)
+                for queue, row in zip(some, rows, strict=True):
+                    counts[queue] = _together(counts.get(queue), QueueCounts(*row))
+        return {queue: found for queue, found in counts.items() if found.depth or found.dead}
 
-    def purge(self, scope: Scope) -> int:
-        total = 0
-        for queue in self.counts() if scope.queue is None else [scope.queue]:
-            lanes = self._layout.lanes if scope.key is None else [self._lane(queue, scope.key)]
-            for lane in lanes:
-                cursor = None
-                while cursor != b"0":
-                    match = (scope.key or "", f"{scope.tenant}\t", cursor or 0)
-                    cursor, count = self._server.run("queues", lane, "purge", queue, *match)
-                    total += count
-            after = (0, 0)
-            while page := self.dead(queue, after, 200):
-                refs = [entry.ref for entry in page if scope.covers(queue, entry.key)]
-                total += self.remove_dead(queue, refs, retry=False)
-                after = page[-1].ref
-        return total
+    def purge(self, queue: str, scope: Scope) -> Iterator[Purged]:
+        for lane in self._lanes(queue, scope):
+            cursor = None
+            while cursor != b"0":
+                match = (scope.key or "", f"{scope.tenant}\t", cursor or 0)
+                cursor, count, claimed_ago = self._server.run(
+                    "queues", lane, "purge", queue, *match
+                )
+                yield Purged(count, claimed_ago)
+
+    def _lanes(self, queue: str, scope: Scope) -> Sequence[int]:
+        return self._layout.lanes if scope.key is None else [self._lane(queue, scope.key)]
+
+    def _queues_of(self, lane: int) -> list[str]:
+        return list(map(from_bytes, self._server.run("queues", lane, "names")))
+
+    def _entries_of(self, lane: int, queue: str, keys: list[bytes]) -> Iterator[KeptEntry]:
+        skip = 0
+        while keys:
+            more, lists = self._server.run("queues", lane, "entries", queue, skip, *keys)
+            for key, entries in zip(keys, lists, strict=False):
+                for raw in entries:
+                    position, set_at, due_at, body = _entry(raw)
+                    body = f"{position:x}-{lane}{body}" if body[:1] == "\t" else body
+                    yield KeptEntry(queue, from_bytes(key), _priority(raw), set_at, due_at, body)
+            skip = len(lists[-1]) + (skip if len(lists) == 1 else 0)
+            keys = keys[len(lists) - 1 :] if more else []
 
     def _claim(
         self, lane: int, queue: str, key: str | None, keys: int, limit: int, lease: int
     ) -> Claimed:
-        options = (key or "", keys, limit, lease, CLAIM_BYTES, CRASHED)
+        options = (key or "", keys, limit, lease, CRASHED)
         fence, wait, buried, rows = self._server.run("claim", lane, queue, *options)
         claims = [
             Claim(from_bytes(name), lane, fence, attempt, crashed > 0, list(map(_entry, entries)))
             for name, attempt, crashed, entries in rows
         ]
         return Claimed(claims, wait, list(map(from_bytes, buried)))
+
+
+def _together(one: QueueCounts | None, other: QueueCounts) -> QueueCounts:
+    """The figures of two lanes."""
+    if one is None:
+        return other
+    return QueueCounts(
+        one.depth + other.depth,
+        one.leased + other.leased,
+        one.dead + other.dead,
+        max(one.oldest_age, other.oldest_age),
+        max(one.oldest_task_age, other.oldest_task_age),
+    )
+
+
+def _dead_entry(lane: int, record: bytes) -> DeadEntry:
+    ref, died_at, attempts = _DEAD.unpack_from(record)
+    key, error, entry = record[_DEAD.size :].split(b"\t\t\n", 2)
+    _, set_at, due_at, body = _entry(entry)
+    death = (int(died_at), attempts, from_bytes(error))
+    return DeadEntry(
+        (int(ref), lane), from_bytes(key), set_at, due_at, *death, body, _priority(entry)
+    )
 
 
 def _priority(raw: bytes) -> int:

@@ -5,6 +5,8 @@ import logging
 import threading
 from typing import Any
 
+from redis.exceptions import NoPermissionError
+
 from ..contract import EVERYTHING, OnWake
 from ..text import from_bytes
 from .server import Server
@@ -41,6 +43,8 @@ class Bell:
             try:
                 self._connection = self._server.client().new_connection()
                 self._hear(self._connection)
+            except NoPermissionError:
+                self._server.warn_of_no_wake_ups()
             except Exception as error:
                 log.debug("wake-ups are interrupted: %s", type(error).__name__)
             if self._connection:

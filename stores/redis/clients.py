@@ -34,20 +34,36 @@ def _options(url: StoreUrl, timeout: float) -> dict[str, Any]:
     }
 
 
+def _words(args: tuple[Any, ...]) -> list[bytes]:
+    """hiredis would format a number itself, and crashes if a signal's handler raises meanwhile."""
+    return [
+        arg if type(arg) is bytes else to_bytes(arg) if type(arg) is str else b"%d" % arg
+        for arg in args
+    ]
+
+
+def _connection_like(client: Any) -> Any:
+    pool = client.connection_pool
+    return pool.connection_class(**pool.connection_kwargs)
+
+
+def _database(url: StoreUrl) -> Any:
+    return str(url.db) if url.db else 0  # as text, for the reason given at `_words`
+
+
 class Client:
     _client: Any
 
     def execute(self, root: bytes, *command: Any) -> Any:
         """Run a command on the server that has `root`."""
-        return self._client.execute_command(*command)
+        return self._client.execute_command(command[0], *_words(command[1:]))
 
     def infos(self) -> list[dict[str, Any]]:
         """What each primary that answers says of itself."""
         return [self._client.info()]
 
     def new_connection(self) -> Any:
-        pool = self._client.connection_pool
-        return pool.connection_class(**pool.connection_kwargs)
+        return _connection_like(self._client)
 
     def close(self) -> None:
         self._client.close()
@@ -61,7 +77,7 @@ class Standalone(Client):
         host, port = url.addresses[0] if url.addresses else ("", 0)
         socket = url.path if url.scheme == "unix" else None
         self._client = redis.Redis(
-            host, port, url.db, unix_socket_path=socket, **_options(url, url.timeout)
+            host, port, _database(url), unix_socket_path=socket, **_options(url, url.timeout)
         )
         self._idle: list[Any] = []
         self._closed = False
@@ -95,8 +111,7 @@ class Standalone(Client):
 
 def _pack(command: tuple[Any, ...]) -> bytes:
     """redis-py ends in the same call, after three looks at each argument."""
-    words = tuple([to_bytes(word) if type(word) is str else word for word in command])
-    return cast("Any", hiredis).pack_command(words)
+    return cast("Any", hiredis).pack_command(tuple(_words(command)))
 
 
 def _is_stale(connection: Any) -> bool:
@@ -112,7 +127,8 @@ class Watched(Client):
         asking = _options(url, min(url.timeout, 0.5))
         asking.update(username=None, password=url.sentinel_password)
         self._sentinel: Any = Sentinel(url.addresses, sentinel_kwargs=asking)
-        self._client = self._sentinel.master_for(url.path, db=url.db, **_options(url, url.timeout))
+        self._options = _options(url, url.timeout) | {"db": _database(url)}
+        self._client = self._sentinel.master_for(url.path, **self._options)
         self._next_look = 0.0
 
     def execute(self, root: bytes, *command: Any) -> Any:
@@ -125,6 +141,12 @@ class Watched(Client):
                 wait = _LOOK_AGAIN
             self._next_look = time.monotonic() + wait
         return super().execute(root, *command)
+
+    def new_connection(self) -> Any:
+        """Not one of the pool's kind: outside the pool, that dials redis-py's default address."""
+        host, port = self._client.connection_pool.get_master_address()
+        with redis.Redis(host, port, **self._options) as primary:
+            return _connection_like(primary)
 
     def close(self) -> None:
         super().close()
@@ -157,7 +179,7 @@ class Clustered(Client):
         if node.name in self._silent and not self._answers(node):
             raise redis.TimeoutError(f"{node.name} does not answer")
         try:
-            return self._client.execute_command(*command)
+            return super().execute(root, *command)
         except redis.TimeoutError:
             self._silent[node.name] = time.monotonic() + _LOOK_AGAIN
             raise
@@ -172,8 +194,7 @@ class Clustered(Client):
     def new_connection(self) -> Any:
         nodes = self._client.get_primaries()
         self._turn += 1
-        pool = self._client.get_redis_connection(nodes[self._turn % len(nodes)]).connection_pool
-        return pool.connection_class(**pool.connection_kwargs)
+        return _connection_like(self._client.get_redis_connection(nodes[self._turn % len(nodes)]))
 
     def close(self) -> None:
         self._client.disconnect_connection_pools()

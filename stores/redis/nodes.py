@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from ..cluster import BOX_US, Beat, NodeRecord
+from ..steps import in_steps
 from ..text import from_bytes
 from .server import Server
 
@@ -29,8 +30,7 @@ class RedisNodes:
         ]
 
     def send(self, box: str, bodies: Sequence[str]) -> None:
-        for start in range(0, len(bodies), 1000):
-            step = bodies[start : start + 1000]
+        for step in in_steps(bodies, len):
             self._run("nodes", self._lane(box), "send", box, BOX_US // 1000, *step)
 
     def receive(self, box: str) -> list[str]:

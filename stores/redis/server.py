@@ -1,52 +1,29 @@
 """Runs the scripts, and tells Redis' errors in our terms."""
 
-import functools
-import hashlib
+import contextlib
 import itertools
 import logging
 import os
 import re
 import threading
-from collections.abc import Callable, Sequence
-from importlib import resources
+from collections.abc import Callable, Generator, Sequence
 from typing import Any
 
 from redis import exceptions
 
 from ...messages import StoreError, StoreMismatch, StoreUnavailable
-from ..contract import FORMAT, OnWake, check_recorded
+from ..contract import FORMAT, SHARED_US, OnWake, check_recorded
 from ..text import from_bytes
 from ..url import StoreUrl
 from .clients import Client, connect
 from .layout import Layout
+from .scripts import NEED_ROOM, may_come_late, script_named
 
 log = logging.getLogger("tickwright")
 
 ERRORS = (exceptions.RedisError, exceptions.RedisClusterException, OSError)
 _LASTING = re.compile(r"WRONGTYPE|user_script|NOPERM|no permissions|unknown command")
 _PASSING = re.compile(r"OOM|maxmemory|MISCONF|NOREPLICAS|READONLY|read only")
-# The actions of each script that change nothing, and so do no harm by coming late.
-_LOOKS = {
-    "timers": ("get", "page", "count"),
-    "queues": ("entries", "list", "count"),
-    "dead": ("list",),
-    "nodes": ("alive",),
-    "records": ("read", "spaces"),
-    "spots": ("look", "holdings", "page"),
-}
-
-
-@functools.cache
-def _script(name: str) -> tuple[str, str]:
-    """A script's SHA-1 and text, with each `--use` line replaced by that file."""
-
-    def read(name: str) -> str:
-        folder = resources.files(__name__.rpartition(".")[0]) / "lua"
-        text = (folder / f"{name}.lua").read_text()
-        return re.sub(r"^--use (\w+)$", lambda use: read(use[1]), text, flags=re.MULTILINE)
-
-    text = read(name)
-    return hashlib.sha1(text.encode(), usedforsecurity=False).hexdigest(), text
 
 
 class Server:
@@ -58,7 +35,10 @@ class Server:
         self._on_wake = on_wake
         self._client: Client | None = None
         self._closed = False
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # which knows its owner, unlike a plain one
+        self._ids: dict[int, bytes] = {}  # of the lanes that have been opened
+        self._shared_until = b""
+        self._emptied = self._refusing = self._warned = False
         self._bell = f"{self.layout.channel}\t{self.sender}".encode()
         self._void = f"void:{self.sender}:%d".encode()
         self._calls = itertools.count()
@@ -71,34 +51,71 @@ class Server:
         """
         try:
             client = self._client or self.client()
+            if lane not in self._ids:
+                self._open(client, lane)
             if unanswered := tuple(self._unanswered[lane]):
                 self._run(client, "void", lane, unanswered, ())
                 self._unanswered[lane].difference_update(unanswered)
             woken, result = self._run(client, script, lane, args, shards)
         except ERRORS as error:
+            self._refusing |= isinstance(error, exceptions.ResponseError) and script in NEED_ROOM
             raise self._explain(error) from error
         for index in range(0, len(woken), 2):
             self._on_wake(from_bytes(woken[index]), woken[index + 1])
         return result
 
+    @property
+    def troubled(self) -> bool:
+        return self._emptied or self._refusing
+
+    def probe(self) -> None:
+        for lane in self.layout.lanes:
+            if self.run("probe", lane) != self._ids[lane]:  # as after FLUSHALL
+                with self._in_our_terms():
+                    self._open(self.client(), lane)
+        self._refusing = False
+        if self._emptied:
+            raise StoreError(
+                f"{self._url} came back empty, and what it held is lost: check its persistence, "
+                "and restart this process so that it sets its timers again"
+            )
+
+    def was_upgraded(self) -> bool:
+        with self._in_our_terms():
+            self.client()
+        return bool(self._shared_until)
+
+    def warn_of_no_wake_ups(self) -> None:
+        if not self._warned:
+            self._warned = True
+            log.warning(
+                "%s gives no wake-ups, so work waits for the next poll: allow this user PUBLISH "
+                "and SUBSCRIBE on the channel %s",
+                *(self._url, self.layout.channel),
+            )
+
     def client(self) -> Client:
-        if not self._lock.acquire(timeout=self._url.timeout):
-            raise StoreUnavailable(f"{self._url} does not answer")
+        # `KeyboardInterrupt` can come right after any call, so the lock is taken inside the `try`.
         try:
+            if not self._lock.acquire(timeout=self._url.timeout):
+                raise StoreUnavailable(f"{self._url} does not answer")
             if self._closed:
                 raise StoreUnavailable(f"{self._url} has been closed")
             if self._client is None:
                 client = connect(self._url)
                 try:
                     self._check_servers(client)
-                    self._check_recorded(client)
+                    self._open(client, 0)
                 except BaseException:
                     client.close()
                     raise
                 self._client = client
             return self._client
         finally:
-            self._lock.release()
+            try:  # noqa: SIM105
+                self._lock.release()
+            except RuntimeError:  # it was never taken
+                pass
 
     def close(self) -> None:
         with self._lock:
@@ -115,18 +132,18 @@ class Server:
         own = root + self._void % next(self._calls)
         keys = [root, own, *[roots[shard] for shard in shards]]
         rest = (len(keys), *keys, self._now() if self._now else b"", self._bell, lane, *args)
-        sha, text = _script(script)
+        sha, text = script_named(script)
         try:
             try:
                 return client.execute(root, "EVALSHA", sha, *rest)
             except exceptions.NoScriptError:
-                if lane == 0 and script != "open":  # a restart may have taken the data too
-                    self._check_recorded(client)
+                if script != "open":  # a restart may have taken the data too
+                    self._open(client, lane)
                 return client.execute(root, "EVAL", text, *rest)
         except (exceptions.ResponseError, StoreError):  # Redis has answered
             raise
         except BaseException:
-            if script not in ("open", "void", "peek") and args[0] not in _LOOKS.get(script, ()):
+            if not may_come_late(script, args):
                 self._unanswered[lane].add(own)
             raise
 
@@ -148,17 +165,37 @@ class Server:
                 *(url, policy),
             )
 
-    def _check_recorded(self, client: Client) -> None:
-        url, layout = self._url, self.layout
-        _, recorded = self._run(
-            client, "open", 0, (FORMAT, url.shards, len(layout.lanes), int(url.create)), ()
-        )
+    def _open(self, client: Client, lane: int) -> None:
+        """Make or upgrade the lane if need be, and note whether it is the one seen before."""
+        url, lanes = self._url, len(self.layout.lanes)
+        first = (FORMAT, url.shards, lanes, int(url.create), SHARED_US)
+        args = (os.urandom(8).hex(), *([self._shared_until] if lane else first))
+        id, may_wake, shared_until, *recorded = self._run(client, "open", lane, args, ())[1]
+        if lane == 0:
+            self._check_recorded(*recorded)
+            self._shared_until = shared_until or b""
+        if self._ids.get(lane, id) != id and not self._emptied:
+            self._emptied = True
+            log.error("%s came back empty: what it held is lost", url)
+        self._ids[lane] = id
+        if not may_wake:
+            self.warn_of_no_wake_ups()
+
+    def _check_recorded(self, *recorded: bytes | None) -> None:
+        url = self._url
         if recorded[0] is None:
             raise StoreMismatch(f"{url} has no store with the prefix {url.prefix!r}")
         format, shards, lanes = (from_bytes(field or b"none") for field in recorded)
         check_recorded(url, format, shards, url.shards)
-        if lanes != str(len(layout.lanes)):
+        if lanes != str(len(self.layout.lanes)):
             raise StoreMismatch(f"{url} was copied to or from a Cluster: use export and import")
+
+    @contextlib.contextmanager
+    def _in_our_terms(self) -> Generator[None]:
+        try:
+            yield
+        except ERRORS as error:
+            raise self._explain(error) from error
 
     def _explain(self, error: Exception) -> StoreError:
         text = str(error)

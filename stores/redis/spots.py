@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from ..cluster import LETTERS_A_LOOK, MAX_LETTERS, Change, Holding, NewSpot, SpotRecord
+from ..cluster import LETTERS_A_LOOK, MAX_LETTERS, Change, Holding, NewSpot, Posted, SpotRecord
 from ..text import from_bytes
 from .server import Server
 
@@ -25,13 +25,14 @@ class RedisSpots:
         results = self._batch("change", changes)
         return [letters and list(map(from_bytes, letters)) for letters in results]
 
-    def post(self, id: str, letter: str) -> bool | None:
-        posted = self._server.run("post", self.lane(id), id, letter, MAX_LETTERS)
-        return None if posted is None else posted > 0
+    def post(self, id: str, letter: str, *, if_parked: bool = True) -> Posted:
+        return Posted(self._server.run("post", self.lane(id), id, letter, MAX_LETTERS, if_parked))
 
     def look(self, wanted: Sequence[tuple[str, int | None]]) -> list[SpotRecord | None]:
-        rows = json.loads(from_bytes(self._batch("look", wanted, LETTERS_A_LOOK)))
-        return [SpotRecord._make([*row[:9], row[9:]]) if row else None for row in rows]
+        rows: list[Any] = []
+        while rest := wanted[len(rows) :]:
+            rows += json.loads(from_bytes(self._batch("look", rest, LETTERS_A_LOOK)))
+        return [SpotRecord._make([*row[:9], row[10:], row[9]]) if row else None for row in rows]
 
     def news(self, lane: int, boot: str, limit: int) -> list[str]:
         return self._texts(lane, "news", boot, limit)

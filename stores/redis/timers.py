@@ -2,7 +2,7 @@
 
 import heapq
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ..contract import Fired, NewTimer, Scope, StoredTimer, TimerCounts
@@ -14,6 +14,7 @@ from .server import Server
 _NEW = struct.Struct(">BBBddh")
 _RECORD = struct.Struct(">ddddh")  # see lua/shard.lua
 _CALL = 1000  # timers in one script call
+_BIG_CALL = 3  # and if they replace big ones: so many always fit
 
 
 class RedisTimers:
@@ -50,28 +51,36 @@ class RedisTimers:
     def flush(self, queue: str, key: str, name: str) -> bool:
         return self.fire(self._layout.shard(queue, key), 0, f"{queue}\t{key}\t{name}").fired > 0
 
-    def page(
-        self, scope: Scope, after: tuple[int, str, str, str] | None, limit: int
-    ) -> list[StoredTimer]:
-        start = (after[0], "\t".join(after[1:])) if after else ("", "")
-        found: list[StoredTimer] = []
-        for shard in self._shards(scope):
-            cursor, mine = start, list[StoredTimer]()
-            while cursor and len(mine) < limit:
-                cursor, rows = self._run("timers", shard, "page", *_match(scope), *cursor, limit)
-                mine += (_decode(*row) for row in rows)
-            found = heapq.nsmallest(limit, found + mine, _order)
-        return found
+    def scan(
+        self,
+        scope: Scope,
+        after: tuple[int, str, str, str] | None,
+        expected: int,
+        shard: int | None = None,
+    ) -> Iterator[StoredTimer]:
+        def of_shard(shard: int) -> Iterator[StoredTimer]:
+            cursor = (after[0], "\t".join(after[1:])) if after else ("", "")
+            while self._index_more(shard, scope):
+                pass
+            while cursor:
+                cursor, rows = self._run("timers", shard, "page", *_match(scope), *cursor, expected)
+                yield from (_decode(*row) for row in rows)
+
+        shards = self._shards(scope) if shard is None else [shard]
+        return heapq.merge(*map(of_shard, shards), key=_order)
+
+    def move(self, timer: StoredTimer, due: int) -> None:
+        self._one("move", timer.queue, timer.key, timer.name, timer.due, due)
 
     def fire(self, shard: int, limit: int, flushed: str = "") -> Fired:
-        fired, wait, now, crons = self._run("fire", shard, limit, flushed)
+        fired, wait, now, left, crons = self._run("fire", shard, limit, flushed)
         # Lua can't work out a cron's next time. A second call brings it, and fires the timer in
         # the same step, if it is still due and unchanged. A flush can't leave it to the next pass.
         while crons:
             plans = [(cron, next_or_parked(from_bytes(cron), now)) for cron in crons]
-            more, wait, now, crons = self._run("fire", shard, limit, flushed, *sum(plans, ()))
+            more, wait, now, _, crons = self._run("fire", shard, limit, flushed, *sum(plans, ()))
             fired, crons = fired + more, flushed and crons
-        return Fired(fired, wait)
+        return Fired(fired, wait, now, max(min(left, limit - fired), 0))
 
     def load(self, timers: Sequence[StoredTimer]) -> None:
         shards: dict[int, list[Any]] = {}
@@ -96,22 +105,30 @@ class RedisTimers:
         waiting, overdue, latest = zip(*lanes, strict=True)
         return TimerCounts(sum(waiting), sum(overdue), max(latest))
 
-    def purge(self, scope: Scope) -> int:
-        total = 0
+    def purge(self, scope: Scope) -> Iterator[int]:
         for shard in self._shards(scope):
-            cursor = None
-            while cursor != b"0":
-                cursor, count = self._run("timers", shard, "purge", *_match(scope), cursor or 0)
-                total += count
-        return total
+            while self._index_more(shard, scope):
+                yield 0
+            cursor = b"0"
+            while cursor:
+                cursor, count = self._run("timers", shard, "purge", *_match(scope), cursor)
+                yield count
+
+    def _index_more(self, shard: int, scope: Scope) -> bool:
+        """An upgraded store gets its tenants' sets when they are first needed."""
+        upgraded = scope.tenant and self._server.was_upgraded()
+        return bool(upgraded and self._run("timers", shard, "index"))
 
     def _set(self, lane: int, shards: dict[int, int], args: list[bytes]) -> int:
-        return self._server.run("set", lane, bytes(shards), *args, shards=list(shards))
+        stored = self._server.run("set", lane, bytes(shards), *args, shards=list(shards))
+        if stored is not None:
+            return stored
+        starts = range(0, len(args), 2 * _BIG_CALL)
+        return sum(self._set(lane, shards, args[n : n + 2 * _BIG_CALL]) for n in starts)
 
-    def _one(self, action: str, queue: str, key: str, name: str) -> Any:
-        return self._run(
-            "timers", self._layout.shard(queue, key), action, f"{queue}\t{key}\t{name}"
-        )
+    def _one(self, action: str, queue: str, key: str, name: str, *args: Any) -> Any:
+        shard = self._layout.shard(queue, key)
+        return self._run("timers", shard, action, f"{queue}\t{key}\t{name}", *args)
 
     def _run(self, script: str, shard: int, *args: Any) -> Any:
         return self._server.run(script, self._layout.lane(shard), *args, shards=[shard])

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from ...messages import StoreError, checks
 from ..contract import OnWake
 from ..url import StoreUrl
 from .awaiting import Hops
@@ -11,6 +12,9 @@ from .nodes import SqliteNodes
 from .records import SqliteRecords
 from .spots import SqliteSpots
 from .timers import SqliteTimers
+
+# A full disk may still take a write of a few bytes.
+_PROBE = "REPLACE INTO probe VALUES (1, randomblob(65536))"
 
 
 class SqliteStore:
@@ -26,10 +30,24 @@ class SqliteStore:
     def lane(self, queue: str, key: str) -> int:
         return 0
 
+    @property
+    def troubled(self) -> bool:
+        return self._database.replaced
+
+    def probe(self) -> None:
+        database = self._database
+        if database.replaced:
+            raise StoreError(
+                f"{database.url} was deleted or replaced while in use: restart this process"
+            )
+        database.run(lambda connection, _: connection.execute(_PROBE).rowcount)
+
     def listen(self) -> None:
         self._database.bell.listen()
 
     def offload(self, job: Callable[[], None]) -> bool:
+        if checks.threads_are_greenlets():
+            return False
         self._hops.submit(job)
         return True
 

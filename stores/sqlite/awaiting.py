@@ -26,13 +26,17 @@ class Hops:
     def submit(self, job: Job) -> None:
         with self._lock:
             if self._started is None:
+                import aiosqlite  # here, so that a failure reaches the caller
+
                 loop = asyncio.new_event_loop()
                 thread = threading.Thread(
-                    target=self._run, args=(loop,), name="tickwright-store", daemon=True
+                    target=self._run, args=(loop, aiosqlite), name="tickwright-store", daemon=True
                 )
                 thread.start()
                 self._started = loop, thread
-            self._started[0].call_soon_threadsafe(self._jobs.put_nowait, job)
+            # Both threads remember their last job, which must not keep a dropped system alive.
+            once = [job]
+            self._started[0].call_soon_threadsafe(self._jobs.put_nowait, lambda: once.pop()())
 
     def close(self) -> None:
         if self._started:
@@ -40,17 +44,16 @@ class Hops:
             loop.call_soon_threadsafe(self._jobs.put_nowait, None)
             thread.join()
 
-    def _run(self, loop: asyncio.AbstractEventLoop) -> None:
+    def _run(self, loop: asyncio.AbstractEventLoop, aiosqlite: Any) -> None:
         with contextlib.closing(loop):
-            loop.run_until_complete(self._serve())
+            loop.run_until_complete(self._serve(aiosqlite))
 
-    async def _serve(self) -> None:
-        import aiosqlite
-
+    async def _serve(self, aiosqlite: Any) -> None:
         hop: Any = None
         while (job := await self._jobs.get()) is not None:
             if hop is None:
-                with contextlib.suppress(StoreError):  # the job meets it too, and tells its caller
+                # The job meets a store's error too, and tells its caller. And it needs no thread.
+                with contextlib.suppress(StoreError, RuntimeError):
                     opened = self._database.run(lambda connection, _: connection)
                     hop = await aiosqlite.Connection(lambda opened=opened: opened, 64)
             if hop is None:

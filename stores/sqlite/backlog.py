@@ -11,13 +11,15 @@ from ..contract import (
     DeadEntry,
     KeptEntry,
     NewEntry,
+    Purged,
     QueueCounts,
     Scope,
     Settlement,
 )
 from ..text import to_bytes
 from . import leases
-from .database import Database, array, delete_in_steps, value, within
+from .database import Database
+from .queries import array, bytes_of, fitting, one_step, queues_in, value, within
 
 E = TypeVar("E", NewEntry, KeptEntry)
 
@@ -30,12 +32,26 @@ VALUES (?, ?, ?, ?, ?, CAST(? AS TEXT), ?, ?, ?)
 """
 _REFS = "queue = ? AND ref IN (SELECT value FROM json_each(?))"
 
+# Until a key's first claim, `since` is when its first entry was due.
 _COUNTS = """
-SELECT queue, sum(depth), sum(leased), sum(dead), max(age) FROM (
+SELECT queue, sum(depth), sum(leased), sum(dead), max(waited), max(age) FROM (
     SELECT queue, sum(size) AS depth, count(fence) AS leased, 0 AS dead,
-           max(iif(until IS NULL, ? - since, 0)) AS age FROM keys GROUP BY queue
-    UNION ALL SELECT queue, 0, 0, count(*), 0 FROM dead GROUP BY queue
+           max(iif(until IS NULL, :now - since, 0)) AS waited,
+           :now - min(iif(attempt, coalesce((
+               SELECT due_at FROM entries WHERE queue = keys.queue AND key = keys.key
+               ORDER BY position LIMIT 1), since), since)) AS age
+    FROM keys GROUP BY queue
+    UNION ALL SELECT queue, 0, 0, 0, 0, :now - (SELECT due_at FROM entries WHERE position = first)
+    FROM (SELECT queue, min(position) AS first FROM entries GROUP BY queue)
+    UNION ALL SELECT queue, 0, 0, count(*), 0, 0 FROM dead GROUP BY queue
 ) GROUP BY queue
+"""
+# What is left of a key after a step of its purge waits a second, so that no worker takes it.
+_REVOKE = """
+UPDATE keys SET size = size - gone, fence = NULL, until = :now + 1000000,
+    held = 0, attempt = 0, singly = 0, crashed = 0
+FROM (SELECT key AS name, count(*) AS gone FROM ({}) GROUP BY key)
+WHERE queue = :queue AND key = name
 """
 
 
@@ -74,16 +90,14 @@ class SqliteBacklog:
             self._database.bell.ring(f"q{queue}")
         return left
 
-    def dead(self, queue: str, after: tuple[int, int], limit: int) -> list[DeadEntry]:
+    def dead(self, queue: str, scope: Scope) -> Iterator[DeadEntry]:
+        condition, bound = within(scope._replace(queue=queue))
         sql = (
-            "SELECT ref, key, set_at, due_at, died_at, attempts, error, CAST(body AS TEXT),"
-            " priority"
-            " FROM dead WHERE queue = ? AND ref > ? ORDER BY ref LIMIT ?"
+            "SELECT ref, priority, key, set_at, due_at, died_at, attempts, error,"
+            f" CAST(body AS TEXT) FROM dead WHERE {condition} AND ref > :after ORDER BY ref"
         )
-        rows = self._database.run(
-            lambda connection, _: connection.execute(sql, (queue, after[0], limit)).fetchall()
-        )
-        return [DeadEntry((ref, 0), *rest) for ref, *rest in rows]
+        for ref, priority, *rest in self._walk(sql, bound):
+            yield DeadEntry._make([(ref, 0), *rest, priority])
 
     def remove_dead(self, queue: str, refs: Sequence[tuple[int, int]], *, retry: bool) -> int:
         def work(connection: Connection, now: int) -> int:
@@ -102,15 +116,12 @@ class SqliteBacklog:
             self._database.bell.ring(f"q{queue}")
         return count
 
-    def entries(self, queue: str) -> Iterator[KeptEntry]:
+    def entries(self) -> Iterator[KeptEntry]:
         sql = (
             f"SELECT position, queue, key, priority, set_at, due_at, CAST({leases.WITH_ID} AS TEXT)"
-            " FROM entries NOT INDEXED WHERE queue = ? AND position > ? ORDER BY position LIMIT 200"
+            " FROM entries WHERE position > :after ORDER BY position"
         )
-        after = [queue, 0]
-        while rows := self._database.run(lambda c, _: c.execute(sql, after).fetchall()):
-            yield from (KeptEntry(*row[1:]) for row in rows)
-            after[1] = rows[-1][0]
+        return (KeptEntry(*row[1:]) for row in self._walk(sql, {}))
 
     def load(self, entries: Sequence[KeptEntry]) -> None:
         def work(connection: Connection, now: int) -> list[str]:
@@ -123,26 +134,45 @@ class SqliteBacklog:
         for queue in self._database.write(work):
             self._database.bell.ring(f"q{queue}")
 
+    def queues(self) -> list[str]:
+        names = f"SELECT * FROM ({queues_in('keys')}) UNION SELECT * FROM ({queues_in('dead')})"
+        sql = f"SELECT json_group_array(name) FROM ({names})"
+        return self._database.read(lambda connection, _: array(connection, sql))
+
     def counts(self) -> dict[str, QueueCounts]:
-        rows = self._database.run(
-            lambda connection, now: connection.execute(_COUNTS, (now,)).fetchall()
+        rows = self._database.read(
+            lambda connection, now: connection.execute(_COUNTS, {"now": now}).fetchall()
         )
         return {queue: QueueCounts(*counts) for queue, *counts in rows}
 
-    def purge(self, scope: Scope) -> int:
-        condition, parameters = within(scope)
-        some = f"(queue, key) IN (SELECT queue, key FROM keys WHERE {condition} LIMIT 1000)"
+    def purge(self, queue: str, scope: Scope) -> Iterator[Purged]:
+        condition, scoped = within(scope._replace(queue=queue))
+        some = f"FROM entries WHERE {condition} ORDER BY key, position LIMIT :count"
+        its_keys = f"queue = :queue AND key IN (SELECT key {some})"
 
-        def work(connection: Connection, _: int) -> int:
-            count = connection.execute(f"DELETE FROM entries WHERE {some}", parameters).rowcount
-            connection.execute(f"DELETE FROM keys WHERE {some}", parameters)
-            return count
+        def step(connection: Connection, now: int) -> tuple[Purged, bool]:
+            sizes = f"SELECT {bytes_of('body')} AS size {some}"
+            count = fitting(connection, sizes, scoped | {"count": -1})
+            bound = scoped | {"count": count or -1, "now": now}
+            ago = value(connection, f"SELECT :now - max(fence) FROM keys WHERE {its_keys}", bound)
+            connection.execute(_REVOKE.format(f"SELECT key {some}"), bound)
+            connection.execute(f"DELETE FROM keys WHERE {its_keys} AND size <= 0", bound)
+            sql = f"DELETE FROM entries WHERE position IN (SELECT position {some})"
+            return Purged(connection.execute(sql, bound).rowcount, ago), bool(count)
 
-        total = 0
-        while count := self._database.write(work):
-            total += count
-        sql = f"DELETE FROM dead WHERE ref IN (SELECT ref FROM dead WHERE {condition} LIMIT 5000)"
-        return total + delete_in_steps(self._database, sql, parameters)
+        more = True
+        while more:
+            purged, more = self._database.write(step)
+            if purged.claimed_ago is not None:
+                self._database.bell.ring(f"r{queue}")
+            yield purged
+
+    def _walk(self, sql: str, bound: dict[str, Any]) -> Iterator[Any]:
+        """All rows of a query that goes on `:after` a value of its first column."""
+        bound = bound | {"after": 0}
+        while rows := self._database.read(lambda c, _: one_step(c, sql, bound)):
+            yield from rows
+            bound["after"] = rows[-1][0]
 
 
 def last_position(connection: Connection) -> int:
@@ -162,7 +192,7 @@ def register_entries(connection: Connection, after: int) -> list[str]:
 
 
 def forget_ids(connection: Connection, now: int) -> None:
-    sql = "DELETE FROM seen WHERE id IN (SELECT id FROM seen WHERE until <= ? LIMIT 5000)"
+    sql = "DELETE FROM seen WHERE id IN (SELECT id FROM seen WHERE until <= ? LIMIT 2500)"
     connection.execute(sql, (now,))
 
 

@@ -8,6 +8,7 @@ import contextlib
 import errno
 import logging
 import os
+import select
 import threading
 
 from ..contract import OnWake
@@ -49,7 +50,9 @@ class Bell:
                 self._pipe = os.open(hidden, os.O_RDWR)
                 os.rename(hidden, os.path.join(self._folder, self._name))
             except OSError as error:
-                log.info("no wake-ups from other processes, only polling: %s", error)
+                log.warning("no wake-ups from other processes, only polling: %s", error)
+                with contextlib.suppress(OSError):
+                    os.unlink(hidden)
                 return
             self._thread = threading.Thread(target=self._hear, name="tickwright-bell", daemon=True)
             self._thread.start()
@@ -67,8 +70,10 @@ class Bell:
                 os.rmdir(self._folder)
 
     def _hear(self) -> None:
-        rest = b""
+        rest, readable = b"", select.poll()
+        readable.register(self._pipe, select.POLLIN)
         while not self._closed:
+            readable.poll()  # gevent patches this, and not `os.read`, which would stop every thread
             *lines, rest = (rest + os.read(self._pipe, 65536)).split(b"\n")
             for line in lines:
                 delay, _, topic = line.partition(b"\t")

@@ -1,32 +1,23 @@
-"""The one connection, its transactions, and how its errors are told.
+"""A system's two connections, who may use them when, and how their errors are told."""
 
-sqlite3 gives up the GIL at each row, and beside a busy thread gets it back only 5 ms later. So the
-statements here work on whole sets: rows go in as one JSON array or list of values, and come out as
-one JSON array.
-"""
-
-import json
 import os
 import random
 import sqlite3
 import threading
 import time
 from collections.abc import Callable
-from importlib import resources
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from ...messages import StoreError, StoreMismatch, StoreUnavailable
 from .. import forks
-from ..contract import FORMAT, OnWake, Scope, check_recorded
-from ..cron import next_or_parked
-from ..text import from_bytes
-from ..url import StoreUrl
+from ..contract import OnWake
+from ..url import MEMORY, StoreUrl
 from .bell import Bell
+from .opening import Connection, open_store, transact
 
 T = TypeVar("T")
 Work = Callable[[sqlite3.Connection, int], T]
 
-APPLICATION_ID = 0x54775274
 _BUSY = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL)
 _PASSING = (
     sqlite3.SQLITE_FULL,
@@ -34,179 +25,165 @@ _PASSING = (
     sqlite3.SQLITE_CANTOPEN,
     sqlite3.SQLITE_READONLY,
 )
+# SQLite's own waiting backs off to 100 ms, and a busy process would starve the others.
+_RETRY = (0.0002, 0.002)  # seconds
+# Nobody queues for the write lock. So a process that has had it for this long, with next to no
+# pause, lets it lie until each who is waiting has tried again.
+_STREAK, _REST = 0.025, 0.0025
 
 
-class Connection(sqlite3.Connection):
-    def executescript(self, script: Any, /) -> Any:
-        """Given a function, calls it. That is how aiosqlite runs a whole transaction in one hop."""
-        return script() if callable(script) else super().executescript(script)
+class _SharedConnection:
+    """Opens on first use, and serves one thread at a time."""
 
-
-class Database:
-    def __init__(self, url: StoreUrl, now: Callable[[], int] | None, on_wake: OnWake) -> None:
+    def __init__(self, url: StoreUrl, open: Callable[[], Connection]) -> None:
         self._url = url
-        self._path = url.path if url.path == ":memory:" else os.path.abspath(url.path)
-        self._now = now or (lambda: time.time_ns() // 1000)
+        self._open = open
         self._connection: Connection | None = None
         self._closed = False
-        self._lock = threading.Lock()
-        forks.watch(self)
-        self.bell = Bell(None if now or url.path == ":memory:" else self._path, on_wake)
+        self._in_use = False
+        self._lock = threading.RLock()  # which knows its owner, unlike a plain one
 
-    def write(self, work: Work[T]) -> T:
-        """Run `work(connection, now)` as one transaction."""
-        return self.run(work, "BEGIN IMMEDIATE")
-
-    def run(self, work: Work[T], begin: str | None = None) -> T:
-        """Without `begin`, for a read or a single statement."""
-        deadline = time.monotonic() + self._url.timeout
+    def use(self, work: Callable[[Connection], T]) -> T:
+        url = self._url
+        deadline = time.monotonic() + url.timeout
         while True:
-            if not self._lock.acquire(timeout=max(deadline - time.monotonic(), 0)):
-                raise StoreUnavailable(f"{self._url} stayed busy for {self._url.timeout} s")
             try:
-                connection = self._connection or self._open()
-                if begin is None:
-                    return work(connection, self._now())
-                return self._transact(connection, work, begin)
+                return self._use_once(work, deadline)
             except sqlite3.Error as error:
                 code = getattr(error, "sqlite_errorcode", 0) & 0xFF
                 if code not in _BUSY or time.monotonic() >= deadline:
-                    raise self._explain(code, error) from error
-            finally:
-                self._lock.release()
-            # SQLite's own waiting backs off to 100 ms, and a busy process would starve the others.
-            time.sleep(random.uniform(0.0002, 0.002))
+                    raise _explain(url, code, error) from error
+            time.sleep(random.uniform(*_RETRY))
 
     def before_fork(self) -> None:
         """A child that inherits an open file believes that it has the parent's locks, even on a
         new connection. So the file is closed for the fork, and opens again at the next call.
         """
         self._lock.acquire()
-        if self._connection and self._path != ":memory:":
-            self._connection.close()
-            self._connection = None
+        if self._url.path != MEMORY:
+            self._disconnect()
 
-    def after_fork(self, *, child: bool) -> None:
+    def after_fork(self) -> None:
         self._lock.release()
 
     def close(self) -> None:
-        self.bell.close()
         with self._lock:
             self._closed = True
-            if self._connection:
-                self._connection.close()
-                self._connection = None
+            self._disconnect()
 
-    def _transact(self, connection: Connection, work: Work[T], begin: str) -> T:
+    def _use_once(self, work: Callable[[Connection], T], deadline: float) -> T:
+        # `KeyboardInterrupt` can come right after any call. So the lock is taken inside the
+        # `try`, and no other call stands before its release.
         try:
-            connection.execute(begin)
-            result = work(connection, self._now())
-            connection.execute("COMMIT")
-            return result
+            if not self._lock.acquire(timeout=max(deadline - time.monotonic(), 0)):
+                raise StoreUnavailable(f"{self._url} stayed busy for {self._url.timeout} s")
+            if self._in_use:
+                raise StoreUnavailable(f"{self._url} is in use by the code that this interrupted")
+            try:
+                self._in_use = True
+                return work(self._connection or self._connect())
+            finally:
+                self._in_use = False
         finally:
-            if connection.in_transaction:
-                connection.execute("ROLLBACK")
+            try:  # noqa: SIM105
+                self._lock.release()
+            except RuntimeError:  # it was never taken
+                pass
 
-    def _explain(self, code: int, error: sqlite3.Error) -> StoreError:
-        if code == sqlite3.SQLITE_NOTADB:
-            return StoreMismatch(f"{self._url}: {error}")
-        hint = ": does its folder exist?" if code == sqlite3.SQLITE_CANTOPEN else ""
-        kind = StoreUnavailable if code in (*_BUSY, *_PASSING) else StoreError
-        return kind(f"{self._url}: {error}{hint}")
-
-    def _open(self) -> Connection:
+    def _connect(self) -> Connection:
         if self._closed:
             raise StoreUnavailable(f"{self._url} has been closed")
-        if not self._url.create and not os.path.exists(self._path):
-            raise StoreMismatch(f"there is no store at {self._path}")
-        connection = sqlite3.connect(
-            self._path, timeout=0, isolation_level=None, check_same_thread=False, factory=Connection
-        )
         try:
-            connection.text_factory = from_bytes
-            connection.create_function("next_cron", 2, next_or_parked)
-            if self._is_empty(connection):
-                if not self._url.create:
-                    raise StoreMismatch(f"there is no store in {self._path}")
-                connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
-                connection.execute("PRAGMA journal_mode = WAL")
-                self._transact(connection, self._create, "BEGIN IMMEDIATE")
-            meta = dict(connection.execute("SELECT name, value FROM meta"))
-            check_recorded(self._url, FORMAT, meta.get("shards"), self._url.shards)
-            connection.execute(f"PRAGMA synchronous = {self._url.synchronous}")
-            connection.execute("PRAGMA cache_size = -16384")
-            connection.execute("PRAGMA journal_size_limit = 33554432")
-        except BaseException:
+            self._connection = self._open()
+        except OSError as error:
+            raise StoreUnavailable(f"{self._url}: {error}") from error
+        return self._connection
+
+    def _disconnect(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection:
             connection.close()
-            raise
-        self._connection = connection
+
+
+class Database:
+    """Each method runs `work(connection, now)`."""
+
+    def __init__(self, url: StoreUrl, now: Callable[[], int] | None, on_wake: OnWake) -> None:
+        self.url = url
+        self._now = now or (lambda: time.time_ns() // 1000)
+        self._file: os.stat_result | None = None
+        self._writer = _SharedConnection(url, self._open)
+        self._reader = self._writer if url.path == MEMORY else _SharedConnection(url, self._open)
+        self._streak = self._last_commit = 0.0
+        self.bell = Bell(None if now or url.path == MEMORY else url.path, on_wake)
+        forks.watch(self)
+
+    def run(self, work: Work[T]) -> T:
+        """For a quick read, or a single statement."""
+        return self._writer.use(lambda connection: work(connection, self._now()))
+
+    def read(self, work: Work[T]) -> T:
+        """For a read that may take long. It holds up no writer."""
+        return self._reader.use(lambda connection: work(connection, self._now()))
+
+    def write(self, work: Work[T]) -> T:
+        """As one transaction."""
+
+        def write(connection: Connection) -> tuple[T, bool]:
+            began = time.monotonic()
+            result = transact(connection, lambda: work(connection, self._now()))
+            return result, self._rest_if_due(began)
+
+        result, rested = self._writer.use(write)
+        if rested:
+            time.sleep(_RETRY[0])  # and now it is the turn of this process's other threads
+        return result
+
+    @property
+    def replaced(self) -> bool:
+        """Whether the file that was opened is no longer the one at its path."""
+        try:
+            return bool(self._file) and not os.path.samestat(self._file, os.stat(self.url.path))
+        except OSError as error:
+            return isinstance(error, FileNotFoundError)
+
+    def before_fork(self) -> None:
+        self._writer.before_fork()
+        self._reader.before_fork()
+
+    def after_fork(self, *, child: bool) -> None:
+        self._reader.after_fork()
+        self._writer.after_fork()
+
+    def close(self) -> None:
+        self.bell.close()
+        self._reader.close()
+        self._writer.close()
+
+    def _open(self) -> Connection:
+        connection = open_store(self.url, self._now())
+        if self._file is None and self.url.path != MEMORY:
+            self._file = os.stat(self.url.path)
         return connection
 
-    def _is_empty(self, connection: sqlite3.Connection) -> bool:
-        owner, version, tables = connection.execute(
-            "SELECT *, (SELECT count(*) FROM sqlite_master)"
-            " FROM pragma_application_id, pragma_user_version"
-        ).fetchone()
-        if tables and owner != APPLICATION_ID:
-            raise StoreMismatch(f"{self._url} holds other tables: give Tickwright its own file")
-        if tables:
-            check_recorded(self._url, version, self._url.shards, self._url.shards)
-        return not tables
-
-    def _create(self, connection: sqlite3.Connection, now: int) -> None:
-        if not self._is_empty(connection):
-            return  # another process was quicker
-        statement = ""
-        for line in (
-            resources.files(__name__.rpartition(".")[0])
-            .joinpath("schema.sql")
-            .read_text()
-            .splitlines(True)
-        ):
-            statement += line
-            if sqlite3.complete_statement(statement):
-                connection.execute(statement)
-                statement = ""
-        connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
-        connection.execute(f"PRAGMA user_version = {FORMAT}")
-        connection.execute(
-            "INSERT INTO meta VALUES ('shards', ?), ('fence', 0), ('epoch', 0)", (self._url.shards,)
-        )
-        # Task ids come from positions, and shouldn't repeat those of a file that this one replaces.
-        connection.execute("INSERT INTO sqlite_sequence VALUES ('entries', ?)", (now,))
+    def _rest_if_due(self, began: float) -> bool:
+        ended, pause = time.monotonic(), began - self._last_commit
+        self._streak = max(self._streak - pause * _STREAK / _REST, 0) + ended - began
+        self._last_commit = ended
+        if self._streak < _STREAK:
+            return False
+        self._streak = 0
+        time.sleep(_REST)
+        return True
 
 
-def value(connection: sqlite3.Connection, sql: str, parameters: Any = ()) -> Any:
-    """The first column of the only row, or None."""
-    rows = connection.execute(sql, parameters).fetchall()
-    return rows[0][0] if rows else None
-
-
-def array(connection: sqlite3.Connection, sql: str, parameters: Any = ()) -> list[Any]:
-    """The result of a query for one `json_group_array`."""
-    return json.loads(value(connection, sql, parameters))
-
-
-def next_fence(connection: sqlite3.Connection, now: int) -> int:
-    sql = "UPDATE meta SET value = max(value + 1, ?) WHERE name = 'fence' RETURNING value"
-    return value(connection, sql, (now,))
-
-
-def within(scope: Scope) -> tuple[str, list[Any]]:
-    """A condition on `queue` and `key`, and its parameters."""
-    terms: dict[str, str | None] = {"queue = ?": scope.queue, "key = ?": scope.key}
-    if scope.tenant is not None:
-        terms |= {"key >= ?": f"{scope.tenant}\t", "key < ?": f"{scope.tenant}\n"}
-    given = {term: text for term, text in terms.items() if text is not None}
-    return " AND ".join(given) or "1", list(given.values())
-
-
-def delete_in_steps(database: Database, sql: str, parameters: list[Any]) -> int:
-    """Repeat a bounded DELETE until it finds nothing, letting other writers in between."""
-    total = 0
-    while count := database.write(
-        lambda connection, _: connection.execute(sql, parameters).rowcount
-    ):
-        total += count
-        time.sleep(0.002)
-    return total
+def _explain(url: StoreUrl, code: int, error: sqlite3.Error) -> StoreError:
+    if code == sqlite3.SQLITE_NOTADB:
+        return StoreMismatch(f"{url}: {error}")
+    hint = ""
+    if code == sqlite3.SQLITE_CANTOPEN:
+        hint = ": does its folder exist?"
+        if os.path.isdir(os.path.dirname(url.path)):
+            hint = ": check its permissions, and the limit on open files"
+    kind = StoreUnavailable if code in (*_BUSY, *_PASSING) else StoreError
+    return kind(f"{url}: {error}{hint}")

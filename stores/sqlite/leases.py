@@ -5,13 +5,16 @@ from collections.abc import Sequence
 from sqlite3 import Connection
 from typing import Any
 
-from ..contract import CLAIM_BYTES, CRASHED, PRIORITY_LOOKAHEAD, Action, Claim, Claimed, Settlement
-from .database import array, next_fence, value
+from ..contract import CRASHED, PRIORITY_LOOKAHEAD, Action, Claim, Claimed, Settlement
+from ..steps import CLAIM_BYTES, ROW_BYTES, STEP_BYTES
+from .queries import Bound, array, bytes_of, fitting, value
 
 WITH_ID = "iif(substr(body, 1, 1) = char(9), printf('%x-0', position) || body, body)"
 _LISTED = "queue = :queue AND key IN (SELECT value FROM json_each(:keys))"
 _EXPIRED = "fence IS NOT NULL AND until <= :now"
-_INLINE = 4096  # a longer body is fetched apart, once it is known to fit into the claim
+_INLINE = 4096  # a longer body is fetched apart, which is quicker than through JSON
+_ALONE, _ABANDONED = 2, 4  # values of `crashed`
+_KEYS_A_STEP = STEP_BYTES // ROW_BYTES
 
 _WAIT = """
 SELECT min(until) - :now FROM (
@@ -22,20 +25,26 @@ SELECT min(until) - :now FROM (
     UNION ALL SELECT min(until) FROM keys INDEXED BY keys_delayed
         WHERE queue = :queue AND fence IS NULL AND until IS NOT NULL)
 """
-_CANDIDATES = f"""
-SELECT json_group_array(json_array(key, attempt, singly, crashed, json((
-    SELECT json_group_array(json_array(position, set_at, due_at, iif(size > {_INLINE}, size, body)))
-    FROM (SELECT position, set_at, due_at, CAST(body AS TEXT) AS body,
-                 length(CAST(body AS BLOB)) AS size
-          FROM entries WHERE queue = :queue AND key = k.key ORDER BY position LIMIT :limit)))))
-FROM ({{}}) AS k
+# The next batches of some keys, an entry to a row.
+_BATCHES = f"""
+SELECT k.key, attempt, crashed, position, set_at, due_at, body, {bytes_of("body")} AS size
+FROM ({{}}) AS k CROSS JOIN entries AS e ON e.queue = :queue AND e.key = k.key AND position <= CASE
+    WHEN singly THEN (SELECT min(position) FROM entries WHERE queue = :queue AND key = k.key)
+    WHEN k.size > :limit THEN (SELECT position FROM entries WHERE queue = :queue AND key = k.key
+                               ORDER BY position LIMIT 1 OFFSET :limit - 1)
+    ELSE 9223372036854775807 END
+LIMIT :rows
 """
-_FIELDS = "SELECT key, attempt, singly, crashed FROM keys"
-_READY = _CANDIDATES.format(
+_FIELDS = "SELECT key, size, attempt, singly, crashed FROM keys"
+_READY = _BATCHES.format(
     f"{_FIELDS} INDEXED BY keys_ready WHERE queue = :queue AND until IS NULL"
     " ORDER BY priority DESC, since, turn LIMIT :count"
 )
-_CHOSEN = _CANDIDATES.format(f"{_FIELDS} WHERE {_LISTED} AND until IS NULL")
+_CHOSEN = _BATCHES.format(f"{_FIELDS} WHERE {_LISTED} AND until IS NULL LIMIT :count")
+_AS_JSON = f"""
+SELECT json_group_array(json_array(key, attempt, crashed, size, position, set_at, due_at,
+    iif(size > {_INLINE}, NULL, CAST(body AS TEXT)))) FROM ({{}})
+"""
 
 # The key's batch is done with, and it has more: it goes to the back of its priority.
 _NEXT_BATCH = f"""
@@ -47,12 +56,13 @@ UPDATE keys SET size = size - held, singly = max(singly - held, 0), attempt = si
 WHERE {_LISTED}
 """
 _CHANGES = {
+    Action.ABANDON: f"crashed = {_ABANDONED} + (crashed % {_ABANDONED} > 0)",
     Action.FAIL: "singly = max(singly, held), crashed = 0, held = 0, fence = NULL,"
     " until = :now + :delay",
-    Action.RELEASE: "attempt = attempt - 1, crashed = min(crashed, 1), held = 0, fence = NULL,"
-    " until = iif(:delay, :now + :delay, NULL)",
+    Action.RELEASE: f"attempt = attempt - 1, crashed = crashed % {_ABANDONED} > 0, held = 0,"
+    " fence = NULL, until = iif(:delay, :now + :delay, NULL)",
     Action.TOUCH: "until = :now + :delay",
-    Action.ISOLATE: "until = :now + :delay, crashed = 2",
+    Action.ISOLATE: f"until = :now + :delay, crashed = {_ALONE}",
 }
 
 
@@ -70,40 +80,59 @@ def claim(
     limit: int,
     lease: int,
 ) -> Claimed:
-    bound: dict[str, Any] = {"queue": queue, "now": now, "count": count, "limit": limit, "key": key}
+    count = min(count, _KEYS_A_STEP)
+    bound: Bound = {"queue": queue, "now": now, "count": count, "limit": limit, "key": key}
+    which = "INDEXED BY keys_delayed WHERE" if key is None else "WHERE key = :key AND"
     connection.execute(
-        "UPDATE keys INDEXED BY keys_delayed SET since = until, until = NULL"
-        " WHERE queue = :queue AND fence IS NULL AND until <= :now",
+        "UPDATE keys SET since = until, until = NULL WHERE queue = :queue AND key IN ("
+        f"SELECT key FROM keys {which} queue = :queue AND fence IS NULL AND until <= :now"
+        f" LIMIT {_KEYS_A_STEP})",
         bound,
     )
     first, buried = _recover(connection, bound)
     first = first if key is None else [key]
-    candidates = array(connection, _CHOSEN, bound | {"keys": json.dumps(first)}) if first else []
-    if key is None and len(candidates) < count:
-        ready = array(connection, _READY, bound)
-        candidates += [row for row in ready if row[0] not in first] if first else ready
-
-    claims: list[Claim] = []
-    fence, room = next_fence(connection, now), CLAIM_BYTES
-    for name, attempt, singly, crashed, entries in candidates[:count]:
-        if room <= 0:
-            break
-        del entries[1 if singly else limit :]
-        for entry in entries:
-            if type(entry[3]) is int:
-                sql = "SELECT CAST(body AS TEXT) FROM entries WHERE position = ?"
-                entry[3] = value(connection, sql, entry[:1])
-            room -= len(entry[3])
-        claims.append(Claim(name, 0, fence, attempt + 1, crashed > 0, entries))
-    connection.execute(
-        "UPDATE keys SET fence = :fence, until = :now + :lease, attempt = attempt + 1,"
-        f" held = iif(singly, 1, min(size, :limit)) WHERE {_LISTED}",
-        bound | {"fence": fence, "lease": lease, "keys": json.dumps([c.key for c in claims])},
-    )
+    bound |= {"fence": _next_fence(connection, now), "lease": lease, "keys": json.dumps(first)}
+    claims, room = _lease(connection, _CHOSEN, bound, CLAIM_BYTES) if first else ([], CLAIM_BYTES)
+    if key is None and len(claims) < count and room > 0:
+        claims += _lease(connection, _READY, bound | {"count": count - len(claims)}, room)[0]
     return Claimed(claims, wait(connection, now, queue), buried)
 
 
-def _recover(connection: Connection, bound: dict[str, Any]) -> tuple[list[str], list[str]]:
+def _lease(connection: Connection, rows: str, bound: Bound, room: int) -> tuple[list[Claim], int]:
+    """Lease as many of those batches as there is room for. Returns the room that is left too.
+
+    A batch is cut short only if it has the whole claim to itself.
+    """
+    cut = fitting(connection, rows, bound | {"rows": -1}, room)
+    found = array(connection, _AS_JSON.format(rows), bound | {"rows": cut or -1})
+    if cut and (room < CLAIM_BYTES or found[0][0] != found[-1][0]):
+        found = [row for row in found if row[0] != found[-1][0]]
+    claims: list[Claim] = []
+    entries: list[Any] = []
+    for key, attempt, crashed, size, *entry in found:
+        if not claims or claims[-1].key != key:
+            entries = []
+            claims.append(Claim(key, 0, bound["fence"], attempt + 1, crashed > 0, entries))
+        if size > _INLINE:
+            sql = "SELECT CAST(body AS TEXT) FROM entries WHERE position = ?"
+            entry[3] = value(connection, sql, entry[:1])
+        entries.append(entry)
+        room -= size + ROW_BYTES
+    last = {"last": claims[-1].key if claims else None, "held": len(entries)}
+    connection.execute(
+        "UPDATE keys SET fence = :fence, until = :now + :lease, attempt = attempt + 1,"
+        f" held = iif(key = :last, :held, iif(singly, 1, min(size, :limit))) WHERE {_LISTED}",
+        bound | last | {"keys": json.dumps([claim.key for claim in claims])},
+    )
+    return claims, 0 if cut else room
+
+
+def _next_fence(connection: Connection, now: int) -> int:
+    sql = "UPDATE meta SET value = max(value + 1, ?) WHERE name = 'fence' RETURNING value"
+    return value(connection, sql, (now,))
+
+
+def _recover(connection: Connection, bound: Bound) -> tuple[list[str], list[str]]:
     """End leases that ran out, as many as this claim takes over. Returns those, and the buried."""
     which = "INDEXED BY keys_leased WHERE" if bound["key"] is None else "WHERE key = :key AND"
     expired = array(
@@ -114,7 +143,7 @@ def _recover(connection: Connection, bound: dict[str, Any]) -> tuple[list[str], 
     )
     if not expired:
         return [], []
-    buried = [key for key, crashed in expired if crashed == 2]
+    buried = [key for key, crashed in expired if crashed == _ALONE]
     for key in buried:
         sql = "SELECT min(position) FROM entries WHERE queue = ? AND key = ?"
         first = [value(connection, sql, (bound["queue"], key))]
@@ -122,10 +151,16 @@ def _recover(connection: Connection, bound: dict[str, Any]) -> tuple[list[str], 
         _delete(connection, first)
     _end_batches(connection, bound["now"], bound["queue"], buried)
     keys = [key for key, _ in expired]
+    leased = f"{_LISTED} AND fence IS NOT NULL"
+    bound = bound | {"keys": json.dumps(keys), "delay": 0}
+    connection.execute(
+        f"UPDATE keys SET {_CHANGES[Action.RELEASE]} WHERE {leased} AND crashed >= {_ABANDONED}",
+        bound,
+    )
     connection.execute(
         "UPDATE keys SET singly = max(singly, held), crashed = 1, held = 0, fence = NULL,"
-        f" until = NULL WHERE {_LISTED} AND fence IS NOT NULL",
-        bound | {"keys": json.dumps(keys)},
+        f" until = NULL WHERE {leased}",
+        bound,
     )
     return keys, buried
 

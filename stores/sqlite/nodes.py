@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from sqlite3 import Connection
 
 from ..cluster import BOX_US, ORPHANS, Beat, NodeRecord
-from .database import Database, array, value
+from .database import Database
+from .queries import array, value
 
 
 class SqliteNodes:
@@ -27,7 +28,10 @@ class SqliteNodes:
             connection.execute("REPLACE INTO nodes VALUES (?, ?, ?, ?, ?)", record)
             return Beat(True, now + lease, now)
 
-        return self._database.write(work)
+        beat = self._database.write(work)
+        if replaces:  # that boot has ended
+            self._database.bell.ring(ORPHANS)
+        return beat
 
     def leave(self, name: str, boot: str) -> None:
         def work(connection: Connection, _: int) -> None:

@@ -4,7 +4,8 @@ import json
 from collections.abc import Mapping
 from sqlite3 import Connection
 
-from .database import Database, array, value
+from .database import Database
+from .queries import array, value
 
 _FORGET = """
 DELETE FROM spaces WHERE space = :space AND holder = ''
@@ -72,7 +73,7 @@ class SqliteRecords:
     def read(self, space: str) -> dict[str, str]:
         sql = "SELECT json_group_object(name, CAST(value AS TEXT)) FROM records WHERE space = ?"
         return json.loads(
-            self._database.run(lambda connection, _: value(connection, sql, (space,)))
+            self._database.read(lambda connection, _: value(connection, sql, (space,)))
         )
 
     def spaces(self, prefix: str) -> list[str]:

@@ -1,3 +1,4 @@
+-- The tables of format 1, on which format-2.sql builds.
 -- Times are microseconds since 1970. `key` is the tenant and the key, joined by a tab.
 
 CREATE TABLE meta (name TEXT PRIMARY KEY, value) WITHOUT ROWID;

@@ -5,8 +5,19 @@ from collections.abc import Callable, Iterable, Sequence
 from sqlite3 import Connection
 from typing import Any, TypeVar
 
-from ..cluster import LETTERS_A_LOOK, MAX_LETTERS, Change, Holding, NewSpot, SpotRecord, Verb
-from .database import Database, array, value
+from ..cluster import (
+    LETTERS_A_LOOK,
+    MAX_LETTERS,
+    UNDECODABLE,
+    Change,
+    Holding,
+    NewSpot,
+    Posted,
+    SpotRecord,
+    Verb,
+)
+from .database import Database
+from .queries import array, value
 
 T = TypeVar("T")
 News = list[tuple[str, str]]  # boot and spot
@@ -66,28 +77,30 @@ class SqliteSpots:
     def change(self, changes: Sequence[Change]) -> list[list[str] | None]:
         return self._write(lambda connection, news: _change(connection, news, changes))
 
-    def post(self, id: str, letter: str) -> bool | None:
-        def work(connection: Connection, news: News) -> bool | None:
+    def post(self, id: str, letter: str, *, if_parked: bool = True) -> Posted:
+        def work(connection: Connection, news: News) -> Posted:
             rows = connection.execute(
                 "SELECT owner, cursor, (SELECT max(number) FROM letters WHERE spot = id)"
                 " FROM spots WHERE id = ?",
                 (id,),
             ).fetchall()
             for owner, cursor, last in rows:
+                if not if_parked and owner.startswith(UNDECODABLE):
+                    return Posted.PARKED
                 if (last or cursor) - cursor >= MAX_LETTERS:
-                    return False
+                    return Posted.FULL
                 row = (id, (last or cursor) + 1, letter)
                 connection.execute("INSERT INTO letters VALUES (?, ?, ?)", row)
                 news.append((owner, id))
-                return True
-            return None
+                return Posted.STORED
+            return Posted.NO_SPOT
 
         return self._write(work)
 
     def look(self, wanted: Sequence[tuple[str, int | None]]) -> list[SpotRecord | None]:
         asked = (json.dumps(dict(wanted)),)
-        rows = self._database.run(lambda connection, _: array(connection, _LOOK, asked))
-        found = {row[0]: SpotRecord(*row) for row in rows}
+        rows = self._database.read(lambda connection, _: array(connection, _LOOK, asked))
+        found = {row[0]: SpotRecord._make([*row, len(row[-1]) == LETTERS_A_LOOK]) for row in rows}
         return [found.get(id) for id, _ in wanted]
 
     def news(self, lane: int, boot: str, limit: int) -> list[str]:

@@ -1,19 +1,24 @@
 """Durable timers in SQLite. One index serves all shards, as a file has one writer anyway."""
 
 import itertools
-import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from sqlite3 import Connection
 from typing import Any
 
 from ..contract import LAST_US, Fired, IfExists, NewTimer, Scope, StoredTimer, TimerCounts
+from ..steps import CLAIM_BYTES
 from ..text import to_bytes
+from . import payloads
 from .backlog import forget_ids, last_position, register_entries
-from .database import Database, delete_in_steps, value, within
+from .database import Database
+from .queries import Bound, fitting, one_step, queues_in, value, within
 
 _ROWS = 200  # in one statement
 _FIELDS = "due, queue, key, name, set_at, priority, every, cron"
-_COLUMNS = f"{_FIELDS}, CAST(payload AS TEXT), coalesce(first_set_at, set_at)"
+_COLUMNS = f"{_FIELDS}, coalesce(first_set_at, set_at), CAST({payloads.PAYLOAD} AS TEXT)"
+_ORDER = "due, queue, key, name"
+_SIZE = f"{payloads.SIZE} AS size"
+_FEW = 20_000  # timers, which are sorted in a few milliseconds
 _ONE = "queue = :queue AND key = :key AND name = :name"
 _UP_TO = "(due, queue, key, name) <= (:due, :queue, :key, :name)"
 
@@ -33,15 +38,17 @@ _ON_CONFLICT: dict[int, str] = {
     IfExists.EARLIER: _REPLACE + " WHERE excluded.due < due",
 }
 _ROW = "(?,?,?,?,?,?,?,?,?,?)"
-_WAIT_IF_NEW = "SELECT iif(set_at = ?1, max(due - ?1, 0), NULL) FROM timers ORDER BY due LIMIT 1"
+_WAIT_IF_NEW = """
+SELECT iif(set_at = :now, max(due - :now, 0), NULL) FROM timers ORDER BY due LIMIT 1
+"""
 
 # A repeating timer adds no entry while its last one waits outside the key's running batch.
-_FIRE = """
+_FIRE = f"""
 INSERT INTO entries (queue, key, priority, set_at, due_at, repeats, body)
 SELECT queue, key, priority, set_at, min(due, :now), iif(coalesce(every, cron) IS NULL, NULL, name),
-       char(9) || name || char(9, 9) || payload
+       char(9) || name || char(9, 9) || {payloads.PAYLOAD}
 FROM timers AS t
-WHERE {} AND (coalesce(every, cron) IS NULL OR NOT EXISTS (
+WHERE {{}} AND (coalesce(every, cron) IS NULL OR NOT EXISTS (
     SELECT 1 FROM entries AS e JOIN keys AS k USING (queue, key)
     WHERE e.queue = t.queue AND e.key = t.key AND e.repeats = t.name AND k.held <= (
         SELECT count(*) FROM (SELECT 1 FROM entries
@@ -64,25 +71,28 @@ class SqliteTimers:
     def set(self, timers: Sequence[NewTimer]) -> int:
         def work(connection: Connection, now: int) -> tuple[int, int | None]:
             stored = 0
-            for if_exists, same in itertools.groupby(timers, operator.itemgetter(3)):
+            for (_, is_big), same in itertools.groupby(timers, _kind):
+                if is_big and payloads.begin_keeping_apart(connection, now):
+                    stored += sum(_set_big(connection, now, timer) for timer in same)
                 while chunk := list(itertools.islice(same, _ROWS)):
-                    values: list[Any] = []
-                    for queue, key, name, _, priority, payload, relative, due, *rest in chunk:
-                        due += now if relative else 0
-                        values += (queue, key, name, due, now, priority, payload, *rest)
-                    sql = _INSERT + ",".join([_ROW] * len(chunk)) + _ON_CONFLICT[if_exists]
-                    stored += connection.execute(sql, values).rowcount
+                    stored += _set(connection, now, chunk)
             # A scanner already means to wake for an earlier timer, and will then see these.
-            return stored, value(connection, _WAIT_IF_NEW, (now,))
+            return stored, value(connection, _WAIT_IF_NEW, {"now": now})
 
-        stored, wait = self._database.run(work, "BEGIN IMMEDIATE" if len(timers) > 1 else None)
+        database, half = self._database, len(timers) // 2
+        if half and database.run(lambda c, _: payloads.bytes_replaced_by(c, timers)) > CLAIM_BYTES:
+            return self.set(timers[:half]) + self.set(timers[half:])
+        one_statement = not half and len(timers[0].payload) <= payloads.BIG
+        stored, wait = database.run(work) if one_statement else database.write(work)
         if wait is not None:
             self._database.bell.ring("t0", wait)
         return stored
 
     def get(self, queue: str, key: str, name: str) -> StoredTimer | None:
-        found = self._select(_ONE, {"queue": queue, "key": key, "name": name})
-        return found[0] if found else None
+        sql = f"SELECT {_COLUMNS} FROM timers AS t WHERE {_ONE}"
+        one = {"queue": queue, "key": key, "name": name}
+        rows = self._database.run(lambda connection, _: connection.execute(sql, one).fetchall())
+        return _stored(rows[0]) if rows else None
 
     def cancel(self, queue: str, key: str, name: str) -> bool:
         sql, one = f"DELETE FROM timers WHERE {_ONE}", {"queue": queue, "key": key, "name": name}
@@ -99,46 +109,81 @@ class SqliteTimers:
             self._database.bell.ring(f"q{queue}")
         return found
 
-    def page(
-        self, scope: Scope, after: tuple[int, str, str, str] | None, limit: int
-    ) -> list[StoredTimer]:
-        condition, parameters = within(scope)
-        if after:
-            condition += " AND (due, queue, key, name) > (?, ?, ?, ?)"
-        order = "ORDER BY due, queue, key, name LIMIT ?"
-        # Without a tenant the index on `due` is the way: the other would sort a queue per page.
-        table = "timers" if scope.key or scope.tenant else "timers INDEXED BY timers_by_due"
-        return self._select(f"{condition} {order}", [*parameters, *(after or ()), limit], table)
+    def scan(
+        self,
+        scope: Scope,
+        after: tuple[int, str, str, str] | None,
+        expected: int,
+        shard: int | None = None,
+    ) -> Iterator[StoredTimer]:
+        # A tenant's timers lie together in each queue, and are sorted for each step. Where that
+        # is most timers, it is quicker to go along the index on `due` and pass over the rest.
+        if scope.key or scope.tenant or (scope.tenant == "" and self._has_few(scope)):
+            table, (condition, bound) = "timers AS t", _of_tenant(scope)
+            beyond = "(+due, +queue, +key, +name)"  # the plus keeps that index out of it
+        else:
+            table, (condition, bound) = "timers AS t INDEXED BY timers_by_due", within(scope)
+            beyond = f"({_ORDER})"
+        sql = (
+            f"SELECT {_COLUMNS} FROM {table} WHERE {condition} AND {beyond} > (:a, :b, :c, :d)"
+            f" ORDER BY {beyond[1:-1]} LIMIT :expected"
+        )
+        last = after or (-1, "", "", "")
+        while True:
+            bound.update(zip("abcd", last, strict=True), expected=expected)
+            rows = self._database.read(lambda c, _: one_step(c, sql, bound))
+            if not rows:
+                return
+            yield from map(_stored, rows)
+            last = rows[-1][:4]
+
+    def move(self, timer: StoredTimer, due: int) -> None:
+        sql = f"UPDATE timers SET due = :to WHERE {_ONE} AND due = :due"
+        bound = timer._asdict() | {"to": due}
+        self._database.run(lambda connection, _: connection.execute(sql, bound).rowcount)
 
     def fire(self, shard: int, limit: int) -> Fired:
-        def look(connection: Connection, now: int) -> tuple[int | None, bool]:
+        def look(connection: Connection, now: int) -> tuple[Fired, bool]:
             stale = value(connection, "SELECT 1 FROM seen WHERE until <= ? LIMIT 1", (now,))
-            return _wait(connection, now), stale is not None
+            return Fired(0, _wait(connection, now), now), stale is not None
 
         def work(connection: Connection, now: int) -> tuple[Fired, list[str]]:
             forget_ids(connection, now)
+            due = f"FROM timers AS t WHERE due <= :now ORDER BY {_ORDER}"
+            bound: Bound = {"now": now, "limit": limit}
+            count = fitting(connection, f"SELECT {_SIZE} {due} LIMIT :limit", bound) or limit
             last = connection.execute(
-                "SELECT due, queue, key, name FROM timers WHERE due <= ?"
-                " ORDER BY due, queue, key, name LIMIT 1 OFFSET ?",
-                (now, limit - 1),
+                f"SELECT {_ORDER} {due} LIMIT 1 OFFSET :count - 1", bound | {"count": count}
             ).fetchall() or [(now + 1, "", "", "")]
-            bound = dict(zip(("due", "queue", "key", "name"), last[0], strict=True), now=now)
+            bound |= zip(("due", "queue", "key", "name"), last[0], strict=True)
             fired, queues = _fire(connection, _UP_TO, bound)
-            return Fired(fired, _wait(connection, now)), queues
+            return Fired(fired, _wait(connection, now), now, limit - count), queues
 
-        wait, stale = self._database.run(look)  # an idle pass takes no write lock
-        if not stale and (wait is None or wait > 0):
-            return Fired(0, wait)
+        idle, stale = self._database.run(look)  # an idle pass takes no write lock
+        if not stale and (idle.wait is None or idle.wait > 0):
+            return idle
         fired, queues = self._database.write(work)
         for queue in queues:
             self._database.bell.ring(f"q{queue}")
         return fired
 
     def load(self, timers: Sequence[StoredTimer]) -> None:
-        sql = f"REPLACE INTO timers ({_FIELDS}, payload, first_set_at)"
-        sql += " VALUES (?, ?, ?, ?, ?, ?, ?, ?, CAST(? AS TEXT), ?)"
-        rows = [(*timer[:8], to_bytes(timer.payload), timer.first_set_at) for timer in timers]
-        self._database.write(lambda connection, _: connection.executemany(sql, rows).rowcount)
+        remove = "DELETE FROM timers WHERE queue = ? AND key = ? AND name = ?"
+        insert = f"REPLACE INTO timers ({_FIELDS}, payload, first_set_at)"
+        insert += " VALUES (?, ?, ?, ?, ?, ?, ?, ?, CAST(? AS TEXT), ?)"
+
+        def work(connection: Connection, now: int) -> None:
+            connection.executemany(remove, [timer[1:4] for timer in timers])
+            rows: list[tuple[Any, ...]] = []
+            for timer in timers:
+                payload = timer.payload
+                if len(payload) > payloads.BIG and payloads.begin_keeping_apart(connection, now):
+                    payloads.keep(connection, *timer[1:4], payload)
+                    payload = ""
+                rows.append((*timer[:8], to_bytes(payload), timer.first_set_at))
+            connection.executemany(insert, rows)
+
+        self._database.write(work)
         self._database.bell.ring("t0")
 
     def overdue_by(self) -> int:
@@ -152,29 +197,66 @@ class SqliteTimers:
                 max(-(_wait(connection, now) or 0), 0),
             )
 
-        return self._database.run(work)
+        return self._database.read(work)
 
-    def purge(self, scope: Scope) -> int:
-        condition, parameters = within(scope)
-        sql = (
-            "DELETE FROM timers WHERE (queue, key, name) IN"
-            f" (SELECT queue, key, name FROM timers WHERE {condition} LIMIT 5000)"
-        )
-        return delete_in_steps(self._database, sql, parameters)
+    def purge(self, scope: Scope) -> Iterator[int]:
+        condition, bound = _of_tenant(scope)
+        some = f"FROM timers AS t WHERE {condition} LIMIT :count"
 
-    def _select(self, rest: str, parameters: Any, table: str = "timers") -> list[StoredTimer]:
-        sql = f"SELECT {_COLUMNS} FROM {table} WHERE {rest}"
-        rows = self._database.run(
-            lambda connection, _: connection.execute(sql, parameters).fetchall()
-        )
-        return [StoredTimer(*row) for row in rows]
+        def step(connection: Connection, _: int) -> tuple[int, bool]:
+            count = fitting(connection, f"SELECT {_SIZE} {some}", bound | {"count": -1})
+            sql = f"DELETE FROM timers WHERE (queue, key, name) IN (SELECT queue, key, name {some})"
+            return connection.execute(sql, bound | {"count": count or -1}).rowcount, bool(count)
+
+        more = True
+        while more:
+            gone, more = self._database.write(step)
+            yield gone
+
+    def _has_few(self, scope: Scope) -> bool:
+        condition, bound = _of_tenant(scope)
+        sql = f"SELECT 1 FROM timers WHERE {condition} LIMIT 1 OFFSET {_FEW}"
+        return self._database.read(lambda connection, _: value(connection, sql, bound)) is None
+
+
+def _kind(timer: NewTimer) -> tuple[int, bool]:
+    return timer.if_exists, len(timer.payload) > payloads.BIG
+
+
+def _set(connection: Connection, now: int, timers: Sequence[NewTimer]) -> int:
+    """All have the same `if_exists`."""
+    values: list[Any] = []
+    for queue, key, name, _, priority, payload, relative, due, *rest in timers:
+        due += now if relative else 0
+        values += (queue, key, name, due, now, priority, payload, *rest)
+    sql = _INSERT + ",".join([_ROW] * len(timers)) + _ON_CONFLICT[timers[0].if_exists]
+    return connection.execute(sql, values).rowcount
+
+
+def _set_big(connection: Connection, now: int, timer: NewTimer) -> int:
+    if stored := _set(connection, now, [timer._replace(payload="")]):
+        payloads.keep(connection, timer.queue, timer.key, timer.name, timer.payload)
+    return stored
+
+
+def _of_tenant(scope: Scope) -> tuple[str, Bound]:
+    """Like `within`, and so that the primary key finds them even if no queue is given."""
+    condition, bound = within(scope)
+    if scope.queue is None:
+        condition += f" AND queue IN ({queues_in('timers')})"
+    return condition, bound
+
+
+def _stored(row: Sequence[Any]) -> StoredTimer:
+    *fields, first_set_at, payload = row
+    return StoredTimer._make([*fields, payload, first_set_at])
 
 
 def _wait(connection: Connection, now: int) -> int | None:
     return value(connection, "SELECT min(due) - ? FROM timers", (now,))
 
 
-def _fire(connection: Connection, which: str, bound: dict[str, Any]) -> tuple[int, list[str]]:
+def _fire(connection: Connection, which: str, bound: Bound) -> tuple[int, list[str]]:
     before = last_position(connection)
     fired = connection.execute(_FIRE.format(which), bound).rowcount
     connection.execute(f"DELETE FROM timers WHERE {which} AND coalesce(every, cron) IS NULL", bound)

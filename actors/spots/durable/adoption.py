@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from ....messages import SpotsAdopted
 from ....stores import text
-from ....stores.cluster import Holding
+from ....stores.cluster import UNDECODABLE, Holding
 from ...access.nodes import peers
 from ...access.presence import Peer
 from ...runtime.clock import NEVER
@@ -34,6 +34,7 @@ class Adoption:
     def __init__(self, keeper: "Keeper") -> None:
         self.former: set[str] = set()  # this host's earlier boots, which may still own spots
         self.parked_by: dict[str, str] = {}  # by spot: "!" and the boots that couldn't decode it
+        self.from_dead: set[str] = set()  # spots that were adopted, and are yet to be looked at
         self._keeper = keeper
         self._seen_at: dict[str, int] = {}  # by type: since when it has had orphans
         self._missed = 0
@@ -67,9 +68,11 @@ class Adoption:
             owner, spot_type = holding.owner, text.unescape(holding.type)
             if owner in alive or owner in self.former or not me.takes(spot_type):
                 continue
-            if owner.startswith("!"):
+            if holding.undecodable:
                 if keeper.boot not in owner:
-                    failed = "!" + "".join(f"{b}," for b in owner[1:].split(",") if b in alive)
+                    failed = UNDECODABLE + "".join(
+                        f"{b}," for b in owner[1:].split(",") if b in alive
+                    )
                     self.parked_by |= dict.fromkeys(
                         self._take(lane, holding, holding.spots), failed
                     )
@@ -97,7 +100,10 @@ class Adoption:
             wanted = share(total, loads[keeper.boot], able)
         taken = 0
         for lane, holding in groups:
-            taken += len(self._take(lane, holding, min(wanted - taken, holding.spots)))
+            ids = self._take(lane, holding, min(wanted - taken, holding.spots))
+            taken += len(ids)
+            if holding.owner:  # it was not released
+                self.from_dead.update(ids)
         if taken:
             loads[keeper.boot] += taken
             keeper.figures["adopted"] += taken

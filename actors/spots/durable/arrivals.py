@@ -14,7 +14,7 @@ from ....messages import (
     TimersRedefined,
 )
 from ....stores import text
-from ....stores.cluster import Change, NewSpot, SpotRecord, Verb
+from ....stores.cluster import UNDECODABLE, Change, NewSpot, SpotRecord, Verb
 from ...access.nodes import peers
 from ...runtime.waits import Reply
 from ..capture import reconcile, resume_timers
@@ -57,7 +57,7 @@ class Arrivals:
         keeper = self._keeper
         # One whose namesake is still being deleted waits for that.
         ready = [tenure for tenure in self.unborn if tenure.id not in keeper.tenures]
-        for tenures in keeper.by_lane(ready, lambda tenure: tenure.id):
+        for tenures in keeper.by_lane(ready, lambda t: t.id, lambda t: len(self.unborn[t].state)):
             new = [self.unborn[tenure]._replace(owner=keeper.boot) for tenure in tenures]
             epochs = keeper.attempt(lambda new=new: keeper.store.spots.create(new))
             for tenure, epoch in zip(tenures, epochs or (), strict=False):
@@ -82,7 +82,11 @@ class Arrivals:
         keeper = self._keeper
         offered = record.offer == keeper.boot
         if not offered and record.owner != keeper.boot:
+            if record.undecodable and keeper.boot in record.owner:
+                keeper.attempt(lambda: keeper.letters.refuse_asks(record))
             return
+        from_dead = record.id in keeper.adoption.from_dead
+        keeper.adoption.from_dead.discard(record.id)
         if not offered and keeper.presence.role.draining and _is_unstarted(record):
             return self._pass_on(record)
         parked_by = keeper.adoption.parked_by.pop(record.id, "")
@@ -95,7 +99,8 @@ class Arrivals:
             if offered:
                 answer = (record.write, Verb.DECLINE, "")
             else:
-                answer = (record.write + 1, Verb.GIVE, f"{parked_by or '!'}{keeper.boot},")
+                answer = (record.write + 1, Verb.GIVE, f"{parked_by or UNDECODABLE}{keeper.boot},")
+                keeper.wanted.add(record.id)  # once it is parked, no further ask gets in
                 keeper.context.emit(SpotParked(text.unescape(record.id), str(error)))
                 keeper.letters.refuse_start(record.letters, error)
             keeper.loose.append(Change(record.id, record.epoch, *answer, note=note))
@@ -110,7 +115,9 @@ class Arrivals:
             keeper.write(tenure)
         else:
             self.begin(tenure, record.epoch)
-            keeper.letters.deliver(tenure, record.letters)
+            if from_dead:
+                keeper.replays.begin(tenure, record)
+            keeper.letters.deliver(tenure, record)
 
     def begin(self, tenure: Tenure, epoch: int) -> None:
         """The store has it as ours: let it run."""
@@ -134,7 +141,7 @@ class Arrivals:
         if namesake and not namesake.tenure:
             raise RelocationError("its id is that of the entry spot")
         state = SpotState.from_json(text.to_bytes(stored.removeprefix(UNSTARTED)))
-        spot = self._site.types.decode(state.spot_type, state.fields)
+        spot = self._site.types.decode(state.spot_type, state.fields, keep_unknown=True)
         unstarted = _is_unstarted(record)
         timers, changes = reconcile(type(spot), state.timers, redefine=True)
         tenure = self._tenure(text.unescape(record.id), spot, unstarted, None)

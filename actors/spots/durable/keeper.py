@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 from ....messages import SpotLost, StoreError
 from ....stores.cluster import LETTERS_A_LOOK, ORPHANS, Change, SpotRecord, Verb
 from ....stores.contract import EVERYTHING, NewEntry
+from ....stores.steps import in_steps
 from ...access.outage import Outage
 from ...runtime.clock import NEVER, nanoseconds
 from ...runtime.strand import Strand
@@ -24,6 +25,7 @@ from .adoption import Adoption
 from .arrivals import Arrivals
 from .letters import Letters
 from .moves import Moves
+from .replays import Replays
 from .tenure import Tenure
 
 T = TypeVar("T")
@@ -53,6 +55,7 @@ class Keeper:
         self.figures = Counter(checkpoints=0, moved_out=0, moved_in=0, adopted=0, lost=0)
         self.arrivals = Arrivals(self)
         self.letters = Letters(self)
+        self.replays = Replays(self)
         self.moves = Moves(self)
         self.adoption = Adoption(self)
         self.poke = Strand("keeping spots", context.pool(1).submit, self._pass).poke
@@ -135,20 +138,28 @@ class Keeper:
             self._errors.append(error)
             return None
 
-    def by_lane(self, items: Iterable[T], id_of: Callable[[T], str]) -> Iterator[list[T]]:
+    def by_lane(
+        self,
+        items: Iterable[T],
+        id_of: Callable[[T], str],
+        size_of: Callable[[T], int] = lambda _: 0,
+    ) -> Iterator[list[T]]:
+        """The items of each store call. A lane that has failed gets no more."""
         lanes: dict[int, list[T]] = {}
         for item in items:
             lanes.setdefault(self.store.spots.lane(id_of(item)), []).append(item)
         for group in lanes.values():
             failures = len(self._errors)
             for start in range(0, len(group), STEP):
-                if len(self._errors) == failures:
-                    yield group[start : start + STEP]
+                for step in in_steps(group[start : start + STEP], size_of):
+                    if len(self._errors) == failures:
+                        yield step
 
     def drop(self, tenure: Tenure) -> None:
         """Forget a spot that is no longer ours. Mail from this process follows it."""
         del self.tenures[tenure.id]
         self._to_write.pop(tenure, None)
+        self.replays.forget(tenure)
         self.context.problem(f"spot {tenure.id}", None)
         self.letters.forward(tenure, tenure.cell.dispose())
         tenure.settle(tenure.void())
@@ -194,9 +205,11 @@ class Keeper:
             self._poll_at = now + _POLL
             self._poll_at = min(self._poll_at, self.adoption.sweep())
             self._with_news.update(lanes)
+            self.moves.check_targets()
         self._fetch_news()
         self._look()
         self.moves.advance()
+        self.replays.advance()
         self._flush()
         self.letters.send()
         if not self._commands:
@@ -225,11 +238,14 @@ class Keeper:
 
     def _flush(self) -> None:
         spots, backlog = self.store.spots, self.store.backlog
-        if self.parking and not self.attempt(lambda: backlog.publish(self.parking) or True):
-            return  # a checkpoint would let go of those letters
-        self.parking = []
+        for step in in_steps(self.parking[:], lambda entry: len(entry.body)):
+            if not self.attempt(lambda step=step: backlog.publish(step) or True):
+                return  # a checkpoint would let go of those letters
+            del self.parking[: len(step)]
         ready = [t for t in self._to_write if t.boot == self.boot or t.offer is not None]
-        for tenures in self.by_lane(ready, lambda tenure: tenure.id):
+        for tenures in self.by_lane(
+            ready, lambda t: t.id, lambda t: len(t.unsaved[0]) if t.unsaved else 0
+        ):
             write = next(self._writes)
             changes = [tenure.change(write) for tenure in tenures]
             if results := self.attempt(lambda changes=changes: spots.change(changes)):
@@ -298,7 +314,7 @@ class Keeper:
                 self.write(tenure)
             tenure.unread = True  # before the test, as the spot is working meanwhile
             if tenure.read - tenure.cursor < LETTERS_A_LOOK:
-                self.letters.deliver(tenure, record.letters)
+                self.letters.deliver(tenure, record)
             return
         if record and record.owner in self.adoption.former and record.epoch == cell.epoch:
             return  # it is about to be reclaimed

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from ....messages import (
     Deadlock,
+    HandlerExited,
     InvalidValue,
     MailboxFull,
     SpotMoved,
@@ -18,18 +19,21 @@ from ....messages import (
     StoreUnavailable,
     TickwrightError,
 )
-from ....stores.cluster import LETTERS_A_LOOK, NewSpot
+from ....stores.cluster import LETTERS_A_LOOK, NewSpot, Posted, SpotRecord
 from ....stores.contract import NewEntry
 from ...access.batches import body_of
+from ...access.nodes import peers
 from ...access.post import Envelope
 from ...runtime.waits import Reply
 from ..turns import Mail, Step
+from .parking import still_queued, why_hopeless
 from .tenure import Tenure, Void
 
 if TYPE_CHECKING:
     from .keeper import Keeper
 
-PARKED = "tickwright.parked-mail"  # the backlog queue for letters that can't be decoded
+PARKED = "tickwright.parked-mail"  # the backlog queue for letters that can't be handled
+_DEADLY = "this message is set aside, as its spot's process died each time that it was handled"
 
 
 class Letters:
@@ -38,18 +42,25 @@ class Letters:
         self._post = keeper.context.link.post
         self._answers: dict[str, list[str]] = {}  # by box
 
-    def deliver(self, tenure: Tenure, bodies: Sequence[str]) -> None:
-        tenure.unread = len(bodies) == LETTERS_A_LOOK
-        for body in bodies:
-            tenure.read += 1
-            self._deliver(tenure, tenure.read, body)
+    def deliver(self, tenure: Tenure, record: SpotRecord) -> None:
+        tenure.unread = record.more
+        letters = list(enumerate(record.letters, tenure.read + 1))
+        tenure.read += len(letters)
+        if tenure.replay:
+            self._keeper.replays.take(tenure, letters, more=record.more)
+        else:
+            for number, body in letters:
+                self.hand_over(tenure, number, body)
 
-    def _deliver(self, tenure: Tenure, number: int, body: str) -> None:
+    def hand_over(self, tenure: Tenure, number: int, body: str, *, deadly: bool = False) -> None:
+        """Make a turn of the letter. One that is `deadly` or can't be decoded is parked in it."""
         cell, asked, ran = tenure.cell, Envelope.load(body), False
         outcome = Reply() if asked.box else None
 
         def run() -> Any:
             nonlocal ran
+            if deadly:
+                return self._park(tenure, asked, body, HandlerExited(_DEADLY))
             if asked.kind == "stop":
                 return cell.stop_next(outcome)
             if asked.kind == "ping":
@@ -60,10 +71,7 @@ class Letters:
                     raise InvalidValue("it is damaged, or of a newer kind")
                 message = self._post.unpack(asked.content)
             except InvalidValue as error:
-                self._park(tenure, body, error)
-                if outcome:
-                    self._answer(asked, error, by_handler=False)
-                return None
+                return self._park(tenure, asked, body, error)
             ran = True
             return cell.spot.on_message(message)
 
@@ -113,13 +121,28 @@ class Letters:
             if asked.kind == "ping":
                 self._answer(asked, error, by_handler=False)
 
+    def refuse_asks(self, record: SpotRecord) -> None:
+        """Of a spot that this node has parked, unless another node has yet to try it."""
+        store = self._keeper.store
+        error = why_hopeless(record, peers(store))
+        part, read = record if error else None, record.cursor
+        while error and part:
+            for asked in map(Envelope.load, part.letters):
+                if asked.kind == "message" and asked.box:
+                    self._answer(asked, still_queued(error), by_handler=False)
+            read += len(part.letters)
+            part = store.spots.look([(record.id, read)])[0] if part.more else None
+
     def _start(self, tenure: Tenure, asked: Envelope, bodies: Sequence[str]) -> bool:
         """A letter sent with `start=` came as its spot was stopping, and so starts the next."""
         keeper, (kind, state) = self._keeper, asked.start or ("", "")
         spots, new = keeper.store.spots, NewSpot(tenure.id, kind, keeper.boot, state, bodies)
         return bool(
             keeper.attempt(
-                lambda: spots.create([new])[0] or all(spots.post(new.id, b) for b in bodies)
+                lambda: (
+                    spots.create([new])[0]
+                    or all(spots.post(new.id, body) is Posted.STORED for body in bodies)
+                )
             )
         )
 
@@ -130,8 +153,8 @@ class Letters:
             try:
                 body = self._post.envelope("message", self._post.pack(message), reply).dump()
                 posted = keeper.store.spots.post(tenure.id, body)
-                if not posted:
-                    kind = SpotNotFound if posted is None else MailboxFull
+                if posted is not Posted.STORED:
+                    kind = SpotNotFound if posted is Posted.NO_SPOT else MailboxFull
                     raise kind("it has stopped, or has too much mail")
             except TickwrightError as error:
                 moved = SpotMoved(f"spot {cell.id!r} has moved, and this can't follow it: {error}")
@@ -157,11 +180,13 @@ class Letters:
         if body := self._post.answer(asked, outcome, by_handler=by_handler):
             self._keeper.later(lambda: self._answers.setdefault(asked.box, []).append(body))
 
-    def _park(self, tenure: Tenure, body: str, error: InvalidValue) -> None:
+    def _park(self, tenure: Tenure, asked: Envelope, body: str, error: TickwrightError) -> None:
         """The keeper stores it ahead of the checkpoint that would let go of the letter."""
         entry = body_of(os.urandom(12).hex(), "letter", None, json.dumps(body))
         parked = NewEntry(PARKED, f"\t{tenure.id}", 0, entry, None)
         self._keeper.later(lambda: self._keeper.parking.append(parked))
-        tenure.cell.dead_letter(
-            body, None, InvalidValue(f"{error}; it is parked in queue {PARKED!r}")
-        )
+        message = body if isinstance(error, InvalidValue) else self._post.message_of(asked)
+        told = type(error)(f"{error}; it is parked in queue {PARKED!r}")
+        tenure.cell.dead_letter(message, None, told)
+        if asked.box:
+            self._answer(asked, told, by_handler=False)

@@ -80,6 +80,7 @@ class Moves:
     def release(self, done: Reply) -> None:
         """Save all that is left, and give it up for the next node to start."""
         self._drain, self._released = None, done
+        self._keeper.replays.forgive()
         for tenure in self._moving:
             self._withdraw(tenure, "this node is stopping")
 
@@ -108,6 +109,16 @@ class Moves:
                 self._start_asked(others, found[1])
                 if self._drain:
                     self._drain_more(self._drain, others, found[1])
+
+    def check_targets(self) -> None:
+        """A node that has left will never answer its offers, as when it stopped with this one."""
+        keeper = self._keeper
+        targets = {tenure: move.target for tenure, move in self._moving.items() if move.target}
+        if targets and (nodes := keeper.attempt(lambda: peers(keeper.store))) is not None:
+            alive = {node.boot for node in nodes}
+            for tenure, target in targets.items():
+                if target.boot not in alive:
+                    self._withdraw(tenure, f"node {target.name!r} left before it took it")
 
     def time_out(self, now: int) -> None:
         """`now` is from before the last look at the store, however long ago that was."""

@@ -1,7 +1,10 @@
 """This node's hold on one durable spot."""
 
+import contextlib
+import copy
+from collections import deque
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import attrs
 
@@ -15,6 +18,7 @@ from ..turns import SpotCell, Step
 
 if TYPE_CHECKING:
     from .keeper import Keeper
+    from .replays import Replay
 
 Stored = Callable[[BaseException | None], None]
 
@@ -57,6 +61,7 @@ class Tenure:
     first: Step | None = None  # to run once it is ours
     timers: Sequence[TimerState] = ()  # to resume then
     start_error: BaseException | None = None
+    replay: "Replay | None" = None  # if it came from a dead node with mail
 
     def admits(self) -> bool:
         boot, until = self.keeper.presence.lease
@@ -71,6 +76,8 @@ class Tenure:
                 self.dirty = True
                 self.keeper.dirty.append(self)
             return False
+
+        result = _as_it_is_now(result) if reply else None
 
         def stored(problem: BaseException | None) -> None:
             if reply:
@@ -112,10 +119,16 @@ class Tenure:
             return Change(self.id, epoch, self.offer, Verb.ACCEPT, self.keeper.boot)
         if self.ended:
             return Change(self.id, epoch, write, Verb.DELETE, cursor=self.cursor)
-        verb, to = Verb.SAVE, ""
+        verb, to, note = Verb.SAVE, "", ""
         if move and move.captured_at is not None and not move.withdrawn:
             verb, to = (verb, move.target.boot) if move.target else (Verb.GIVE, "")
-        return Change(self.id, epoch, write, verb, to, *(self.unsaved or (None, 0)))
+        elif self.replay and self.cursor < self.replay.mark.until:
+            note = self.replay.mark.dump()
+        return Change(self.id, epoch, write, verb, to, *(self.unsaved or (None, 0)), note)
+
+    def write_then(self, stored: Stored) -> None:
+        self.waiters += (stored,)
+        self.keeper.write(self)
 
     def settle(self, error: BaseException | None) -> None:
         waiters, self.waiters, self.unsaved = self.waiters, (), None
@@ -129,9 +142,16 @@ class Tenure:
 
     def _ended(self, stored: Stored) -> None:
         self.ended = True
-        self.waiters += (stored,)
-        self.keeper.write(self)
+        self.write_then(stored)
 
     @property
     def type(self) -> str:
         return text.escape(self.cell.spot.spot_type)
+
+
+def _as_it_is_now(result: object) -> object:
+    """A reply may be one of the spot's fields, which later turns change while it waits."""
+    if isinstance(result, list | dict | set | tuple | deque) or attrs.has(type(result)):
+        with contextlib.suppress(Exception):  # what can't be copied is in no field either
+            return copy.deepcopy(cast("object", result))
+    return cast("object", result)

@@ -1,30 +1,37 @@
 #!lua flags=allow-oom
--- Arguments: queue, a key or empty, most keys, most entries a key, lease, most bytes, and the
--- error for an entry that killed its process.
+-- Arguments: queue, a key or empty, most keys, most entries a key, lease, and the error for an
+-- entry that killed its process.
 --use prelude
 --use keys
 local queue, only = queue_of(ARGV[4]), ARGV[5]
-local count, limit, lease, room = tonumber(ARGV[6]), tonumber(ARGV[7]), tonumber(ARGV[8]), tonumber(ARGV[9])
+local count = math.min(tonumber(ARGV[6]), STEP_BYTES / ROW_BYTES)
+local limit, lease = tonumber(ARGV[7]), tonumber(ARGV[8])
+room = CLAIM_BYTES
 local fence, rows, buried = 0, {}, {}
 
 local function take(key)
   if key.size == 0 or key.ends > now or #rows == count or room <= 0 then return end
   local list = queue.lists .. key.name
-  if key.crashed == 2 then
-    bury(queue, key, call('LINDEX', list, 0) or '', ARGV[10])
+  if key.crashed == ALONE then
+    local entry = call('LINDEX', list, 0) or ''
+    bury(queue, key, entry, ARGV[9])
     call('LPOP', list)
     removed(queue, key, 1)
-    buried[#buried + 1] = key.name
+    buried[#buried + 1], room = key.name, room - #entry
+  elseif key.fence > 0 and key.crashed >= ABANDONED then
+    release(key, 0)
   elseif key.fence > 0 then
-    key.singly, key.crashed = math.max(key.singly, key.held), 1
+    key.singly, key.crashed, key.held, key.fence, key.ends = math.max(key.singly, key.held), 1, 0, 0, 0
   end
-  local entries = call('LRANGE', list, 0, key.singly > 0 and '0' or limit - 1)
+  local entries, cut = read_list(list, 0, key.singly > 0 and 1 or math.min(key.size, limit))
   changed(queue, key)
+  -- A batch is cut short only if it has the whole claim to itself.
+  if cut and (#rows > 0 or #entries == 0) then return end
   if #entries == 0 then
     queue.added, key.size = queue.added - key.size, 0
     return
   end
-  for i = 1, #entries do room = room - #entries[i] end
+  key.first_due = due_of(entries[1])
   if fence == 0 then fence = next_number() end
   key.fence, key.ends, key.held, key.attempt = fence, now + lease, #entries, key.attempt + 1
   rows[#rows + 1] = {key.name, key.attempt, key.crashed, entries}

@@ -1,10 +1,14 @@
 #!lua flags=allow-oom
--- Arguments: "list", queue, least reference, limit. Or "retry" or "discard", queue, references.
+-- Arguments: "list", queue, least reference. Or "retry" or "discard", queue, references.
 --use prelude
 --use keys
 local action, queue, count = ARGV[4], queue_of(ARGV[5]), 0
 if action == 'list' then
-  return {woken, call('ZRANGEBYSCORE', queue.dead, ARGV[6], '+inf', 'LIMIT', 0, ARGV[7])}
+  local skip = call('ZCOUNT', queue.dead, '-inf', '(' .. ARGV[6])
+  local records, more = read_some(math.huge, function(first, last)
+    return call('ZRANGE', queue.dead, skip + first - 1, skip + last - 1)
+  end)
+  return {woken, {more, records}}
 end
 for i = 6, #ARGV do
   local record = call('ZRANGEBYSCORE', queue.dead, ARGV[i], ARGV[i])[1]

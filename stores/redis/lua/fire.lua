@@ -5,12 +5,13 @@
 --use prelude
 --use shard
 --use keys
-local timers, dues = KEYS[3] .. 'timers', KEYS[3] .. 'due'
+local shard = shard_at(KEYS[3])
 local limit, plans, ids = tonumber(ARGV[4]), {}, {ARGV[5]}
-if limit > 0 then ids = call('ZRANGEBYSCORE', dues, '-inf', now, 'LIMIT', 0, limit) end
+if limit > 0 then ids = call('ZRANGEBYSCORE', shard.due, '-inf', now, 'LIMIT', 0, math.min(limit, STEP_BYTES / ROW_BYTES)) end
 for i = 6, #ARGV, 2 do plans[ARGV[i]] = tonumber(ARGV[i + 1]) end
-local records = read_all(timers, ids)
-if limit == 0 and not records[1] then return {woken, {0, false, now, {}}} end
+local records = read_fields(shard.timers, ids)
+if limit == 0 and not records[1] then return {woken, {0, false, now, 0, {}}} end
+for i = #ids, #records + 1, -1 do ids[i] = nil end
 
 local queue_at, key_at, name_at, wanted = {}, {}, {}, {}
 for i = 1, #ids do
@@ -68,10 +69,8 @@ for i = 1, #ids do
   end
 end
 save()
-call_all('ZREM', dues, gone)
-call_all('HDEL', timers, gone)
-call_all('ZADD', dues, new_dues)
-call_all('HSET', timers, new_records)
+remove_timers(shard, gone)
+put_timers(shard, new_dues, new_records)
 if limit == 0 then fired = 1 - #unplanned end
-local first = first_score(dues)
-return {woken, {fired, first and first - now or false, now, unplanned}}
+local first = first_score(shard.due)
+return {woken, {fired, first and first - now or false, now, room <= 0 and limit - #ids or 0, unplanned}}

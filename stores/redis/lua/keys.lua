@@ -3,6 +3,7 @@
 --   list:<queue>\t<key>     its entries, oldest first: the ENTRY header, then the body
 --   ready:<queue>           sorted by priority, then by member: since when, and the key
 --   leased:, delayed:       sorted by when the lease or the backoff ends
+--   begun:<queue>           the keys that have had a claim, by when their first entry was due
 --   dead:<queue>            sorted by time of death
 -- and `queues`, a hash from each queue in use to its number of entries.
 -- A script loads keys, changes them as tables, and calls `save`, which writes in bulk.
@@ -26,7 +27,7 @@ local function queue_of(name)
     queue = {name = name, states = root .. 'keys:' .. name, lists = root .. 'list:' .. name .. '\t',
       ready = root .. 'ready:' .. name, leased = root .. 'leased:' .. name,
       delayed = root .. 'delayed:' .. name, dead = root .. 'dead:' .. name,
-      loaded = {}, changed = {}, added = 0}
+      begun = root .. 'begun:' .. name, loaded = {}, changed = {}, added = 0}
     queues[name], queue_order[#queue_order + 1] = queue, queue
   end
   return queue
@@ -42,6 +43,8 @@ end
 
 -- `held` entries are the batch. The first `singly` are claimed one at a time.
 -- `crashed` is 1 after a lease ran out, and 2 while the entry runs alone in its process.
+-- It has ABANDONED added once a graceful stop has left the batch.
+local ALONE, ABANDONED = 2, 4
 local function load(queue, names)
   local records, keys = read_all(queue.states, names), {}
   for i = 1, #names do
@@ -49,7 +52,8 @@ local function load(queue, names)
     local key = queue.loaded[name]
     if not key then
       key = {name = name, fence = 0, ends = 0, since = now, size = 0, held = 0, attempt = 0,
-        singly = 0, priority = 0, crashed = 0, set = false, member = false, changed = false}
+        singly = 0, priority = 0, crashed = 0, set = false, member = false, changed = false,
+        first_due = false}
       if record and #record == STATE_SIZE then
         key.fence, key.ends, key.since, key.size, key.held, key.attempt, key.singly, key.priority,
           key.crashed = unpack_struct(STATE, record)
@@ -93,6 +97,16 @@ local function bury(queue, key, entry, reason, died_at)
   call('ZADD', queue.dead, ref, pack('>ddI', ref, died_at or now, key.attempt) .. key.name .. '\t\t\n' .. reason .. '\t\t\n' .. entry)
 end
 
+local function due_of(entry)
+  return #entry >= ENTRY_SIZE and unpack_struct('>d', entry, 17) or now
+end
+
+-- The lease ends, and its attempt is given back.
+local function release(key, delay)
+  key.attempt, key.crashed = key.attempt - 1, math.min(key.crashed % ABANDONED, 1)
+  key.held, key.fence, key.ends = 0, 0, delay > 0 and now + delay or 0
+end
+
 -- `count` entries of the key's batch are gone from its list. With the last, its lease ends.
 local function removed(queue, key, count)
   key.size, key.held, key.singly = key.size - count, key.held - count, math.max(key.singly - count, 0)
@@ -101,8 +115,12 @@ local function removed(queue, key, count)
   if key.held > 0 then return end
   key.fence, key.ends, key.crashed, key.attempt = 0, 0, 0, math.min(key.singly, 1)
   if key.size > 0 then
-    local priority = -32768
-    for _, entry in ipairs(call('LRANGE', queue.lists .. key.name, 0, LOOKAHEAD - 1)) do
+    -- Where the entries are too big to look at, the key keeps the priority that it has.
+    local ahead, cut = read_list(queue.lists .. key.name, 0, math.min(key.size, LOOKAHEAD))
+    local priority = cut and key.priority or -32768
+    room = room + ROW_BYTES * #ahead  -- only their bytes count
+    if ahead[1] then key.first_due = due_of(ahead[1]) end
+    for _, entry in ipairs(ahead) do
       priority = math.max(priority, #entry >= ENTRY_SIZE and unpack_struct('>h', entry, 25) or 0)
     end
     key.since, key.priority, queue.news = next_number(), priority, true
@@ -112,7 +130,7 @@ end
 local function save_keys(queue)
   local adds = {[queue.ready] = {}, [queue.leased] = {}, [queue.delayed] = {}}
   local drops = {[queue.ready] = {}, [queue.leased] = {}, [queue.delayed] = {}}
-  local records, gone = {}, {}
+  local records, gone, begun = {}, {}, {}
   for _, key in ipairs(queue.changed) do
     local set, score, member = place(queue, key)
     if key.set and (key.set ~= set or key.member ~= member) then
@@ -124,6 +142,9 @@ local function save_keys(queue)
       list[#list + 1], list[#list + 2] = score, member
       records[n + 1], records[n + 2] = key.name, pack(STATE, key.fence, key.ends, key.since,
         key.size, key.held, key.attempt, key.singly, key.priority, key.crashed)
+      if key.first_due then
+        begun[#begun + 1], begun[#begun + 2] = string.format('%d', key.first_due), key.name
+      end
     else
       gone[#gone + 1] = key.name
     end
@@ -135,6 +156,8 @@ local function save_keys(queue)
   for set, list in pairs(adds) do call_all('ZADD', set, list) end
   for set, list in pairs(drops) do call_all('ZREM', set, list) end
   call_all('HDEL', queue.states, gone)
+  call_all('ZADD', queue.begun, begun)
+  call_all('ZREM', queue.begun, gone)
   queue.changed, queue.news = {}, false
 end
 
@@ -145,6 +168,7 @@ local function save()
       if call('HINCRBY', root .. 'queues', queue.name, queue.added) <= 0
         and call('EXISTS', queue.dead, queue.states) == 0 then
         call('HDEL', root .. 'queues', queue.name)
+        call('UNLINK', queue.begun)  -- a format-1 process may have left keys in it
       end
       queue.added = 0
     end

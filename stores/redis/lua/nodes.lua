@@ -16,6 +16,7 @@ function actions.beat(name, boot, joins, lease, role, status)
   if current ~= boot and (joins == '' or (current and joins ~= '+' .. current)) then
     return {0, tonumber(call('ZSCORE', leases, name)) or 0, now}
   end
+  if current and current ~= boot then wake('o', 0) end  -- that boot has ended
   call('ZADD', leases, now + lease, name)
   call('HSET', nodes, name, boot .. '\t' .. role .. '\t' .. status)
   return {1, now + lease, now}

@@ -25,6 +25,38 @@ local function call_all(command, key, args)
   end
 end
 
+-- What a script reads is counted against `room`, so that it ends before it holds Redis up for long.
+-- Nothing tells a value's size before it is read, and so values are read in small pieces,
+-- which grow only while the values are small.
+local STEP_BYTES, CLAIM_BYTES, ROW_BYTES = 1048576, 4194304, 1024  -- see steps.py
+local room, piece_size = STEP_BYTES, 1
+
+-- Up to `count` values, from `read(first, last)`, and whether the room ended before they did.
+local function read_some(count, read)
+  local values, first = {}, 1
+  while first <= count do
+    if room <= 0 then return values, true end
+    local last, before = math.min(first + piece_size - 1, count), room
+    local piece = read(first, last)
+    for i = 1, #piece do
+      values[first + i - 1], room = piece[i], room - ROW_BYTES - #(piece[i] or '')
+    end
+    piece_size = before - room > STEP_BYTES / 4 and 1 or math.min(2 * piece_size, 8)
+    if #piece <= last - first then break end
+    first = last + 1
+  end
+  return values, false
+end
+
+local function read_fields(key, fields)
+  return read_some(#fields, function(first, last) return call('HMGET', key, unpack(fields, first, last)) end)
+end
+
+local function read_list(key, skip, count)
+  return read_some(count, function(first, last) return call('LRANGE', key, skip + first - 1, skip + last - 1) end)
+end
+
+-- For values that are known to be small.
 local function read_all(key, fields)
   local values = {}
   for first = 1, #fields, 4000 do

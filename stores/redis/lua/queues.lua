@@ -1,54 +1,99 @@
 #!lua flags=allow-oom
--- Arguments: "count". Or "entries", queue, a cursor. Or "list", queue, key, start.
--- Or "purge", queue, a key or empty, what other keys begin with, a cursor.
+-- Counts, reads and purges queues. Arguments: the action, then its own.
 --use prelude
 --use keys
-local function oldest_age(queue)
-  local oldest, above = now, '-inf'
+local actions = {}
+
+local function first_due(queue, name)
+  local entry = call('LINDEX', queue.lists .. name, 0)
+  return entry and due_of(entry)
+end
+
+-- Since when the key that has waited longest is ready, and its name.
+local function longest_ready(queue)
+  local oldest, name, above = math.huge, nil, '-inf'
   for _ = 1, 100 do  -- the head of each priority
     local head = call('ZRANGEBYSCORE', queue.ready, above, '+inf', 'WITHSCORES', 'LIMIT', 0, 1)
     if not head[1] then break end
-    oldest, above = math.min(oldest, (unpack_struct('>d', head[1]))), '(' .. head[2]
+    local since = unpack_struct('>d', head[1])
+    if since < oldest then oldest, name = since, sub(head[1], 9) end
+    above = '(' .. head[2]
   end
-  return now - oldest
+  return oldest, name
 end
 
-if ARGV[4] == 'count' then
-  local depths, rows = call('HGETALL', root .. 'queues'), {}
-  for i = 1, #depths, 2 do
-    local queue = queue_of(depths[i])
-    rows[#rows + 1] = {queue.name, tonumber(depths[i + 1]), call('ZCARD', queue.leased),
-      call('ZCARD', queue.dead), oldest_age(queue)}
+-- A key's score in `begun` may be behind its entries, and is put right here.
+local function oldest_begun(queue)
+  for _ = 1, 100 do
+    local head = call('ZRANGE', queue.begun, 0, 0, 'WITHSCORES')
+    if not head[1] then break end
+    local due = first_due(queue, head[1])
+    if not due then
+      call('ZREM', queue.begun, head[1])
+    elseif due > tonumber(head[2]) + 1 then
+      call('ZADD', queue.begun, due, head[1])
+    else
+      return due
+    end
   end
-  return {woken, rows}
+  return first_score(queue.begun)
 end
 
-if ARGV[4] == 'list' then
-  return {woken, call('LRANGE', queue_of(ARGV[5]).lists .. ARGV[6], ARGV[7], ARGV[7] + 99)}
+function actions.names()
+  return call('HKEYS', root .. 'queues')
 end
 
-if ARGV[4] == 'entries' then  -- each key with its first entry, and how many it has
-  local queue, rows = queue_of(ARGV[5]), {}
-  local scan = call('HSCAN', queue.states, ARGV[6], 'COUNT', 200)
-  for i = 1, #scan[2], 2 do
-    local list = queue.lists .. scan[2][i]
-    rows[#rows + 1] = {scan[2][i], call('LRANGE', list, 0, 0), call('LLEN', list)}
+function actions.count(...)
+  local rows = {}
+  for i, name in ipairs({...}) do
+    local queue = queue_of(name)
+    local since, key = longest_ready(queue)
+    local oldest = math.min(key and first_due(queue, key) or now, oldest_begun(queue) or now, since)
+    rows[i] = {tonumber(call('HGET', root .. 'queues', name)) or 0, call('ZCARD', queue.leased),
+      call('ZCARD', queue.dead), math.max(now - since, 0), now - oldest}
   end
-  return {woken, {scan[1], rows}}
+  return rows
 end
 
-local queue, cursor, names, count = queue_of(ARGV[5]), '0', {ARGV[6]}, 0
-if ARGV[6] == '' then
-  local scan = call('HSCAN', queue.states, ARGV[8], 'COUNT', 1000)
-  cursor, names = scan[1], {}
-  for i = 1, #scan[2], 2 do
-    if sub(scan[2][i], 1, #ARGV[7]) == ARGV[7] then names[#names + 1] = scan[2][i] end
+function actions.keys(name, cursor)
+  local scan, keys = call('HSCAN', queue_of(name).states, cursor, 'COUNT', 1000), {}
+  for i = 1, #scan[2], 2 do keys[#keys + 1] = scan[2][i] end
+  return {scan[1], keys}
+end
+
+-- The entries of the keys that follow in ARGV, less `skip` of the first. Returns whether the last
+-- key that it came to has more, and a list for each.
+function actions.entries(name, skip)
+  local lists = {}
+  for i = 7, #ARGV do
+    local entries, more = read_list(queue_of(name).lists .. ARGV[i], i == 7 and skip or 0, math.huge)
+    lists[#lists + 1] = entries
+    if more then return {true, lists} end
   end
+  return {false, lists}
 end
-for _, key in ipairs(load(queue, names)) do
-  call('UNLINK', queue.lists .. key.name)
-  count, queue.added, key.size = count + key.size, queue.added - key.size, 0
-  changed(queue, key)
+
+-- One key or, with that empty, those of a tenant. Returns where to go on, how many entries went,
+-- and how long ago the newest lease among them was taken.
+function actions.purge(name, only, tenant, cursor)
+  local queue, names, count, fence = queue_of(name), {only}, 0, 0
+  if only == '' then
+    local all
+    cursor, all = unpack(actions.keys(name, cursor))
+    names = {}
+    for _, key in ipairs(all) do
+      if sub(key, 1, #tenant) == tenant then names[#names + 1] = key end
+    end
+  end
+  for _, key in ipairs(load(queue, names)) do
+    call('UNLINK', queue.lists .. key.name)
+    count, queue.added, key.size = count + key.size, queue.added - key.size, 0
+    fence = math.max(fence, key.fence)
+    changed(queue, key)
+  end
+  save()
+  if fence > 0 then wake('r' .. name, 0) end
+  return {cursor, count, fence > 0 and now - fence}
 end
-save()
-return {woken, {cursor, count}}
+
+return {woken, actions[ARGV[4]](unpack(ARGV, 5))}

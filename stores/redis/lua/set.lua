@@ -1,5 +1,6 @@
 #!lua
 -- Arguments: the shards' numbers as bytes, then for each timer its id and its settings.
+-- Returns false, and changes nothing, if the timers to be replaced are too big for one call.
 --use prelude
 --use shard
 local REPLACE, EARLIER = 0, 2
@@ -13,10 +14,18 @@ for i = 5, #ARGV, 2 do
   ids_at[place][n], settings_at[place][n] = ARGV[i], ARGV[i + 1]
 end
 
+local shards, olds_at = {}, {}
+room = CLAIM_BYTES
+for place, ids in ipairs(ids_at) do
+  shards[place] = shard_at(KEYS[place + 2])
+  local olds, cut = read_fields(shards[place].timers, ids)
+  if cut then return {woken, false} end
+  olds_at[place] = olds
+end
+
 local score, score_of  -- Redis is slow to turn a number into text, and many timers share theirs
 for place, ids in ipairs(ids_at) do
-  local timers, by_due = KEYS[place + 2] .. 'timers', KEYS[place + 2] .. 'due'
-  local olds, settings = read_all(timers, ids), settings_at[place]
+  local shard, olds, settings = shards[place], olds_at[place], settings_at[place]
   local new, dues, records, n, soonest = {}, {}, {}, 0, math.huge
   for i = 1, #ids do
     local id = ids[i]
@@ -38,10 +47,9 @@ for place, ids in ipairs(ids_at) do
     end
   end
   if n > 0 then
-    call_all('ZADD', by_due, dues)
-    call_all('HSET', timers, records)
+    put_timers(shard, dues, records)
     -- A scanner already means to wake for an earlier timer, and will then see these.
-    if new[call('ZRANGE', by_due, '0', '0')[1]] then
+    if new[call('ZRANGE', shard.due, '0', '0')[1]] then
       wake('t' .. byte(ARGV[4], place), math.max(soonest - now, 0))
     end
   end

@@ -3,8 +3,9 @@
 -- that are done; and an error.
 --use prelude
 --use keys
-local ACK_ALL, BURY, FAIL, RELEASE, TOUCH, ISOLATE = 0, 2, 3, 4, 5, 6
+local ACK_ALL, BURY, FAIL, RELEASE, TOUCH, ISOLATE, ABANDON = 0, 2, 3, 4, 5, 6, 7
 local queue, names, left, emptied = queue_of(ARGV[4]), {}, {}, {}
+room = CLAIM_BYTES
 for i = 5, #ARGV, 3 do names[#names + 1] = ARGV[i] end
 
 local function remove_some(key, positions, reason)
@@ -20,6 +21,7 @@ local function remove_some(key, positions, reason)
   end
   call('LTRIM', list, #batch, -1)
   call_all('LPUSH', list, kept)
+  if kept[1] then key.first_due = due_of(kept[#kept]) end
   removed(queue, key, key.held - #kept)
 end
 
@@ -39,10 +41,12 @@ for n, key in ipairs(load(queue, names)) do
         key.singly, key.crashed = math.max(key.singly, key.held), 0
         key.held, key.fence, key.ends = 0, 0, now + delay
       elseif action == RELEASE then
-        key.attempt, key.crashed, queue.news = key.attempt - 1, math.min(key.crashed, 1), true
-        key.held, key.fence, key.ends = 0, 0, delay > 0 and now + delay or 0
+        release(key, delay)
+        queue.news = true
+      elseif action == ABANDON then
+        key.crashed = ABANDONED + math.min(key.crashed % ABANDONED, 1)
       elseif action == TOUCH or action == ISOLATE then
-        key.ends, key.crashed = now + delay, action == ISOLATE and 2 or key.crashed
+        key.ends, key.crashed = now + delay, action == ISOLATE and ALONE or key.crashed
       end
       changed(queue, key)
     end

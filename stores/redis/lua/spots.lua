@@ -75,9 +75,11 @@ function actions.change(rows)
   return results
 end
 
+-- Ends early once the room is used up.
 function actions.look(rows, limit)
   local records = {}
   for i, row in ipairs(cjson.decode(rows)) do
+    if room <= 0 then break end
     local id, read = row[1], row[2]
     local key = root .. 'spot:' .. id
     local f = call('HMGET', key, 'type', 'owner', 'epoch', 'write', 'offer', 'note', 'cursor')
@@ -85,8 +87,10 @@ function actions.look(rows, limit)
     if f[1] then
       local state, skip = cjson.null, 0
       if read == cjson.null then state = call('HGET', key, 'state') or '' else skip = math.max(read - f[7], 0) end
+      local letters, cut = read_list(root .. 'letters:' .. id, skip, tonumber(limit))
+      if state ~= cjson.null then room = room - #state end
       records[i] = {id, f[1], f[2], tonumber(f[3]), tonumber(f[4]), f[5], f[6], tonumber(f[7]), state,
-        unpack(call('LRANGE', root .. 'letters:' .. id, skip, skip + limit - 1))}
+        cut or #letters == tonumber(limit), unpack(letters)}
     end
   end
   return cjson.encode(records)

@@ -1,0 +1,43 @@
+"""The Lua scripts, and what kind of call each is."""
+
+import functools
+import hashlib
+import re
+from collections.abc import Sequence
+from importlib import resources
+from typing import Any, NamedTuple
+
+# Redis refuses these when it is full. The others go on, so that it can be drained.
+NEED_ROOM = frozenset({"set", "publish", "post", "load", "probe"})
+
+_HARMLESS = ("open", "void", "peek", "probe")
+_HARMLESS_ACTIONS = {
+    "timers": ("get", "page", "count", "index"),
+    "queues": ("names", "keys", "entries", "count"),
+    "dead": ("list",),
+    "nodes": ("alive",),
+    "records": ("read", "spaces"),
+    "spots": ("look", "holdings", "page"),
+}
+
+
+class Script(NamedTuple):
+    sha: str
+    text: str
+
+
+@functools.cache
+def script_named(name: str) -> Script:
+    text = _read(name)
+    return Script(hashlib.sha1(text.encode(), usedforsecurity=False).hexdigest(), text)
+
+
+def may_come_late(name: str, args: Sequence[Any]) -> bool:
+    """Whether the call does no harm by arriving after its sender has given up on it."""
+    return name in _HARMLESS or args[0] in _HARMLESS_ACTIONS.get(name, ())
+
+
+def _read(name: str) -> str:
+    """With each `--use` line replaced by that file."""
+    text = (resources.files(__name__.rpartition(".")[0]) / "lua" / f"{name}.lua").read_text()
+    return re.sub(r"^--use (\w+)$", lambda use: _read(use[1]), text, flags=re.MULTILINE)

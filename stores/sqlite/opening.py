@@ -1,0 +1,107 @@
+"""Opens a file, and makes or upgrades the store in it."""
+
+import os
+import sqlite3
+from collections.abc import Callable, Iterator
+from importlib import resources
+from typing import Any, TypeVar
+
+from ...messages import StoreMismatch
+from ..contract import FORMAT, SHARED_US, check_recorded
+from ..cron import next_or_parked
+from ..text import from_bytes
+from ..url import StoreUrl
+from .queries import value
+
+T = TypeVar("T")
+
+APPLICATION_ID = 0x54775274
+_SCRIPTS = ("schema.sql", "format-2.sql")  # each leads from the format before to its own
+
+
+class Connection(sqlite3.Connection):
+    def executescript(self, script: Any, /) -> Any:
+        """Given a function, calls it. That is how aiosqlite runs a whole transaction in one hop."""
+        return script() if callable(script) else super().executescript(script)
+
+
+def transact(connection: sqlite3.Connection, work: Callable[[], T]) -> T:
+    try:
+        connection.execute("BEGIN IMMEDIATE")
+        result = work()
+        connection.execute("COMMIT")
+        return result
+    finally:
+        if connection.in_transaction:
+            connection.execute("ROLLBACK")
+
+
+def open_store(url: StoreUrl, now: int) -> Connection:
+    if not url.create and not os.path.exists(url.path):
+        raise StoreMismatch(f"there is no store at {url.path}")
+    connection = sqlite3.connect(
+        url.path, timeout=0, isolation_level=None, check_same_thread=False, factory=Connection
+    )
+    try:
+        connection.text_factory = from_bytes
+        connection.create_function("next_cron", 2, next_or_parked)
+        connection.create_function("format_2", 0, int)  # see payloads.py
+        found = _format_of(connection, url)
+        if not found:
+            if not url.create:
+                raise StoreMismatch(f"there is no store in {url.path}")
+            connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
+            connection.execute("PRAGMA journal_mode = WAL")
+        if found < FORMAT:
+            transact(connection, lambda: _bring_up_to_date(connection, url, now))
+        connection.execute(f"PRAGMA synchronous = {url.synchronous}")
+        connection.execute("PRAGMA cache_size = -16384")
+        connection.execute("PRAGMA journal_size_limit = 33554432")
+    except BaseException:
+        connection.close()
+        raise
+    return connection
+
+
+def _format_of(connection: sqlite3.Connection, url: StoreUrl) -> int:
+    """0 for an empty file. Raises `StoreMismatch` for one that isn't this store."""
+    owner, format, tables = connection.execute(
+        "SELECT *, (SELECT count(*) FROM sqlite_master)"
+        " FROM pragma_application_id, pragma_user_version"
+    ).fetchone()
+    if not tables:
+        return 0
+    if owner != APPLICATION_ID:
+        raise StoreMismatch(f"{url} holds other tables: give Tickwright its own file")
+    check_recorded(url, format, url.shards, url.shards)  # before any table's layout is relied on
+    shards = value(connection, "SELECT value FROM meta WHERE name = 'shards'")
+    check_recorded(url, format, shards, url.shards)
+    return format
+
+
+def _bring_up_to_date(connection: sqlite3.Connection, url: StoreUrl, now: int) -> None:
+    found = _format_of(connection, url)  # again, as another process may have been quicker
+    for script in _SCRIPTS[found:]:
+        for statement in _statements(script):
+            connection.execute(statement)
+    connection.execute(f"PRAGMA user_version = {FORMAT}")
+    if found == 1:
+        connection.execute("INSERT INTO meta VALUES ('shared_until', ?)", (now + SHARED_US,))
+    if not found:
+        connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+        connection.execute(
+            "INSERT INTO meta VALUES ('shards', ?), ('fence', 0), ('epoch', 0)", (url.shards,)
+        )
+        # Task ids come from positions, and shouldn't repeat those of a file that this one replaces.
+        connection.execute("INSERT INTO sqlite_sequence VALUES ('entries', ?)", (now,))
+
+
+def _statements(script: str) -> Iterator[str]:
+    """One by one, because `executescript` would commit the transaction."""
+    statement = ""
+    folder = resources.files(__name__.rpartition(".")[0])
+    for line in (folder / script).read_text().splitlines(keepends=True):
+        statement += line
+        if sqlite3.complete_statement(statement):
+            yield statement
+            statement = ""
