@@ -74,7 +74,7 @@ def fill(store):
         timers.set("q", "é\0", delay=90, max_wait=100, tenant="t", priority=3)
         clock.advance(25)
         timers.set("q", "é\0", delay=90, max_wait=100, tenant="t", priority=3, payload={"a": [1.5]})
-        timers.set("q", "cron", cron="0 9 * * *", tz="Europe/Berlin")
+        timers.set("q", "cron", payload="big" * 2000, cron="0 9 * * *", tz="Europe/Berlin")
         timers.set("q", "beat", every=600, name="beat")
         timers.flush("q", "beat", name="beat")
         backlog.publish_many(Entry("w", "k", n, kind="n", seq=n, id=f"e{n}") for n in range(3))

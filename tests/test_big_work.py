@@ -1,4 +1,4 @@
-"""Big work goes in bounded steps, and loses nothing at their edges. `make bench` times the waits."""
+"""Big work goes in bounded steps, and loses nothing at their edges. `make bench` times it."""
 
 import asyncio
 import os
@@ -20,7 +20,7 @@ def big(number):
 
 @pytest.fixture
 def in_steps(store, kind, request):
-    """`in_steps(call)` requires that it moves its 40 MiB a part at a time, and returns its result."""
+    """`in_steps(call)` requires that it moves its 40 MiB in parts, and returns its result."""
 
     def scripts_run():
         client = request.getfixturevalue("redis_server").client

@@ -49,6 +49,8 @@ def check_all_is_there(system, clock):
         ("beat", datetime(2040, 1, 1, 0, 10, 25, tzinfo=UTC), 0, 600, None),
         ("cron", datetime(2040, 1, 1, 8, tzinfo=UTC), 0, None, "Europe/Berlin"),
     ]
+    assert system.timers.get("q", "cron").payload in (None, "big" * 2000)  # from format 2 on
+    assert [timer.key for timer in system.timers.list(tenant="t")] == ["é\0"]
     assert [(t.id, t.payload, t.error) for t in system.backlog.dead("w")] == [
         ("dead", "dead", "why\tnot")
     ]

@@ -76,12 +76,18 @@ def test_a_redis_user_without_channels_is_warned_once(new_system, own_redis, cap
 @all_stores
 def test_keyboard_interrupt_at_any_moment_of_a_call(store):
     code = """
-        import random, signal, sys, threading
+        import random, signal, sys, threading, traceback
         from tickwright.actors import ActorSystem, BacklogWorker, ShardScanner
         from tickwright.messages import Entry, Tick
 
-        def interrupt(*_):
-            raise KeyboardInterrupt
+        def interrupt(_, frame):
+            if any(each.f_code.co_name == "make_calls" for each, _ in traceback.walk_stack(frame)):
+                raise KeyboardInterrupt
+
+        def make_calls():
+            signal.setitimer(signal.ITIMER_REAL, chance.uniform(1e-5, 1e-3))
+            while signal.getitimer(signal.ITIMER_REAL)[0]:
+                chance.choice(calls)()
 
         signal.signal(signal.SIGALRM, interrupt)
         chance, last = random.Random(1), threading.Event()
@@ -99,11 +105,11 @@ def test_keyboard_interrupt_at_any_moment_of_a_call(store):
             worker = system.spawn(BacklogWorker("q", note, interval=3600))
             for _ in range(1500):
                 try:
-                    signal.setitimer(signal.ITIMER_REAL, chance.uniform(1e-5, 1e-3))
-                    while True:
-                        chance.choice(calls)()
+                    make_calls()
                 except KeyboardInterrupt:
                     pass
+                except UnboundLocalError as error:  # which redis-py can make of it
+                    assert type(error.__context__) is KeyboardInterrupt
             scanner.ask(Tick()), worker.ask(Tick())  # for a wake-up that was cut off
             system.timers.set("q", "last", delay=0)
             assert last.wait(20)

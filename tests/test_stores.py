@@ -308,7 +308,7 @@ def test_sentinel_failover(new_system, tmp_path):
         until(lambda: replica.client.keys("*replicated"))
 
         replica.process.send_signal(signal.SIGSTOP)
-        primary.client.client_kill_filter(_type="replica")
+        primary.client.client_kill_filter(_type="slave")
         lost = system.backlog.claim("q")  # a write that the failover loses
         primary.kill()
         replica.process.send_signal(signal.SIGCONT)
@@ -372,6 +372,41 @@ def test_a_cluster_client_finds_a_silent_primarys_successor(new_system, tmp_path
                     commands.execute_command("CLUSTER", "SETSLOT", slot, "NODE", heirs_id)
                 commands.execute()
         until(lambda: works(system.backlog.publish, "q", key))
+        system.stop()
+
+
+def test_a_cluster_client_follows_slots_that_move(new_system, tmp_path):
+    with Cluster(tmp_path) as cluster:
+        system, (source, heir, _) = new_system(cluster.url), cluster.nodes
+        system.timers.set_many(Timer("q", str(n), delay=9) for n in range(100))
+        ids = [node.client.execute_command("CLUSTER", "MYID") for node in (source, heir)]
+        slot = source.client.execute_command("CLUSTER", "KEYSLOT", source.client.keys()[0])
+        heir.client.execute_command("CLUSTER", "SETSLOT", slot, "IMPORTING", ids[0])
+        source.client.execute_command("CLUSTER", "SETSLOT", slot, "MIGRATING", ids[1])
+        with pytest.raises(StoreUnavailable):
+            system.timers.stats()
+        keys = source.client.execute_command("CLUSTER", "GETKEYSINSLOT", slot, 100)
+        source.client.migrate("127.0.0.1", heir.port, keys, 0, 5000)
+        for node in (heir, source):
+            node.client.execute_command("CLUSTER", "SETSLOT", slot, "NODE", ids[1])
+        assert system.timers.stats().waiting == 100 and system.health().ok
+        system.stop()
+
+
+def test_a_cluster_client_repeats_no_call_whose_reply_was_lost(new_system, tmp_path):
+    with Cluster(tmp_path) as cluster, contextlib.ExitStack() as stack:
+        proxies = [stack.enter_context(Proxy(node.port)) for node in cluster.nodes]
+        for node, proxy in zip(cluster.nodes, proxies, strict=True):
+            node.client.config_set("cluster-announce-port", proxy.port)
+        asked = cluster.nodes[0].client.execute_command
+        until(lambda: {row[2][1] for row in asked("CLUSTER", "SLOTS")} == {p.port for p in proxies})
+        system = new_system(cluster.url)
+        system.backlog.publish("q", "k")
+        for proxy in proxies:
+            proxy.fail_nth(0, "after")
+        with pytest.raises(StoreUnavailable):
+            system.backlog.publish("q", "k")
+        assert until(lambda: works(system.backlog.stats))["q"].depth == 2
         system.stop()
 
 

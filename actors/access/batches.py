@@ -37,6 +37,7 @@ class Held:
 
     terms: Terms
     claim: Claim
+    size: int  # what settling it may have to read or write
     acknowledged: frozenset[int] = frozenset()  # positions, by a call to `backlog.ack`
     ended_by_hand: bool = False  # the lease, by `backlog.ack` or `backlog.fail`
 
@@ -66,8 +67,9 @@ def open_batch(store: Store, terms: Terms, claim: Claim) -> tuple[Batch, str | N
     """
     tasks: list[Task] = []
     damaged: list[int] = []
-    reason = None
+    reason, size = None, ROW_BYTES * (len(claim.entries) - 1)
     for position, set_at, due_at, body in claim.entries:
+        size += len(body)
         try:
             tasks.append(task_of(position, claim.lane, set_at, due_at, body))
         except ValueError as error:
@@ -82,7 +84,7 @@ def open_batch(store: Store, terms: Terms, claim: Claim) -> tuple[Batch, str | N
     tenant, key = text.split_key(claim.key)
     queue = text.unescape(terms.queue)
     batch = Batch(queue, tenant, key, claim.fence, claim.attempt, tuple(tasks))
-    batch._claim = Held(terms, claim)
+    batch._claim = Held(terms, claim, size)
     return batch, reason
 
 
@@ -102,8 +104,7 @@ def loss_was_seen(batch: Batch) -> bool:
 
 
 def size_of(batch: Batch) -> int:
-    """What settling it may have to read or write."""
-    return sum(len(entry[3]) + ROW_BYTES for entry in batch._claim.claim.entries)
+    return batch._claim.size
 
 
 def lane_of(batch: Batch) -> int:

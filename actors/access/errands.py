@@ -18,14 +18,14 @@ class Orphans:
     """The writes that are still running, though those who awaited them were cancelled."""
 
     def __init__(self) -> None:
-        self._ends: set[Reply] = set()
+        self.ends: set[Reply] = set()
 
     def add(self, ended: Reply) -> None:
-        self._ends.add(ended)
-        ended.watch(lambda: self._ends.discard(ended))
+        self.ends.add(ended)
+        ended.watch(lambda: self.ends.discard(ended))
 
     def snapshot(self) -> tuple[Reply, ...]:
-        return tuple(self._ends)
+        return tuple(self.ends)
 
     @staticmethod
     def wait_for(snapshot: tuple[Reply, ...]) -> None:

@@ -104,7 +104,8 @@ class StoreLink:
         return _Merged(self, write, item, size)
 
     def run(self, function: Callable[[Store], T]) -> T:
-        Orphans.wait_for(self._orphans.snapshot())
+        if self._orphans.ends:
+            Orphans.wait_for(self._orphans.snapshot())
         return self._run_now(function)
 
     def background(self, job: Callable[[], None]) -> None:

@@ -22,12 +22,10 @@ def work_left_in(result: object, *, futures: bool = False) -> Steps[None] | None
     A future runs by itself, and is waited for only with `futures`. Raises `InvalidType` for a
     generator, as nothing says how to run one.
     """
-    return _finish(result, futures) if _must_await(result, futures) else None
+    return _finish(result, futures) if result is not None and _must_await(result, futures) else None
 
 
 def _must_await(result: Any, futures: bool) -> bool:
-    if result is None:
-        return False
     if inspect.isawaitable(result):
         return futures or not asyncio.isfuture(result)
     if (kind := _LAZY.get(type(result))) is not None:  # pyright: ignore[reportUnknownArgumentType]

@@ -21,7 +21,7 @@ from .scripts import NEED_ROOM, may_come_late, script_named
 
 log = logging.getLogger("tickwright")
 
-ERRORS = (exceptions.RedisError, exceptions.RedisClusterException, OSError)
+ERRORS = (exceptions.RedisError, OSError)
 _LASTING = re.compile(r"WRONGTYPE|user_script|NOPERM|no permissions|unknown command")
 _PASSING = re.compile(r"OOM|maxmemory|MISCONF|NOREPLICAS|READONLY|read only")
 

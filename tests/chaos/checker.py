@@ -72,7 +72,18 @@ def check_work(run):
     timers = sum(
         stop - start for _, _, outcome, start, stop, _ in events["timers"] if outcome == "ok"
     )
-    return {"timers": timers, "repeats": sum(len(some) - 1 for some in runs.values())}
+    check_stops(run)
+    cancelled_calls = sum(in_time for _, _, in_time in events["interrupted"])
+    run.require(cancelled_calls, "every planned fault fires", "cancelled calls")
+    repeats = sum(len(some) - 1 for some in runs.values())
+    return {"timers": timers, "repeats": repeats, "cancelled calls": cancelled_calls}
+
+
+def check_stops(run):
+    named = {pid: " ".join(names) for _, pid, names in run.events["cut short"]}
+    for _, pid, name, attempt, by_a_stop in run.events["called off"]:
+        run.require(not by_a_stop or attempt == 1, "a graceful stop spends no attempt", name)
+        run.require(not by_a_stop or name in named.get(pid, ""), "a stop names its job", name)
 
 
 def check_spots(run):
@@ -113,6 +124,12 @@ def check_spots(run):
             "spots tick at the end",
             room,
         )
+    poisoned = Counter(room for _, _, room in events["poisoned"])
+    set_aside = Counter(room for _, _, room, letter in events["set aside"] if "poison" in letter)
+    run.require(set_aside == poisoned, "a deadly letter is set aside", poisoned, set_aside)
+    run.require(len(events["set aside"]) == set_aside.total(), "no other letter is set aside")
+    deaths = len(events["deadly letter"])
+    run.require(deaths <= 4 * poisoned.total(), "a letter kills four nodes at most", deaths)
     return {"ticks": len(events["tick"]), "messages": len(events["told"])}
 
 

@@ -26,6 +26,9 @@ class Room(Spot):
         log("tick", self.id, self.context.epoch, *indices)
 
     def on_message(self, number):
+        if number == "poison":
+            log("deadly letter", self.id)
+            os._exit(70)
         if number is not None:
             self.heard += 1
             log("heard", self.id, self.context.epoch, self.heard, number)

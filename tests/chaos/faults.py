@@ -10,9 +10,9 @@ import redis
 from inside import damage, sqlite_of
 
 from tickwright.actors import Spot
-from tickwright.messages import AskTimeout, RelocationError
+from tickwright.messages import AskTimeout, Entry, RelocationError
 
-from .common import LEASE
+from .common import LEASE, ROOMS
 
 
 def kill(world):
@@ -62,6 +62,48 @@ def _misbehaving(act):
 
     fault.__name__ = f"handler_{act}"
     return fault
+
+
+def stop_in_handler(world):
+    """Three graceful stops in the middle of one batch, which has two attempts."""
+    client, key = world.client, f"long{world.random.getrandbits(32)}"
+    (hold := world.folder / f"{key}.hold").touch()
+    entries = [Entry("long", key, f"{key}-first", id="first")]
+    entries.append(Entry("long", key, "outlast", kind="misbehave", id=key))
+    world.patiently(client.backlog.publish_many, entries)
+    for name in (f"{key}-first", key):
+        world.log("submitted", "ok", name, 0)
+    stopped = set()
+
+    def holder():
+        for name, node in world.nodes.items():
+            if node.pid not in stopped and world.has_logged("misbehaved", key, pid=node.pid):
+                return name
+        return None
+
+    while len(stopped) < 3 and world.wait(holder):
+        node = world.nodes[name := holder()]
+        stopped.add(node.pid)
+        node.send_signal(signal.SIGUSR1)
+        node.wait(60)
+        world.start(name)
+    hold.unlink()
+    return len(stopped) == 3
+
+
+def poison_message(world):
+    room = world.random.choice(ROOMS)
+    world.log("poisoned", room)
+    world.patiently(world.client.spots.tell, room, "poison")
+
+    def set_aside():
+        for name, node in list(world.nodes.items()):
+            if node.poll():
+                world.hit.append(node.pid)
+                world.start(name)
+        return world.has_logged("dead letter")
+
+    return world.wait(set_aside, 90)
 
 
 def damaged_payload(world):
@@ -171,6 +213,9 @@ def disk_full(world):
 
 
 EVERYWHERE = [kill, pause, rolling_restart, skew, damaged_payload, damaged_checkpoint]
+EVERYWHERE += [stop_in_handler, poison_message]
+# These may end any node, even the one that is to live long.
+SPARING_NONE = ("rolling_restart", "handler_exit", "stop_in_handler", "poison_message")
 EVERYWHERE += map(_misbehaving, ("raise", "poison", "hang", "exit"))
 ON_SQLITE = [write_lock, disk_full]
 ON_REDIS = [

@@ -17,17 +17,27 @@ from tickwright.actors import (
     SpotHost,
     TtlExpirer,
 )
-from tickwright.messages import StoreFailed
+from tickwright.messages import DeadLetter, Shutdown, StoreFailed
 from tickwright.stores import Folder, Shape, SqliteTable
 
 from .common import LEASE, Room, log
+
+stopping = threading.Event()
 
 
 def work(batch):
     began = time.time()
     for task in batch:
         act = task.payload if task.kind == "misbehave" else None
-        if act == "poison" or (act and batch.attempt == 1):
+        if act == "outlast":
+            log("misbehaved", task.id)
+            while os.path.exists(f"{task.id}.hold") and not batch.lost:
+                time.sleep(0.01)
+            if os.path.exists(f"{task.id}.hold"):
+                log("called off", task.id, batch.attempt, stopping.is_set())
+                time.sleep(0.3)  # so that it outlasts its worker too
+                return
+        elif act == "poison" or (act and batch.attempt == 1):
             log("misbehaved", task.id)
             if act == "exit":
                 os._exit(70)
@@ -59,11 +69,13 @@ class Racing(SqliteTable):
 def main(store, name, skew, *planted):
     for path in planted:
         runpy.run_path(path)
-    stopping = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: stopping.set())
+    hurried = threading.Event()
+    signal.signal(signal.SIGUSR1, lambda *_: hurried.set() or stopping.set())
     with ActorSystem(store, node=name) as system:
         system.clock.time_ns = lambda: time.time_ns() + int(float(skew) * 1e9)
         system.subscribe(lambda event: log("outage", event.actor), StoreFailed)
+        system.subscribe(lambda event: log("dead letter", event.reason), DeadLetter)
         limits = {"lease": LEASE, "timeout": 1, "attempts": 6, "backoff": 0.05, "interval": 0.5}
         shape = Shape(
             "rows", Racing("app.db", "rows", created="at", unit="s"), ttl=86400, announce="gone"
@@ -71,6 +83,9 @@ def main(store, name, skew, *planted):
         inbox = Folder("inbox", "*.txt", lambda path: log("captured", path.name), settle=0)
         system.spawn(ShardScanner(interval=0.5))
         system.spawn(BacklogWorker("work", work, **limits))
+        long = system.spawn(
+            BacklogWorker("long", work, **limits | {"timeout": None, "attempts": 2})
+        )
         system.spawn(BacklogWorker("gone", announced, **limits))
         system.spawn(TtlExpirer([shape], interval=1, batch=500))
         system.spawn(CaptureSweeper(inbox, idle_after=0, attempts=20), tick=0.5)
@@ -84,6 +99,8 @@ def main(store, name, skew, *planted):
                 megabytes = int(statm.read().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6
             restarts = sum(each.restarts for each in stats)
             log("sample", fullest, running, restarts, megabytes, threading.active_count())
+        if hurried.is_set():
+            log("cut short", long.ask(Shutdown(0)).abandoned)
     log("down", name, system.stop().abandoned)
 
 

@@ -1,5 +1,6 @@
 """Makes work of every kind until SIGTERM: `STORE TIMERS_A_SECOND`. It logs each outcome."""
 
+import asyncio
 import contextlib
 import itertools
 import signal
@@ -62,6 +63,26 @@ def changes(system):
             log("replaced", key, f"{key}+")
 
 
+def interrupted(system):
+    """Cancels a coroutine in the middle of a `cancel`, and at once sets that timer."""
+
+    async def race(number):
+        key = f"i{number}"
+        call = asyncio.create_task(system.timers.cancel.aio("work", key))
+        await asyncio.sleep(number % 4 / 10_000)
+        log("interrupted", call.cancel())
+        due, outcome = time.time() + 0.3, "unknown"
+        with contextlib.suppress(StoreUnavailable):
+            await system.timers.set.aio("work", key, delay=0.3, payload=key)
+            outcome = "ok"
+        log("submitted", outcome, key, due)
+        await asyncio.gather(call, return_exceptions=True)
+
+    with asyncio.Runner() as runner:
+        for number in rounds(0.05):
+            runner.run(race(number))
+
+
 def ordered(system):
     for number in rounds(0.02):
         name, due = f"o{number}", time.time()
@@ -100,6 +121,7 @@ def main(store, rate):
         jobs = [
             (timers, system, int(rate)),
             (changes, system),
+            (interrupted, system),
             (ordered, system),
             (mail, system),
             (rows_and_files,),

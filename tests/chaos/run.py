@@ -23,6 +23,7 @@ from . import checker, faults
 from .common import ROOMS, Room, log
 
 EXPIRING = {"seen", "box", "news", "void"}  # the store removes these by itself
+PARKED = "tickwright.parked-mail"
 
 
 class World(contextlib.ExitStack):
@@ -127,7 +128,8 @@ class World(contextlib.ExitStack):
         client, old = self.client, "SELECT count(*) FROM rows WHERE at < unixepoch() - 86400"
 
         def drained():
-            entries = sum(queue.depth for queue in client.backlog.stats().values())
+            queues = client.backlog.stats().items()
+            entries = sum(queue.depth for name, queue in queues if name != PARKED)
             return not (
                 self.app.execute(old).fetchall()[0][0] or client.timers.stats().waiting or entries
             )
@@ -137,8 +139,12 @@ class World(contextlib.ExitStack):
         self.log("drained", self.wait(lambda: drained() and not time.sleep(2) and drained(), 90))
         for room in ROOMS:
             self.log("final count", room, self.patiently(client.spots.ask, room, None))
-        for task in client.backlog.dead("work"):
+        for task in [*client.backlog.dead("work"), *client.backlog.dead("long")]:
             self.log("dead", task.key, task.error)
+        while batch := client.backlog.claim(PARKED):
+            for task in batch:
+                self.log("set aside", batch.key, task.payload)
+            client.backlog.ack(batch)
         for (id,) in self.app.execute("SELECT id FROM rows").fetchall():
             self.log("row left", id)
         if self.planted:
@@ -170,11 +176,7 @@ def run(kind, folder, *, seed, seconds, rate, only=None, planted=()):
         order = random.Random(seed)
         first = order.sample(plan, len(plan))
         # The later faults leave the first node alive, to give its memory time to grow.
-        later = [
-            f
-            for f in plan
-            if f.__name__ not in ("rolling_restart", "handler_exit") or seconds < 300
-        ]
+        later = [f for f in plan if f.__name__ not in faults.SPARING_NONE or seconds < 300]
         rounds = (
             order.sample(plan if time.monotonic() < deadline - seconds / 2 else later, len(later))
             for _ in itertools.count()
