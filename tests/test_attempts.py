@@ -1,5 +1,7 @@
 """What spends an attempt and what doesn't: stops, lost leases, crashes and purges."""
 
+import asyncio
+import contextlib
 import threading
 from queue import SimpleQueue
 
@@ -123,7 +125,7 @@ KEEPS_THE_GIL = """
     with ActorSystem(sys.argv[1]) as system:
         system.subscribe(lambda event: print(type(event).__name__), LeaseLost, TaskDead)
         system.backlog.publish("q", "k")
-        system.spawn(BacklogWorker("q", handle, lease=0.3, attempts=2))
+        system.spawn(BacklogWorker("q", handle, lease=0.3, attempts=2, concurrency=1))
         while any(queue.depth for queue in system.backlog.stats().values()):
             time.sleep(0.01)
 """
@@ -276,3 +278,43 @@ def test_a_failure_after_the_lease_was_taken_is_still_reported(new_system):
         assert type(told.get(timeout=10)) is LeaseLost
     assert "ZeroDivisionError" in told.get(timeout=10).error
     purge.result()
+
+
+def test_a_coroutine_that_swallows_its_cancellation_has_not_finished(new_system):
+    stopping, other, started = new_system(), new_system(), threading.Event()
+
+    async def handle(batch):
+        batch.done(batch[0])
+        started.set()
+        with contextlib.suppress(asyncio.CancelledError):
+            await asyncio.Event().wait()
+
+    publish(other, "a", each=3)
+    stopping.spawn(BacklogWorker("q", handle))
+    assert started.wait(10)
+    assert stopping.stop(0).abandoned == ("key 'a' of queue 'q' (cancelled)",)
+    assert until(lambda: left(other)) == ([1, 2], 1)
+
+
+def test_a_last_attempt_gets_its_turn_on_a_worker_that_is_never_idle(new_system):
+    system, ran = new_system(clock=None), threading.Event()
+
+    def handle(batch):
+        ran.set() if batch.key == "a" else ran.wait(0.01)
+
+    publish(system, "a")
+    system.backlog.claim("q", lease=0.5)
+    publish(system, range(10_000))
+    system.spawn(BacklogWorker("q", handle, attempts=2, concurrency=2))
+    assert ran.wait(20)
+    system.stop()
+
+
+def test_a_long_last_attempt_does_not_hold_up_the_next(new_system):
+    system = new_system(clock=None)
+    with Gate() as gate:
+        for queue in ("q", "other"):
+            publish(system, "a", queue=queue)
+            system.backlog.claim(queue, lease=0.001)
+            system.spawn(BacklogWorker(queue, gate, attempts=2))
+            gate.wait()

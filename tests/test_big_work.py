@@ -4,11 +4,12 @@ import asyncio
 import os
 
 import pytest
-from helpers import all_stores, both_stores, run_python
+from helpers import all_stores, both_stores, run_python, until
 from inside import leftovers, redis_of
+from rooms import Room
 
 from tickwright.actors import BacklogWorker, ShardScanner
-from tickwright.messages import Entry, Pause, Tick, Timer
+from tickwright.messages import DeadLetter, Entry, Pause, Tick, Timer
 
 MIB = 2**20
 COUNT = 40
@@ -168,3 +169,29 @@ def test_running_out_of_descriptors_is_an_outage(store):
     """
     result = run_python(code, store)
     assert result.returncode == 0 and "Exception in thread" not in result.stderr, result.stderr
+
+
+@both_stores
+def test_writes_that_are_awaited_together_keep_their_order_over_steps(system):
+    async def main():
+        payloads = [[n, "x" * 200_000 * (n < 20)] for n in range(3000)]
+        await asyncio.gather(*(system.backlog.publish.aio("q", "k", each) for each in payloads))
+
+    asyncio.run(main())
+    numbers = []
+    while batch := system.backlog.claim("q", limit=1000):
+        numbers += (task.payload[0] for task in batch)
+        system.backlog.ack(batch)
+    assert numbers == [*range(3000)]
+
+
+@both_stores
+def test_a_parked_spot_with_big_mail_is_stopped_in_steps(system, store, in_steps):
+    letters = []
+    system.subscribe(letters.append, DeadLetter)
+    for number in range(COUNT):
+        system.spots.tell("r", big(number)[:-1000], start=Room())
+    in_steps(lambda: system.spots.stop("r"))
+    until(lambda: len(letters) == COUNT)
+    assert [int(letter.message.message[:3]) for letter in letters] == [*range(COUNT)]
+    assert leftovers(store) == []

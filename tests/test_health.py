@@ -167,8 +167,9 @@ def test_a_clock_that_is_set_back(system, clock, caplog):
     system.timers.set("q", "instant", at=clock.now() + timedelta(seconds=10), every=1)
     clock.advance(3)
     clock.step_wall(-3600)
+    system.timers.set("q", "since", delay=1800, every=1)
     clock.advance(10)
-    assert ran.count("beat") >= 12 and "instant" not in ran
+    assert ran.count("beat") >= 12 and set(ran) == {"beat"}
     assert "went back by 3600 s" in problems(system)
     assert caplog.text.count("went back") == 1
     system.timers.cancel("q", "beat")

@@ -4,6 +4,7 @@ import os
 import pickle
 import sys
 import time
+import traceback
 from datetime import timedelta
 
 import attrs
@@ -70,6 +71,18 @@ def test_a_rollback_keeps_the_fields_that_it_does_not_know(new_system, clock):
     deploy(NewTable, NewSeat)
     expected = NewTable([NewSeat("ann", 5), NewSeat("bob")], (1, 2))
     assert client.spots.ask("t", None) == repr(expected)
+
+
+def test_an_object_that_has_no_room_for_them_runs_without(system, caplog):
+    @attrs.define(weakref_slot=False)
+    class Bare:
+        name: str
+
+    kind = attrs.make_class("Bare", {"seat": attrs.field(type=Bare)}, bases=(Spot,))
+    host = system.spawn(SpotHost([kind]))
+    host.ask(RestoreSpot(SpotState("t", "Bare", {"seat": {"name": "ann", "chips": 5}}, ())))
+    assert host.ask(CaptureSpot("t")).fields == {"seat": {"name": "ann"}}
+    assert "loses the unknown fields chips" in caplog.text
 
 
 def test_by_hand_that_takes_redefine(system):
@@ -165,6 +178,7 @@ class Raising(Spot):
         if name == "UnicodeDecodeError":
             b"\xff".decode()
         errors = [KeyError, Missing, FileNotFoundError, TimeoutError, Exception, StoreUnavailable]
+        errors.append(SyntaxError)
         raise next(kind for kind in errors if kind.__name__ == name)("why")
 
 
@@ -176,6 +190,7 @@ class Raising(Spot):
         ("FileNotFoundError", FileNotFoundError),
         ("TimeoutError", TimeoutError),
         ("UnicodeDecodeError", UnicodeDecodeError),
+        ("SyntaxError", SyntaxError),
         ("Exception", RemoteError),
         ("StoreUnavailable", RemoteError),
     ],
@@ -187,6 +202,7 @@ def test_a_built_in_exception_keeps_its_type_across_nodes(node, new_system, name
     for error in (caught.value, pickle.loads(pickle.dumps(caught.value))):
         assert isinstance(error, RemoteError) and isinstance(error, expected)
         assert (error.error_type, str(error)) == (name, str(caught.value))
+        assert str(error) in traceback.format_exception_only(error)[0]
 
 
 @attrs.define

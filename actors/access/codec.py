@@ -7,6 +7,7 @@ An attrs class may get fields that only another version of the host's code has.
 """
 
 import base64
+import logging
 import math
 import reprlib
 import typing
@@ -23,6 +24,8 @@ from zoneinfo import ZoneInfo
 import attrs
 import cattrs
 from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn
+
+log = logging.getLogger("tickwright")
 
 
 def _write_instant(instant: datetime) -> str:
@@ -177,12 +180,23 @@ class Codec:
             names = _exactly_a_dict(data).keys() - known
             value = read_known(data, kind)
             if names and self._keep_unknown:
-                key = id(value)
-                forget = weakref.ref(value, lambda _: self._unknown.pop(key, None))
-                self._unknown[key] = ({name: data[name] for name in names}, forget)
+                self._keep(value, {name: data[name] for name in names})
             return value
 
         return read
+
+    def _keep(self, value: object, unknown: dict[str, Any]) -> None:
+        key = id(value)
+        try:
+            self._unknown[key] = (
+                unknown,
+                weakref.ref(value, lambda _: self._unknown.pop(key, None)),
+            )
+        except TypeError:
+            log.warning(
+                "%s has no slot for a weak reference, and so loses the unknown fields %s",
+                *(type(value).__name__, ", ".join(sorted(unknown))),
+            )
 
     def _deque_writer(self, kind: Any) -> Callable[[Any], Any]:
         return lambda items: [self._converter.unstructure(list(items), _items(kind)), items.maxlen]

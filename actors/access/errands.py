@@ -51,14 +51,20 @@ class Errand:
     """One store call, made for all the coroutines of one loop that have joined it.
 
     `work` is given the items of those who are still waiting. Without `orphans` it only reads.
+    It runs once the errand `after`, which must be sent first, has ended.
     """
 
-    def __init__(self, work: Callable[[list[Any]], object], orphans: Orphans | None) -> None:
+    def __init__(
+        self,
+        work: Callable[[list[Any]], object],
+        orphans: Orphans | None,
+        after: "Errand | None" = None,
+    ) -> None:
         self._work = work
         self._orphans = orphans
         self._loop = asyncio.get_running_loop()
         self._items: dict[_Waiter, Any] = {}
-        self._ahead: tuple[Reply, ...] = ()
+        self._ahead: tuple[Reply, ...] = (after._ended,) if after else ()
         self._taken = threading.Lock()  # by the thread, or by whoever gives up first
         self._ended = Reply()
         self._alarm: asyncio.TimerHandle | None = None
@@ -80,7 +86,7 @@ class Errand:
                 self._ended.fail(StoreUnavailable(f"{store} {reason}"))
                 self._tell_waiters()
 
-        self._ahead = self._orphans.snapshot() if self._orphans else ()
+        self._ahead += self._orphans.snapshot() if self._orphans else ()
         self._alarm = self._loop.call_later(patience, give_up, f"stayed busy for {patience} s")
         try:
             submit(self)

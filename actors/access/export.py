@@ -5,10 +5,11 @@ import hashlib
 import json
 import os
 import socket
+import time
 from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from ...messages import InvalidValue, StoreMismatch, checks
 from ...messages.instants import from_us, to_us
@@ -28,6 +29,7 @@ _STEP = 1000
 _MAX_LINE = 64 << 20
 _HEADER = {"type": "tickwright", "format": FORMAT}
 
+T = TypeVar("T")
 Line = dict[str, Any]
 
 
@@ -48,7 +50,7 @@ class Transfer:
             try:
                 with draft.open("w", encoding="ascii", newline="\n") as file:
                     print(json.dumps(_HEADER), file=file)
-                    for line in _lines(store, machine_of(self._link)):
+                    for line in _with_pauses(_lines(store, machine_of(self._link))):
                         counts[line["type"]] += 1
                         print(json.dumps(line), file=file)
                 draft.replace(path)
@@ -68,7 +70,7 @@ class Transfer:
         def check(_: Store) -> None:
             if os.path.exists(path) and not os.path.isfile(path):
                 raise InvalidValue(f"{path} must be a regular file, as it is read twice")
-            collections.deque(_read(path, machine), maxlen=0)
+            collections.deque(_with_pauses(_read(path, machine)), maxlen=0)
 
         def load(store: Store) -> Iterator[None]:
             for step in in_steps(_read(path, machine), lambda row: row.size):
@@ -103,6 +105,16 @@ def _load(store: Store, rows: list[_Row]) -> Iterator[str]:
             store.records.release(space, "import")
         exists = kind == "spot" and not store.spots.create([content])[0]
         yield "spot that exists" if exists else kind
+
+
+def _with_pauses(lines: Iterator[T]) -> Iterator[T]:
+    """A thread that drops the GIL often, and only for a moment, is never made to hand it over."""
+    pause_at = 0.0
+    for line in lines:
+        yield line
+        if time.monotonic() > pause_at:
+            time.sleep(0.0002)
+            pause_at = time.monotonic() + 0.002
 
 
 def _check_replaceable(path: Path, store: Path) -> None:

@@ -24,6 +24,7 @@ class Floor:
         self.lock = threading.Lock()
         self.running: set[tuple[str, str]] = set()
         self.last_attempts: list[object] = []  # in turn; only the first can be running
+        self.started: object = None  # the last of those to have done so
         self.watchers: list[Callable[[], None]] = []
         self._held_at = -_NEXT_HOLD
 
@@ -36,12 +37,23 @@ class Floor:
 
     def hold_for(self, attempt: object, claimed: int, now: int) -> bool:
         """Hold back the other work, if this last attempt is next. Returns whether it may start."""
+        may_hold_again = now >= self._held_at + _NEXT_HOLD
+        if may_hold_again:
+            self.withdraw(self.started)  # a long one has had its time alone
         if self.last_attempts[0] is not attempt:
             return False
-        if now >= self._held_at + _NEXT_HOLD:
+        if may_hold_again:
             self._held_at = now
         waited_enough = now >= max(self._held_at, claimed) + _PATIENCE
         return now < self._held_at + _LAST_START and (waited_enough or not self.running)
+
+    def withdraw(self, attempt: object) -> None:
+        with self.lock:
+            if attempt not in self.last_attempts:
+                return
+            self.last_attempts.remove(attempt)
+            self.started = None if self.started is attempt else self.started
+        self.notify()
 
     def next_look(self, now: int) -> int:
         """When a worker should look again, as either answer may have changed; or 0."""

@@ -248,14 +248,14 @@ class _Merged(Wait[object]):
         name = (asyncio.get_running_loop(), self.write, link.store.lane(item.queue, item.key))
         gathering = link._gatherings.get(name)
         if gathering is None or gathering.room < weight:
-            gathering = link._gatherings[name] = self._gather(name)
+            gathering = link._gatherings[name] = self._gather(name, gathering and gathering.errand)
         gathering.room -= weight
         return await gathering.errand.join(item)
 
-    def _gather(self, name: object) -> _Gathering:
+    def _gather(self, name: object, after: Errand | None) -> _Gathering:
         link, write = self.link, self.write
         errand = Errand(
-            lambda items: link._run_now(lambda store: write(store, items)), link._orphans
+            lambda items: link._run_now(lambda store: write(store, items)), link._orphans, after
         )
 
         def send() -> None:

@@ -37,6 +37,8 @@ def _rebuild(text: str, error_type: str, built_in: str) -> RemoteError:
 def _both(built_in: str) -> type[RemoteError]:
     def initialize(self: RemoteError, text: str, error_type: str) -> None:
         self.args, self.error_type = (text,), error_type  # some built-in types want other arguments
+        if isinstance(self, SyntaxError):
+            self.msg = text  # which is what a traceback shows of one
 
     def reduce(self: RemoteError) -> tuple[Any, ...]:
         return _rebuild, (str(self), self.error_type, built_in)

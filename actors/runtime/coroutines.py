@@ -41,9 +41,9 @@ class Running:
         return self.result
 
     def _cancel(self) -> None:
+        self.cancelled = not self.ended.done
         if self.task:
             self.task.cancel()
-        self.cancelled = True
 
 
 class Coroutines:

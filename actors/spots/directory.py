@@ -3,7 +3,7 @@
 import heapq
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal
 
 from ...messages import (
@@ -22,6 +22,7 @@ from ...messages import (
 from ...stores import text
 from ...stores.cluster import MAX_LETTERS, Change, NewSpot, Posted, SpotRecord, Verb
 from ...stores.contract import Store
+from ...stores.steps import in_steps
 from ..access.link import StoreLink
 from ..access.nodes import Nodes, loads, peers
 from ..access.post import Envelope
@@ -114,13 +115,7 @@ class Spots:
             nodes, kind = peers(store), text.unescape(record.type)
             if not record.undecodable and any(kind in n.role.types for n in nodes):
                 return False
-            change = Change(
-                record.id, record.epoch, record.write + 1, Verb.DELETE, cursor=record.cursor
-            )
-            (letters,) = store.spots.change([change])
-            for asked in map(Envelope.load, letters or ()):
-                self._turn_away(store, id, asked)
-            return letters is not None
+            return self._delete(store, id, record)
 
         if not await self._link.call(delete_if_parked):
             await self._ask(id, "stop", None, None, timeout)
@@ -157,6 +152,24 @@ class Spots:
         owned, nodes = await self._link.call(lambda store: (loads(store), peers(store)))
         counts: dict[str | None, int] = {node.name: owned.pop(node.boot, 0) for node in nodes}
         return {name: count for name, count in (counts | {None: owned.total()}).items() if count}
+
+    def _delete(self, store: Store, id: str, record: SpotRecord) -> bool:
+        """Its mail goes first, in steps. False if a node has taken the spot meanwhile."""
+        change = Change(record.id, record.epoch, record.write, Verb.SAVE, cursor=record.cursor)
+
+        def let_go(letters: Sequence[str], verb: Verb) -> bool:
+            nonlocal change
+            cursor = change.cursor + len(letters)
+            change = change._replace(write=change.write + 1, verb=verb, cursor=cursor)
+            (late,) = store.spots.change([change._replace(note=record.note)])
+            for asked in map(Envelope.load, () if late is None else (*letters, *late)):
+                self._turn_away(store, id, asked)
+            return late is not None
+
+        while (mail := store.spots.look([(record.id, change.cursor)])[0]) and mail.letters:
+            if not all(let_go(step, Verb.SAVE) for step in in_steps(mail.letters, len)):
+                return False
+        return let_go((), Verb.DELETE)
 
     def _turn_away(self, store: Store, id: str, asked: Envelope) -> None:
         error = SpotNotFound(f"spot {id!r} was stopped while it was parked")

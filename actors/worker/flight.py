@@ -37,8 +37,9 @@ class Flight:
 
     @property
     def completed(self) -> bool:
-        """Whether its handler did all its work. One that saw `lost` may have returned early."""
-        return self.ran and self.error is None and not batches.loss_was_seen(self.batch)
+        """Whether its handler did all its work. One that was told to stop may have left early."""
+        told = batches.loss_was_seen(self.batch) or (self.coroutine and self.coroutine.cancelled)
+        return self.ran and self.error is None and not told
 
     @property
     def failed(self) -> bool:

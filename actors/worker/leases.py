@@ -104,12 +104,12 @@ class Leases:
             if give_up or flight.called_off or now - flight.claimed > _ALONE_PATIENCE:
                 with floor.lock:
                     self._runner.land(flight, None)
-            elif self._runner.has_room_for(flight) and floor.hold_for(flight, flight.claimed, now):
+            elif floor.hold_for(flight, flight.claimed, now) and self._runner.has_room_for(flight):
                 self._send(
                     {flight: batches.settlement(flight.batch, Action.ISOLATE, self._terms.lease)}
                 )
                 if not flight.called_off:
-                    flight.ran = True
+                    flight.ran, floor.started = True, flight
                     self._runner.start_alone(flight)
 
     def excuse(self) -> None:
@@ -217,8 +217,7 @@ class Leases:
         self._unsettled.pop(flight, None)
         if self._alone and flight in self._alone:
             self._alone.remove(flight)
-            self._floor.last_attempts.remove(flight)
-            self._floor.notify()
+            self._floor.withdraw(flight)
 
     def _dead(self, tenant: str, key: str, error: str, cause: BaseException | None = None) -> None:
         self.figures["dead"] += 1

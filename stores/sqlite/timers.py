@@ -116,18 +116,19 @@ class SqliteTimers:
         expected: int,
         shard: int | None = None,
     ) -> Iterator[StoredTimer]:
-        # A tenant's timers lie together in each queue, and are sorted for each step. Where that
-        # is most timers, it is quicker to go along the index on `due` and pass over the rest.
-        if scope.key or scope.tenant or (scope.tenant == "" and self._has_few(scope)):
-            table, (condition, bound) = "timers AS t", _of_tenant(scope)
-            beyond = "(+due, +queue, +key, +name)"  # the plus keeps that index out of it
+        # A tenant's timers lie together in each queue, and their names are sorted for each step.
+        # Where they are many, it is quicker to go along the index on `due` and pass over the rest.
+        if scope.tenant is not None and self._has_few(scope):
+            table, (condition, bound) = "timers", _of_tenant(scope)
+            order = "+due, +queue, +key, +name"  # the plus keeps that index out of it
         else:
-            table, (condition, bound) = "timers AS t INDEXED BY timers_by_due", within(scope)
-            beyond = f"({_ORDER})"
-        sql = (
-            f"SELECT {_COLUMNS} FROM {table} WHERE {condition} AND {beyond} > (:a, :b, :c, :d)"
-            f" ORDER BY {beyond[1:-1]} LIMIT :expected"
+            table, (condition, bound) = "timers INDEXED BY timers_by_due", within(scope)
+            order = _ORDER
+        names = (
+            f"SELECT queue, key, name FROM {table} WHERE {condition}"
+            f" AND ({order}) > (:a, :b, :c, :d) ORDER BY {order} LIMIT :expected"
         )
+        sql = f"SELECT {_COLUMNS} FROM ({names}) CROSS JOIN timers AS t USING (queue, key, name)"
         last = after or (-1, "", "", "")
         while True:
             bound.update(zip("abcd", last, strict=True), expected=expected)
