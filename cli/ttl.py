@@ -7,7 +7,7 @@ import typer
 
 from ..actors import ActorSystem, TtlExpirer
 from ..messages import ExpireAll, InvalidValue, Pause, RowsExpired, RowsUnreadable, SourceError
-from ..stores import PostgresTable, Shape, SqliteTable
+from ..stores import PostgresTable, RowSource, Shape, SqliteTable
 from .common import DEFAULT_STORE, Json, Store, duration, progress, report, say
 
 Column = Annotated[str | None, typer.Option(help="The column with that time.")]
@@ -15,7 +15,7 @@ Column = Annotated[str | None, typer.Option(help="The column with that time.")]
 
 def ttl(
     database: Annotated[str, typer.Argument(help="A SQLite file, or a postgresql:// URL.")],
-    table: str,
+    table: Annotated[str, typer.Argument(help="In PostgreSQL, also SCHEMA.TABLE.")],
     ttl: Annotated[str, typer.Option(help="Like 12h or 30d.")],
     created: Column = None,
     updated: Column = None,
@@ -32,12 +32,9 @@ def ttl(
     columns: dict[str, Any] = {"created": created, "updated": updated} | (
         {"unit": unit} if unit else {}
     )
-    is_postgres = re.match("postgres(ql)?://", database)
-    if not is_postgres and re.search(r"://|\bpassword\s*=", database):  # not to be printed
-        raise InvalidValue(
-            "the database must be a SQLite file, or a URL that begins with postgresql://"
-        )
-    source = (PostgresTable if is_postgres else SqliteTable)(database, table, **columns)
+    if created is None and updated is None:
+        raise InvalidValue("name the column of the rows' time, with --created or --updated")
+    source = _source(database, table, columns)
     shape = Shape(table, source, ttl=duration("--ttl", ttl), keep=keep, announce=announce, tz=tz)
     causes: list[RowsUnreadable] = []
     with progress() as bar, ActorSystem(store if announce else "sqlite:///:memory:") as system:
@@ -54,7 +51,7 @@ def ttl(
         expirer.ask(Pause())
         total: RowsExpired = expirer.ask(ExpireAll(dry_run=dry_run), timeout=None)
     if total.errors or total.shapes_skipped:
-        why = total.errors.get(table, "another process is working on this table")
+        why = _as_flags(total.errors.get(table, "another process is working on this table"))
         raise SourceError(
             f"{why} ({total.rows_expired:,} rows were removed before)"
             if total.rows_expired
@@ -65,4 +62,23 @@ def ttl(
     verb = "would be removed" if dry_run else "removed"
     report(json, total, f"{total.rows_expired:,} of {total.rows_examined:,} rows {verb}{notes}.")
     for warning in causes:
-        say(warning.cause, "yellow", errors=True)
+        say(_as_flags(warning.cause), "yellow", errors=True)
+    for reason, count in total.protected_by.get(table, {}).items():
+        say(f"{count:,} kept by {reason}", "yellow", errors=True)
+
+
+def _source(database: str, table: str, columns: dict[str, Any]) -> RowSource:
+    if re.match(r"(jdbc:)?postgres(ql)?(\+\w+)?://", database):
+        return PostgresTable(database, table, **columns)
+    path = re.sub(r"^sqlite(\+\w+)?:///", "", database)
+    if re.search(r"://|\bpassword\s*=", path):  # not to be printed
+        raise InvalidValue(
+            "the database must be a SQLite file, or a URL that begins with postgresql://"
+        )
+    return SqliteTable(path, table, **columns)
+
+
+def _as_flags(message: str) -> str:
+    """The library's advice names its own arguments."""
+    message = re.sub(r'\bunit="(\w+)"', r"--unit \1", message)
+    return re.sub(r"\bunit=$", "--unit", message)

@@ -21,6 +21,7 @@ class RowsExpired(Event):
 
     In a table with versions a key counts as one row, and `versions_dropped` counts all its rows.
     `bytes_found` is the size of the expired rows' values. `bytes_reclaimed` is the file's loss.
+    `protected_by` counts `rows_protected` by the constraint or trigger that keeps them.
     """
 
     log_level = logging.DEBUG
@@ -34,6 +35,9 @@ class RowsExpired(Event):
     bytes_found: Mapping[str, int] = attrs.Factory(dict[str, int])
     bytes_reclaimed: Mapping[str, int] = attrs.Factory(dict[str, int])
     errors: Mapping[str, str] = attrs.Factory(dict[str, str])
+    protected_by: Mapping[str, Mapping[str, int]] = attrs.field(
+        factory=dict[str, Mapping[str, int]], hash=False
+    )
     more: bool = False
     dry_run: bool = False
 

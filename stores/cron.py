@@ -4,7 +4,7 @@ import functools
 import itertools
 import logging
 from datetime import UTC, tzinfo
-from zoneinfo import ZoneInfo
+from zoneinfo import ZoneInfo, available_timezones
 
 from ..messages import InvalidValue, checks
 from ..messages.instants import from_us, to_us
@@ -27,8 +27,10 @@ def stored_cron(expression: object, tz: object) -> str:
     zone = "UTC" if tz is None or tz is UTC else tz.key if isinstance(tz, ZoneInfo) else tz
     if isinstance(zone, tzinfo):
         raise InvalidValue(f"tz must be a ZoneInfo or a name like 'Europe/Berlin', not {zone!r}")
-    zone_named(checks.name("tz", zone))
-    return f"{zone} {' '.join(checks.name('cron', expression).split())}"
+    fields = " ".join(checks.name("cron", expression).split())
+    if fields.startswith("@"):
+        fields = checks.choice("a cron with @", fields.lower(), _ALIASES)
+    return f"{zone_name(checks.name('tz', zone))} {fields}"
 
 
 def next_after(cron: str, now_us: int) -> int:
@@ -73,6 +75,18 @@ def _seconds(field: str) -> list[int]:
 
     instants = CronSim(f"{field} * * * * *", from_us(59_000_000))
     return sorted({instant.second for instant in itertools.islice(instants, 60)})
+
+
+def zone_name(typed: str) -> str:
+    """As the zone database spells it, which every node can then find."""
+    try:
+        zone_named(typed)
+    except InvalidValue:
+        known = {name.lower(): name for name in available_timezones()} | {"z": "UTC"}
+        if name := known.get(typed.strip().lower()):
+            return name
+        raise
+    return typed
 
 
 def zone_named(name: str) -> tzinfo:

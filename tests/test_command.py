@@ -110,7 +110,7 @@ def test_ttl(cli, tmp_path):
         )
     words = ("ttl", "app.db", "t", "--created", "at", "--ttl", "30d")
     assert "1 of 3 rows would be removed; 1 unreadable rows kept" in cli(*words, "--dry-run")
-    assert 'try unit="s"' in cli(*words)
+    assert "which --unit iso can't read" in (told := cli(*words)) and "2020-09-13" in told
     assert cli(*words, "--json")["rows_examined"] == 2
     assert sorted(os.listdir(tmp_path)) == ["app.db", "jobs.py"]
 

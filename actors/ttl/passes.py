@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import Counter, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import attrs
@@ -71,6 +71,7 @@ class Passes:
         self._open: list[RowSource] = []
         self._errors: dict[str, str] = {}
         self._warned: set[str] = set()
+        self._with_holdouts: set[str] = set()
         self._pruned = False
         self._closing: Reply | None = None
         self.strand = Strand(
@@ -188,27 +189,38 @@ class Passes:
         if run.dry:
             scan = shape.source.scan(shape, cutoff, run.cursors.get(shape.name), self._batch)
             run.cursors[shape.name] = scan.end
-            removal = Removal(expired=scan.expired, versions=scan.versions)
+            report = report_of(shape, scan, Removal(expired=scan.expired, versions=scan.versions))
+            cause = scan.cause
         else:
             name = space_of(link, shape)
             work = self._work.get(name) or ShapeWork(link, name, context.name)
             self._work[name] = work
             if not work.space.hold():
+                self._holding_out(shape.name, {})  # the node that works on it tells of them
                 return RowsExpired(shapes_skipped=1)
             anew = run.to_the_end and run.only is None
-            scan, removal = work.batch(shape, cutoff, self._batch, anew=anew)
-            if scan.end is None:
+            report, cause = work.batch(shape, cutoff, self._batch, anew=anew), work.unreadable
+            self._holding_out(shape.name, work.holdouts.reasons)
+            if not report.more:
                 work.space.release()
-        if scan.unreadable and shape.name not in self._warned:
+        if report.rows_unreadable and shape.name not in self._warned:
             self._warned.add(shape.name)
-            context.emit(RowsUnreadable(shape.name, scan.cause))
-        return report_of(shape, scan, removal)
+            context.emit(RowsUnreadable(shape.name, cause))
+        return report
+
+    def _holding_out(self, name: str, reasons: Mapping[str, int]) -> None:
+        most = Counter(reasons).most_common(3)
+        told = "; ".join(f"{count:,} by {reason[:300]}" for reason, count in most)
+        problem = f"{name}: expired rows are kept: {told}" if most else None
+        self._context.problem(f"rows of {name}", problem)
+        self._with_holdouts.add(name) if most else self._with_holdouts.discard(name)
 
     def _prune(self, shapes: list[Shape]) -> None:
         """Forget the cursors of shapes that have gone: since the last pass, or the last start."""
         context, link = self._context, self._context.link
-        for name in self._errors.keys() - {shape.name for shape in shapes}:
+        for name in {*self._errors, *self._with_holdouts} - {shape.name for shape in shapes}:
             self._failing(name, None)
+            self._holding_out(name, {})
         with contextlib.suppress(StoreError):  # the shapes meet it too, and it is tried again
             for machine in () if self._pruned else {"", machine_of(link)}:
                 for name in link.store.records.spaces(f"ttl:{machine}:"):

@@ -3,8 +3,8 @@
 import hashlib
 import json
 import os
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, cast
 
 import attrs
 
@@ -16,6 +16,7 @@ from ...stores.tables.shape import Removal, Row, Scan, Shape
 from ..access.batches import body_of
 from ..access.link import StoreLink
 from ..access.spaces import Space, machine_of, space_name
+from .holdouts import Holdouts, Span
 
 
 def space_of(link: StoreLink, shape: Shape) -> str:
@@ -28,11 +29,10 @@ def combined(first: RowsExpired, second: RowsExpired) -> RowsExpired:
     def both(a: Any, b: Any) -> Any:
         if isinstance(a, bool):
             return a or b
-        return (
-            a + b
-            if isinstance(a, int)
-            else {**a, **{k: a[k] + b[k] if k in a else b[k] for k in b}}
-        )
+        if isinstance(a, Mapping):
+            a = cast("Mapping[str, Any]", a)
+            return {**a, **{key: both(a[key], b[key]) if key in a else b[key] for key in b}}
+        return a + b
 
     names = attrs.fields_dict(RowsExpired)
     return RowsExpired(
@@ -50,6 +50,7 @@ def report_of(shape: Shape, scan: Scan, removal: Removal) -> RowsExpired:
         rows_protected=removal.protected,
         bytes_found={shape.name: scan.size},
         bytes_reclaimed={shape.name: removal.reclaimed},
+        protected_by={shape.name: removal.protected_by} if removal.protected_by else {},
         more=scan.end is not None,
     )
 
@@ -59,36 +60,59 @@ class ShapeWork:
 
     def __init__(self, link: StoreLink, name: str, owner: str) -> None:
         self.space = Space(link, name)
+        self.holdouts = Holdouts()
+        self.unreadable = ""  # why rows of the last batch were
+        self._policy = ""
         self._store = link.store
         self._owner = owner
         self._removed: tuple[str, Sequence[Row] | None] = ("", None)  # an intent, and what went
 
-    def batch(self, shape: Shape, cutoff: int, limit: int, *, anew: bool) -> tuple[Scan, Removal]:
+    def batch(self, shape: Shape, cutoff: int, limit: int, *, anew: bool) -> RowsExpired:
         """Call it with the space held. A failure of the removal leaves the cursor in place."""
-        space, source = self.space, shape.source
+        space, holdouts = self.space, self.holdouts
         policy = repr((shape.ttl, shape.anchor, shape.keep, shape.announce, shape.tz))
         policy = hashlib.sha256(policy.encode()).hexdigest()[:16]
+        changed, self._policy = policy != self._policy, policy
         self._announce(shape)
+        if not anew and not changed and (span := holdouts.next_visit):
+            return self._visit_again(shape, cutoff, span)
         try:
             _, stored_policy, cursor = json.loads(space.records.get("cursor", "[0, 0, 0]"))
-            scan = source.scan(
-                shape, cutoff, cursor if stored_policy == policy and not anew else None, limit
-            )
+            after = cursor if stored_policy == policy and not anew else None
+            if after is None or changed:
+                holdouts.begin_walk(cutoff, try_all=anew or changed)
+            scan = shape.source.scan(shape, cutoff, after, limit)
         except Exception:
             self.forget_cursor()
             raise
-        removal = Removal()
-        if scan.expired:
-            if shape.announce is not None:
-                space.write({"intent": json.dumps([shape.announce, scan.rows])})
-            removal = source.remove(shape, cutoff, scan)
-            self._removed = (space.records.get("intent", ""), removal.rows)
-            self._announce(shape)
+        self.unreadable = scan.cause
+        removal = self._remove(shape, cutoff, attrs.evolve(scan, refused=holdouts.refused))
         if scan.end is None:
             self.forget_cursor()
         else:
             space.write({"cursor": json.dumps([self._owner, policy, scan.end])})
-        return scan, removal
+        report = report_of(shape, scan, holdouts.note(scan, removal))
+        return attrs.evolve(report, more=report.more or holdouts.next_visit is not None)
+
+    def _visit_again(self, shape: Shape, cutoff: int, span: Span) -> RowsExpired:
+        try:
+            scan = shape.source.scan(shape, cutoff, span.start, span.rows)
+        except Exception:
+            self._policy = ""  # the walk begins anew
+            raise
+        removal = self.holdouts.note(scan, self._remove(shape, cutoff, scan))
+        report = report_of(shape, Scan(start=None, end=None), removal)  # none is examined anew
+        return attrs.evolve(report, more=self.holdouts.next_visit is not None)
+
+    def _remove(self, shape: Shape, cutoff: int, scan: Scan) -> Removal:
+        if not scan.expired:
+            return Removal()
+        if shape.announce is not None:
+            self.space.write({"intent": json.dumps([shape.announce, scan.rows])})
+        removal = shape.source.remove(shape, cutoff, scan)
+        self._removed = (self.space.records.get("intent", ""), removal.rows)
+        self._announce(shape)
+        return removal
 
     def forget_cursor(self) -> None:
         if "cursor" in self.space.records:

@@ -11,23 +11,54 @@ from typing import Any, Literal
 from ...messages import InvalidValue, SourceError, checks
 from ...messages.instants import from_us
 from ..contract import LAST_US
+from .dsn import parse_dsn
+from .references import ForeignKey, Guards
 from .shape import Row, Shape
-from .sql import Refusal, Sql, SqlTable, quoted
-from .stamps import FIRST_US, ISO_DATE, ISO_TIME, ISO_ZONE, in_unit
+from .sql import Refusal, SqlTable
+from .stamps import FIRST_US, LOCAL_PART, OFFSET_PART, SPELLING, in_unit
+from .statements import Sql, quoted
 
+# Past `indnkeyatts` come the columns that the key only INCLUDEs.
 _COLUMNS = """
-SELECT attname, format_type(coalesce(nullif(typbasetype, 0), atttypid), NULL),
-       array_position(indkey::int2[], attnum)
+SELECT attname,
+       CASE WHEN typcategory = 'S' THEN 'text'
+            ELSE format_type(coalesce(nullif(typbasetype, 0), atttypid), NULL) END,
+       array_position((indkey::int2[])[0:indnkeyatts - 1], attnum)
 FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid
 LEFT JOIN pg_index ON indrelid = attrelid AND indisprimary
 WHERE attrelid = to_regclass(?) AND attnum > 0 AND NOT attisdropped ORDER BY 3, attnum
 """
+_NAMES = """ARRAY(
+    SELECT attname::text FROM unnest({1}) WITH ORDINALITY AS key (number, place)
+    JOIN pg_attribute ON attrelid = {0} AND attnum = number ORDER BY place)"""
+_FOREIGN_KEYS = f"""
+SELECT format('the constraint %I of %s', conname, conrelid::regclass),
+       conrelid::regclass::text, {_NAMES.format("conrelid", "conkey")},
+       confrelid::regclass::text, {_NAMES.format("confrelid", "confkey")}, confdeltype = 'c',
+       has_table_privilege(conrelid, 'SELECT') AND NOT row_security_active(conrelid)
+       AND has_schema_privilege(connamespace, 'USAGE')
+FROM pg_constraint WHERE contype = 'f' AND confdeltype IN ('a', 'r', 'c') AND conparentid = 0
+"""
+_TRIGGERED = (
+    "SELECT tgrelid::regclass::text FROM pg_trigger WHERE NOT tgisinternal AND tgtype & 8 > 0"
+)
+_OWN_FUNCTIONS = """
+SELECT 1 FROM pg_proc WHERE lower(proname) = ANY(?) AND pronamespace != 'pg_catalog'::regnamespace
+"""
+_BLIND = (
+    "Rows that should stay could then be removed, so none is. "
+    "Use a role that sees all rows, such as one with BYPASSRLS"
+)
 _NUMBERS = ("smallint", "integer", "bigint", "numeric", "real", "double precision")
-_TOKENS = re.compile(r"""'[^']*'|"[^"]*"|\?|%s|%""")
+_INERT = r"""'[^']*'|"[^"]*"|--.*|/\*(?s:.*?)\*/"""  # literals, names and comments
+_TOKENS = re.compile(rf"{_INERT}|\?\??|%s|%")
 
 
 class PostgresTable(SqlTable):
-    """Like `SqliteTable`, for a table with a primary key. Native time columns need no `unit`."""
+    """Like `SqliteTable`, for a table with a primary key. Native time columns need no `unit`.
+
+    The schema may also stand before the table's name, or in the URL as `?schema=`.
+    """
 
     local = False
 
@@ -46,23 +77,16 @@ class PostgresTable(SqlTable):
         super().__init__(table, created, updated, unit, key, version)
         if importlib.util.find_spec("psycopg") is None:
             raise InvalidValue("PostgresTable needs psycopg: pip install 'tickwright[postgres]'")
-        from psycopg import ProgrammingError, conninfo
-
-        try:
-            parts = conninfo.conninfo_to_dict(checks.instance("dsn", dsn, str))
-        except ProgrammingError:  # its text may hold a piece of the password
-            raise InvalidValue("dsn is no PostgreSQL URL or connection string") from None
-        if "@" in f"{parts.get('host')}{parts.get('port')}{parts.get('dbname')}":
-            raise InvalidValue("dsn can't be read. In a password, write @ and / as %40 and %2F")
+        self._dsn, url_schema, self._server = parse_dsn(checks.instance("dsn", dsn, str))
+        if schema is None and "." not in table:
+            schema = url_schema
         if schema is not None:
             self._table = f"{quoted(checks.name('schema', schema))}.{self._table}"
-        self._dsn = dsn
-        self._server = "PostgreSQL at {}:{}/{}".format(
-            *(parts.get(p, "") for p in ("host", "port", "dbname"))
-        )
         self.identity = f"{self._server}: {self._table}"
         self._settings += (dsn, self._table)
         self._types: dict[str, str] = {}
+        self._partly_hidden = False  # the table itself, by row-level security
+        self._sees_all = False  # or else the statement fails
 
     def gone(self, rows: Sequence[Row]) -> Sequence[Row]:
         with self._using():
@@ -84,15 +108,40 @@ class PostgresTable(SqlTable):
                 self._describe()
             yield
         except psycopg.Error as error:
-            raise SourceError(f"{self.identity}: {error}") from error
+            advice = f". {_BLIND}" if "row-level security" in str(error) else ""
+            raise SourceError(f"{self.identity}: {error}{advice}") from error
 
     def _describe(self) -> None:
         columns = self._query(Sql(_COLUMNS, (self._table,)))
+        if not columns and "." in self._name and self._table == quoted(self._name):
+            qualified = ".".join(quoted(part.strip('"')) for part in self._name.split(".", 1))
+            if columns := self._query(Sql(_COLUMNS, (qualified,))):
+                self._table = qualified
         self._types = {name: kind for name, kind, _ in columns}
         self._check_columns(list(self._types), self._server)
         self._id = [name for name, _, place in columns if place is not None]
         if not self._id:
             raise SourceError(f"{self.identity} has no primary key, which the cursor needs")
+        about = "SELECT oid::regclass::text, row_security_active(oid) FROM to_regclass(?) AS oid"
+        ((name, self._partly_hidden),) = self._query(Sql(about, (self._table,)))
+        keys = [ForeignKey(*row) for row in self._query(Sql(_FOREIGN_KEYS))]
+        self._guards = Guards.of(name, keys, [table for (table,) in self._query(Sql(_TRIGGERED))])
+
+    def _require_full_view(self, shape: Shape) -> None:
+        """Under row-level security a subquery would silently find nothing, and keep nothing."""
+        self._sees_all = shape.keep is not None and not self._partly_hidden
+        if self._partly_hidden and (self._key or (shape.keep and self._may_query(shape.keep[0]))):
+            raise SourceError(
+                f"{self.identity} is under row-level security, which may hide rows that "
+                f"{'hold newer versions' if self._key else 'keep depends on'}. {_BLIND}"
+            )
+
+    def _may_query(self, condition: str) -> bool:
+        """Whether it may look beyond its own row, as far as its words tell."""
+        words = re.findall(r"\w+", condition.lower())
+        subquery = "select" in words or "table" in words
+        calls = re.findall(r'(\w+)"?\s*\(', condition.lower())
+        return subquery or bool(self._query(Sql(_OWN_FUNCTIONS, (calls,))))
 
     def _query(self, sql: Sql) -> list[Any]:
         if self._connection.info.transaction_status:
@@ -107,15 +156,28 @@ class PostgresTable(SqlTable):
             self._connection.execute(
                 f"SET TRANSACTION ISOLATION LEVEL {level};"
                 " SET LOCAL lock_timeout = '2s'; SET LOCAL statement_timeout = '30s'"
+                + "; SET LOCAL row_security = off"
+                * self._sees_all
             )
             yield
 
     def _execute(self, sql: Sql) -> Any:
-        """Takes `?` and `%s` for parameters, and any other `%` as itself."""
-        text = _TOKENS.sub(
-            lambda m: "%s" if m[0] in ("?", "%s") else m[0].replace("%", "%%"), sql.text
-        )
+        """Takes `?` and `%s` for parameters, `??` for `?`, and any other `%` as itself."""
+        marks = {"?": "%s", "%s": "%s", "??": "?"}
+        text = _TOKENS.sub(lambda token: marks.get(token[0], token[0].replace("%", "%%")), sql.text)
         return self._connection.execute(text, sql.parameters)
+
+    def _condition(self, keep: Sql) -> str:
+        """Where there are no parameters, `?` can only be one of jsonb's operators."""
+        if not keep.parameters:
+            return _TOKENS.sub(lambda token: "??" if token[0] == "?" else token[0], keep.text)
+        marks = sum(token in ("?", "%s") for token in _TOKENS.findall(keep.text))
+        if marks != len(keep.parameters):
+            raise SourceError(
+                f"keep has {marks} placeholders and {len(keep.parameters)} parameters. "
+                "Beside parameters, write jsonb's operator ? as ??"
+            )
+        return keep.text
 
     @contextmanager
     def _deleting(self, shape: Shape) -> Generator[None]:
@@ -134,15 +196,23 @@ class PostgresTable(SqlTable):
                     yield
                 except errors.LockNotAvailable as error:
                     raise Refusal(waited=True) from error
-        except (IntegrityError, errors.RaiseException, *raced) as error:
+        except raced as error:
             raise Refusal from error
+        except (IntegrityError, errors.RaiseException) as error:
+            told = error.diag
+            reason = f"a trigger or constraint that says: {told.message_primary}"
+            if told.constraint_name:
+                reason = f"the constraint {told.constraint_name} of {told.table_name}"
+            raise Refusal(reason) from error
 
     def _is_numeric(self, shape: Shape) -> bool:
         return self._types[self._anchor(shape)] in _NUMBERS and self._unit not in (None, "iso")
 
     def _stamp(self, shape: Shape) -> str:
         name = self._anchor(shape)
-        column, kind, zone = quoted(name), self._types[name], shape.tz.replace("'", "''")
+        column, kind = quoted(name), self._types[name]
+        # Without the colon, a name such as CET is taken for a fixed offset, with no summer time.
+        zone = (":" * (shape.tz != "UTC") + shape.tz).replace("'", "''")
         local = f"{column}::timestamp AT TIME ZONE '{zone}'"
         if kind.startswith(("timestamp", "date")):
             plausible = f"{column} BETWEEN '{from_us(FIRST_US)}' AND '{from_us(LAST_US)}'"
@@ -152,17 +222,9 @@ class PostgresTable(SqlTable):
         if self._is_numeric(shape):
             first, last = (in_unit(unix_us, self._unit) for unix_us in (FIRST_US, LAST_US))
             return f"CASE WHEN {column} BETWEEN {first} AND {last} THEN {column} END"
-        if self._unit != "iso" or kind not in ("text", "character varying"):
+        if self._unit != "iso" or kind != "text":
             return "NULL::timestamptz"
-        # A cast that fails ends the statement, so the text is checked first, down to the day.
-        day = f"substr({column}, 9, 2)::int"
-        real = f"extract(day FROM (left({column}, 8) || '01')::date + {day} - 1) = {day}"
-        return (
-            f"CASE WHEN {column} !~ '^{ISO_DATE}({ISO_TIME}({ISO_ZONE})?)?$' THEN NULL"
-            f" WHEN left({column}, 4)::int NOT BETWEEN 1975 AND 2199 THEN NULL"
-            f" WHEN NOT {real} THEN NULL"
-            f" WHEN {column} ~ '{ISO_TIME}{ISO_ZONE}$' THEN {column}::timestamptz ELSE {local} END"
-        )
+        return _instant_of_text(f"btrim({column}::text)", zone)
 
     def _is_due(self, shape: Shape, cutoff: int) -> str:
         bound = (
@@ -177,20 +239,36 @@ class PostgresTable(SqlTable):
         sizes = (f"coalesce(pg_column_size({quoted(name)}), 0)::bigint" for name in self._types)
         return " + ".join(sizes)
 
-    def _id_as_text(self) -> str:
-        return f"ARRAY[{', '.join(f'{quoted(name)}::text' for name in self._id)}] AS tickwright_id"
+    def _id_columns(self, table: str) -> str:
+        """Under other names, or ORDER BY would take the text for the column."""
+        names = enumerate(map(quoted, self._id))
+        return ", ".join(f"{table}.{name}::text AS tickwright_id_{n}" for n, name in names)
 
-    def _ids(self, where: Sql, rest: str = "") -> list[Any]:
-        return [id for (id,) in self._select(self._id_as_text(), where, rest)]
+    def _id_of(self, found: Sequence[Any]) -> list[Any]:
+        return list(found)
 
     def _bind(self, id: Any) -> tuple[Any, ...]:
         return tuple(id)  # psycopg sends text untyped, and the server reads it as the column's type
 
     def _whole_row(self) -> str:
-        return f"{self._id_as_text()}, to_jsonb({self._table}.*)::text"
+        return f"{self._id_columns(self._table)}, to_jsonb({self._table}.*)::text"
 
     def _row_of(self, found: Any) -> Row:
-        return self._row(found[0], json.loads(found[1], parse_float=_exactly), self._id)
+        return self._row(list(found[:-1]), json.loads(found[-1], parse_float=_exactly), self._id)
+
+
+def _instant_of_text(text: str, zone: str) -> str:
+    """`parse_iso` in SQL. A cast that fails ends the statement, so the text is checked first."""
+    day, month = f"substr({text}, 9, 2)::int", f"translate(left({text}, 8), '/', '-')"
+    local = f"translate(substring({text} FROM '{LOCAL_PART}'), '/,Tt', '-.  ')"
+    offset = f"coalesce(substring({text} FROM '{OFFSET_PART}'), 'Z')"
+    return (
+        f"CASE WHEN {text} !~ '^{SPELLING}$' THEN NULL"
+        f" WHEN left({text}, 4)::int NOT BETWEEN 1975 AND 2199 THEN NULL"
+        f" WHEN extract(day FROM ({month} || '01')::date + {day} - 1) != {day} THEN NULL"
+        f" WHEN {text} ~ '{LOCAL_PART}$' THEN {local}::timestamp AT TIME ZONE '{zone}'"
+        f" ELSE ({local} || {offset})::timestamptz END"
+    )
 
 
 def _exactly(number: str) -> float | str:

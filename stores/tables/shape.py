@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple, Protocol, cast, runtime_checkable
 import attrs
 
 from ...messages import InvalidType, InvalidValue, checks
-from ..cron import zone_named
+from ..cron import zone_name
 
 
 class Row(NamedTuple):
@@ -22,7 +22,8 @@ class Scan:
     """The rows after the cursor `start`, up to and with `end`. Without an `end`, all the rest.
 
     Cursors are JSON values. For a shape that announces, `rows` has the expired rows, and `ids`
-    whatever else the source needs to remove no others.
+    whatever else the source needs to remove no others. Before the removal, the expirer fills in
+    `refused`, with what earlier removals gave as that.
     """
 
     start: Any
@@ -35,17 +36,26 @@ class Scan:
     cause: str = ""  # of the unreadable
     rows: Sequence[Row] = ()
     ids: Sequence[Any] = ()
+    refused: Mapping[str, str] = attrs.field(factory=dict[str, str], hash=False)
 
 
 @attrs.frozen(kw_only=True)
 class Removal:
-    """For a shape that announces, `rows` are those that went. Without it, `gone` is asked."""
+    """For a shape that announces, `rows` are those that went. Without it, `gone` is asked.
+
+    `protected_by` counts the `protected` rows by what keeps them, but for what passes by itself.
+    `refused` has those that should not be tried again soon, under any name, each with that reason.
+    With `chained`, some may be able to go once other rows of the table have.
+    """
 
     expired: int = 0
     versions: int = 0
     protected: int = 0
     reclaimed: int = 0
     rows: Sequence[Row] | None = None
+    protected_by: Mapping[str, int] = attrs.field(factory=dict[str, int], hash=False)
+    refused: Mapping[str, str] = attrs.field(factory=dict[str, str], hash=False)
+    chained: bool = attrs.field(default=False, hash=False)
 
 
 @runtime_checkable
@@ -92,6 +102,10 @@ def _ttl(ttl: checks.Duration) -> float:
     return checks.seconds("ttl", ttl)
 
 
+def _zone(tz: str) -> str:
+    return zone_name(checks.name("tz", tz))
+
+
 @attrs.frozen
 class Shape:
     """The rows of `source` expire once their `anchor` is `ttl` old, unless `keep` holds for them.
@@ -108,12 +122,11 @@ class Shape:
         default=None, converter=_keep, kw_only=True
     )
     announce: str | None = attrs.field(default=None, kw_only=True)
-    tz: str = attrs.field(default="UTC", kw_only=True)
+    tz: str = attrs.field(default="UTC", converter=_zone, kw_only=True)
 
     def __attrs_post_init__(self) -> None:
         checks.name("name", self.name)
         checks.instance("source", self.source, RowSource)
-        zone_named(checks.name("tz", self.tz))
         if self.announce is not None:
             checks.name("announce", self.announce)
         if self.anchor is not None:

@@ -3,33 +3,35 @@
 import json
 import threading
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Generator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
 import attrs
 
 from ...messages import InvalidValue, SourceError, checks
 from .. import forks
 from ..cron import zone_named
+from .hints import likely_cause
+from .references import Guards, children_first, held_in_turn
 from .shape import Removal, Row, Scan, Shape
-from .stamps import UNITS, likely_cause
+from .stamps import UNITS
+from .statements import Sql, both, listed, quoted
 
 _IDS = 250  # in one statement
 _MOST_WAITS = 40  # for locked rows, before a removal counts as failed
-
-
-class Sql(NamedTuple):
-    text: str
-    parameters: tuple[Any, ...] = ()
+_QUIETLY = "a trigger or a row-level policy that passes over them"
 
 
 class Refusal(Exception):
     """A removal that may succeed for some of its rows: a constraint, a trigger or another
-    transaction stood in its way. With `waited`, it has cost a lock's timeout.
+    transaction stood in its way. The last has no `reason`, as it passes. With `waited`, it has
+    cost a lock's timeout.
     """
 
-    def __init__(self, *, waited: bool = False) -> None:
+    def __init__(self, reason: str = "", *, waited: bool = False) -> None:
+        self.reason = reason
         self.waited = waited
 
 
@@ -38,11 +40,9 @@ class _Tally:
     keys: int = 0
     count: int = 0
     waits: int = 0
+    last_reason: str = ""  # of a refusal
     rows: list[Row] = attrs.Factory(list[Row])
-
-
-def quoted(name: str) -> str:
-    return '"{}"'.format(name.replace('"', '""'))
+    refused: dict[str, str] = attrs.Factory(dict[str, str])  # by id as JSON, with the reason
 
 
 class SqlTable(ABC):
@@ -71,6 +71,7 @@ class SqlTable(ABC):
             raise InvalidValue("version goes with key, the columns that a row's versions share")
         self._table = quoted(table)
         self._id: list[str] = []
+        self._guards = Guards()
         self._connection: Any = None
         self._lock = threading.RLock()
         self._settings: tuple[object, ...] = (
@@ -110,8 +111,11 @@ class SqlTable(ABC):
     def _size(self) -> str: ...
 
     @abstractmethod
-    def _ids(self, where: Sql, rest: str = "") -> list[Any]:
-        """As JSON values."""
+    def _id_columns(self, table: str) -> str:
+        """For a SELECT, from which `_id_of` makes an id of JSON values."""
+
+    @abstractmethod
+    def _id_of(self, found: Sequence[Any]) -> list[Any]: ...
 
     @abstractmethod
     def _bind(self, id: Any) -> tuple[Any, ...]: ...
@@ -123,8 +127,13 @@ class SqlTable(ABC):
     @abstractmethod
     def _row_of(self, found: Any) -> Row: ...
 
-    def _condition(self, keep: str) -> str:
-        return keep
+    @abstractmethod
+    def _condition(self, keep: Sql) -> str:
+        """The host's own SQL, made fit for `_execute`."""
+
+    def _require_full_view(self, shape: Shape) -> None:
+        """Raises `SourceError` if rows that the shape's rule depends on may be hidden from us."""
+        return
 
     def close(self) -> None:
         with self._lock:
@@ -137,7 +146,8 @@ class SqlTable(ABC):
 
     def scan(self, shape: Shape, cutoff: int, after: Any, limit: int) -> Scan:
         with self._using():
-            order = f"ORDER BY {self._listed(self._id)} LIMIT 2 OFFSET {limit - 1}"
+            self._require_full_view(shape)
+            order = f"ORDER BY {listed(self._id)} LIMIT 2 OFFSET {limit - 1}"
             last = self._ids(self._between(after, None), order)
             scan = Scan(start=after, end=last[0] if len(last) == 2 else None)
             span, anchor = self._between(after, scan.end), quoted(self._anchor(shape))
@@ -161,37 +171,71 @@ class SqlTable(ABC):
                 scan, examined=examined, expired=expired, size=size, unreadable=unreadable
             )
             if unreadable:
-                odd = _both(span, Sql(f"{anchor} IS NOT NULL AND ({due}) IS NULL"))
+                odd = both(span, Sql(f"{anchor} IS NOT NULL AND ({due}) IS NULL"))
                 for (value,) in self._select(self._sample(anchor), odd, "LIMIT 1"):
-                    cause = likely_cause(
-                        self._anchor(shape), value, self._unit, zone_named(shape.tz)
-                    )
+                    zone, now = zone_named(shape.tz), cutoff + round(shape.ttl * 1e6)
+                    cause = likely_cause(self._anchor(shape), value, self._unit, zone, now)
                     scan = attrs.evolve(scan, cause=cause)
             return self._detail(shape, cutoff, scan) if expired else scan
 
     def remove(self, shape: Shape, cutoff: int, scan: Scan) -> Removal:
         with self._using():
+            self._require_full_view(shape)
             span, tally = self._between(scan.start, scan.end), _Tally()
+            expired = self._expired(shape, cutoff, span)
+            links = self._links(expired)
+            held = self._held(expired, links)
+            in_doubt = held or scan.refused or shape.announce is not None
+            if in_doubt or not self._try_remove(shape, cutoff, span, tally):
+                found = self._ids(expired) if shape.announce is None else scan.ids
+                ids = children_first([*map(json.dumps, found)], links)
+                free = [json.loads(id) for id in ids if id not in held and id not in scan.refused]
+                self._remove_each(shape, cutoff, free, tally)
             if shape.announce is not None:
-                self._remove_each(shape, cutoff, scan.ids, tally)
                 removed = {json.dumps(row.id) for row in tally.rows}
                 # A cascade may have taken some of the others first.
                 tally.rows += self._absent(
                     [r for r in scan.rows if json.dumps(r.id) not in removed]
                 )
-            elif not self._try_remove(shape, cutoff, span, tally):
-                ids = self._ids(self._expired(shape, cutoff, span))
-                self._remove_each(shape, cutoff, ids, tally)
-            protected = 0
-            if tally.keys < scan.expired:
-                ((protected,),) = self._select("count(*)", self._expired(shape, cutoff, span))
+            left = [*map(json.dumps, self._ids(expired))] if tally.keys < scan.expired else []
+            reasons = (
+                held.get(id) or scan.refused.get(id) or tally.refused.get(id, _QUIETLY)
+                for id in left
+            )
             return Removal(
                 expired=tally.keys,
                 versions=tally.count if self._key else 0,
-                protected=protected,
+                protected=len(left),
+                protected_by=dict(Counter(filter(None, reasons))),
+                refused={id: reason for id, reason in tally.refused.items() if reason},
+                chained=bool(left and self._guards.own),
                 reclaimed=self._reclaim() if tally.count else 0,
                 rows=tally.rows,
             )
+
+    def _links(self, rows: Sql) -> list[tuple[str, str, str]]:
+        """Where one of these rows refers to another of them: their ids, and the key's name."""
+        links: list[tuple[str, str, str]] = []
+        width = len(self._id)
+        for key in self._guards.own:
+            ids = f"{self._id_columns('child')}, {self._id_columns('parent')}"
+            pairs = key.pairs_among(rows, self._table, self._id)
+            for found in self._query(Sql(f"SELECT {ids} FROM {pairs.text}", pairs.parameters)):
+                child, parent = self._id_of(found[:width]), self._id_of(found[width:])
+                links.append((json.dumps(child), json.dumps(parent), key.name))
+        return links
+
+    def _held(self, rows: Sql, links: Sequence[tuple[str, str, str]]) -> dict[str, str]:
+        """Those that a foreign key is sure to keep, by id, with its name."""
+        held: dict[str, str] = {}
+        for key in self._guards.certain:
+            ignoring = rows if key in self._guards.own else None
+            for id in self._ids(both(rows, key.refers_to(self._table, self._id, ignoring))):
+                held.setdefault(json.dumps(id), key.name)
+        return held_in_turn(held, links)
+
+    def _ids(self, where: Sql, rest: str = "") -> list[Any]:
+        return list(map(self._id_of, self._select(self._id_columns(self._table), where, rest)))
 
     @contextmanager
     def _using(self) -> Generator[None]:
@@ -222,7 +266,9 @@ class SqlTable(ABC):
             len(ids) <= _IDS and self._try_remove(shape, cutoff, self._among(ids), tally)
         ):
             return
-        if len(ids) > 1:
+        if len(ids) == 1:
+            tally.refused[json.dumps(ids[0])] = tally.last_reason
+        else:
             self._remove_each(shape, cutoff, ids[: len(ids) // 2], tally)
             self._remove_each(shape, cutoff, ids[len(ids) // 2 :], tally)
 
@@ -230,6 +276,7 @@ class SqlTable(ABC):
         try:
             self._delete(shape, self._expired(shape, cutoff, which), tally)
         except Refusal as refusal:
+            tally.last_reason = refusal.reason
             tally.waits += refusal.waited
             if tally.waits > _MOST_WAITS:
                 raise SourceError(f"many rows of {self._table} are locked") from refusal.__cause__
@@ -256,10 +303,11 @@ class SqlTable(ABC):
 
     def _absent(self, rows: Sequence[Row]) -> list[Row]:
         there: set[str] = set()
+        width = len(self._id)  # an intent of format 1 may have more columns in its ids
         for start in range(0, len(rows), _IDS):
-            ids = [row.id for row in rows[start : start + _IDS]]
+            ids = [row.id[:width] for row in rows[start : start + _IDS]]
             there.update(map(json.dumps, self._ids(self._among(ids))))
-        return [row for row in rows if json.dumps(row.id) not in there]
+        return [row for row in rows if json.dumps(row.id[:width]) not in there]
 
     def _anchor(self, shape: Shape) -> str:
         chosen = {"created": self.created, "updated": self.updated, None: None}[shape.anchor]
@@ -271,14 +319,14 @@ class SqlTable(ABC):
     def _allowed(self, shape: Shape) -> Sql:
         """Not kept, and in a table with versions the newest, where an unreadable one counts so."""
         condition, parameters = shape.keep or ("FALSE", ())
-        text = f"(({self._condition(condition)}\n) IS NOT TRUE)"
+        text = f"(({self._condition(Sql(condition, parameters))}\n) IS NOT TRUE)"
         if self._version:
             text += f" AND {quoted(self._version)} IS NOT NULL"
         if self._key:
             same = " AND ".join(f"other.{c} = {self._table}.{c}" for c in map(quoted, self._key))
             newest = quoted(self._version) if self._version else self._stamp(shape)
             latest = ", ".join(f"{quoted(column)} DESC" for column in self._id)
-            id = self._listed(self._id)
+            id = listed(self._id)
             text += (
                 f" AND ({id}) = (SELECT {id} FROM {self._table} AS other WHERE {same}"
                 f" ORDER BY {newest} DESC NULLS FIRST, {latest} LIMIT 1)"
@@ -286,14 +334,12 @@ class SqlTable(ABC):
         return Sql(text, parameters)
 
     def _expired(self, shape: Shape, cutoff: int, which: Sql) -> Sql:
-        return _both(
-            _both(which, Sql(f"({self._is_due(shape, cutoff)}) = 1")), self._allowed(shape)
-        )
+        return both(both(which, Sql(f"({self._is_due(shape, cutoff)}) = 1")), self._allowed(shape))
 
     def _with_versions(self, where: Sql) -> Sql:
         if not self._key:
             return where
-        key = self._listed(self._key)
+        key = listed(self._key)
         return Sql(
             f"({key}) IN (SELECT {key} FROM {self._table} WHERE {where.text})", where.parameters
         )
@@ -302,16 +348,14 @@ class SqlTable(ABC):
         where, marks = Sql("TRUE"), ",".join("?" * len(self._id))
         for sign, id in ((">", after), ("<=", until)):
             if id is not None:
-                where = _both(
-                    where, Sql(f"({self._listed(self._id)}) {sign} ({marks})", self._bind(id))
-                )
+                where = both(where, Sql(f"({listed(self._id)}) {sign} ({marks})", self._bind(id)))
         return where
 
     def _among(self, ids: Sequence[Any]) -> Sql:
-        one = f"({self._listed(self._id)}) = ({','.join('?' * len(self._id))})"
+        one = f"({listed(self._id)}) = ({','.join('?' * len(self._id))})"
         values = tuple(value for id in ids for value in self._bind(id))
         if len(self._id) == 1:
-            return Sql(f"{self._listed(self._id)} IN ({','.join('?' * len(ids))})", values)
+            return Sql(f"{listed(self._id)} IN ({','.join('?' * len(ids))})", values)
         return Sql(f"({' OR '.join([one] * len(ids))})", values)
 
     def _select(self, what: str, where: Sql, rest: str = "") -> list[Any]:
@@ -331,10 +375,6 @@ class SqlTable(ABC):
             if name not in columns:
                 have = ", ".join(columns)
                 raise SourceError(f"table {self._name!r} has no column {name!r}, only: {have}")
-
-    @staticmethod
-    def _listed(columns: Sequence[str]) -> str:
-        return ", ".join(map(quoted, columns))
 
 
 class _ForkHooks:
@@ -359,7 +399,3 @@ def same_table(first: object, second: object) -> bool:
         and isinstance(second, SqlTable)
         and first._settings == second._settings  # pyright: ignore[reportPrivateUsage]
     )
-
-
-def _both(first: Sql, second: Sql) -> Sql:
-    return Sql(f"{first.text} AND {second.text}", first.parameters + second.parameters)

@@ -1,6 +1,7 @@
 """A table in a host's own SQLite file."""
 
 import base64
+import json
 import math
 import os
 import re
@@ -14,16 +15,32 @@ from typing import Any, Literal
 from ...messages import SourceError
 from ..contract import LAST_US
 from ..cron import zone_named
+from ..paths import absolute
 from ..text import from_bytes
+from .references import ForeignKey, Guards
 from .shape import Row, Shape
-from .sql import Refusal, Sql, SqlTable, quoted
+from .sql import Refusal, SqlTable
 from .stamps import FIRST_US, in_unit, parse_iso
+from .statements import Sql, listed, quoted
 
 # SQLite's busy handler: until a writer has waited so long, it sleeps at most so long between tries.
 _BUSY_SLEEPS = ((0.008, 0.005), (0.018, 0.01), (0.033, 0.015), (0.053, 0.02), (0.128, 0.025))
 _STINT = 0.014
 _VACUUM_PAGES = 256  # in one step
 _TOKENS = re.compile(r"""'[^']*'|`[^`]*`|\[[^]]*]|--.*|/\*(?s:.*?)\*/|"((?:[^"]|"")*)\"""")
+_FOREIGN_KEYS = """
+SELECT lower(child), lower(parent), child, on_delete = 'CASCADE', json_group_array(own),
+    json_group_array(
+        coalesce(theirs, (SELECT name FROM pragma_table_info(parent) WHERE pk = seq + 1)))
+FROM (SELECT t.name AS child, k."table" AS parent, k.id, seq, "from" AS own, "to" AS theirs,
+             on_delete
+      FROM sqlite_master AS t, pragma_foreign_key_list(t.name) AS k
+      WHERE t.type = 'table' AND on_delete NOT LIKE 'SET %' ORDER BY t.name, k.id, seq)
+GROUP BY child, id
+"""
+_TRIGGERED = """
+SELECT lower(tbl_name) FROM sqlite_master WHERE type = 'trigger' AND sql LIKE '%DELETE%'
+"""
 
 
 class SqliteTable(SqlTable):
@@ -47,7 +64,7 @@ class SqliteTable(SqlTable):
         version: str | None = None,
     ) -> None:
         super().__init__(table, created, updated, unit, key, version)
-        self._path = Path(path).absolute()
+        self._path = Path(absolute(path))
         self.identity = f"{self._path}: {table}"
         self._settings += (self.identity,)
         self._columns: list[str] = []
@@ -105,6 +122,17 @@ class SqliteTable(SqlTable):
             Sql("SELECT 1 FROM sqlite_master WHERE name = ? AND type = 'view'", (self._name,))
         ):
             raise SourceError(f"{self.identity} is a view: name the table under it")
+        self._guards = self._find_guards()
+
+    def _find_guards(self) -> Guards:
+        keys: list[ForeignKey] = []
+        for child, parent, name, cascades, own, theirs in self._query(Sql(_FOREIGN_KEYS)):
+            own, theirs = json.loads(own), json.loads(theirs)
+            words = f"the foreign key {name}({', '.join(own)})"  # SQLite tells no other name
+            key = ForeignKey(words, quoted(child), own, quoted(parent), theirs, bool(cascades))
+            keys.append(key._replace(visible=None not in theirs))
+        ((table,),) = self._query(Sql("SELECT lower(?)", (self._table,)))
+        return Guards.of(table, keys, [quoted(name) for (name,) in self._query(Sql(_TRIGGERED))])
 
     def _query(self, sql: Sql) -> list[Any]:
         return self._execute(sql).fetchall()
@@ -112,14 +140,14 @@ class SqliteTable(SqlTable):
     def _execute(self, sql: Sql) -> Any:
         return self._connection.execute(*sql)
 
-    def _condition(self, keep: str) -> str:
+    def _condition(self, keep: Sql) -> str:
         """SQLite takes a misspelt "column" for a string, and would keep nothing. Not a `column`."""
 
         def strictly(token: re.Match[str]) -> str:
             name = token[1] and token[1].replace('""', '"').replace("`", "``")
             return f"`{name}`" if name else token[0]
 
-        return _TOKENS.sub(strictly, keep)
+        return _TOKENS.sub(strictly, keep.text)
 
     def _pragma(self, name: str) -> Any:
         return self._query(Sql(f"PRAGMA {name}"))[0][0]
@@ -135,7 +163,10 @@ class SqliteTable(SqlTable):
             with self._writing():
                 yield
         except sqlite3.IntegrityError as error:
-            raise Refusal from error
+            reason = f"a trigger or constraint that says: {error}"
+            if "FOREIGN KEY" in reason and self._guards.possible:
+                reason = " or ".join(key.name for key in self._guards.possible)
+            raise Refusal(reason) from error
 
     def _reclaim(self) -> int:
         """Only a file made with auto_vacuum can shrink without being rewritten."""
@@ -202,14 +233,17 @@ class SqliteTable(SqlTable):
     def _size(self) -> str:
         return " + ".join(f"coalesce(length({quoted(name)}), 0)" for name in self._columns[:500])
 
-    def _ids(self, where: Sql, rest: str = "") -> list[Any]:
-        return [list(map(_to_json, id)) for id in self._select(self._listed(self._id), where, rest)]
+    def _id_columns(self, table: str) -> str:
+        return listed(self._id, table)
+
+    def _id_of(self, found: Sequence[Any]) -> list[Any]:
+        return list(map(_to_json, found))
 
     def _bind(self, id: Any) -> tuple[Any, ...]:
         return tuple(map(_from_json, id))
 
     def _whole_row(self) -> str:
-        return self._listed([*self._id, *self._columns])
+        return listed([*self._id, *self._columns])
 
     def _row_of(self, found: Any) -> Row:
         values, width = list(map(_to_json, found)), len(self._id)

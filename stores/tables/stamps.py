@@ -1,7 +1,6 @@
-"""Times as tables hold them, and what is likely wrong with one that can't be read."""
+"""Times as tables hold them."""
 
 import re
-import reprlib
 from datetime import datetime, tzinfo
 from fractions import Fraction
 
@@ -11,25 +10,40 @@ from ..contract import LAST_US
 # Seconds that are read as milliseconds land in 1970, so nothing that early is believed.
 FIRST_US = 157_766_400_000_000  # 1975
 _MICROSECONDS = {"s": 10**6, "ms": 1000, "us": 1, "ns": Fraction(1, 1000), "julian": 86_400 * 10**6}
+_JULIAN_1970 = Fraction(4881175, 2)
 UNITS = ("iso", *_MICROSECONDS)
 
-# Also a PostgreSQL pattern.
-ISO_DATE = "[0-9]{4}-(0[1-9]|1[0-2])-(0[1-9]|[12][0-9]|3[01])"
-ISO_TIME = "[T ]([01][0-9]|2[0-3]):[0-5][0-9](:[0-5][0-9]([.][0-9]{1,9})?)?"
-ISO_ZONE = " ?(Z|[+-](0[0-9]|1[0-5])(:?[0-5][0-9])?)"
-_ISO = re.compile(f"{ISO_DATE}({ISO_TIME}({ISO_ZONE})?)?")
+# These are PostgreSQL patterns too. docs/ttl.md lists the spellings.
+_MONTH, _DAY = "(?:0[1-9]|1[0-2])", "(?:0[1-9]|[12][0-9]|3[01])"
+_DATE = f"[0-9]{{4}}(?:-{_MONTH}-|/{_MONTH}/){_DAY}"
+_TIME = "[Tt ](?:[01][0-9]|2[0-3]):[0-5][0-9](?::[0-5][0-9](?:[.,][0-9]{1,9})?)?"
+_OFFSET = "[+-](?:0[0-9]|1[0-5])(?::?[0-5][0-9])?"
+_ZONE_NAME = r"(?: [A-Za-z]{2,6}| [+-][0-9]{2,4}|\[[A-Za-z0-9_/+-]+\])"  # the offset is what counts
+_MONOTONIC = " m=[+-][0-9]+[.][0-9]+"  # as Go adds
+SPELLING = f"{_DATE}(?:{_TIME}(?: ?(?:[Zz]|UTC|GMT|{_OFFSET}){_ZONE_NAME}?(?:{_MONOTONIC})?)?)?"
+# The parts of a text that has that spelling.
+LOCAL_PART = "^.{10}(?:.[0-9:.,]+)?"
+OFFSET_PART = "^.{11}[0-9:.,]+ ?([+-][0-9:]+)"
+_IS_SPELLED, _LOCAL, _OFFSET_OF = (re.compile(p) for p in (SPELLING, LOCAL_PART, OFFSET_PART))
+_AS_ISO = str.maketrans("/,", "-.")
 
 
 def in_unit(unix_us: int, unit: str) -> int | float:
-    value = Fraction(unix_us) / _MICROSECONDS[unit] + Fraction(4881175, 2) * (unit == "julian")
+    value = Fraction(unix_us) / _MICROSECONDS[unit] + _JULIAN_1970 * (unit == "julian")
     return int(value) if value.denominator == 1 else float(value)
 
 
+def from_unit(value: Fraction, unit: str) -> int:
+    return int((value - _JULIAN_1970 * (unit == "julian")) * _MICROSECONDS[unit])
+
+
 def parse_iso(value: object, zone: tzinfo) -> int | None:
-    if not isinstance(value, str) or not _ISO.fullmatch(value):
+    text = value.strip(" ") if isinstance(value, str) else ""
+    if not _IS_SPELLED.fullmatch(text) or not (local := _LOCAL.match(text)):
         return None
+    offset = found[1] if (found := _OFFSET_OF.match(text)) else "Z" if local[0] != text else ""
     try:
-        instant = datetime.fromisoformat(value[:11] + value[11:].replace(" ", ""))
+        instant = datetime.fromisoformat(local[0].translate(_AS_ISO) + offset)
     except ValueError:
         return None
     if instant.tzinfo:
@@ -37,17 +51,3 @@ def parse_iso(value: object, zone: tzinfo) -> int | None:
     else:  # where the clocks change, the later reading keeps the row longer
         unix_us = max(to_us(instant.replace(tzinfo=zone, fold=fold)) for fold in (0, 1))
     return unix_us if FIRST_US <= unix_us <= LAST_US else None
-
-
-def likely_cause(column: str, value: object, unit: str | None, zone: tzinfo) -> str:
-    hint = "it is no time from 1975 to 2200"
-    if isinstance(value, str):
-        if parse_iso(value, zone):
-            hint = 'try unit="iso"'
-        elif re.fullmatch(r"[0-9.]+", value):
-            hint = "it is a number stored as text"
-    elif isinstance(value, int | float):
-        for other in _MICROSECONDS:
-            if in_unit(FIRST_US, other) <= value <= in_unit(LAST_US, other):
-                hint = f'try unit="{other}"'
-    return f"column {column!r} holds {reprlib.repr(value)}, which unit={unit!r} can't read: {hint}"

@@ -1,0 +1,73 @@
+"""What is remembered of one shape's expired rows that could not be removed."""
+
+from collections import Counter
+from typing import Any, NamedTuple
+
+import attrs
+
+from ...stores.tables.shape import Removal, Scan
+
+_RETRY_US = 3_600_000_000  # after which the rows that were refused are tried again
+_MOST_REFUSED = 200_000  # that are remembered
+
+
+class Span(NamedTuple):
+    """A batch whose rows may be waiting for other rows to go."""
+
+    start: Any
+    rows: int
+    outcome: Removal  # as last seen
+
+
+class Holdouts:
+    """Decides what to try again, and when. It does no I/O.
+
+    In a table whose rows refer to each other, a row can go only after those that refer to it. So
+    when a walk over the table has removed any, the batches with such rows are visited again, in the
+    opposite order, until a round removes none.
+    """
+
+    def __init__(self) -> None:
+        self.refused: dict[str, str] = {}
+        self.reasons = Counter[str]()  # of the last whole walk
+        self._reasons_so_far = Counter[str]()
+        self._retry_at = 0
+        self._this_round: list[Span] = []
+        self._next_round: list[Span] = []
+        self._removed_any = False
+
+    @property
+    def next_visit(self) -> Span | None:
+        return self._this_round[-1] if self._this_round else None
+
+    def begin_walk(self, now: int, *, try_all: bool) -> None:
+        if try_all or not self.refused or now >= self._retry_at:
+            self.refused, self._retry_at = {}, now + _RETRY_US
+        self._this_round, self._next_round = [], []
+        self._reasons_so_far, self._removed_any = Counter[str](), False
+
+    def note(self, scan: Scan, removal: Removal) -> Removal:
+        """Returns what to report. A row counts as protected once, when no visit is left for it."""
+        was_last = scan.end is None
+        if self._this_round:
+            self._this_round.pop()
+            was_last = not self._this_round
+        if len(self.refused) < _MOST_REFUSED:
+            self.refused.update(removal.refused)
+        self._removed_any |= removal.expired > 0
+        final = [] if removal.chained else [removal]
+        if removal.chained:
+            rows = max(scan.examined - removal.expired, 1)
+            self._next_round.append(Span(scan.start, rows, attrs.evolve(removal, rows=None)))
+        if was_last:
+            spans, self._next_round = self._next_round, []
+            if self._removed_any:
+                self._this_round, self._removed_any = spans, False
+            else:
+                final += (span.outcome for span in spans)
+        reasons = sum((Counter(each.protected_by) for each in final), Counter[str]())
+        self._reasons_so_far += reasons
+        if was_last and not self._this_round:
+            self.reasons = self._reasons_so_far
+        protected = sum(each.protected for each in final)
+        return attrs.evolve(removal, protected=protected, protected_by=dict(reasons))

@@ -1,0 +1,99 @@
+"""Which foreign keys can keep a table's rows, and in which order its rows can go."""
+
+import contextlib
+import graphlib
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from .statements import Sql, both, listed, quoted
+
+
+class ForeignKey(NamedTuple):
+    """Tables are named as they stand in SQL, and columns plainly."""
+
+    name: str  # in words
+    child: str
+    columns: Sequence[str]
+    parent: str
+    parent_columns: Sequence[str]
+    cascades: bool  # or else it refuses a removal. Those that set a value are left out.
+    visible: bool = True  # whether we may read all the child's rows
+
+    def refers_to(self, table: str, id: Sequence[str], ignoring: Sql | None) -> Sql:
+        """A condition on a row of `table`. A reference from its rows `ignoring` doesn't count."""
+        where = Sql(self._joining("referring", table))
+        if ignoring:
+            these = f"SELECT {listed(id)} FROM {table} WHERE {ignoring.text}"
+            outside = f"({listed(id, 'referring')}) NOT IN ({these})"
+            where = both(where, Sql(outside, ignoring.parameters))
+        exists = f"EXISTS (SELECT 1 FROM {self.child} AS referring WHERE {where.text})"
+        return Sql(exists, where.parameters)
+
+    def pairs_among(self, rows: Sql, table: str, id: Sequence[str]) -> Sql:
+        """For a key of `table` to itself: a join of these rows, as `child` and `parent`."""
+        names = map(quoted, dict.fromkeys([*id, *self.columns, *self.parent_columns]))
+        # SQLite would otherwise name a rowid after the column that stands for it.
+        columns = ", ".join(f"{name} AS {name}" for name in names)
+        some = f"(SELECT {columns} FROM {table} WHERE {rows.text})"
+        join = f"{some} AS child JOIN {some} AS parent ON {self._joining('child', 'parent')}"
+        return Sql(join, rows.parameters * 2)
+
+    def _joining(self, child: str, parent: str) -> str:
+        return f"({listed(self.parent_columns, parent)}) = ({listed(self.columns, child)})"
+
+
+class Guards(NamedTuple):
+    """The foreign keys that can refuse the removal of one table's row."""
+
+    possible: Sequence[ForeignKey] = ()
+    certain: Sequence[ForeignKey] = ()  # a row that they refer to need not be tried
+    own: Sequence[ForeignKey] = ()  # of the table to itself
+
+    @classmethod
+    def of(cls, table: str, keys: Sequence[ForeignKey], triggered: Collection[str]) -> "Guards":
+        """`triggered` are the tables where a removal runs a trigger."""
+        cascaded: set[str] = set()
+        while more := {
+            key.child for key in keys if key.cascades and key.parent in {table, *cascaded}
+        }.difference(cascaded):
+            cascaded |= more
+        touched = {table, *cascaded}
+        possible = [key for key in keys if not key.cascades and key.parent in touched]
+        direct = [key for key in possible if key.parent == table and key.visible]
+        # A cascade or a trigger may take the referring row too, and only trying tells.
+        certain = [key for key in direct if key.child not in cascaded]
+        own = [key for key in direct if key.child == table]
+        return cls(possible, certain if touched.isdisjoint(triggered) else [], own)
+
+
+def held_in_turn(held: Mapping[str, str], links: Iterable[tuple[str, str, str]]) -> dict[str, str]:
+    """A row that stays keeps those that it refers to. Rows are by id, with why they stay.
+
+    Each link is a row, the row that it refers to, and the key's name.
+    """
+    parents: dict[str, list[tuple[str, str]]] = {}
+    for child, parent, name in links:
+        parents.setdefault(child, []).append((parent, name))
+    found, unvisited = dict(held), list(held)
+    while unvisited:
+        for parent, name in parents.get(unvisited.pop(), ()):
+            if parent not in found:
+                found[parent] = name
+                unvisited.append(parent)
+    return found
+
+
+def children_first(ids: Sequence[str], links: Iterable[tuple[str, str, str]]) -> list[str]:
+    """Rows that refer to each other in a ring come last, together."""
+    order = graphlib.TopologicalSorter[str](dict.fromkeys(ids, ()))
+    for child, parent, _ in links:
+        if child != parent:
+            order.add(parent, child)
+    with contextlib.suppress(graphlib.CycleError):  # it still gives what lies outside the rings
+        order.prepare()
+    ordered: list[str] = []
+    while ready := order.get_ready():
+        ordered += ready
+        order.done(*ready)
+    wanted = set(ids)
+    return [id for id in dict.fromkeys([*ordered, *ids]) if id in wanted]
