@@ -10,7 +10,7 @@ import typer
 from rich.text import Text
 
 from ..actors import ActorSystem, CaptureSweeper
-from ..messages import InvalidValue, Pause, SourceError, SweepReport, Tick
+from ..messages import Conversation, InvalidValue, Pause, SourceError, SweepReport, Tick
 from ..stores import Transcripts, search_archive
 from .common import (
     DEFAULT_STORE,
@@ -51,7 +51,10 @@ def capture(
     roots = {tool: folder for tool, _, folder in (given.partition("=") for given in root or ())}
     if len(roots) < len(root or ()):
         raise InvalidValue("--root takes one folder for each tool")
-    source = Transcripts(archive, roots=roots or None, settle=duration("--settle", settle))
+    written: list[Conversation] = []
+    source = Transcripts(
+        archive, roots=roots or None, settle=duration("--settle", settle), on_capture=written.append
+    )
     archive = archive.expanduser()
     archive.mkdir(0o700, parents=True, exist_ok=True)
     hint = ""
@@ -78,15 +81,20 @@ def capture(
                 break
         totals["failed"] = totals["quarantined"] + (stuck == 3)
         held = len(system.quarantine.list())
+    # The sweeps count files. One without a prompt gets no archive, and two may share one.
+    read, totals["captured"] = totals["captured"], len({each.number for each in written})
+    totals["passed_over"] = read - len(written)
     for error in errors:
         say(error, "red", errors=True)
     if json:
         print_json({**totals, "in_quarantine": held, "errors": list(errors)})
     else:
         say(f"{totals['captured']} captured in {archive}, {held} in quarantine")
+        if count := totals["passed_over"]:
+            say(f"Passed over, as old copies or for want of a prompt: {count}")
         if held:
             say(f"To see why: tickwright quarantine list{hint}")
-        elif not totals["captured"] and not errors:
+        elif not read and not errors:
             say(f"No new transcript in the tools' folders has been unchanged for {settle}.")
     if errors or totals["failed"]:
         sys.exit(1)

@@ -69,7 +69,7 @@ class Turn:
 
 @attrs.frozen
 class Transcript:
-    """Times are as the tool wrote them."""
+    """Times are as the tool wrote them. `commands` are those that the person ran with `!`."""
 
     source: str
     id: str
@@ -78,6 +78,7 @@ class Transcript:
     ended: str | None
     damaged_lines: int
     turns: tuple[Turn, ...] = ()
+    commands: tuple[str, ...] = attrs.field(default=(), kw_only=True, hash=False)
 
 
 @attrs.frozen

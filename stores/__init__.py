@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 from ..messages import lazy
 
 if TYPE_CHECKING:
-    from .files.archive import search_archive
     from .files.folder import Folder
+    from .files.index import search_archive
     from .files.reading import read_transcript
     from .files.source import CaptureSource, Item, Pending
     from .files.transcripts import Transcripts
@@ -29,7 +29,7 @@ else:
         SqliteTable=".tables.sqlite",
         Transcripts=".files.transcripts",
         read_transcript=".files.reading",
-        search_archive=".files.archive",
+        search_archive=".files.index",
     )
 
 __all__ = [

@@ -212,8 +212,8 @@ def test_a_kill_at_each_step_is_mended_by_the_next_sweep(install, tmp_path):
         steps = itertools.count()
 
         def kill_at_a_step(frame, event, function):
-            if event == "c_return" and frame.f_code.co_name == "_write":
-                is_step = function.__name__ in ("execute", "write", "fsync")
+            if event == "c_return" and frame.f_code.co_name in ("_write", "index_sections"):
+                is_step = function.__name__ in ("execute", "executemany", "write", "fsync")
                 if is_step and next(steps) == int(sys.argv[2]):
                     os.kill(os.getpid(), signal.SIGKILL)
 

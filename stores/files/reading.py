@@ -6,13 +6,15 @@ import json
 import os
 from collections.abc import Generator, Iterator
 from pathlib import Path
-from typing import BinaryIO, Literal
+from typing import BinaryIO, Literal, NamedTuple
 from urllib.parse import unquote
 
 import attrs
 
 from ...messages import SourceError, Transcript, Turn, checks
-from .formats import FORMATS, Piece
+from ..paths import absolute
+from .formats import FORMATS
+from .formats.pieces import Call, Fact, Piece, Place, Role
 
 MAX_LINE = 32 << 20
 
@@ -21,9 +23,20 @@ def read_transcript(
     path: str | os.PathLike[str], source: Literal["codex", "grok", "claude-code"]
 ) -> Transcript:
     """What the person typed and the assistant answered. Raises `SourceError` if it is none."""
-    reader = Reader(Path(path), checks.choice("source", source, FORMATS))
-    turns = tuple(reader.turns())
-    return attrs.evolve(reader.facts(), turns=turns)
+    reader = Reader(Path(absolute(path)), checks.choice("source", source, FORMATS))
+    speeches = list(reader.speeches())
+    turns = (Turn(s.role, s.text, s.tools) for s in speeches if s.role in ("user", "assistant"))
+    commands = (speech.text for speech in speeches if speech.role == "shell")
+    return attrs.evolve(reader.facts(), turns=tuple(turns), commands=tuple(commands))
+
+
+class Speech(NamedTuple):
+    """A turn, or something beside the turns. `place` numbers its prompt, if the tool does."""
+
+    role: Role
+    text: str
+    tools: tuple[str, ...]
+    place: int | None
 
 
 class Reader:
@@ -33,28 +46,34 @@ class Reader:
         self._facts: dict[str, str] = {}
         self._damaged = 0
 
-    def turns(self) -> Iterator[Turn]:
-        role, part_of, texts, tools = "", None, list[str](), list[str]()
+    def speeches(self) -> Iterator[Speech]:
+        last: Speech | None = None
+        part_of, place, texts, tools = None, None, list[str](), list[str]()
         for piece in self._pieces():
-            if not isinstance(piece.text, str) or not (text := piece.text.strip()):
+            if isinstance(piece, Place):
+                place = piece.number
+            elif not isinstance(piece.text, str) or not (text := piece.text.strip()):
                 continue
-            if piece.role == "tool":
+            elif isinstance(piece, Call):
                 tools.append(text)
-            elif piece.role not in ("user", "assistant"):
-                self._note(piece.role, text)
-            elif piece.part_of is not None and (piece.role, piece.part_of) == (role, part_of):
+            elif isinstance(piece, Fact):
+                self._note(piece.name, text)
+            elif (
+                last and part_of is not None and (piece.role, piece.part_of) == (last.role, part_of)
+            ):
                 texts.append(text)
             else:
                 # Calls made before the assistant's first words are its own, not the prompt's.
-                early = role != "assistant" == piece.role
-                if role:
-                    yield Turn(role, "\n\n".join(texts), () if early else tuple(tools))
-                role, part_of, texts, tools = piece.role, piece.part_of, [text], tools * early
-        if role:
-            yield Turn(role, "\n\n".join(texts), tuple(tools))
+                early = piece.role == "assistant" and not (last and last.role == "assistant")
+                if last:
+                    yield last._replace(text="\n\n".join(texts), tools=() if early else (*tools,))
+                last = Speech(piece.role, "", (), place)
+                part_of, texts, tools = piece.part_of, [text], tools * early
+        if last:
+            yield last._replace(text="\n\n".join(texts), tools=(*tools,))
 
     def facts(self) -> Transcript:
-        """Once the turns have been read."""
+        """Once the speeches have been read."""
         path, facts = self._path.absolute(), self._facts
         id = path.name.removesuffix(".zst").removesuffix(".jsonl")
         if self._source == "grok":
@@ -89,13 +108,13 @@ class Reader:
             self._facts |= {fact: text for fact, text in found.items() if isinstance(text, str)}
 
     def _pieces(self) -> Iterator[Piece]:
-        lines = known = 0
+        lines, known, format = 0, 0, FORMATS[self._source]()
         for line in self._lines():
             if not line.removeprefix(b"\xef\xbb\xbf").strip():
                 continue
             lines += 1
             try:
-                pieces = list(FORMATS[self._source](json.loads(line.decode("utf-8-sig"))))
+                pieces = list(format.pieces(json.loads(line.decode("utf-8-sig"))))
             except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
                 self._damaged += 1
                 continue

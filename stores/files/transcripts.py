@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import attrs
 
 from ...messages import Conversation, checks
-from .archive import archive, mend_index
+from .archive import archive
+from .index import mend_index
 from .source import Item, Pending
 from .walking import Settling, Walk, is_unchanged
 

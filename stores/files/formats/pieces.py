@@ -1,0 +1,86 @@
+"""What a transcript's records are taken apart into."""
+
+import json
+import textwrap
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple, Protocol, cast
+
+Record = dict[str, Any]
+# "shell" is a command that the person ran, and "agent" a message from another agent.
+Role = Literal["user", "assistant", "shell", "agent"]
+
+
+class Words(NamedTuple):
+    """The texts of neighbours with the same `part_of` make one turn."""
+
+    role: Role
+    text: object
+    part_of: object = None
+
+
+class Call(NamedTuple):
+    """Of a tool, in brief."""
+
+    text: str
+
+
+class Fact(NamedTuple):
+    name: Literal["id", "first id", "directory", "time"]
+    text: object
+
+
+class Place(NamedTuple):
+    """The tool's own number for the prompt that follows."""
+
+    number: int
+
+
+Piece = Words | Call | Fact | Place
+
+
+class Format(Protocol):
+    """One is made for each reading of a transcript."""
+
+    def pieces(self, record: Record) -> Iterator[Piece]:
+        """None for an unknown record. One of the wrong build raises, and counts as damaged."""
+        ...
+
+
+def texts_of(content: object) -> list[str]:
+    if isinstance(content, str):
+        return [content]
+    texts: list[str] = []
+    for block in cast("list[object]", content) if isinstance(content, list) else []:
+        match block:
+            case {"text": str(text)}:
+                texts.append(text)
+            case {"type": "image" | "local_image" | "input_image"}:
+                texts.append("[image]")
+            case _:
+                pass
+    return texts
+
+
+def text_of(content: object) -> str:
+    return "\n\n".join(texts_of(content))
+
+
+def inside(tag: str, text: str) -> str | None:
+    """What stands between the first opening of that tag and its last closing."""
+    _, opened, rest = text.partition(f"<{tag}>")
+    return rest.rsplit(f"</{tag}>", 1)[0].strip() if opened else None
+
+
+def call(name: object, arguments: object) -> Call:
+    text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
+    brief = " ".join(f"{name} {text[:400] if arguments else ''}".split())
+    return Call(brief if len(brief) <= 160 else f"{brief[:159]}…")
+
+
+def questions(asked: Any) -> str:
+    """Those that an assistant puts through a tool, with the answers that it offers."""
+    return "\n\n".join(
+        f"{each['question']}\n"
+        + textwrap.indent("\n".join(option["label"] for option in each.get("options") or ()), "- ")
+        for each in asked
+    )
