@@ -1,5 +1,6 @@
 """The command's entry point, and its list of subcommands."""
 
+import io
 import logging
 import os
 import sys
@@ -36,6 +37,9 @@ def tickwright(
 def main() -> None:
     # The commands print what went wrong themselves. `run` sets up real logging.
     logging.getLogger("tickwright").addHandler(logging.NullHandler())
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # a console may lack some of the users' characters
+            stream.reconfigure(errors="replace")
     try:
         app(prog_name="tickwright")
     except (TickwrightError, OSError) as error:

@@ -75,6 +75,11 @@ def set_timer(
         raise InvalidValue(f"--payload is not JSON: {error}") from None
     except ValueError:
         raise InvalidValue(f"--at must read like 2030-01-31T09:00Z, not {at!r}") from None
+    if instant is not None and instant.tzinfo is None:
+        raise InvalidValue(
+            f"--at needs a time zone: write {instant.isoformat()}Z for UTC, "
+            f"or with its offset, like {instant.isoformat()}+02:00"
+        )
     with ActorSystem(store) as system:
         system.timers.set(
             queue,

@@ -246,8 +246,9 @@ class BacklogStore(Protocol):
         """Those of all queues, each key's in order."""
         ...
 
-    def load(self, entries: Sequence[KeptEntry]) -> None:
-        """Like `publish`, with their times, and the dead among them as dead letters."""
+    def load(self, entries: Sequence[KeptEntry]) -> int:
+        """Like `publish`, with their times, and the dead as dead letters. Counts those added."""
+        ...
 
     def queues(self) -> list[str]:
         """Those that have entries or dead letters."""

@@ -7,12 +7,36 @@ from urllib.parse import parse_qsl, unquote
 import attrs
 
 from ..messages import InvalidType, InvalidValue, checks
+from .paths import absolute
 
 MEMORY = ":memory:"
 
 _REDIS = ("redis", "rediss", "unix", "redis+cluster", "rediss+cluster")
 _SENTINEL = ("redis+sentinel", "rediss+sentinel")
 _TLS_FILES = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
+# These tune the host's own client, and a URL that it shares with us may have them.
+_NOT_FOR_US = (
+    "client_name",
+    "decode_responses",
+    "health_check_interval",
+    "max_connections",
+    "protocol",
+    "retry_on_timeout",
+    "socket_connect_timeout",
+    "socket_keepalive",
+)
+_OTHER_SPELLINGS = {
+    "valkey": "redis",
+    "valkeys": "rediss",
+    "valkey+cluster": "redis+cluster",
+    "valkeys+cluster": "rediss+cluster",
+    "valkey+sentinel": "redis+sentinel",
+    "valkeys+sentinel": "rediss+sentinel",
+    "redis+socket": "unix",
+    "sqlite+aiosqlite": "sqlite",
+    "sqlite+pysqlite": "sqlite",
+}
+_TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _ADDRESS = re.compile(r"(?:\[([0-9A-Fa-f:.]+)\]|([\w.-]*))(?::([0-9]{1,5}))?")
 _QUOTING = "In a password, write / ? # as %2F %3F %23"
 
@@ -32,7 +56,7 @@ class StoreUrl:
     prefix: str = ""
     credentials: dict[str, str] = attrs.field(factory=dict[str, str], repr=False)
     sentinel_password: str | None = attrs.field(default=None, repr=False)
-    tls: dict[str, str] | None = None
+    tls: dict[str, str | bool] | None = None
 
     def __str__(self) -> str:
         where = ",".join(f"{host}:{port}" for host, port in self.addresses)
@@ -48,7 +72,7 @@ def parse(url: object) -> StoreUrl:
         raise InvalidType(f"store must be a URL as a string, not a {type(url).__name__}")
     text = url.strip()
     scheme, separator, rest = text.partition("://")
-    scheme = scheme.lower()
+    scheme = _OTHER_SPELLINGS.get(scheme.lower(), scheme.lower())
     if not separator or scheme not in ("sqlite", *_REDIS, *_SENTINEL):
         raise InvalidValue(
             "store must be a URL that begins with sqlite:///, redis://, rediss://, unix://, "
@@ -57,8 +81,9 @@ def parse(url: object) -> StoreUrl:
     place, _, query = rest.partition("?")
     options = dict(parse_qsl(query, keep_blank_values=True))
     shards = _number("shards", options.pop("shards", "16"), 1, 256)
+    default_timeout = "5" if scheme == "sqlite" else options.pop("socket_timeout", "5")
     try:
-        timeout = checks.seconds("timeout", float(options.pop("timeout", "5")))
+        timeout = checks.seconds("timeout", float(options.pop("timeout", default_timeout)))
     except ValueError:
         raise InvalidValue("timeout in the store URL must be seconds, above 0") from None
     common = StoreUrl(scheme=scheme, shards=shards, timeout=timeout)
@@ -67,8 +92,20 @@ def parse(url: object) -> StoreUrl:
     )
     if options:
         which = "" if "@" in rest or "password" in query else f": {', '.join(map(repr, options))}"
-        raise InvalidValue(f"the store URL has options that {scheme}:// doesn't take{which}")
+        raise InvalidValue(
+            f"the store URL has options that {scheme}:// doesn't take{which}. {_options_of(scheme)}"
+        )
     return parsed
+
+
+def _options_of(scheme: str) -> str:
+    if scheme == "sqlite":
+        return "It takes timeout, shards and synchronous"
+    names = ["timeout", "shards", "prefix", "db", "username", "password"]
+    names += ["sentinel_password"] * (scheme in _SENTINEL)
+    if scheme.startswith("rediss"):
+        return f"It takes {', '.join([*names, *_TLS_FILES])}, ssl_cert_reqs and ssl_check_hostname"
+    return f"It takes {', '.join(names)}. For TLS, begin it with rediss"
 
 
 def _sqlite(url: StoreUrl, place: str, options: dict[str, str]) -> StoreUrl:
@@ -76,7 +113,7 @@ def _sqlite(url: StoreUrl, place: str, options: dict[str, str]) -> StoreUrl:
         raise InvalidValue("a SQLite URL is sqlite:///relative.db or sqlite:////absolute.db")
     level = options.pop("synchronous", "normal").lower()
     synchronous = checks.choice("synchronous", level, ("normal", "full"))
-    path = MEMORY if place[1:] == MEMORY else os.path.abspath(place[1:])
+    path = MEMORY if place[1:] == MEMORY else os.path.abspath(absolute(place[1:]))
     return attrs.evolve(url, path=path, synchronous=synchronous)
 
 
@@ -99,12 +136,10 @@ def _redis(url: StoreUrl, place: str, options: dict[str, str]) -> StoreUrl:
         credentials={name: value for name, value in credentials.items() if value},
     )
     if url.scheme.startswith("rediss"):
-        tls = {
-            name: options.pop(name) for name in (*_TLS_FILES, "ssl_cert_reqs") if name in options
-        }
-        tls |= {name: os.path.abspath(tls[name]) for name in _TLS_FILES if tls.get(name)}
-        url = attrs.evolve(url, tls=tls)
-    db, port = path, 6379
+        url = attrs.evolve(url, tls=_tls(options))
+    for name in _NOT_FOR_US:
+        options.pop(name, None)
+    db, port = path.removesuffix("/"), 6379
     if url.scheme == "unix":
         if hosts or not path:
             raise InvalidValue("a socket's URL is unix:///path/to/redis.sock")
@@ -112,7 +147,7 @@ def _redis(url: StoreUrl, place: str, options: dict[str, str]) -> StoreUrl:
             url, path=f"/{unquote(path)}", db=_number("db", options.pop("db", "0"), 0, 9999)
         )
     if url.scheme in _SENTINEL:
-        (name, _, db), port = path.partition("/"), 26379
+        (name, _, db), port = db.partition("/"), 26379
         if not name:
             raise InvalidValue("a Sentinel URL is redis+sentinel://host:port,host:port/name")
         url = attrs.evolve(url, path=name, sentinel_password=options.pop("sentinel_password", None))
@@ -126,6 +161,21 @@ def _redis(url: StoreUrl, place: str, options: dict[str, str]) -> StoreUrl:
     most = 0 if url.scheme.endswith("cluster") else 9999
     number = _number("the database number", options.pop("db", db or "0"), 0, most)
     return attrs.evolve(url, addresses=addresses, db=number)
+
+
+def _tls(options: dict[str, str]) -> dict[str, str | bool]:
+    files = {name: options.pop(name, "") for name in _TLS_FILES}
+    level = options.pop("ssl_cert_reqs", "required").lower().removeprefix("ssl.")
+    level = checks.choice(
+        "ssl_cert_reqs", level.removeprefix("cert_"), ("none", "optional", "required")
+    )
+    check = options.pop("ssl_check_hostname", "true").lower()
+    checks.choice("ssl_check_hostname", check, _TRUTHS)
+    return {
+        **{name: absolute(path) for name, path in files.items() if path},
+        "ssl_cert_reqs": level,
+        "ssl_check_hostname": _TRUTHS[check] and level != "none",
+    }
 
 
 def _address(text: str, default_port: int) -> tuple[str, int]:

@@ -17,6 +17,7 @@ from ...stores import text
 from ...stores.cluster import NewSpot
 from ...stores.contract import LAST_US, KeptEntry, Scope, Store, StoredTimer
 from ...stores.cron import next_after, stored_cron
+from ...stores.paths import absolute
 from ...stores.steps import in_steps
 from ..runtime.waits import twin
 from .batches import body_of, task_of
@@ -42,6 +43,7 @@ class Transfer:
     @twin
     async def export(self, path: str | os.PathLike[str]) -> dict[str, int]:
         """Write all timers, entries, dead letters, spots and records. Returns the counts."""
+        path = absolute(path)
 
         def export(store: Store) -> dict[str, int]:
             counts, draft = collections.Counter[str](), Path(f"{os.fspath(path)}.part")
@@ -64,8 +66,10 @@ class Transfer:
     async def load(self, path: str | os.PathLike[str]) -> dict[str, int]:
         """Add an export's content to the store, once all its lines have been checked.
 
-        A spot that exists is left alone. To repeat it within ten minutes adds nothing twice.
+        A spot that exists is left alone. To repeat it within ten minutes adds nothing twice. The
+        counts that it returns name such lines apart, as in "entry that exists".
         """
+        path = absolute(path)
 
         def check(_: Store) -> None:
             if os.path.exists(path) and not os.path.isfile(path):
@@ -89,22 +93,27 @@ class _Row(NamedTuple):
     kind: str
     content: Any
     size: int
+    repeats: bool  # an earlier line's timer or record, which it replaces
 
 
 def _load(store: Store, rows: list[_Row]) -> Iterator[str]:
     """Yields what to count each row as."""
     if timers := [row.content for row in rows if row.kind == "timer"]:
         store.timers.load(timers)
-    if entries := [row.content for row in rows if row.kind in ("entry", "dead")]:
-        store.backlog.load(entries)
-    for kind, content, _ in rows:
+    for kind in ("entry", "dead"):
+        if entries := [row.content for row in rows if row.kind == kind]:
+            added = store.backlog.load(entries)
+            yield from [kind] * added + [f"{kind} that exists"] * (len(entries) - added)
+    for kind, content, _, repeats in rows:
         if kind == "record":
             space, name, value = content
             holder = store.records.hold(space, "import", 10**6)[0]
             store.records.write(space, holder, {name: value})
             store.records.release(space, "import")
-        exists = kind == "spot" and not store.spots.create([content])[0]
-        yield "spot that exists" if exists else kind
+        if kind == "spot":
+            yield "spot" if store.spots.create([content])[0] else "spot that exists"
+        elif kind in ("timer", "record"):
+            yield f"{kind} that repeats an earlier line" if repeats else kind
 
 
 def _with_pauses(lines: Iterator[T]) -> Iterator[T]:
@@ -198,6 +207,7 @@ def _entry_line(entry: KeptEntry) -> Line:
 
 def _read(path: str | os.PathLike[str], machine: str) -> Iterator[_Row]:
     number, started, so_far = 0, False, hashlib.sha256()
+    seen = collections.Counter[bytes]()
     try:
         with open(path, encoding="utf-8-sig") as file:
             for number, raw in enumerate(iter(lambda: file.readline(_MAX_LINE), ""), 1):  # noqa: B007
@@ -216,14 +226,16 @@ def _read(path: str | os.PathLike[str], machine: str) -> Iterator[_Row]:
                 if not started:
                     raise InvalidValue(f"an export begins with {json.dumps(_HEADER)}")
                 so_far.update(raw.strip().encode())
+                before = seen[identity := _identity(kind, line)]
+                seen[identity] += 1
                 # What has an id is known by that, so that an edit doesn't make all after it new.
-                own = hashlib.sha256(repr((kind, line.get("id"), line.get("set_at"))).encode())
-                row = _row(
-                    kind, line, machine, (own if line.get("id") else so_far).hexdigest()[:24]
-                )
+                # A line that was copied, id and all, is an entry of its own.
+                own = repr((kind, line.get("id"), line.get("set_at"))) + str(before or "")
+                digest = hashlib.sha256(own.encode()) if line.get("id") else so_far
+                row = _row(kind, line, machine, digest.hexdigest()[:24])
                 for unknown in line:
                     raise InvalidValue(f"a {kind} has no field {unknown!r}")
-                yield _Row(kind, row, len(raw))
+                yield _Row(kind, row, len(raw), before > 0)
     except UnicodeDecodeError:
         raise InvalidValue(f"{path} is not UTF-8: save it in that encoding") from None
     except KeyError as error:
@@ -233,6 +245,14 @@ def _read(path: str | os.PathLike[str], machine: str) -> Iterator[_Row]:
         raise InvalidValue(f"{path}, line {number}: {what}") from None
     if not started:
         raise InvalidValue(f"{path} is empty")
+
+
+def _identity(kind: object, line: Line) -> bytes:
+    """The same for two lines of which a store would keep one."""
+    fields = {"space": None, "queue": None, "tenant": "", "key": None}
+    fields |= {"id": None, "set_at": None} if kind in ("entry", "dead") else {"name": "timer"}
+    named = [kind, *(line.get(field, default) for field, default in fields.items())]
+    return hashlib.sha256(repr(named).encode()).digest()[:12]
 
 
 def _row(kind: object, line: Line, machine: str, unique: str) -> Any:
@@ -248,7 +268,9 @@ def _row(kind: object, line: Line, machine: str, unique: str) -> Any:
     def instant(field: str, *default: int) -> int:
         if default and field not in line:
             return default[0]
-        given = checks.instant(field, datetime.fromisoformat(line.pop(field)))
+        given = datetime.fromisoformat(line.pop(field))
+        if given.tzinfo is None:
+            raise InvalidValue(f"{field} is naive: end it with Z for UTC, or with its offset")
         return checks.whole(field, to_us(given), 0, LAST_US)
 
     checks.choice("type", kind, ("timer", "entry", "dead", "spot", "record"))

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from ...messages import Quarantined
 from ...stores import text
 from ...stores.contract import Store
+from ...stores.paths import absolute
 from ..access.link import StoreLink
 from ..runtime.waits import twin
 from .ledger import Attempts
@@ -28,7 +29,7 @@ class Quarantine:
         def retry(store: Store) -> int:
             count = 0
             for space, found in _quarantined(store):
-                if item is None or found.item in (item, os.path.abspath(item)):
+                if item is None or found.item in (item, os.path.abspath(absolute(item))):
                     count += bool(store.records.write(space, None, {text.escape(found.item): None}))
             return count
 

@@ -119,14 +119,16 @@ class RedisBacklog:
                     yield from self._entries_of(lane, queue, [k for k in keys if k not in seen])
                     seen.update(keys)
 
-    def load(self, entries: Sequence[KeptEntry]) -> None:
+    def load(self, entries: Sequence[KeptEntry]) -> int:
         lanes: dict[int, list[list[object]]] = {}
         for queue, key, priority, set_at, due_at, body, death, unique in entries:
             row: list[object] = [queue, key, priority, str(set_at), str(due_at), body, unique]
             row += (str(death[0]), *death[1:]) if death else ()
             lanes.setdefault(self._lane(queue, key), []).append(row)
-        for lane, rows in lanes.items():
+        return sum(
             self._server.run("load", lane, DEDUPLICATE_US, json.dumps(rows, ensure_ascii=False))
+            for lane, rows in lanes.items()
+        )
 
     def queues(self) -> list[str]:
         return sorted({queue for lane in self._layout.lanes for queue in self._queues_of(lane)})

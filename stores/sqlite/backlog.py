@@ -123,16 +123,18 @@ class SqliteBacklog:
         )
         return (KeptEntry(*row[1:]) for row in self._walk(sql, {}))
 
-    def load(self, entries: Sequence[KeptEntry]) -> None:
-        def work(connection: Connection, now: int) -> list[str]:
-            before = last_position(connection)
-            for entry in _unseen(connection, now, entries):
+    def load(self, entries: Sequence[KeptEntry]) -> int:
+        def work(connection: Connection, now: int) -> tuple[int, list[str]]:
+            before, fresh = last_position(connection), _unseen(connection, now, entries)
+            for entry in fresh:
                 row = (*entry[:5], to_bytes(entry.body), *(entry.death or ()))
                 connection.execute(_LOAD_DEAD if entry.death else _LOAD, row)
-            return register_entries(connection, before)
+            return len(fresh), register_entries(connection, before)
 
-        for queue in self._database.write(work):
+        added, queues = self._database.write(work)
+        for queue in queues:
             self._database.bell.ring(f"q{queue}")
+        return added
 
     def queues(self) -> list[str]:
         names = f"SELECT * FROM ({queues_in('keys')}) UNION SELECT * FROM ({queues_in('dead')})"

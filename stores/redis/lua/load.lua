@@ -3,7 +3,7 @@
 -- Times are strings, as cjson would round them.
 --use prelude
 --use keys
-local span = tonumber(ARGV[4])
+local span, added = tonumber(ARGV[4]), 0
 for _, row in ipairs(cjson.decode(ARGV[5])) do
   local name, key_name, priority, set_at, due_at, body, unique, died_at, attempts, reason = unpack(row)
   local seen, queue = root .. 'seen:' .. name .. '\t' .. key_name .. '\t' .. unique, queue_of(name)
@@ -16,7 +16,8 @@ for _, row in ipairs(cjson.decode(ARGV[5])) do
       append(queue, load(queue, {key_name})[1], priority, set_at, due_at, tonumber(due_at), body)
     end
     call('SET', seen, now + span, 'PX', span / 1000)
+    added = added + 1
   end
 end
 save()
-return {woken, 0}
+return {woken, added}
