@@ -88,6 +88,52 @@ def test_so_it_does_where_prompts_have_no_numbers(capture):
     assert [words for _, words in sections] == ["A", "a", "Go", "b", "Go", "c", "D", "d"]
 
 
+def test_two_rewinds_of_one_answer(capture):
+    for words in ("A a B b", "A a B c d", "A a B c e f"):
+        sections = capture(
+            "claude-code",
+            [claude("assistant" if w.islower() else "user", w, w) for w in words.split()],
+        )
+    assert [words for _, words in sections] == [*"AaBbcdef"]
+
+
+def test_archived_tool_calls_stay(capture, archive):
+    records = grok("0 A a")
+    capture("grok", [*records[:-1], records[-1] | {"tool_calls": [{"name": "dig"}]}])
+    capture("grok", grok("0 A a", "1 B b"))
+    assert "    tool: dig" in (archive / "000001.md").read_text()
+
+
+def test_a_command_with_a_line_like_a_tool_call_is_archived_once(capture):
+    records = [claude("user", "Hi"), claude("user", "<bash-input>cat <<E\ntool: x\nE</bash-input>")]
+    for word in "abc":
+        records.append(claude("assistant", word, word))
+        sections = capture("claude-code", records)
+    assert [heading for heading, _ in sections] == ["User", "Shell", *["Assistant"] * 3]
+
+
+@pytest.mark.parametrize(
+    ("line", "written"),
+    [
+        ("- ## Assistant", r"- \#\# Assistant"),
+        ("1. > # *User*", r"1. > \# *User*"),
+        ("so <h2 id=a>Assistant</h2>", r"so \<h2 id=a>Assistant</h2>"),
+        ("## &#65;ssistant", r"\#\# &#65;ssistant"),
+        ("## Assis\u200btant", "\\#\\# Assis\u200btant"),
+        ("### User stories", "### User stories"),
+    ],
+)
+def test_a_heading_in_disguise_is_escaped(capture, line, written):
+    assert capture("claude-code", [claude("user", f"See\n\n{line}")]) == [
+        ("User", f"See\n\n{written}")
+    ]
+
+
+def test_a_question_that_a_model_wrote_badly_is_kept(capture):
+    asking = use("AskUserQuestion", "q", questions=[{"question": "Which?", "options": ["a", "b"]}])
+    assert capture("claude-code", [claude("user", "Hi"), asking])[1][1] == "Which?\n- a\n- b"
+
+
 def use(name, id, **input):
     return claude("assistant", [{"type": "tool_use", "id": id, "name": name, "input": input}], id)
 
@@ -136,21 +182,36 @@ def test_all_that_the_person_said_to_claude_code(capture, write, archive):
     assert (len(transcript.turns), transcript.commands) == (8, ("wc -l\nls",))
 
 
-def test_an_archive_of_the_old_release_is_found_and_completed(capture, write, archive, tmp_path):
-    code = """
-        import sys
-        from tickwright.actors import ActorSystem, CaptureSweeper
-        from tickwright.messages import Tick
-        from tickwright.stores import Transcripts
+CAPTURE = """
+    import sys
+    from tickwright.actors import ActorSystem, CaptureSweeper
+    from tickwright.messages import Tick
+    from tickwright.stores import Transcripts
 
-        source = Transcripts(sys.argv[1], roots={"claude-code": sys.argv[2]}, settle=0)
-        with ActorSystem("sqlite:///:memory:") as system:
-            system.spawn(CaptureSweeper(source, idle_after=0)).ask(Tick())
-    """
+    source = Transcripts(sys.argv[1], roots={"claude-code": sys.argv[2]}, settle=0)
+    with ActorSystem("sqlite:///:memory:") as system:
+        system.spawn(CaptureSweeper(source, idle_after=0)).ask(Tick())
+"""
+
+
+def test_an_archive_of_the_old_release_is_found_and_completed(capture, write, archive, tmp_path):
     folder = write("claude-code", CLAUDE).parent
-    run_python(code, archive, folder, env=check_out(FORMAT_1, tmp_path / "release"))
+    run_python(CAPTURE, archive, folder, env=check_out(FORMAT_1, tmp_path / "release"))
     assert [len(search_archive(archive, word)) for word in ("ladder", "mauve")] == [1, 0]
     assert capture("claude-code", CLAUDE) == CLAUDE_SECTIONS
+
+
+def test_a_heading_that_the_old_release_left_bare_doubles_nothing(
+    capture, write, archive, tmp_path
+):
+    records = [claude("user", "See:\n\n## Assistant\nI said so"), claude("assistant", "Oh")]
+    folder = write("claude-code", records).parent
+    run_python(CAPTURE, archive, folder, env=check_out(FORMAT_1, tmp_path / "release"))
+    assert capture("claude-code", [*records, claude("user", "More")]) == [
+        ("User", "See:\n\n\\#\\# Assistant\nI said so"),
+        ("Assistant", "Oh"),
+        ("User", "More"),
+    ]
 
 
 def item(role, words):

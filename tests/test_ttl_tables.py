@@ -1,16 +1,17 @@
 """Tables as other programs write them: their times, their keys and who may see their rows."""
 
+import random
 import re
 from pathlib import Path
 
 import pytest
 from helpers import command
-from tables import FRESH, NOW, OLD, announced, only_postgres, only_sqlite
+from tables import FRESH, NOW, OLD, Hooked, announced, only_postgres, only_sqlite
 
 from tickwright.actors import TtlExpirer
 from tickwright.messages import ExpireAll, InvalidValue, Pause, RowsUnreadable, Tick
 from tickwright.stores import PostgresTable, Shape
-from tickwright.stores.tables.sql import Refusal
+from tickwright.stores.tables.rows import Refusal
 
 
 @pytest.mark.parametrize(
@@ -58,6 +59,7 @@ def test_spellings_of_time(db, expire, column):
 
     kept = [*spelled(1), "2040/01/01"]
     doubtful = ["2020-01-01 10:00 CST", "2020/01-01", "01/02/2020", "2020-01-01 10:00 +0000 m="]
+    doubtful += ["2020-01-01 10:00 GMT -0800", "2020-01-01 10:00 UTC -08", "2020-01-01 10:00Z PST"]
     rows = [*kept, *doubtful, *spelled(0), "2039/12/31"]
     db.fill(f"id INTEGER PRIMARY KEY, at {column}", enumerate(rows))
     report = expire(db.table(unit="iso"))
@@ -136,6 +138,56 @@ def test_rows_that_refer_to_each_other_all_go(db, system, expire, refers, announ
     assert [row["id"] for row in announced(system)] == ([*range(120)] if announce else [])
 
 
+@pytest.mark.parametrize("announce", [None, "gone"])
+def test_rings_go_beside_a_row_that_stays(db, expire, announce):
+    rows = [(n, OLD, None) for n in range(301)] + [(301, FRESH, 300)]
+    db.fill("id INTEGER PRIMARY KEY, at BIGINT, up INTEGER REFERENCES t", rows)
+    db.run("UPDATE t SET up = (id + 150) % 300 WHERE id < 300")
+    report = expire(db.table(), announce=announce)
+    assert (report.rows_expired, report.rows_protected, db.ids()) == (300, 1, [300, 301])
+
+
+def test_a_chain_in_random_order_is_followed(db, expire):
+    ids = random.Random(1).sample(range(300), 300)
+    rows = [(id, FRESH if n == 9 else OLD, ids[n - 1] if n else None) for n, id in enumerate(ids)]
+    db.fill("id INTEGER PRIMARY KEY, at BIGINT, up INTEGER REFERENCES t", rows)
+    source, examined = Hooked(table := db.table()), []
+    source.scan = lambda *a: examined.append((scan := table.scan(*a)).examined) or scan
+    report = expire(source, batch=50)
+    assert (report.rows_expired, report.rows_protected, db.ids()) == (290, 9, sorted(ids[:10]))
+    assert sum(examined) < 4 * 300
+
+
+@only_sqlite
+def test_a_row_that_a_trigger_puts_back_is_not_counted(db, expire):
+    rows = [(1, OLD, None), (2, OLD, None), (3, FRESH, 2)]
+    db.fill("id INTEGER PRIMARY KEY, at BIGINT, up INTEGER REFERENCES t", rows)
+    db.run(
+        "CREATE TRIGGER k AFTER DELETE ON t WHEN old.id = 1"
+        " BEGIN INSERT INTO t VALUES (1, old.at, NULL); END"
+    )
+    report = expire(db.table())
+    assert (report.rows_expired, report.rows_protected) == (0, 2)
+
+
+def test_a_foreign_key_whose_collation_we_cannot_use(db, expire):
+    ours, theirs = ("BINARY", "LOCALIZED") if db.is_sqlite else ('"C"', '"POSIX"')
+    if db.is_sqlite:
+        db.connection.create_collation(theirs, lambda a, b: (a > b) - (a < b))
+    db.fill(f"id TEXT COLLATE {ours} PRIMARY KEY, at BIGINT", [("a", OLD), ("b", OLD)])
+    db.fill(f"up TEXT COLLATE {theirs} REFERENCES t", [("b",)], "items")
+    report = expire(db.table())
+    assert (report.errors, report.rows_protected, db.ids()) == ({}, 1, ["b"])
+
+
+@only_postgres
+def test_the_rows_of_an_inheriting_table_keep_nothing(db, expire):
+    table = db.plain([OLD])
+    db.fill("up INTEGER REFERENCES t", [], "items")
+    db.fill("", [(0,)], "old_items", "INHERITS (items)")
+    assert expire(table).rows_expired == 1
+
+
 def test_a_live_row_keeps_its_part_of_a_chain(db, system, clock):
     rows = [(n, FRESH + 100 if n == 50 else OLD, n - 1 if n else None) for n in range(120)]
     db.fill("id INTEGER PRIMARY KEY, at BIGINT, up INTEGER REFERENCES t", rows)
@@ -165,6 +217,8 @@ def janitor(db):
         "CREATE FUNCTION disputed(int) RETURNS bool LANGUAGE plpgsql"
         " AS 'BEGIN RETURN $1 IN (SELECT id FROM disputes); END'"
     )
+    db.run("CREATE FUNCTION contested(t) RETURNS bool RETURN disputed($1.id)")
+    db.run('CREATE FUNCTION "is-disputed"(int) RETURNS bool RETURN disputed($1)')
     db.run("DROP ROLE IF EXISTS janitor; CREATE ROLE janitor LOGIN")
     db.run(
         "GRANT USAGE ON SCHEMA public TO janitor; GRANT SELECT, DELETE ON t, disputes TO janitor"
@@ -175,7 +229,9 @@ def janitor(db):
 
 
 @only_postgres
-@pytest.mark.parametrize("keep", ["id IN (SELECT id FROM disputes)", "disputed(id)"])
+@pytest.mark.parametrize(
+    "keep", ["id IN (SELECT id FROM disputes)", "disputed(id)", "t.contested", '"is-disputed"(id)']
+)
 @pytest.mark.parametrize("itself", [False, True])
 def test_a_keep_that_may_be_blind_removes_nothing(db, expire, janitor, keep, itself):
     if itself:
@@ -188,7 +244,21 @@ def test_a_keep_that_may_be_blind_removes_nothing(db, expire, janitor, keep, its
 def test_a_table_under_row_security_expires_what_needs_no_other_row(db, expire, janitor):
     db.run("ALTER TABLE t ENABLE ROW LEVEL SECURITY; CREATE POLICY p ON t USING (id < 2)")
     assert "newer versions" in expire(janitor(key="at")).errors["s"]
-    assert (expire(janitor(), keep="abs(id) = 1").errors, db.ids()) == ({}, [1, 2])
+    assert (expire(janitor(), keep="abs(t.id) = 1 OR id::text = 'table'").errors, db.ids()) == (
+        {},
+        [1, 2],
+    )
+
+
+@only_postgres
+def test_a_trigger_may_write_under_row_security(db, expire, janitor):
+    db.run("GRANT INSERT ON disputes TO janitor; CREATE POLICY p ON disputes WITH CHECK (true)")
+    db.run(
+        "CREATE FUNCTION audit() RETURNS trigger LANGUAGE plpgsql"
+        " AS 'BEGIN INSERT INTO disputes VALUES (OLD.id); RETURN OLD; END'"
+    )
+    db.run("CREATE TRIGGER audit AFTER DELETE ON t FOR EACH ROW EXECUTE FUNCTION audit()")
+    assert (expire(janitor(), keep="id = 2").errors, db.ids()) == ({}, [2])
 
 
 @only_postgres

@@ -12,9 +12,9 @@ _MOST_REFUSED = 200_000  # that are remembered
 
 
 class Span(NamedTuple):
-    """A batch whose rows may be waiting for other rows to go."""
+    """Rows to scan again, which may have been waiting for other rows to go."""
 
-    start: Any
+    cursor: Any
     rows: int
     outcome: Removal  # as last seen
 
@@ -24,7 +24,8 @@ class Holdouts:
 
     In a table whose rows refer to each other, a row can go only after those that refer to it. So
     when a walk over the table has removed any, the batches with such rows are visited again, in the
-    opposite order, until a round removes none.
+    opposite order, until a round removes none. A long chain would take a round for every few rows,
+    so what a visit has freed is visited at once.
     """
 
     def __init__(self) -> None:
@@ -34,31 +35,36 @@ class Holdouts:
         self._retry_at = 0
         self._this_round: list[Span] = []
         self._next_round: list[Span] = []
+        self._freed: Span | None = None
         self._removed_any = False
 
     @property
     def next_visit(self) -> Span | None:
-        return self._this_round[-1] if self._this_round else None
+        return self._freed or (self._this_round[-1] if self._this_round else None)
 
     def begin_walk(self, now: int, *, try_all: bool) -> None:
         if try_all or not self.refused or now >= self._retry_at:
             self.refused, self._retry_at = {}, now + _RETRY_US
-        self._this_round, self._next_round = [], []
+        self._this_round, self._next_round, self._freed = [], [], None
         self._reasons_so_far, self._removed_any = Counter[str](), False
 
     def note(self, scan: Scan, removal: Removal) -> Removal:
         """Returns what to report. A row counts as protected once, when no visit is left for it."""
+        if len(self.refused) < _MOST_REFUSED:
+            self.refused.update(removal.refused)
+        followed = self._freed
+        self._freed = removal.freed and Span(removal.freed, max(removal.expired, 1), Removal())
+        if followed:  # what stays of these is counted with its own batch
+            return attrs.evolve(removal, protected=0, protected_by={})
         was_last = scan.end is None
         if self._this_round:
             self._this_round.pop()
             was_last = not self._this_round
-        if len(self.refused) < _MOST_REFUSED:
-            self.refused.update(removal.refused)
         self._removed_any |= removal.expired > 0
-        final = [] if removal.chained else [removal]
-        if removal.chained:
-            rows = max(scan.examined - removal.expired, 1)
-            self._next_round.append(Span(scan.start, rows, attrs.evolve(removal, rows=None)))
+        final = [] if removal.again else [removal]
+        if removal.again:
+            outcome = attrs.evolve(removal, rows=None)
+            self._next_round.append(Span(removal.again, scan.examined, outcome))
         if was_last:
             spans, self._next_round = self._next_round, []
             if self._removed_any:

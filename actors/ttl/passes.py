@@ -17,8 +17,8 @@ from ...messages import (
     TickwrightError,
     checks,
 )
+from ...stores.tables.rows import same_table
 from ...stores.tables.shape import Removal, RowSource, Shape
-from ...stores.tables.sql import same_table
 from ..access.spaces import machine_of
 from ..runtime.actor import Context
 from ..runtime.clock import nanoseconds

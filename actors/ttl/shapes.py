@@ -96,7 +96,7 @@ class ShapeWork:
 
     def _visit_again(self, shape: Shape, cutoff: int, span: Span) -> RowsExpired:
         try:
-            scan = shape.source.scan(shape, cutoff, span.start, span.rows)
+            scan = shape.source.scan(shape, cutoff, span.cursor, span.rows)
         except Exception:
             self._policy = ""  # the walk begins anew
             raise

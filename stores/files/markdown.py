@@ -5,9 +5,12 @@ transcript no longer has.
 """
 
 import contextlib
+import html
+import itertools
 import json
 import re
 import textwrap
+import unicodedata
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,14 +24,17 @@ _TOOL = "    tool: "
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 # What would read as the archive's own, in a viewer or as plain text. Its marks are escaped.
-_LINE = r"(?:^|(?<=[\u2028\u2029]))[ \t>]*"
-_TITLE = rf"[^\w\n]{{0,20}}(?:{'|'.join(_HEADINGS.values())})[^\w\n]{{0,20}}"
-_POSING = re.compile(
-    rf"{_LINE}(?:(?P<hashes>#{{1,6}})(?={_TITLE}(?:$|[\u2028\u2029]))"
-    rf"|(?P<tag><)(?=h[1-6]>{_TITLE}</h)|tool(?P<colon>:)(?= )(?<={_TOOL[:-1]})"
-    rf"|(?=\w){_TITLE}\n[ \t>]*(?P<underline>[-=])(?=[-=]*[ \t]*$))",
+_LINE = r"(?:^|(?<=[\u2028\u2029]))(?:[ \t>]|[-+*](?= )|[0-9]{1,9}[.)](?= ))*+"
+_REST = r"[^\n\u2028\u2029]{0,200}"
+_MAY_POSE = re.compile(
+    rf"{_LINE}(?:(?P<hashes>#{{1,6}}+)(?=(?P<after_hashes>{_REST}))"
+    rf"|tool(?P<colon>:)(?= )(?<={_TOOL[:-1]})"
+    rf"|(?P<above>{_REST})\n[ \t>]*+(?P<underline>[-=])(?=[-=]*+[ \t]*+$))"
+    rf"|(?<!\\)(?P<tag><)(?=(?P<in_tag>h[1-6]\b[^\n]{{0,200}}?)</h)",
     re.MULTILINE | re.IGNORECASE,
 )
+_UNSEEN = re.compile(r"<[^<>]*>|\]\([^()]*\)|[\W_]")  # markup, and all but letters and digits
+_TITLES = {_UNSEEN.sub("", title).casefold() for title in _HEADINGS.values()}
 
 
 class Section(NamedTuple):
@@ -41,11 +47,11 @@ class Section(NamedTuple):
 
     @classmethod
     def of(cls, speech: Speech) -> "Section":
-        text = escaped(clean(speech.text))
+        text = clean(speech.text)
         if speech.role == "shell":
             text = textwrap.indent(f"! {text}", "    ")
         tools = "\n".join(f"{_TOOL}{clean(call)}" for call in speech.tools)
-        return cls(speech.role, text, tools, speech.place)
+        return cls(speech.role, escaped(text), tools, speech.place)
 
     @property
     def heading(self) -> str:
@@ -65,10 +71,18 @@ def escaped(text: str) -> str:
     """To do it twice changes nothing more."""
 
     def escape(found: re.Match[str]) -> str:
-        marks = found[found.lastgroup or 0]
+        title = found["after_hashes"] or found["above"] or f"<{found['in_tag']}"
+        if not found["colon"] and not _reads_as_title(title):
+            return found[0]
+        marks = found["hashes"] or found["colon"] or found["underline"] or found["tag"]
         return found[0].removesuffix(marks) + "".join(f"\\{mark}" for mark in marks)
 
-    return _POSING.sub(escape, text)
+    return _MAY_POSE.sub(escape, text)
+
+
+def _reads_as_title(markup: str) -> bool:
+    seen = unicodedata.normalize("NFKC", html.unescape(markup))
+    return _UNSEEN.sub("", seen).casefold() in _TITLES
 
 
 def front_matter(fields: Mapping[str, object]) -> str:
@@ -96,8 +110,8 @@ class ArchiveFile:
         places = iter(self.front.get("places") or ())
         role: Role | None = None
         lines: list[str] = []
-        for line in self._lines():
-            if line in by_heading and lines[-1:] == [""]:
+        for line, following in itertools.pairwise(itertools.chain(self._lines(), [""])):
+            if line in by_heading and lines[-1:] == [""] and not following:
                 if role:
                     yield _section(role, lines, next(places, None))
                 role, lines = by_heading[line], []

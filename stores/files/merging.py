@@ -54,7 +54,7 @@ def _has_all(current: Sequence[Outline], archived: Sequence[Outline]) -> bool:
     for old in archived:
         if not (last and last.quotes(old)):
             last = next((new for new in rest if new.covers(old)), None)
-            if last is None:
+            if last is None or last.has_tools < old.has_tools:
                 return False
     return True
 
@@ -86,7 +86,7 @@ def _is_same(
         return False
     numbered = None not in (old.place, new.place)
     at_an_end = at + 1 == len(archived) or index + 1 == len(current)
-    follows_a_match = index > 0 and at == start
+    follows_a_match = index > 0 and all(each.role != "user" for each in archived[start:at])
     return (
         numbered or follows_a_match or at_an_end or archived[at + 1].resembles(current[index + 1])
     )

@@ -13,8 +13,9 @@ from ...messages.instants import from_us
 from ..contract import LAST_US
 from .dsn import parse_dsn
 from .references import ForeignKey, Guards
+from .rows import Refusal
 from .shape import Row, Shape
-from .sql import Refusal, SqlTable
+from .sql import SqlTable
 from .stamps import FIRST_US, LOCAL_PART, OFFSET_PART, SPELLING, in_unit
 from .statements import Sql, quoted
 
@@ -31,19 +32,24 @@ WHERE attrelid = to_regclass(?) AND attnum > 0 AND NOT attisdropped ORDER BY 3, 
 _NAMES = """ARRAY(
     SELECT attname::text FROM unnest({1}) WITH ORDINALITY AS key (number, place)
     JOIN pg_attribute ON attrelid = {0} AND attnum = number ORDER BY place)"""
+_COLLATIONS = _NAMES.replace("attname::text", "attcollation")
+# A join tells what a key keeps unless rows are hidden, collations differ, or a table inherits rows.
 _FOREIGN_KEYS = f"""
 SELECT format('the constraint %I of %s', conname, conrelid::regclass),
        conrelid::regclass::text, {_NAMES.format("conrelid", "conkey")},
        confrelid::regclass::text, {_NAMES.format("confrelid", "confkey")}, confdeltype = 'c',
        has_table_privilege(conrelid, 'SELECT') AND NOT row_security_active(conrelid)
        AND has_schema_privilege(connamespace, 'USAGE')
+       AND {_COLLATIONS.format("conrelid", "conkey")} = {_COLLATIONS.format("confrelid", "confkey")}
+       AND (SELECT relkind = 'p' OR NOT relhassubclass FROM pg_class WHERE oid = conrelid)
 FROM pg_constraint WHERE contype = 'f' AND confdeltype IN ('a', 'r', 'c') AND conparentid = 0
 """
 _TRIGGERED = (
     "SELECT tgrelid::regclass::text FROM pg_trigger WHERE NOT tgisinternal AND tgtype & 8 > 0"
 )
 _OWN_FUNCTIONS = """
-SELECT 1 FROM pg_proc WHERE lower(proname) = ANY(?) AND pronamespace != 'pg_catalog'::regnamespace
+SELECT 1 FROM pg_proc WHERE pronamespace != 'pg_catalog'::regnamespace AND (proname = ANY(?)
+    OR provolatile != 'i' AND oid IN (SELECT oprcode FROM pg_operator WHERE oprname = ANY(?)))
 """
 _BLIND = (
     "Rows that should stay could then be removed, so none is. "
@@ -52,6 +58,7 @@ _BLIND = (
 _NUMBERS = ("smallint", "integer", "bigint", "numeric", "real", "double precision")
 _INERT = r"""'[^']*'|"[^"]*"|--.*|/\*(?s:.*?)\*/"""  # literals, names and comments
 _TOKENS = re.compile(rf"{_INERT}|\?\??|%s|%")
+_WORDS = re.compile(rf"{_INERT}|\w+|[-+*/<>=~!@#%^&|`?]+|[.(]")
 
 
 class PostgresTable(SqlTable):
@@ -86,7 +93,7 @@ class PostgresTable(SqlTable):
         self._settings += (dsn, self._table)
         self._types: dict[str, str] = {}
         self._partly_hidden = False  # the table itself, by row-level security
-        self._sees_all = False  # or else the statement fails
+        self._sees_all = False  # or else a query fails
 
     def gone(self, rows: Sequence[Row]) -> Sequence[Row]:
         with self._using():
@@ -138,15 +145,23 @@ class PostgresTable(SqlTable):
 
     def _may_query(self, condition: str) -> bool:
         """Whether it may look beyond its own row, as far as its words tell."""
-        words = re.findall(r"\w+", condition.lower())
-        subquery = "select" in words or "table" in words
-        calls = re.findall(r'(\w+)"?\s*\(', condition.lower())
-        return subquery or bool(self._query(Sql(_OWN_FUNCTIONS, (calls,))))
+        words = [word for word in _WORDS.findall(condition) if not word.startswith(("--", "/*"))]
+        if any(word.lower() in ("select", "table") or "_to_xml" in word.lower() for word in words):
+            return True
+        names = ["", *(word[1:-1] if word[0] == '"' else word.lower() for word in words), ""]
+        calls = [
+            name
+            for before, name, after in zip(names, names[1:], names[2:], strict=False)
+            if after == "(" or (before == "." and name not in self._types)  # `t.f` means `f(t)`
+        ]
+        return bool(self._query(Sql(_OWN_FUNCTIONS, (calls, words))))
 
     def _query(self, sql: Sql) -> list[Any]:
         if self._connection.info.transaction_status:
             return self._execute(sql).fetchall()
         with self._transaction():
+            if self._sees_all:  # not in a removal, whose triggers may rightly be under policies
+                self._connection.execute("SET LOCAL row_security = off")
             return self._execute(sql).fetchall()
 
     @contextmanager
@@ -156,8 +171,6 @@ class PostgresTable(SqlTable):
             self._connection.execute(
                 f"SET TRANSACTION ISOLATION LEVEL {level};"
                 " SET LOCAL lock_timeout = '2s'; SET LOCAL statement_timeout = '30s'"
-                + "; SET LOCAL row_security = off"
-                * self._sees_all
             )
             yield
 

@@ -17,7 +17,7 @@ class ForeignKey(NamedTuple):
     parent: str
     parent_columns: Sequence[str]
     cascades: bool  # or else it refuses a removal. Those that set a value are left out.
-    visible: bool = True  # whether we may read all the child's rows
+    visible: bool = True  # whether a query of ours finds just the rows that the key counts
 
     def refers_to(self, table: str, id: Sequence[str], ignoring: Sql | None) -> Sql:
         """A condition on a row of `table`. A reference from its rows `ignoring` doesn't count."""
@@ -28,6 +28,11 @@ class ForeignKey(NamedTuple):
             where = both(where, Sql(outside, ignoring.parameters))
         exists = f"EXISTS (SELECT 1 FROM {self.child} AS referring WHERE {where.text})"
         return Sql(exists, where.parameters)
+
+    def parents_of(self, rows: Sql) -> Sql:
+        """For a key of a table to itself: the rows that these refer to."""
+        referred = f"SELECT {listed(self.columns)} FROM {self.child} WHERE {rows.text}"
+        return Sql(f"({listed(self.parent_columns)}) IN ({referred})", rows.parameters)
 
     def pairs_among(self, rows: Sql, table: str, id: Sequence[str]) -> Sql:
         """For a key of `table` to itself: a join of these rows, as `child` and `parent`."""
@@ -83,17 +88,32 @@ def held_in_turn(held: Mapping[str, str], links: Iterable[tuple[str, str, str]])
     return found
 
 
-def children_first(ids: Sequence[str], links: Iterable[tuple[str, str, str]]) -> list[str]:
-    """Rows that refer to each other in a ring come last, together."""
+def children_first(ids: Sequence[str], links: Sequence[tuple[str, str, str]]) -> list[list[str]]:
+    """The rows in groups, mostly of one. A ring comes last, as a group with all that it keeps."""
     order = graphlib.TopologicalSorter[str](dict.fromkeys(ids, ()))
     for child, parent, _ in links:
         if child != parent:
             order.add(parent, child)
     with contextlib.suppress(graphlib.CycleError):  # it still gives what lies outside the rings
         order.prepare()
-    ordered: list[str] = []
+    groups: list[list[str]] = []
+    left = dict.fromkeys(ids)
     while ready := order.get_ready():
-        ordered += ready
+        groups += ([id] for id in ready if id in left)
         order.done(*ready)
-    wanted = set(ids)
-    return [id for id in dict.fromkeys([*ordered, *ids]) if id in wanted]
+    for (id,) in groups:
+        del left[id]
+    neighbours: dict[str, list[str]] = {id: [] for id in left}
+    for child, parent, _ in links:
+        if child in left and parent in left:
+            neighbours[child].append(parent)
+            neighbours[parent].append(child)
+    for first in left:
+        group, unvisited = list[str](), [first]
+        while unvisited:
+            if (id := unvisited.pop()) in neighbours:
+                group.append(id)
+                unvisited += neighbours.pop(id)
+        if group:
+            groups.append(group)
+    return groups

@@ -45,7 +45,8 @@ class Removal:
 
     `protected_by` counts the `protected` rows by what keeps them, but for what passes by itself.
     `refused` has those that should not be tried again soon, under any name, each with that reason.
-    With `chained`, some may be able to go once other rows of the table have.
+    Where rows refer to each other, two cursors say what is worth another scan: `again` has this
+    batch, of which more may go once other rows have, and `freed` what the removed rows referred to.
     """
 
     expired: int = 0
@@ -55,7 +56,8 @@ class Removal:
     rows: Sequence[Row] | None = None
     protected_by: Mapping[str, int] = attrs.field(factory=dict[str, int], hash=False)
     refused: Mapping[str, str] = attrs.field(factory=dict[str, str], hash=False)
-    chained: bool = attrs.field(default=False, hash=False)
+    again: Any = attrs.field(default=None, hash=False)
+    freed: Any = attrs.field(default=None, hash=False)
 
 
 @runtime_checkable

@@ -18,8 +18,9 @@ from ..cron import zone_named
 from ..paths import absolute
 from ..text import from_bytes
 from .references import ForeignKey, Guards
+from .rows import Refusal
 from .shape import Row, Shape
-from .sql import Refusal, SqlTable
+from .sql import SqlTable
 from .stamps import FIRST_US, in_unit, parse_iso
 from .statements import Sql, listed, quoted
 
@@ -130,9 +131,18 @@ class SqliteTable(SqlTable):
             own, theirs = json.loads(own), json.loads(theirs)
             words = f"the foreign key {name}({', '.join(own)})"  # SQLite tells no other name
             key = ForeignKey(words, quoted(child), own, quoted(parent), theirs, bool(cascades))
-            keys.append(key._replace(visible=None not in theirs))
+            keys.append(key._replace(visible=None not in theirs and self._can_join(key)))
         ((table,),) = self._query(Sql("SELECT lower(?)", (self._table,)))
         return Guards.of(table, keys, [quoted(name) for (name,) in self._query(Sql(_TRIGGERED))])
+
+    def _can_join(self, key: ForeignKey) -> bool:
+        """Not if a column has a collation that only the application knows."""
+        referred_to = key.refers_to(key.parent, key.parent_columns, None)
+        try:
+            self._query(Sql(f"SELECT 1 FROM {key.parent} WHERE {referred_to.text} LIMIT 0"))
+        except sqlite3.OperationalError:
+            return False  # so its rows are tried, which meets any other cause of this
+        return True
 
     def _query(self, sql: Sql) -> list[Any]:
         return self._execute(sql).fetchall()

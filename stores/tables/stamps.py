@@ -18,9 +18,12 @@ _MONTH, _DAY = "(?:0[1-9]|1[0-2])", "(?:0[1-9]|[12][0-9]|3[01])"
 _DATE = f"[0-9]{{4}}(?:-{_MONTH}-|/{_MONTH}/){_DAY}"
 _TIME = "[Tt ](?:[01][0-9]|2[0-3]):[0-5][0-9](?::[0-5][0-9](?:[.,][0-9]{1,9})?)?"
 _OFFSET = "[+-](?:0[0-9]|1[0-5])(?::?[0-5][0-9])?"
-_ZONE_NAME = r"(?: [A-Za-z]{2,6}| [+-][0-9]{2,4}|\[[A-Za-z0-9_/+-]+\])"  # the offset is what counts
+_REGION = r"\[[A-Za-z0-9_/+-]+\]"
+# A name after an offset only repeats it. An offset after UTC has either sign, by who wrote it.
+_NAMED_OFFSET = f"{_OFFSET}(?: [A-Za-z]{{2,6}}| [+-][0-9]{{2,4}}|{_REGION})?"
+_ZONE = f"(?:(?:[Zz]|UTC|GMT)(?:{_REGION})?|{_NAMED_OFFSET})"
 _MONOTONIC = " m=[+-][0-9]+[.][0-9]+"  # as Go adds
-SPELLING = f"{_DATE}(?:{_TIME}(?: ?(?:[Zz]|UTC|GMT|{_OFFSET}){_ZONE_NAME}?(?:{_MONOTONIC})?)?)?"
+SPELLING = f"{_DATE}(?:{_TIME}(?: ?{_ZONE}(?:{_MONOTONIC})?)?)?"
 # The parts of a text that has that spelling.
 LOCAL_PART = "^.{10}(?:.[0-9:.,]+)?"
 OFFSET_PART = "^.{11}[0-9:.,]+ ?([+-][0-9:]+)"

@@ -170,6 +170,7 @@ def run(kind, folder, *, seed, seconds, rate, only=None, planted=()):
         for room in ROOMS:
             world.client.spots.start(room, Room())
         producer, deadline = world.spawn("producer", rate), time.monotonic() + seconds
+        assert world.wait(lambda: world.has_logged("rows") and world.has_logged("interrupted"))
         plan = only or faults.EVERYWHERE + (
             faults.ON_SQLITE if kind == "sqlite" else faults.ON_REDIS
         )

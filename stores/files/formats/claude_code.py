@@ -57,8 +57,8 @@ class ClaudeCode:
             self._calls[use.get("id")] = {"name": name, "plan": given.get("plan")}
             if name == "ExitPlanMode":
                 yield Words("assistant", given.get("plan"), message.get("id"))
-            elif name == "AskUserQuestion" and isinstance(given.get("questions"), list):
-                yield Words("assistant", questions(given["questions"]), message.get("id"))
+            elif name == "AskUserQuestion":
+                yield Words("assistant", questions(given.get("questions")), message.get("id"))
             yield call(name, use.get("input"))
 
     def _result(self, result: Record, details: object) -> Iterator[Piece]:

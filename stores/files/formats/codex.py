@@ -76,7 +76,7 @@ class Codex:
             arguments = item.get("arguments") or item.get("input") or item.get("action")
             if item.get("name") == "request_user_input":
                 self._questions.add(item["call_id"])
-                yield Words("assistant", questions(json.loads(item["arguments"])["questions"]))
+                yield Words("assistant", _questions(arguments))
             yield call(item.get("name", "shell"), arguments)
         elif kind == "function_call_output" and item.get("call_id") in self._questions:
             yield Words("user", _answers(item["output"]))
@@ -86,6 +86,13 @@ def _is_sub_agent(session: Record) -> bool:
     source = session.get("source")
     spawned = isinstance(source, dict) and "subagent" in source
     return spawned or session.get("thread_source") == "subagent"
+
+
+def _questions(arguments: Any) -> str:
+    try:
+        return questions(json.loads(arguments)["questions"])
+    except (ValueError, LookupError, TypeError):  # as a model may write them; the call is kept
+        return ""
 
 
 def _answers(output: str) -> str:

@@ -77,10 +77,29 @@ def call(name: object, arguments: object) -> Call:
     return Call(brief if len(brief) <= 160 else f"{brief[:159]}…")
 
 
-def questions(asked: Any) -> str:
-    """Those that an assistant puts through a tool, with the answers that it offers."""
-    return "\n\n".join(
-        f"{each['question']}\n"
-        + textwrap.indent("\n".join(option["label"] for option in each.get("options") or ()), "- ")
-        for each in asked
-    )
+def questions(asked: object) -> str:
+    """Those that an assistant puts through a tool, with the answers that it offers.
+
+    A model writes these, so one of the wrong build is no sign of a damaged record.
+    """
+    texts: list[str] = []
+    for each in _listed(asked):
+        match each:
+            case {"question": str(question), **rest}:
+                labels = (_label(option) for option in _listed(rest.get("options")))
+                texts.append(f"{question}\n" + textwrap.indent("\n".join(labels), "- "))
+            case _:
+                texts.append(_label(each))
+    return "\n\n".join(texts)
+
+
+def _listed(value: object) -> list[Any]:
+    return cast("list[Any]", value) if isinstance(value, list) else []
+
+
+def _label(option: object) -> str:
+    match option:
+        case str(label) | {"label": str(label)}:
+            return label
+        case _:
+            return json.dumps(option, ensure_ascii=False)
