@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 # The tests start hundreds of processes, and each would compile the library again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench chaos redis
+.PHONY: demo test lint bench chaos simulate redis
 
 demo: $(VENV)/.library
 	@$(BIN)/tickwright demo $(ARGS)
@@ -23,6 +23,9 @@ bench: $(VENV)/.bench redis
 
 chaos: $(VENV)/.test redis
 	PYTHONPATH=tests $(BIN)/python -m chaos.run $(ARGS)
+
+simulate: $(VENV)/.test
+	@PYTHONPATH=tests $(BIN)/python -m simulation.run $(ARGS)
 
 redis:
 	@sh tests/install-redis.sh

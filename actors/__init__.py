@@ -3,24 +3,35 @@
 from typing import TYPE_CHECKING
 
 from ..messages import lazy
-from .metrics import PrometheusCollector
-from .runtime.actor import Actor
+from .actor import Actor
+from .client.backlog import Backlog
+from .client.spots import Spots
+from .client.timers import Timers
 from .runtime.clock import ManualClock
 from .runtime.ref import ActorRef
 from .runtime.supervisor import Supervisor
 from .scanner import ShardScanner
 from .spots.host import SpotHost
 from .spots.spot import Spot, every
-from .system import ActorSystem
-from .web import AsgiMiddleware, WsgiMiddleware, lifespan
+from .system import ActorSystem, Context
 from .worker.worker import BacklogWorker
 
 if TYPE_CHECKING:
+    from ..hosts.metrics import PrometheusCollector
+    from ..hosts.web import AsgiMiddleware, WsgiMiddleware, lifespan
     from .capture.sweeper import CaptureSweeper
     from .ttl.expirer import TtlExpirer
-else:  # these two bring the sources with them
+else:
     __getattr__ = lazy.exports(
-        __name__, CaptureSweeper=".capture.sweeper", TtlExpirer=".ttl.expirer"
+        __name__,
+        # These two bring the sources with them.
+        CaptureSweeper=".capture.sweeper",
+        TtlExpirer=".ttl.expirer",
+        # These belong to the layer above, and programs import them from here.
+        AsgiMiddleware="..hosts.web",
+        PrometheusCollector="..hosts.metrics",
+        WsgiMiddleware="..hosts.web",
+        lifespan="..hosts.web",
     )
 
 __all__ = [
@@ -28,14 +39,18 @@ __all__ = [
     "ActorRef",
     "ActorSystem",
     "AsgiMiddleware",
+    "Backlog",
     "BacklogWorker",
     "CaptureSweeper",
+    "Context",
     "ManualClock",
     "PrometheusCollector",
     "ShardScanner",
     "Spot",
     "SpotHost",
+    "Spots",
     "Supervisor",
+    "Timers",
     "TtlExpirer",
     "WsgiMiddleware",
     "every",

@@ -2,17 +2,16 @@
 
 import itertools
 import threading
-import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import attrs
 
 from ..messages import InvalidType, ScanReport, StoreError, StoreUnavailable, Tick, checks
-from ..stores.contract import EVERYTHING
-from .access.clockwatch import ClockWatch
-from .access.outage import Outage
-from .runtime.actor import Actor
+from ..stores.wakeups import Missed, TimerDue, WakeUp
+from .actor import Actor
+from .client.clock_watch import ClockWatch
+from .client.outage import Outage
 from .runtime.clock import NEVER
 from .runtime.reminder import Reminder
 
@@ -45,16 +44,17 @@ class ShardScanner(Actor):
 
     def on_start(self) -> None:
         context = self.context
-        self._due = [NEVER] * context.link.store.timers.shards
+        timers = context.link.store.timers
+        self._due = [NEVER] * timers.shards
         self._reminder = Reminder(context, _Due())
         self._outage = context.kept("outage", lambda: Outage(context))
-        self._clock_watch = context.kept("clock watch", lambda: ClockWatch(context))
+        self._clock_watch = context.kept("clock watch", lambda: ClockWatch(context, timers))
         counts = {"scans": 0, "timers_fired": 0, "errors": 0}
         last = {"last_scan_at": None, "last_scan_seconds": None, "node": context.system.node}
         self._figures = context.kept("figures", lambda: counts | last)
         context.tick_by_default(self.interval)
-        self._stop_listening = context.link.listen(self._hear)
-        self._hear(EVERYTHING, 0)
+        self._stop_listening = context.link.wakeups.listen(self._hear)
+        self._hear(Missed())
 
     def on_receive(self, message: Any) -> ScanReport | None:
         if isinstance(message, Tick):
@@ -71,7 +71,7 @@ class ShardScanner(Actor):
         return None
 
     def on_pause(self, paused: bool) -> None:
-        self._hear(EVERYTHING, 0)
+        self._hear(Missed())
 
     def on_stop(self) -> None:
         self._stop_listening()
@@ -80,13 +80,13 @@ class ShardScanner(Actor):
     def details(self) -> Mapping[str, Any]:
         return self._figures
 
-    def _hear(self, topic: str, delay: int) -> None:
-        due = self.context.clock.monotonic_ns() + delay * 1000
-        if topic == EVERYTHING:
+    def _hear(self, wakeup: WakeUp) -> None:
+        now = self.context.clock.monotonic_ns()
+        if type(wakeup) is TimerDue:
+            self._plan(wakeup.shard % len(self._due), now + wakeup.delay * 1000)
+        elif type(wakeup) is Missed:
             for shard in range(len(self._due)):
-                self._plan(shard, due)
-        elif topic[:1] == "t" and topic[1:].isdecimal():
-            self._plan(int(topic[1:]) % len(self._due), due)
+                self._plan(shard, now)
 
     def _plan(self, shard: int, due: int) -> None:
         with self._lock:
@@ -107,8 +107,8 @@ class ShardScanner(Actor):
                 return fired, step.wait
 
     def _scan(self, shards: Iterable[int]) -> ScanReport:
-        clock = self.context.clock
-        began_at, began = clock.now(), time.perf_counter()
+        clock, real_time = self.context.clock, self.context.services.scheduler.monotonic
+        began_at, began = clock.now(), real_time()
         fired = errors = 0
         more = False
         for shard in shards:
@@ -120,7 +120,7 @@ class ShardScanner(Actor):
                 errors += 1
                 self._plan(shard, self._outage.failed(error, shard))
                 # Rather than wait as long again for each shard of a server that doesn't answer.
-                if time.perf_counter() - began > 1 and isinstance(error, StoreUnavailable):
+                if real_time() - began > 1 and isinstance(error, StoreUnavailable):
                     break
                 continue
             self._outage.worked(shard)
@@ -137,6 +137,6 @@ class ShardScanner(Actor):
             timers_fired=figures["timers_fired"] + fired,
             errors=figures["errors"] + errors,
             last_scan_at=began_at,
-            last_scan_seconds=time.perf_counter() - began,
+            last_scan_seconds=real_time() - began,
         )
         return ScanReport(fired, errors, more)

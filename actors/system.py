@@ -1,11 +1,12 @@
 """The actor system: the one object that a host starts and stops."""
 
+# pyright: reportPrivateUsage=false
+
 import asyncio
 import atexit
 import os
 import socket
 import threading
-import time
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -23,24 +24,31 @@ from ..messages import (
     checks,
 )
 from ..stores import forks
-from ..stores.url import parse
-from .access.backlog import Backlog
-from .access.export import Transfer
-from .access.health import store_problems
-from .access.link import StoreLink
-from .access.nodes import Nodes, status_of
-from .access.presence import Presence
-from .access.timers import Timers
-from .capture.quarantine import Quarantine
+from ..stores.opening import make_store
+from ..stores.url import StoreUrl, parse
+from .client.backlog import Backlog
+from .client.health import store_problems
+from .client.link import StoreLink
+from .client.node_lease import NodeLease
+from .client.nodes import Nodes, status_of
+from .client.quarantine import Quarantine
+from .client.spots import Spots
+from .client.timers import Timers
+from .client.transfer import Transfer
+from .runtime.cell import Cell
 from .runtime.clock import Clock
+from .runtime.context import BaseContext
+from .runtime.driver import Thread
 from .runtime.events import Events, Subscriber
 from .runtime.idle import Idle
 from .runtime.ref import ActorRef
+from .runtime.registry import Registry
+from .runtime.scheduler import Scheduler
 from .runtime.services import Services
 from .runtime.stopping import stop_all
 from .runtime.supervisor import Supervisor
-from .runtime.waits import Answered, Blocking, NewReply, Reply, twin
-from .spots.directory import Spots
+from .runtime.twins import twin
+from .runtime.waits import Blocking, NewReply, Reply
 
 _EXIT_TIMEOUT = 2.0  # for a system that the host never stopped
 
@@ -49,7 +57,23 @@ class ActorSystem(Supervisor):
     """Runs actors inside the host's process. Enter it with `with`, or with `async with` to have
     coroutine handlers run on the host's loop.
 
-    The store opens on first use. With `create=False`, one that doesn't exist is an error.
+    Args:
+        store: The URL of a SQLite file or of Redis. It opens on first use.
+        node: This system's name among those on the store. By default a unique one.
+        clock: A `ManualClock`, for tests.
+        create: With False, a store that doesn't exist is an error.
+
+    Attributes:
+        timers: Durable timers. See `Timers`.
+        backlog: Queues of tasks, by key. See `Backlog`.
+        spots: Durable spots, on any node. See `Spots`.
+        nodes: The live nodes, and control messages to their actors.
+        idle: What the host is doing, for work that waits for a quiet moment.
+        quarantine: The items that capture has given up on.
+        transfer: Export and import.
+
+    Raises:
+        InvalidValue: The URL makes no sense.
     """
 
     def __init__(
@@ -61,9 +85,11 @@ class ActorSystem(Supervisor):
         create: bool = True,
     ) -> None:
         super().__init__("system", "one_for_one", None, None)
+        self._host = _Host(self)
         self.node = _unique_node() if node is None else checks.name("node", node)
         self.clock = Clock() if clock is None else checks.instance("clock", clock, Clock)
-        self._link = StoreLink(attrs.evolve(parse(store), create=create), self.clock)
+        self._link = self._new_link(attrs.evolve(parse(store), create=create))
+        self._scheduler = self._link.scheduler
         self.timers = Timers(self._link)
         self.backlog = Backlog(self._link, lambda event, error: self._events.emit(event, error))
         self.nodes = Nodes(self._link, self.lookup)
@@ -71,11 +97,11 @@ class ActorSystem(Supervisor):
         self.idle = Idle(self.clock)
         self.quarantine = Quarantine(self._link)
         self.transfer = Transfer(self._link)
-        self._link.on_first_use = self._announce
+        self._link.calls.on_first_use = self._announce
         self._events = Events()
-        self._services: Services | None = None
+        self._registry: Registry | None = None
         self._stopped: Reply | None = None
-        self._stopper: threading.Thread | None = None
+        self._stopper: Thread | None = None
         self._lock = threading.RLock()
         self._given_name = node
         self._fork_hooks = _ForkHooks(self._after_fork)
@@ -94,7 +120,11 @@ class ActorSystem(Supervisor):
         await self.stop.aio()
 
     def start(self) -> Self:
-        """Start, if that has not happened; `spawn` does it too. A stopped system stays stopped."""
+        """Start, if that has not happened, and return the system. `spawn` does it too.
+
+        Raises:
+            ActorStopped: It has been stopped, and stays so.
+        """
         self._start(None)
         return self
 
@@ -102,40 +132,43 @@ class ActorSystem(Supervisor):
     async def stop(self, timeout: checks.Duration = 10.0) -> StopReport:
         """Stop the actors, last first, each after its accepted mail, all within `timeout`.
 
-        Later calls return the same report. A handler can't wait for its own end, so its call only
-        begins the stop, and returns an empty report.
+        Returns a report that names what was left unfinished. Later calls return the same. A handler
+        can't wait for its own end, so its call only begins the stop, and returns an empty report.
+
+        Raises:
+            Deadlock: It would block the loop that coroutine handlers need. Await `stop.aio`.
         """
         patience = checks.seconds("timeout", timeout, zero=True)
-        caller, services = await NewReply(), self._services
-        in_handler = services is not None and services.in_handler()
-        if services and not in_handler and not self._stopped:
-            services.refuse_deadlock(caller, "system.stop")
+        caller, registry = await NewReply(), self._registry
+        in_handler = registry is not None and registry.in_handler()
+        if registry and not in_handler and not self._stopped:
+            registry.refuse_deadlock(caller, "system.stop")
         with self._lock:
             first = self._stopped is None
             stopped = self._stopped = self._stopped or Reply()
             if first and in_handler:
-                self._stopper = threading.Thread(
-                    target=self._stop, args=(patience, stopped), name="tickwright-stop", daemon=True
+                self._stopper = self._scheduler.new_thread(
+                    "stop", lambda: self._stop(patience, stopped)
                 )
                 self._stopper.start()
         if in_handler:
             return StopReport()
         if first:
             await Blocking(lambda: self._stop(patience, stopped))
-        await Answered(stopped)
+        await self._scheduler.answered(stopped)
         if self._stopper:
             self._stopper.join()
         return stopped.result()
 
     def lookup(self, name: str) -> ActorRef:
-        """The running actor of that name. Raises `ActorNotFound`."""
-        cell = self._services and self._services.cells.get(name)
+        """The running actor of that `name`. Raises `ActorNotFound`."""
+        cell = self._registry and self._registry.cells.get(name)
         if not cell or cell.ended.done:
             raise ActorNotFound(f"node {self.node!r} has no running actor named {name!r}")
-        return cell.context.ref
+        return cell.instances.context.ref
 
     def subscribe(self, callback: Callable[[Any], object], *kinds: type) -> Callable[[], None]:
-        """Call back with each event, or each of these kinds. Returns a function that ends it.
+        """Call `callback` with each event, or each of these `kinds`. Returns a function to end it.
 
         Each subscriber has its own thread. One that falls 10,000 events behind misses the oldest.
         """
@@ -149,29 +182,40 @@ class ActorSystem(Supervisor):
 
     def stats(self) -> dict[str, ActorStats]:
         """The figures of each actor that is running or has failed, by name."""
-        cells = dict(self._services.cells) if self._services else {}
-        return {name: cell.stats() for name, cell in cells.items()}
+        return {cell.name: cell.stats() for cell in self._cells()}
 
     @twin
     async def health(self) -> Health:
-        """Says "failed" once an actor has spent its budget, and "degraded" for what may pass."""
+        """How the system is, with each problem in words. It also tries a write to the store.
+
+        The status is "ok", "degraded" for what may pass, "failed" once an actor has spent its
+        restart budget, or "stopped". A store that is down is a problem, and raises nothing.
+        """
         health = self._own_health()
-        if health.ok and self._link.used and (problems := await self._store_problems()):
+        if health.ok and self._link.calls.used and (problems := await self._store_problems()):
             return Health("degraded", tuple(problems))
         return health
+
+    def _new_link(self, url: StoreUrl) -> StoreLink:
+        """The simulation overrides this, to bring its own scheduler and store."""
+        return StoreLink(url, self.clock, Scheduler(), make_store)
+
+    def _cells(self) -> list[Cell]:
+        return list(self._registry.cells.values()) if self._registry else []
 
     def _own_health(self) -> Health:
         if self._stopped:
             return Health("stopped")
         failed: list[str] = []
         passing: list[str] = []
-        for cell in list(self._services.cells.values()) if self._services else []:
+        for cell in self._cells():
             if cell.given_up:
-                failed.append(f"{cell.name} has failed for good: {cell.last_error}")
+                failed.append(f"{cell.name} has failed for good: {cell.instances.last_error}")
             elif cell.state == "restarting":
-                passing.append(f"{cell.name} is restarting: {cell.last_error}")
-            passing += (f"{cell.name}: {text}" for text in [*cell.problems.values(), *cell.stuck()])
-        if self._services and (problem := self._link.presence.problem):
+                passing.append(f"{cell.name} is restarting: {cell.instances.last_error}")
+            stuck = cell.instances.long_running(cell.options.stuck_after)
+            passing += (f"{cell.name}: {text}" for text in [*cell.problems.values(), *stuck])
+        if self._registry and (problem := self._link.lease.problem):
             passing.append(f"node {self.node}: {problem}")
         return Health("failed" if failed else "degraded" if passing else "ok", (*failed, *passing))
 
@@ -183,41 +227,40 @@ class ActorSystem(Supervisor):
 
     def _announce(self) -> None:
         """A system is a node once it has both an actor and a store."""
-        if self._services and self._services.cells and self._link.used and not self._stopped:
-            self._link.presence.beat()
+        if self._cells() and self._link.calls.used and not self._stopped:
+            self._link.lease.renew()
 
     async def _store_problems(self) -> list[str]:
         try:
-            return await self._link.read(store_problems)
+            return await self._link.calls.read(store_problems)
         except StoreError as error:
             return [str(error)]
 
-    def _running(self) -> "tuple[ActorSystem, Services]":
-        return self, self._start(None)
-
-    def _start(self, loop: asyncio.AbstractEventLoop | None) -> Services:
+    def _start(self, loop: asyncio.AbstractEventLoop | None) -> Registry:
         with self._lock:
             if self._stopped:
                 raise ActorStopped("this system has been stopped: make a new one")
-            if self._services is None:
-                services = Services(self.node, self.clock, self._events)
-                self._link.presence = Presence(services, self._link, self._status)
-                self._services = services
+            if self._registry is None:
+                link = self._link
+                services = Services(self.node, self.clock, self._scheduler, self._events)
+                link.lease = NodeLease(services, link.calls, link.messenger, self._status)
+                self._registry = Registry(services)
                 atexit.register(self._at_exit)
             if loop:
-                self._services.coroutines.adopt(loop)
-            return self._services
+                self._registry.services.coroutines.adopt(loop)
+            return self._registry
 
     def _call_async(self, name: str, coroutine: Any) -> None:
-        (self._services or self._start(None)).coroutines.start(name, coroutine).wait()
+        (self._registry or self._start(None)).services.coroutines.start(name, coroutine).wait()
 
     def _stop(self, timeout: float, stopped: Reply) -> None:
+        registry, now = self._registry, self._scheduler.monotonic
         try:
-            deadline, abandoned = time.monotonic() + timeout, list[str]()
-            if self._services:
-                abandoned += stop_all(self._services, timeout).abandoned
-                if self._link.used:
-                    abandoned += self._link.presence.close(max(deadline, time.monotonic() + 0.5))
+            deadline, abandoned = now() + timeout, list[str]()
+            if registry:
+                abandoned += stop_all(registry, timeout).abandoned
+                if self._link.calls.used:
+                    abandoned += self._link.lease.close(max(deadline, now() + 0.5))
             else:  # a producer has events too
                 abandoned += self._events.close(deadline)
             stopped.answer(StopReport((*abandoned, *self._link.close())))
@@ -225,25 +268,60 @@ class ActorSystem(Supervisor):
             stopped.fail(error)
             raise
         finally:
-            if not self._link.at_exit:
+            if not (registry and registry.services.at_exit):
                 atexit.unregister(self._at_exit)
 
     def _at_exit(self) -> None:
         self.stop(_EXIT_TIMEOUT)
-        for hand_back in list(self._link.at_exit):
+        for hand_back in list(self._registry.services.at_exit) if self._registry else []:
             hand_back()
 
     def _after_fork(self) -> None:
         """The child's copy becomes a new system, not yet started, under a name of its own."""
-        self._inherited = self._services
-        if self._services:
-            self._services.disown()
+        self._inherited = self._registry
+        if self._registry:
+            self._registry.disown()
         self.node = _unique_node() if self._given_name is None else f"{self.node}-{os.getpid()}"
-        self._services = self._stopped = self._stopper = None
+        self._registry = self._stopped = self._stopper = None
         self._children, self._events = [], self._events.for_child()
         self._lock = threading.RLock()
         self._link.renew()
-        self.idle._reset()  # pyright: ignore[reportPrivateUsage]
+        self.idle._reset()
+
+
+class Context(BaseContext):
+    """An actor's view of its system, as `self.context`. It outlives restarts, and any thread may
+    use it.
+
+    Attributes:
+        system: The `ActorSystem`.
+        ref: The actor's own `ActorRef`.
+        name: The actor's name.
+        clock: The system's clock, with `now()`.
+
+    Its other attributes serve the built-in actors, and may change.
+    """
+
+    def __init__(self, cell: Cell, ref: ActorRef, system: ActorSystem) -> None:
+        super().__init__(cell, ref)
+        self.system = system
+        self.link = system._link
+
+
+class _Host:
+    """The system, as the runtime sees it."""
+
+    def __init__(self, system: ActorSystem) -> None:
+        self._system = system
+
+    def registry(self) -> Registry:
+        return self._system._start(None)
+
+    def new_context(self, cell: Cell, ref: ActorRef) -> Context:
+        return Context(cell, ref, self._system)
+
+    def actor_started(self) -> None:
+        self._system._announce()
 
 
 class _ForkHooks:

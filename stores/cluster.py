@@ -12,12 +12,37 @@ MAX_LETTERS = 10_000  # that a spot has in the store
 LETTERS_A_LOOK = 256
 BOX_US = 600_000_000  # how long unread replies and news are kept
 
-# Wake-up topics. News of a boot's spots is "s" and the boot, with the lane in place of a delay.
-# A box's topic is "b" and its name.
-ORPHANS = "o"
+_PARKED = "!"  # in front of an owner
+_UNSTARTED = "new "  # in front of a state
 
-# The owner of a parked spot is this, and the boots that couldn't decode it, each with a comma.
-UNDECODABLE = "!"
+
+class Parking(NamedTuple):
+    """In place of an owner, for a spot that could not be decoded: the boots that have tried."""
+
+    boots: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, owner: str) -> "Parking | None":
+        if not owner.startswith(_PARKED):
+            return None
+        return cls(tuple(filter(None, owner.removeprefix(_PARKED).split(","))))
+
+    def as_owner(self) -> str:
+        return _PARKED + "".join(f"{boot}," for boot in self.boots)
+
+
+class SavedState(NamedTuple):
+    """A spot's checkpoint. Unless it is `started`, its `on_start` is still to run."""
+
+    json: str
+    started: bool
+
+    @classmethod
+    def of(cls, stored: str) -> "SavedState":
+        return cls(stored.removeprefix(_UNSTARTED), not stored.startswith(_UNSTARTED))
+
+    def dump(self) -> str:
+        return self.json if self.started else _UNSTARTED + self.json
 
 
 class NodeRecord(NamedTuple):
@@ -79,8 +104,8 @@ class SpotRecord(NamedTuple):
     more: bool  # further letters may wait
 
     @property
-    def undecodable(self) -> bool:
-        return self.owner.startswith(UNDECODABLE)
+    def parking(self) -> Parking | None:
+        return Parking.of(self.owner)
 
 
 class Verb(IntEnum):
@@ -119,8 +144,8 @@ class Holding(NamedTuple):
     spots: int
 
     @property
-    def undecodable(self) -> bool:
-        return self.owner.startswith(UNDECODABLE)
+    def parking(self) -> Parking | None:
+        return Parking.of(self.owner)
 
 
 class SpotStore(Protocol):
@@ -140,7 +165,7 @@ class SpotStore(Protocol):
         ...
 
     def post(self, id: str, letter: str, *, if_parked: bool = True) -> Posted:
-        """Without `if_parked`, a spot that is `undecodable` doesn't get it."""
+        """Without `if_parked`, a spot that has a `Parking` doesn't get it."""
         ...
 
     def look(self, wanted: Sequence[tuple[str, int | None]]) -> list[SpotRecord | None]:

@@ -5,6 +5,12 @@ Times are microseconds on the store's clock. A method raises `StoreError` or one
 
 The caller divides what it writes into `steps`. Where only the store knows the sizes, it does so
 itself: it stops early and says so, or gives an iterator that takes a step at a time.
+
+A call that fails may have acted, and may yet. One that sets or cancels a timer, publishes, or posts
+to a spot must land before its sender's next call or never, or it could undo what was confirmed
+later. All others carry a fence or an epoch, and may land at any time.
+
+`backlog_model.py` has the backlog's rules, and docs/architecture.md says how a store is added.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -21,11 +27,6 @@ SHARED_US = 86_400_000_000  # after an upgrade, for which format-1 processes can
 DEDUPLICATE_US = 600_000_000
 PRIORITY_LOOKAHEAD = 64  # a key's priority is the highest among this many of its next entries
 CRASHED = "its lease ran out on a last attempt that ran alone: the process probably died"
-
-# Called with a topic and a delay when there is news: "t" and a shard, "q" and a queue with work,
-# or "r" and a queue whose leases were revoked.
-OnWake = Callable[[str, int], None]
-EVERYTHING = "*"
 
 
 class IfExists(IntEnum):
@@ -138,18 +139,22 @@ class NewEntry(NamedTuple):
     unique: str | None  # the caller's own id, to deduplicate by
 
 
+class ClaimedEntry(NamedTuple):
+    """A fired timer's body has no id. That is its position in hex, a dash and the lane."""
+
+    position: int
+    set_at: int
+    due_at: int
+    body: str
+
+
 class Claim(NamedTuple):
-    """Each of `entries` is (position, set_at, due_at, body).
-
-    A fired timer's body has no id. Its id is its position in hex, a dash and the `lane`.
-    """
-
     key: str
     lane: int
     fence: int
     attempt: int
     crashed: bool  # the attempt before ended by its lease running out
-    entries: Sequence[tuple[int, int, int, str]]
+    entries: Sequence[ClaimedEntry]
 
 
 class Claimed(NamedTuple):
@@ -191,8 +196,14 @@ class DeadEntry(NamedTuple):
     priority: int
 
 
+class Death(NamedTuple):
+    at: int
+    attempts: int
+    error: str
+
+
 class KeptEntry(NamedTuple):
-    """As exported, with the id in its body. `death` is when, after how many attempts, and why."""
+    """As exported, with the id in its body."""
 
     queue: str
     key: str
@@ -200,7 +211,7 @@ class KeptEntry(NamedTuple):
     set_at: int
     due_at: int
     body: str
-    death: tuple[int, int, str] | None = None
+    death: Death | None = None
     unique: str = ""
 
 

@@ -2,8 +2,11 @@
 
 from collections.abc import Callable
 
-from .contract import OnWake, Store
+from .contract import Store
 from .url import StoreUrl
+from .wakeups import OnWake
+
+OpenStore = Callable[[StoreUrl, Callable[[], int] | None, OnWake], Store]
 
 
 def make_store(url: StoreUrl, now: Callable[[], int] | None, on_wake: OnWake) -> Store:

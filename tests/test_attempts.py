@@ -117,10 +117,11 @@ KEEPS_THE_GIL = """
 
     def handle(batch):
         print("attempt", batch.attempt)
-        ctypes.PyDLL(None).usleep(500_000)
-        time.sleep(0.05)
-        if sys.argv[2] == "looks":
-            batch.lost
+        while True:  # again, if the renewal was quicker than the look at the lease
+            ctypes.PyDLL(None).usleep(500_000)
+            time.sleep(0.05)
+            if sys.argv[2] == "finishes" or batch.lost:
+                return
 
     with ActorSystem(sys.argv[1]) as system:
         system.subscribe(lambda event: print(type(event).__name__), LeaseLost, TaskDead)

@@ -9,19 +9,20 @@ from chaos.run import run
 ACK_BEFORE_THE_HANDLER = """
     from tickwright.actors.worker.runner import Runner
 
-    def begin(self, flight, begin=Runner._begin):
-        self._context.system.backlog.ack(flight.batch)
-        begin(self, flight)
+    def begin(self, leased, begin=Runner._begin):
+        self._context.system.backlog.ack(leased.batch)
+        begin(self, leased)
 
     Runner._begin = begin
 """
 NO_EPOCH_CHECK = """
-    from tickwright.actors.spots.durable.keeper import Keeper
+    from tickwright.actors.spots.durable import life
 
-    def compare(self, tenure, record, compare=Keeper._compare):
-        compare(self, tenure, record and record._replace(owner=self.boot, epoch=tenure.cell.epoch))
+    def looked(state, event, looked=life._looked):
+        ours = event.record and event.record._replace(owner=event.boot, epoch=state.epoch)
+        return looked(state, event._replace(record=ours))
 
-    Keeper._compare = compare
+    life._looked = looked
 """
 NO_SECOND_LOOK = """
     from tickwright.stores.tables.sql import SqlTable

@@ -15,7 +15,7 @@ PAGES = [
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
     if "```python" in page.read_text()
 ]
-LAYERS = ["messages", "stores", "actors", "cli"]
+LAYERS = ["messages", "stores", "actors", "hosts", "cli"]
 
 
 @pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: page.name)
@@ -27,7 +27,8 @@ def test_the_examples_of_a_page_run(page, tmp_path):
 
 @pytest.mark.parametrize("layer", LAYERS)
 def test_imports_run_one_way(layer):
-    for path in (ROOT / layer).rglob("*.py"):
+    # `actors` exports what was released from there, and has since moved to `hosts`.
+    for path in set((ROOT / layer).rglob("*.py")) - {ROOT / "actors/__init__.py"}:
         depth = len(path.relative_to(ROOT).parts)
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.ImportFrom) and node.level == depth:

@@ -158,7 +158,7 @@ def test_the_examples_of_the_old_manual_still_run(release, tmp_path):
 
 SIGNATURES = """
     import importlib, inspect, json
-    from tickwright.actors import ActorSystem
+    from tickwright.actors import Actor, ActorSystem
 
     system, found = ActorSystem(), {}
     parts = ("timers", "backlog", "spots", "nodes", "idle", "quarantine", "transfer")
@@ -166,13 +166,15 @@ SIGNATURES = """
     for layer in ("messages", "stores", "actors"):
         package = importlib.import_module(f"tickwright.{layer}")
         owners |= {name: getattr(package, name) for name in package.__all__}
+    owners |= {"ref": system.spawn(Actor()), "group": system.supervisor("group")}
     for title, owner in owners.items():
         members = {name: getattr(owner, name, None) for name in dir(owner) if name[0] != "_"}
         for name, member in {"": owner, **members}.items():
             try:
                 given = inspect.signature(member).parameters.values()
-            except (TypeError, ValueError):
-                given = []
+            except (TypeError, ValueError):  # not for calling, as a twin on its class was
+                found[f"{title}.{name}"] = None
+                continue
             found[f"{title}.{name}"] = [[p.name, p.kind.name, p.default is p.empty] for p in given]
     print(json.dumps(found))
 """
@@ -181,7 +183,7 @@ SIGNATURES = """
 def test_every_released_call_takes_the_arguments_that_it_took(release):
     then, now = (json.loads(run_python(SIGNATURES, env=env).stdout) for env in (release, None))
     assert len(then) > 300 and then.keys() - now.keys() == set()
-    for name, old in then.items():
+    for name, old in ((name, old) for name, old in then.items() if old is not None):
         assert [parameter for parameter in now[name] if parameter in old] == old, name
         for _, kind, required in (parameter for parameter in now[name] if parameter not in old):
             assert kind == "KEYWORD_ONLY" and not required, name

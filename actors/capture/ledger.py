@@ -1,32 +1,12 @@
-"""The store's record of each item of one source.
+"""The store's record of each item of one source, mirrored in memory."""
 
-It is "=" and the version that was swept, or "!" and an `Attempts` as JSON.
-"""
-
-import json
 import time
-from typing import NamedTuple
 
 from ...stores import text
 from ...stores.files.source import CaptureSource, Item, Pending
-from ..access.link import StoreLink
-from ..access.spaces import Space, machine_of, space_name
-
-DIED = "the process ended during its import"
-
-
-class Attempts(NamedTuple):
-    version: str
-    spent: int = 0
-    error: str = DIED
-    quarantined: bool = False
-
-    @classmethod
-    def of(cls, record: str) -> "Attempts | None":
-        try:
-            return cls(*json.loads(record[1:])) if record.startswith("!") else None
-        except (ValueError, TypeError):
-            return None  # damaged: the item is as if new
+from ..client.capture_records import Attempts, Swept, parse_record
+from ..client.link import StoreLink
+from ..client.spaces import Space, machine_of, space_name
 
 
 class Ledger:
@@ -63,14 +43,16 @@ class Ledger:
         return pending
 
     def attempts(self, item: Item) -> Attempts:
-        attempts = Attempts.of(self.space.records.get(text.escape(item.id), ""))
-        return attempts if attempts and attempts.version == item.version else Attempts(item.version)
+        found = parse_record(self.space.records.get(text.escape(item.id), ""))
+        if isinstance(found, Attempts) and found.version == item.version:
+            return found
+        return Attempts(item.version)
 
     def note(self, item: Item, attempts: Attempts) -> None:
-        self._write({item.id: f"!{json.dumps(attempts)}"})
+        self._write({item.id: attempts.dump()})
 
     def swept(self, item: Item) -> None:
-        self._write({item.id: f"={text.escape(item.version)}"})
+        self._write({item.id: Swept(item.version).dump()})
 
     def _write(self, changes: dict[str, str | None]) -> None:
         self.space.write({text.escape(id): record for id, record in changes.items()})
@@ -81,10 +63,12 @@ class Ledger:
         self.quarantined.discard(id)
         if record is None:
             self._swept.pop(id, None)
-        elif record.startswith("="):
-            self._swept[id] = text.unescape(record[1:])
-        elif (attempts := Attempts.of(record)) and attempts.quarantined:
-            self._swept[id] = attempts.version
-            self.quarantined.add(id)
-        else:
-            self._swept[id] = ""
+            return
+        match parse_record(record):
+            case Swept(version):
+                self._swept[id] = version
+            case Attempts(version, quarantined=True):
+                self._swept[id] = version
+                self.quarantined.add(id)
+            case _:
+                self._swept[id] = ""

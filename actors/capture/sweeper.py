@@ -7,7 +7,7 @@ import attrs
 
 from ...messages import CaptureOff, InvalidType, InvalidValue, SweepReport, Tick, checks
 from ...stores.files.source import CaptureSource
-from ..runtime.actor import Actor
+from ..actor import Actor
 from .sweeps import Sweeps
 
 
@@ -82,4 +82,4 @@ class CaptureSweeper(Actor):
         }
 
     def running(self) -> Iterable[tuple[object, int]]:
-        return self._sweeps.strand.running() if self._sweeps else ()
+        return self._sweeps.job.running() if self._sweeps else ()

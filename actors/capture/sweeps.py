@@ -16,14 +16,14 @@ from ...messages import (
     SweepReport,
 )
 from ...stores.files.source import CaptureSource, Item
-from ..access.spaces import LEASE
-from ..runtime.actor import Context
+from ..actor import Context
+from ..client.spaces import LEASE
 from ..runtime.clock import nanoseconds
 from ..runtime.coroutines import Running
 from ..runtime.events import cause_of
 from ..runtime.idle import activity_of, in_background
 from ..runtime.results import work_left_in
-from ..runtime.strand import Strand
+from ..runtime.serial import SerialJob
 from ..runtime.ticker import Alarm
 from ..runtime.waits import Answered, Reply
 from .ledger import Attempts, Ledger
@@ -94,8 +94,8 @@ class Sweeps:
         self._asker: Reply | None = None
         self._closing = False
         self._pool = context.pool(1)
-        self.strand = Strand("a sweep", self._pool.submit, self._step, context.clock.monotonic_ns)
-        self._poke = self.strand.poke
+        self.job = SerialJob("a sweep", self._pool.submit, self._step, context.clock.monotonic_ns)
+        self._poke = self.job.poke
 
     def ask(self, reply: Reply | None) -> None:
         if reply or not self._askers:
@@ -250,7 +250,7 @@ class Sweeps:
         def renew() -> None:
             for ledger in self.ledgers:
                 if ledger.space.held:
-                    context.link.background(ledger.space.renew)
+                    context.link.calls.background(ledger.space.renew)
             if any(ledger.space.held for ledger in self.ledgers) and not self._closing:
                 self._renew_later()
 

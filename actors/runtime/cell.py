@@ -1,18 +1,13 @@
-"""One actor's whole life: its mailbox, its thread, and the instances that come and go on it."""
+"""One actor's mailbox and thread: what runs next, and when it restarts or ends."""
 
 import contextlib
-import contextvars
 import inspect
-import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from types import CoroutineType
-from typing import Any, cast
+from typing import NamedTuple, Protocol
 
 from ...messages import (
     ActorEnded,
-    ActorFailed,
-    ActorRestarted,
     ActorStats,
     ActorStopped,
     DeadLetter,
@@ -20,54 +15,76 @@ from ...messages import (
     Tick,
     TickwrightError,
 )
-from .actor import Actor, Context, successor
-from .deadlocks import go_down_with
-from .driver import Driver
-from .events import describe, in_words
+from .actor import BaseActor
+from .deadlocks import GroupMember, go_down_with
+from .events import in_words
+from .instances import Instances
 from .mailbox import Letter, Mailbox
 from .policy import Budget, should_restart
 from .pool import Pool
-from .results import work_left_in
 from .services import Services
 from .ticks import Ticks
-from .waits import Reply, Steps
+from .waits import Reply
 
-_NOTHING = object()
+STOP_TIMEOUT = 10.0  # for an actor that ends with no `Shutdown` to give it one
+
+
+class SpawnOptions(NamedTuple):
+    """Those of `spawn`, checked."""
+
+    tick: float | None
+    mailbox: int
+    overflow: str
+    restart: str
+    budget: Budget
+    stuck_after: float
+
+
+class CellRegistry(Protocol):
+    """What an actor knows of the others. `registry.Registry` is the one there is."""
+
+    inherited: bool
+
+    def retire(self, cell: "Cell") -> bool: ...
+
+    def calling_cell(self) -> "Cell | None": ...
 
 
 class Cell:
     """The public methods are for any thread. The private ones run on the actor's own.
 
     All instances use that one thread, so none can overlap a handler of the one before.
+    `ask_restart` tells its supervisor that an instance has ended.
     """
-
-    context: Context
 
     def __init__(
         self,
         services: Services,
-        actor: Actor,
+        actor: BaseActor,
         name: str,
-        *,
-        interval: float | None,
-        size: int,
-        overflow: str,
-        restart: str,
-        budget: Budget,
-        stuck_after: float,
-        on_exit: Callable[["Cell"], None],
+        options: SpawnOptions,
+        ask_restart: Callable[["Cell"], None],
+        registry: CellRegistry,
     ) -> None:
         self.services = services
-        self.actor = actor
+        self.registry = registry
         self.name = name
-        self.restart = restart
-        self.budget = budget
-        self.driver = Driver(name, self._work, self._collapse)
+        self.options = options
+        self.instances = Instances(services, actor, name, lambda: self._exit(failed=True))
+        self.driver = services.scheduler.new_driver(name, self._work, self._collapse)
         self.mailbox = Mailbox(
-            name, size, overflow, self.driver.wake, self._announce_dead, services.activity
+            name,
+            options.mailbox,
+            options.overflow,
+            self.driver.wake,
+            self._announce_dead,
+            services.activity,
         )
         self.ticks = Ticks(
-            services.clock, services.ticker, interval, lambda: self.mailbox.put_urgent(self._tick)
+            services.clock,
+            services.ticker,
+            options.tick,
+            lambda: self.mailbox.put_urgent(self._tick),
         )
         self.pools: list[Pool] = []
         self.closers: list[Callable[[], object]] = []  # of the kept values
@@ -77,25 +94,17 @@ class Cell:
         self.ended = Reply()  # answered with a StopReport
         self.title = repr(name)
         self.awaits: Reply | None = None  # the last that its handler has asked for
-        self.down_with: Sequence[Cell] = ()  # while it waits for its group to restart
+        self.down_with: Sequence[GroupMember] = ()  # while it waits for its group to restart
         self.is_async = inspect.iscoroutinefunction(actor.on_receive)
         services.coroutines.used |= self.is_async or inspect.iscoroutinefunction(actor.on_stop)
-        self.last_error: str | None = None
         self.given_up = False  # by the supervisor: it stays listed, for `health`
-        self._stuck_after = stuck_after
-        self._now = services.clock.monotonic_ns
-        self._began = 0
-        self._on_exit = on_exit
-        self._live = False  # an instance has started and not stopped
-        self._started = False
+        self._ask_restart = ask_restart
+        self._real_time = services.scheduler.monotonic
         self._failed = False
         self._over = False
         self._suspensions = 0
         self._posts: deque[object] = deque()  # those that came between two instances
-        self._message: object = _NOTHING
-        self._reply: Reply | None = None
-        self._variables = contextvars.Context()  # as `on_start` left them; each handler gets a copy
-        self._handled = self._ticked = self._dead_letters = self._restarts = 0
+        self._dead_letters = 0
 
     @property
     def state(self) -> str:
@@ -103,9 +112,12 @@ class Cell:
             return "failed" if self._failed else "stopped"
         if self.deadline is not None:
             return "stopping"
-        return "running" if self._live else "restarting" if self._started else "starting"
+        if self.instances.live:
+            return "running"
+        return "restarting" if self.instances.ever_started else "starting"
 
     def stats(self) -> ActorStats:
+        instances = self.instances
         return ActorStats(
             name=self.name,
             node=self.services.node,
@@ -114,52 +126,35 @@ class Cell:
             interval=self.ticks.interval,
             mailbox_depth=len(self.mailbox.mail),
             mailbox_size=self.mailbox.size,
-            handled=self._handled,
-            ticks=self._ticked,
+            handled=instances.handled,
+            ticks=instances.ticked,
             dead_letters=self._dead_letters,
-            restarts=self._restarts,
-            last_error=self.last_error,
-            details=self._details(),
+            restarts=instances.restarts,
+            last_error=instances.last_error,
+            details=instances.details(),
         )
 
-    def stuck(self) -> list[str]:
-        """What has been running for too long."""
-        message, now = self._message, self._now()
-        try:
-            work = list(self.actor.running()) if self._live else []
-        except Exception as error:
-            return [f"running() raised {in_words(error)}"]
-        if message is not _NOTHING:
-            work.append((f"its handler of {type(message).__name__}", self._began))
-        ages = sorted(((now - began) / 1e9, str(name)) for name, began in work)
-        return [
-            f"{name} has run for {age:.0f} s" for age, name in ages[-3:] if age > self._stuck_after
-        ]
+    def runs_on(self, thread_id: int) -> bool:
+        thread = self.driver.thread
+        return thread.ident == thread_id and thread.is_alive()
 
     def owns(self, thread_id: int) -> bool:
-        thread = self.driver.thread
-        mine = thread.ident == thread_id and thread.is_alive()
-        return mine or any(pool.owns(thread_id) for pool in self.pools)
-
-    def start(self, reply: Reply) -> None:
-        self.driver.thread.start()
-        self.mailbox.put_urgent(lambda: self._start_first(reply))
+        return self.runs_on(thread_id) or any(pool.owns(thread_id) for pool in self.pools)
 
     def post(self, message: object) -> None:
         self.mailbox.put_urgent(lambda: self._posted(message))
 
-    def take_reply(self) -> Reply | None:
-        reply, self._reply = self._reply, None
-        if reply:
-            reply.parties = (reply.parties[0], None)  # any thread may answer it now
-        return reply
+    def start(self, reply: Reply) -> None:
+        """Once its driver has been started."""
+        self.mailbox.put_urgent(lambda: self._start_first(reply))
 
     def pause(self, paused: bool, reply: Reply | None) -> None:
         self.ticks.change(paused=paused)
+        instances = self.instances
 
         def notify() -> None:
-            if self._live:
-                self._guarded(lambda: self.actor.on_pause(self.ticks.paused))
+            if instances.live:
+                instances.call_or_fail(lambda: instances.current.on_pause(self.ticks.paused))
             if reply:
                 reply.answer()
 
@@ -167,15 +162,15 @@ class Cell:
             reply.fail(self.mailbox.stopped())
 
     def leave(self) -> None:
-        self.mailbox.put_urgent(lambda: self._exit(failed=False) if self._live else None)
+        self.mailbox.put_urgent(lambda: self._exit(failed=False) if self.instances.live else None)
 
-    def suspend(self, group: "Sequence[Cell]", then: Callable[[], None]) -> None:
+    def suspend(self, group: Sequence[GroupMember], then: Callable[[], None]) -> None:
         """Stop the instance and keep the mail, until as many calls of `revive`."""
 
         def suspend() -> None:
             if self.deadline is None:
                 self._suspensions += 1
-                self._stop_instance()
+                self.instances.stop()
                 go_down_with(self, group)
             then()
 
@@ -208,11 +203,9 @@ class Cell:
         """The deadline has come: give up on the mail, and on a handler that is still running."""
         if self.ended.done:
             return
-        message, reply = self._message, self._reply
+        handling, reply = self.instances.handling, self.instances.reply
         self._discard()
-        doing = "starting or stopping"
-        if message is not _NOTHING:
-            doing = f"handling {type(message).__name__}"
+        doing = f"handling {handling}" if handling else "starting or stopping"
         self.abandoned.append(f"{self.name}: {doing} (thread {self.driver.thread.name})")
         if reply:
             reply.fail(ActorStopped(f"actor {self.name!r} was abandoned while {doing}"))
@@ -235,18 +228,12 @@ class Cell:
 
         return finish
 
-    def _details(self) -> dict[str, Any]:
-        try:
-            return dict(self.actor.details()) if self._live else {}
-        except Exception as error:
-            return {"error": f"details() raised {in_words(error)}"}
-
     def _collapse(self, error: BaseException) -> None:
         """The thread is lost, as when a logging handler exits."""
-        self.last_error, self.given_up = in_words(error), True
+        self.instances.last_error, self.given_up = in_words(error), True
         self.mailbox.end()
         with contextlib.suppress(BaseException):  # the same again; `health()` tells of it
-            self.shut_down(time.monotonic(), failed=True)
+            self.shut_down(self._real_time(), failed=True)
             self.abandon()
         self.ended.answer(self._report())
 
@@ -254,16 +241,16 @@ class Cell:
         return StopReport(tuple(dict.fromkeys(self.abandoned)))
 
     def _work(self) -> bool:
-        box = self.mailbox
+        box, instances = self.mailbox, self.instances
         while not self._over:
             # Only those here now, so that a tick which is always due can't starve the mail.
             for _ in range(len(box.urgent)):
                 box.urgent.popleft()()
             if self.deadline is not None:
                 self._drain()
-            elif self._live and box.mail:
+            elif instances.live and box.mail:
                 self._take_mail()
-            elif box.rest(taking_mail=self._live):
+            elif box.rest(taking_mail=instances.live):
                 return True
         box.end()
         while not box.rest(taking_mail=False):
@@ -272,7 +259,7 @@ class Cell:
 
     def _take_mail(self) -> None:
         """Handle one letter, and go on while nothing else needs attention."""
-        box = self.mailbox
+        box, instances = self.mailbox, self.instances
         mail, urgent, blocked = box.mail, box.urgent, box.blocked
         while True:
             try:
@@ -281,134 +268,59 @@ class Cell:
                 return
             if blocked:
                 box.admit()
-            self._handle(message, reply)
-            if urgent or not mail or not self._live or box.closed:
+            instances.handle(message, reply)
+            if urgent or not mail or not instances.live or box.closed:
                 return
 
-    def _handle(self, message: object, reply: Reply | None) -> None:
-        if type(message) is Tick:
-            self._ticked += 1
-            message = message if message.now else Tick(self.services.clock.now())
-        self._began = self._now()
-        self._message, self._reply = message, reply
-        self._handled += 1
-        try:
-            variables = self._variables.copy()
-            result = variables.run(self.actor.on_receive, message)
-            if type(result) is CoroutineType:
-                result = variables.run(self._run_async, cast("Steps[Any]", result))
-            if result is not None and reply is None:  # an asker takes whatever it is
-                variables.run(self._finish, result)
-        except BaseException as error:
-            self._message = _NOTHING
-            refusal = reply is not None and isinstance(error, TickwrightError)
-            if not refusal:
-                self._record(error)
-                self._exit(failed=True)
-            if reply:
-                reply.fail(error)
-            return
-        self._message = _NOTHING
-        if self._reply is not None:
-            self._reply.answer(result)
-
     def _tick(self) -> None:
-        if self.ticks.take() and self._live:
-            self._handle(Tick(), None)
+        if self.ticks.take() and self.instances.live:
+            self.instances.handle(Tick(), None)
 
     def _posted(self, message: object) -> None:
-        if self._live:
-            self._handle(message, None)
+        if self.instances.live:
+            self.instances.handle(message, None)
         else:
             self._posts.append(message)
 
-    def _run_async(self, coroutine: Steps[Any]) -> Any:
-        return self.services.coroutines.start(self.name, coroutine).wait()
-
-    def _finish(self, result: object) -> None:
-        if rest := work_left_in(result):
-            self._run_async(rest)
-
-    def _call_hook(self, hook: Callable[[], object]) -> None:
-        self._variables.copy().run(lambda: self._finish(hook()))
-
-    def _guarded(self, hook: Callable[[], Any]) -> bool:
-        try:
-            self._call_hook(hook)
-        except BaseException as error:
-            self._record(error)
-            self._exit(failed=True)
-            return False
-        return True
-
-    def _start_instance(self) -> None:
-        if self._started:
-            self.actor = successor(self.actor)
-        object.__setattr__(self.actor, "context", self.context)
-        self._variables = contextvars.Context()
-        self._variables.run(lambda: self._finish(self.actor.on_start()))
-
     def _start_first(self, reply: Reply) -> None:
-        self.services.on_thread.cell = self
-        self._reply = reply
         try:
-            self._start_instance()
+            self.instances.start_first(reply)
         except BaseException as error:
-            self.shut_down(time.monotonic(), drain=False)
+            self.shut_down(self._real_time(), drain=False)
             reply.fail(error)
             return
-        self._live = self._started = True
         self.ticks.change()
-        if self._reply:
-            self._reply.answer()
+        if self.instances.reply:
+            self.instances.reply.answer()
 
     def _start_again(self) -> None:
-        self._reply = None
-        if self._guarded(self._start_instance):
-            self._live = True
-            self._restarts += 1
-            self.services.events.emit(ActorRestarted(self.name, self._restarts))
-            while self._posts:
-                self.post(self._posts.popleft())
-
-    def _stop_instance(self) -> None:
-        if self._live:
-            self._live = False
-            self._reply = None
-            self._tidy_up(self.actor.on_stop)
-
-    def _tidy_up(self, hook: Callable[[], object]) -> None:
-        try:
-            self._call_hook(hook)
-        except BaseException as error:
-            self._record(error)
-
-    def _record(self, error: BaseException) -> None:
-        kind, text = describe(error)
-        self.last_error = f"{kind}: {text}"
-        self.services.events.emit(ActorFailed(self.name, kind, text), error)
+        self.instances.start_again()
+        while self.instances.live and self._posts:
+            self.post(self._posts.popleft())
 
     def _exit(self, *, failed: bool) -> None:
         """The instance has failed, or asked to stop."""
-        if not should_restart(self.restart, failed=failed):
-            self.shut_down(self.deadline or time.monotonic() + 10, drain=False, failed=failed)
+        if not should_restart(self.options.restart, failed=failed):
+            deadline = self.deadline or self._real_time() + STOP_TIMEOUT
+            self.shut_down(deadline, drain=False, failed=failed)
         elif self.deadline is None:
-            self._on_exit(self)
-        if self._live and (self.deadline is None or self.mailbox.mail):
-            self._stop_instance()
+            self._ask_restart(self)
+        if self.deadline is None or self.mailbox.mail:
+            self.instances.stop()
 
     def _drain(self) -> None:
         """One step of a shutdown. Accepted mail is worth a restart without delay."""
-        if self.mailbox.mail and self._started and time.monotonic() < (self.deadline or 0):
-            if not self._live:
+        instances, deadline = self.instances, self.deadline or 0
+        if self.mailbox.mail and instances.ever_started and self._real_time() < deadline:
+            if not instances.live:
                 self._start_again()
-            if self._live:
+            if instances.live:
                 self._take_mail()
                 return
         self._discard()
-        self._stop_instance()
+        instances.stop()
         while self.closers:
-            self._tidy_up(self.closers.pop())
+            instances.call_or_report(self.closers.pop())
         self._over = True
         for pool in self.pools:
             self.abandoned += pool.close((self.deadline or 0) + 0.05)
@@ -419,13 +331,7 @@ class Cell:
             self.abandoned.append(f"{self.name}: {count} waiting message{'s' * (count > 1)}")
 
     def _report_end(self) -> None:
-        services = self.services
-        with services.lock:
-            if self in services.ending or self.ended.done:
-                return
-            live = (cell for cell in services.ending if cell.driver.thread.is_alive())
-            services.ending = [*live, self]
-            if not self.given_up:
-                del services.cells[self.name]
-        services.events.emit(ActorEnded(self.name, "failed" if self._failed else "stopped"))
-        self.ended.answer(self._report())
+        if self.registry.retire(self):
+            outcome = "failed" if self._failed else "stopped"
+            self.services.events.emit(ActorEnded(self.name, outcome))
+            self.ended.answer(self._report())

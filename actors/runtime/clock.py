@@ -5,11 +5,12 @@ import time
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from numbers import Real
-from typing import Protocol
+from typing import Any, Protocol
 
 from ...messages import AskTimeout, checks
 from ...messages.instants import from_us, to_us
-from .waits import Blocking, NewReply, Reply, twin
+from .twins import HasTwins, twin
+from .waits import Blocking, NewReply, Reply
 
 NEVER = 2**63
 
@@ -30,6 +31,7 @@ class Clock:
     time_ns: Callable[[], int] = time.time_ns
 
     def now(self) -> datetime:
+        """The wall clock's time, in UTC."""
         return from_us(self.time_ns() // 1000)
 
 
@@ -46,11 +48,16 @@ class Driven(Protocol):
 class Activity:
     """Counts one system's work in flight under a `ManualClock`, so that `advance` can wait."""
 
-    def __init__(self, clock: "ManualClock", system: Driven) -> None:
-        self.system = system
+    system: Driven
+
+    def __init__(self, clock: "ManualClock") -> None:
         self.count = 0
         self._changed = clock._changed  # pyright: ignore[reportPrivateUsage]
         self._all = clock._activities  # pyright: ignore[reportPrivateUsage]
+
+    def open(self, system: Driven) -> None:
+        """From now on, the clock drives that system."""
+        self.system = system
         with self._changed:
             self._all.append(self)
 
@@ -71,10 +78,11 @@ class Activity:
             self._changed.notify_all()
 
 
-class ManualClock(Clock):
+class ManualClock(Clock, HasTwins):
     """A clock for tests, which several systems may share. Nothing comes due by real time.
 
-    It starts far from the real time, so that code which reads the real clock shows at once.
+    By default `start` is far from the real time, so that code which reads the real clock shows at
+    once.
     """
 
     def __init__(self, start: datetime = datetime(2040, 1, 1, tzinfo=UTC)) -> None:
@@ -82,18 +90,18 @@ class ManualClock(Clock):
         self._wall_offset = unix_ns(checks.instant("start", start)) - self._now
         self._changed = threading.Condition()
         self._activities: list[Activity] = []
-        self._listeners: list[Callable[[str, int], None]] = []  # for its stores' wake-ups
+        self._listeners: list[Callable[[Any], None]] = []  # for its stores' wake-ups
         self.monotonic_ns = lambda: self._now
         self.time_ns = lambda: self._now + self._wall_offset
 
     def jump(self, seconds: checks.Duration) -> None:
-        """Move time and run nothing: a stall or, in a handler, a slow handler."""
+        """Move time on by `seconds` and run nothing: a stall or, in a handler, a slow handler."""
         step = nanoseconds(checks.seconds("seconds", seconds, zero=True))
         with self._changed:
             self._now += step
 
     def step_wall(self, seconds: checks.Duration) -> None:
-        """Move the wall clock alone, forwards or backwards."""
+        """Move the wall clock alone by `seconds`, which may be negative."""
         step = seconds.total_seconds() if isinstance(seconds, timedelta) else seconds
         checks.seconds("seconds", abs(step) if isinstance(step, Real) else step, zero=True)
         with self._changed:
@@ -105,9 +113,11 @@ class ManualClock(Clock):
     async def advance(
         self, seconds: checks.Duration, *, timeout: checks.Duration | None = 30
     ) -> None:
-        """Go from deadline to deadline, and return when all the work that came due is done.
+        """Move time on by `seconds`, from deadline to deadline, and wait for the work of each.
 
-        Raises `AskTimeout` if the work of one deadline takes more than `timeout` of real time.
+        Raises:
+            AskTimeout: The work of one deadline took more than `timeout` of real time.
+            Deadlock: The caller is a handler, or blocks the loop that handlers need.
         """
         step = nanoseconds(checks.seconds("seconds", seconds, zero=True))
         patience = checks.timeout(timeout)

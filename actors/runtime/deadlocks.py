@@ -1,13 +1,10 @@
 """Who waits for whom, among actors and spots alike."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 from ...messages import Deadlock
 from .waits import Reply
-
-if TYPE_CHECKING:
-    from .cell import Cell
 
 _LONGEST = 1000  # a chain that is followed; two askers can close a ring at the same moment
 
@@ -21,14 +18,20 @@ class Waiter(Protocol):
     def title(self) -> str: ...
 
 
+class GroupMember(Waiter, Protocol):
+    """An actor, which may have to wait for others to stop before it restarts."""
+
+    down_with: Sequence["GroupMember"]
+
+
 def hand_to(target: Waiter, reply: Reply, asker: Waiter | None) -> None:
     """Note that `target` owes `asker` this reply. Raises `Deadlock` if it waits for the asker."""
     if asker is None:
         return
-    reply.parties, asker.awaits = (asker, target), reply
+    reply.owed_to, reply.owed_by, asker.awaits = asker, target, reply
     link: Reply | None = reply
     for _ in range(_LONGEST):
-        if link is None or link.done or (owing := link.parties[1]) is None:
+        if link is None or link.done or (owing := link.owed_by) is None:
             return
         if owing is asker:
             asker.awaits = None
@@ -36,13 +39,13 @@ def hand_to(target: Waiter, reply: Reply, asker: Waiter | None) -> None:
         link = owing.awaits
 
 
-def go_down_with(cell: "Cell", group: "Sequence[Cell]") -> None:
+def go_down_with(cell: GroupMember, group: Sequence[GroupMember]) -> None:
     """It answers nobody before the whole group has stopped, and so none of the group."""
     cell.down_with = group
     for member in group:
-        if member is not cell and (reply := member.awaits) and reply.parties[1] is cell:
+        if member is not cell and (reply := member.awaits) and reply.owed_by is cell:
             reply.fail(is_down(cell))
 
 
-def is_down(cell: "Cell") -> Deadlock:
+def is_down(cell: Waiter) -> Deadlock:
     return Deadlock(f"{cell.title} restarts with its group, which waits for this handler")

@@ -3,40 +3,97 @@
 import threading
 from collections.abc import Callable
 from queue import SimpleQueue
-from typing import Any
+from typing import Any, Protocol
 
 import pykka
 
+from ...messages import ActorStopped
 
-class Driver(pykka.ThreadingActor):
-    """Calls `work` each time it is woken, until `work` returns False.
 
-    pykka's inbox carries only the wake-ups, so that the mailbox can be bounded and outlive a
-    restart. The driver stays out of pykka's registry: a host's `ActorRegistry.stop_all()` and
-    `broadcast()` are meant for the host's own actors.
+class Thread(Protocol):
+    name: str
+
+    @property
+    def ident(self) -> int | None: ...
+    def start(self) -> None: ...
+    def is_alive(self) -> bool: ...
+    def join(self, timeout: float | None = None) -> None: ...
+
+
+class Driver(Protocol):
+    """An actor's thread. It calls `work` each time it is woken, until `work` returns False.
+
+    If `work` raises, it calls `on_escape` and ends.
     """
+
+    @property
+    def thread(self) -> Thread:
+        """Once it has been started."""
+        ...
+
+    def start(self) -> None: ...
+    def wake(self) -> None: ...
+
+
+class PykkaDriver:
+    """pykka starts the thread, wakes it and stops it.
+
+    Its inbox carries only the wake-ups, so that our mailbox can be bounded and outlive a restart.
+    """
+
+    thread: Thread
 
     def __init__(
         self, name: str, work: Callable[[], bool], on_escape: Callable[[BaseException], None]
     ) -> None:
-        super().__init__()
-        self._on_escape = on_escape
-        self._work = work
-        self.thread = threading.Thread(
-            target=self._actor_loop, name=f"tickwright-{name}", daemon=True
-        )
+        self.name = name
+        self.work = work
+        self.on_escape = on_escape
+        self.began = threading.Event()
+        self.ref: pykka.ActorRef[Any] | None = None
 
-    @staticmethod
-    def _create_actor_inbox() -> Any:
-        return SimpleQueue[Any]()
+    def start(self) -> None:
+        try:
+            _PykkaActor.start(self)
+        finally:
+            # A host's `ActorRegistry.stop_all()` and `broadcast()` are meant for its own actors.
+            if self.ref:
+                pykka.ActorRegistry.unregister(self.ref)
+        self.began.wait()
 
     def wake(self) -> None:
-        self.actor_ref.tell(None)
+        assert self.ref is not None
+        self.ref.tell(None)
+
+
+class _PykkaActor(pykka.ThreadingActor):
+    use_daemon_thread = True
+
+    def __init__(self, driver: PykkaDriver) -> None:
+        super().__init__()
+        # Several times quicker than the stock one, and safe from `KeyboardInterrupt`.
+        inbox: Any = SimpleQueue[Any]()
+        self.actor_inbox = self.actor_ref.actor_inbox = inbox
+        self._driver = driver
+        self._working = True
+        driver.ref = self.actor_ref
+
+    def on_start(self) -> None:
+        thread = self._driver.thread = threading.current_thread()
+        thread.name = self._driver.name
+        self._driver.began.set()
 
     def on_receive(self, message: Any) -> None:
+        if not self._working:
+            return
         try:
-            if self._work():
-                return
+            self._working = self._driver.work()
         except BaseException as error:  # pykka would stop every actor in the process
-            self._on_escape(error)
-        self.actor_stopped.set()
+            self._working = False
+            self._driver.on_escape(error)
+        if not self._working:
+            self.stop()
+
+    def on_stop(self) -> None:
+        if self._working:  # `stop_all()` came in the moment that it was registered
+            self._driver.on_escape(ActorStopped("pykka's ActorRegistry has stopped its thread"))

@@ -8,7 +8,8 @@ from collections.abc import Generator
 
 from ...messages import checks
 from .clock import Clock
-from .waits import Answered, Reply, twin
+from .twins import HasTwins, twin
+from .waits import Answered, Reply
 
 
 class _Busy:
@@ -28,7 +29,7 @@ class _Busy:
         self._count(-1)
 
 
-class Idle:
+class Idle(HasTwins):
     """`in_flight` counts the host's running requests, and `background` the running sweeps."""
 
     def __init__(self, clock: Clock) -> None:
@@ -58,7 +59,7 @@ class Idle:
 
     @twin
     async def wait_for_background(self, timeout: checks.Duration | None = 30.0) -> bool:
-        """For a host that exits when idle. Returns whether the background work has ended."""
+        """For a host that exits when idle. Returns whether the sweeps ended within `timeout`."""
         return await Answered(self._rested, checks.timeout(timeout))
 
     def _count(self, change: int) -> None:

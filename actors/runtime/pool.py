@@ -2,15 +2,20 @@
 
 import logging
 import threading
-import time
 from collections import deque
 from collections.abc import Callable
 from contextvars import Context
 
 from .clock import Activity
+from .driver import Thread
+from .scheduler import Gate, Scheduler
 
 log = logging.getLogger("tickwright")
 Job = Callable[[], object]
+
+
+class _Slot:
+    job: Job | None = None  # that a thread is running
 
 
 class Pool:
@@ -20,14 +25,17 @@ class Pool:
     block, so quick jobs run in a row on one thread, and a slow job holds up no other.
     """
 
-    def __init__(self, name: str, size: int, activity: Activity | None) -> None:
+    def __init__(
+        self, name: str, size: int, scheduler: Scheduler, activity: Activity | None = None
+    ) -> None:
         self.patient = True  # whether `close` waits for running jobs
         self._name = name
         self._unstarted = size
+        self._scheduler = scheduler
         self._activity = activity
         self._jobs: deque[Job] = deque()
-        self._running: dict[threading.Thread, list[Job | None]] = {}
-        self._idle: list[threading.Lock] = []
+        self._running: dict[Thread, _Slot] = {}
+        self._idle: list[Gate] = []
         self._called = False
         self._closed = False
         self._lock = threading.Lock()
@@ -49,9 +57,9 @@ class Pool:
             while self._idle:
                 self._idle.pop().release()
         abandoned: list[str] = []
-        for thread, current in list(self._running.items()):
-            thread.join(max(deadline - time.monotonic(), 0) * self.patient)
-            if (job := current[0]) is not None:
+        for thread, slot in list(self._running.items()):
+            thread.join(max(deadline - self._scheduler.monotonic(), 0) * self.patient)
+            if (job := slot.job) is not None:
                 abandoned.append(f"{job} (thread {thread.name})")
             else:
                 thread.join(0.1)  # it has nothing left to do but end
@@ -69,12 +77,11 @@ class Pool:
                 self._start_thread()
 
     def _start_thread(self) -> None:
-        current: list[Job | None] = [None]
-        name = f"tickwright-{self._name}-{len(self._running) + 1}"
-        thread = threading.Thread(target=self._work, args=(current,), name=name, daemon=True)
+        slot, name = _Slot(), f"{self._name}-{len(self._running) + 1}"
+        thread = self._scheduler.new_thread(name, lambda: self._work(slot))
         self._called = True
         self._unstarted -= 1
-        self._running[thread] = current
+        self._running[thread] = slot
         try:
             thread.start()
         except RuntimeError as error:  # a thread limit, or the interpreter is exiting
@@ -83,12 +90,11 @@ class Pool:
             self._unstarted = 0 if self._running else self._unstarted + 1
             log.warning("%s goes on with %d threads: %s", self._name, len(self._running), error)
 
-    def _work(self, current: list[Job | None]) -> None:
-        gate = threading.Lock()
-        gate.acquire()
+    def _work(self, slot: _Slot) -> None:
+        gate = self._scheduler.closed_gate()
         while True:
             self._called = False
-            self._run_jobs(current)
+            self._run_jobs(slot)
             with self._lock:
                 # Join the idle, then look again: a job submitted in between is seen by one side.
                 self._idle.append(gate)
@@ -99,11 +105,11 @@ class Pool:
                     return
             gate.acquire()
 
-    def _run_jobs(self, current: list[Job | None]) -> None:
+    def _run_jobs(self, slot: _Slot) -> None:
         jobs, activity = self._jobs, self._activity
         while jobs:
             try:
-                job = current[0] = jobs.popleft()
+                job = slot.job = jobs.popleft()
             except IndexError:  # another thread took the last
                 break
             if jobs and not self._called and (self._idle or self._unstarted):
@@ -112,6 +118,6 @@ class Pool:
                 Context().run(job)  # so that no job sees another's `ContextVar`s
             except BaseException:
                 log.exception("%s failed", job)
-            current[0] = None
+            slot.job = None
             if activity:
                 activity.end()

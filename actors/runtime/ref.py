@@ -1,10 +1,8 @@
 """The stable handle on an actor."""
 
+import functools
 import inspect
-import threading
-import time
-from collections.abc import Coroutine
-from typing import Any, Protocol, cast
+from typing import Any
 
 from ...messages import (
     AskTimeout,
@@ -19,64 +17,65 @@ from ...messages import (
 )
 from .cell import Cell
 from .deadlocks import hand_to, is_down
-from .waits import Answered, NewReply, Reply, run_awaiting, run_blocking, twin
+from .twins import HasTwins, twin
+from .waits import NewReply, Reply, run_blocking
 
 TIMEOUT = 30.0
 GRACE = 0.25  # after a deadline, for an actor that is only saying what it left undone
 _CONTROL = frozenset({Pause, Resume, SetInterval, GetStats, Shutdown})
 
 
-class Tell(Protocol):
-    def __call__(self, message: object, *, timeout: checks.Duration | None = TIMEOUT) -> None: ...
-
-    def aio(
-        self, message: object, *, timeout: checks.Duration | None = TIMEOUT
-    ) -> Coroutine[Any, Any, None]: ...
-
-
-class ActorRef:
-    """Reaches an actor from any thread or loop, over all of its restarts."""
+class ActorRef(HasTwins):
+    """Reaches an actor from any thread or loop, over all of its restarts. `spawn` returns one."""
 
     def __init__(self, cell: Cell) -> None:
         self.name = cell.name
         self._cell = cell
-        offer, send = cell.mailbox.offer, self._send
+        self._registry = cell.registry
+        self._scheduler = cell.services.scheduler
+        offer, tell = cell.mailbox.offer, self.tell
 
-        def tell(message: object, *, timeout: checks.Duration | None = TIMEOUT) -> None:
-            """Send without waiting for an answer.
-
-            Raises `MailboxFull` if the mailbox rejects it or stays full for `timeout`, and
-            `ActorStopped` if the actor has ended.
-            """
+        @functools.wraps(tell)
+        def quick_tell(message: object, *, timeout: checks.Duration | None = TIMEOUT) -> None:
             # The usual case, with no coroutine made for it.
             if timeout is not TIMEOUT or type(message) in _CONTROL or not offer((message, None)):
-                run_blocking(send(message, None, checks.timeout(timeout)))
+                tell(message, timeout=timeout)
 
-        async def aio(message: object, *, timeout: checks.Duration | None = TIMEOUT) -> None:
-            await run_awaiting(send(message, None, checks.timeout(timeout)))
-
-        tell.__dict__["aio"] = aio
-        self.tell = cast("Tell", tell)
+        vars(self)["tell"] = quick_tell
 
     def __repr__(self) -> str:
         return f"<ActorRef {self.name!r}, {self._cell.state}>"
 
     @twin
-    async def ask(self, message: object, *, timeout: checks.Duration | None = TIMEOUT) -> Any:
-        """Send, and return the handler's result or raise its exception.
+    async def tell(self, message: object, *, timeout: checks.Duration | None = TIMEOUT) -> None:
+        """Send a `message` without waiting for an answer.
 
-        Raises `AskTimeout`, `MailboxFull` or `ActorStopped` if no answer will come in time, and
-        `Deadlock` if the caller itself is in the way of one.
+        Raises:
+            MailboxFull: The mailbox rejects it, or has stayed full for `timeout`.
+            ActorStopped: The actor has ended.
+        """
+        await self._send(message, None, checks.timeout(timeout))
+
+    @twin
+    async def ask(self, message: object, *, timeout: checks.Duration | None = TIMEOUT) -> Any:
+        """Send a `message`, and return the handler's result or raise its exception.
+
+        Raises:
+            AskTimeout: No answer came within `timeout`. The message may still be handled.
+            MailboxFull: The mailbox rejects or drops it, or has stayed full for `timeout`.
+            ActorStopped: The actor has ended, or ends before it is handled.
+            Deadlock: The caller itself is in the way of an answer.
         """
         patience = TIMEOUT if timeout is TIMEOUT else checks.timeout(timeout)
-        began = time.monotonic()
+        now = self._scheduler.monotonic
+        began = now()
         reply = await NewReply()
         try:
             if type(message) not in (GetStats, SetInterval):
                 self._check(reply, message)
             await self._send(message, reply, patience)
-            left = None if patience is None else began + patience - time.monotonic()
-            if not await Answered(reply, left):
+            left = None if patience is None else began + patience - now()
+            if not await self._scheduler.answered(reply, left):
                 raise AskTimeout(
                     f"actor {self.name!r} did not answer {type(message).__name__} in {patience} s"
                 )
@@ -88,22 +87,22 @@ class ActorRef:
     def _check(self, reply: Reply, message: object) -> None:
         """Refuse a wait that can't end."""
         cell, ending = self._cell, type(message) is Shutdown
-        services = cell.services
+        services, actor = cell.services, cell.instances.current
         if (
             reply.blocks
-            and services.blocks_handlers(reply)
-            and (cell.is_async or (ending and inspect.iscoroutinefunction(cell.actor.on_stop)))
+            and services.coroutines.is_blocked_by(reply)
+            and (cell.is_async or (ending and inspect.iscoroutinefunction(actor.on_stop)))
         ):
             raise Deadlock(f"this call blocks the loop that {self.name!r} needs: await its .aio")
-        if ending and cell.owns(threading.get_ident()):
+        if ending and cell.owns(self._scheduler.thread_id()):
             raise Deadlock(f"{self.name!r} can't stop while its handler waits for that: use tell")
-        asker = services.calling_cell() or services.in_turn.get(reply.asker)
+        asker = self._registry.calling_cell() or services.in_turn.get(reply.asker)
         hand_to(cell, reply, asker)
         if asker in cell.down_with:
             raise is_down(cell)
 
     async def _send(self, message: object, reply: Reply | None, timeout: float | None) -> None:
-        if self._cell.services.inherited:
+        if self._registry.inherited:
             raise Forked(f"actor {self.name!r} runs in the parent process: spawn one in this too")
         if type(message) in _CONTROL:
             self._control(message, reply)
@@ -114,15 +113,16 @@ class ActorRef:
         try:
             if not admitted.done:
                 # Nobody would make room while its own handler, or the loop that it needs, waits.
-                stuck = self._cell.services.calling_cell() is self._cell or (
-                    self._cell.is_async and self._cell.services.blocks_handlers(await NewReply())
+                cell, coroutines = self._cell, self._cell.services.coroutines
+                stuck = self._registry.calling_cell() is cell or (
+                    cell.is_async and coroutines.is_blocked_by(await NewReply())
                 )
-                await Answered(admitted, 0 if stuck else timeout)
+                await self._scheduler.answered(admitted, 0 if stuck else timeout)
         finally:
             withdrawn = box.withdraw(letter, admitted)
         if withdrawn:
             raise box.full()
-        await Answered(admitted)
+        await self._scheduler.answered(admitted)
         admitted.result()
 
     def _control(self, message: object, reply: Reply | None) -> None:
@@ -148,18 +148,23 @@ class ActorRef:
 
 def shut_down(cell: Cell, timeout: float) -> None:
     """Begin a shutdown, with a watchdog on real time in case a handler never returns."""
-    if not cell.ended.done:
-        watchdog = threading.Timer(timeout + GRACE, cell.abandon)
-        watchdog.name, watchdog.daemon = "tickwright-deadline", True
-        watchdog.start()
+    if cell.ended.done:
+        return
+    scheduler, called_off = cell.services.scheduler, Reply()
 
-        def call_off() -> None:
-            watchdog.cancel()
-            if watchdog is not threading.current_thread():
-                watchdog.join()
+    def watch() -> None:
+        if not scheduler.answered(called_off, timeout + GRACE).block():
+            cell.abandon()
 
-        cell.shut_down(time.monotonic() + timeout)
-        cell.ended.watch(call_off)
+    def call_off() -> None:
+        called_off.answer()
+        if watchdog.ident != scheduler.thread_id():
+            watchdog.join()
+
+    watchdog = scheduler.new_thread("deadline", watch)
+    watchdog.start()
+    cell.shut_down(scheduler.monotonic() + timeout)
+    cell.ended.watch(call_off)
 
 
 def deliver(ref: ActorRef, message: object, reply: Reply) -> None:

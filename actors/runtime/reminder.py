@@ -2,15 +2,15 @@
 
 import threading
 
-from .actor import Context
 from .clock import NEVER
+from .context import BaseContext
 from .ticker import Alarm
 
 
 class Reminder:
     """Any thread may ask for it. At most one copy waits, and at most one alarm is set."""
 
-    def __init__(self, context: Context, message: object) -> None:
+    def __init__(self, context: BaseContext, message: object) -> None:
         self._context = context
         self._message = message
         self._alarm: Alarm | None = None

@@ -1,32 +1,31 @@
 """Stops a whole system under one deadline."""
 
-import time
-
 from ...messages import StopReport, WorkAbandoned
 from .ref import GRACE
-from .services import Services
-from .waits import Answered
+from .registry import Registry
 
 # After this share of the time, the order is given up, so that one stuck actor doesn't cost all
 # the others their chance to finish.
 _ORDERLY = 0.8
 
 
-def stop_all(services: Services, timeout: float) -> StopReport:
-    began = time.monotonic()
+def stop_all(registry: Registry, timeout: float) -> StopReport:
+    services = registry.services
+    now = services.scheduler.monotonic
+    began = now()
     deadline = began + timeout
     with services.lock:
-        services.closed = True
-        cells = services.all_cells()[::-1]
+        registry.closed = True
+        cells = registry.all_cells()[::-1]
         gone = [cell for cell in cells if cell.ended.done]
     for cell in cells:
         cell.shut_down(deadline)
-        Answered(cell.ended, began + timeout * _ORDERLY - time.monotonic()).block()
+        services.scheduler.answered(cell.ended, began + timeout * _ORDERLY - now()).block()
 
     abandoned: list[str] = []
     for cell in cells:
         thread = cell.driver.thread
-        thread.join(max(deadline + GRACE - time.monotonic(), 0))
+        thread.join(max(deadline + GRACE - now(), 0))
         cell.abandon()
         if cell not in gone or thread.is_alive():
             abandoned += cell.ended.result().abandoned
@@ -37,7 +36,7 @@ def stop_all(services: Services, timeout: float) -> StopReport:
     if report.abandoned:
         services.events.emit(WorkAbandoned(report.abandoned))
 
-    late = services.events.close(max(deadline, time.monotonic() + GRACE))
+    late = services.events.close(max(deadline, now() + GRACE))
     late += services.coroutines.close()
     services.ticker.close()
     if services.activity:

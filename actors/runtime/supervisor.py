@@ -2,37 +2,50 @@
 
 import functools
 import inspect
-import time
+import reprlib
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Literal
+from typing import Literal, Protocol
 
-from ...messages import ActorStopped, Deadlock, Escalated, Forked, InvalidValue, checks
-from .actor import Actor, Context
-from .cell import Cell
+from ...messages import ActorStopped, Deadlock, Escalated, Forked, InvalidType, InvalidValue, checks
+from .actor import BaseActor
+from .cell import STOP_TIMEOUT, Cell, SpawnOptions
 from .clock import nanoseconds
 from .deadlocks import go_down_with
 from .mailbox import OVERFLOWS
 from .policy import RESTARTS, STRATEGIES, Budget, affected
 from .ref import ActorRef, shut_down
+from .registry import Registry
 from .services import Services
-from .waits import Answered, NewReply, twin
-
-if TYPE_CHECKING:
-    from ..system import ActorSystem
-
-_STOP_TIMEOUT = 10.0
+from .twins import HasTwins, twin
+from .waits import NewReply
 
 
-class Supervisor:
+class Host(Protocol):
+    """All that the runtime knows of the system that it runs in."""
+
+    def registry(self) -> Registry:
+        """Starts the system if need be. Raises `ActorStopped` once it has been stopped."""
+        ...
+
+    def new_context(self, cell: Cell, ref: ActorRef) -> object: ...
+
+    def actor_started(self) -> None: ...
+
+
+class Supervisor(HasTwins):
     """A group of actors and groups that restart by one strategy. `ActorSystem` is the top one.
 
     A child that spends its budget fails the group, which restarts whole on its own budget.
     At the top there is nobody to pass that to: the child is ended, and `health()` says so.
     """
 
+    _host: Host  # the top one sets its own
+
     def __init__(
         self, name: str, strategy: str, budget: Budget | None, parent: "Supervisor | None"
     ) -> None:
+        if parent:
+            self._host = parent._host
         self._name = name
         self._strategy = checks.choice("strategy", strategy, STRATEGIES)
         self._budget = budget
@@ -40,8 +53,9 @@ class Supervisor:
         self._children: list[Cell | Supervisor] = []
         self._failed = False
 
-    def _running(self) -> "tuple[ActorSystem, Services]":
-        assert self._parent is not None
+    def _running(self) -> Registry:
+        if self._parent is None:
+            return self._host.registry()
         if self._failed:
             raise ActorStopped(f"supervisor {self._name!r} has spent its restart budget")
         if self not in self._parent._children:
@@ -51,7 +65,7 @@ class Supervisor:
     @twin
     async def spawn(
         self,
-        actor: Actor,
+        actor: BaseActor,
         *,
         name: str | None = None,
         tick: checks.Duration | None = None,
@@ -64,40 +78,60 @@ class Supervisor:
         max_backoff: checks.Duration = 30.0,
         stuck_after: checks.Duration = 300.0,
     ) -> ActorRef:
-        """Start an actor, and return once its `on_start` has. If that raises, so does this."""
-        checks.instance("actor", actor, Actor)
+        """Start an actor, and return a reference to it once its `on_start` has run.
+
+        Args:
+            actor: An `Actor` that has not been spawned before.
+            name: Unique in the system. By default its class's name, with a number if need be.
+            tick: How often it gets a `Tick`. By default never, or as the actor itself chooses.
+            mailbox: How many messages may wait.
+            overflow: What happens to one more: its sender waits, or is refused, or the oldest or
+                the newest becomes a dead letter.
+            restart: Whether it restarts always, only after a failure, or never.
+            max_restarts: How many restarts it may have in any span of `within`. One more fails
+                its supervisor.
+            backoff: The wait before its second restart. It doubles, up to `max_backoff`.
+            stuck_after: `health()` reports a handler that has run for longer.
+
+        Raises:
+            InvalidValue: An option is out of range, or the name is taken.
+            ActorStopped: The system or this group has stopped.
+            Exception: Whatever `on_start` raises. The actor is then gone.
+        """
+        if not isinstance(actor, BaseActor):  # pyright: ignore[reportUnnecessaryIsInstance]
+            raise InvalidType(f"actor must be an instance of Actor, not {reprlib.repr(actor)}")
         if hasattr(actor, "context"):
             raise InvalidValue(f"this {type(actor).__name__} was already spawned: make another")
-        make = functools.partial(
-            Cell,
-            interval=None if tick is None else checks.seconds("tick", tick),
-            size=checks.whole("mailbox", mailbox),
+        options = SpawnOptions(
+            tick=None if tick is None else checks.seconds("tick", tick),
+            mailbox=checks.whole("mailbox", mailbox),
             overflow=checks.choice("overflow", overflow, OVERFLOWS),
             restart=checks.choice("restart", restart, RESTARTS),
             budget=Budget(max_restarts, within, backoff, max_backoff),
             stuck_after=checks.seconds("stuck_after", stuck_after),
-            on_exit=self._restart,
         )
-        system, services = self._running()
-        started = await NewReply()
-        if services.blocks_handlers(started) and inspect.iscoroutinefunction(actor.on_start):
+        registry = self._running()
+        services, started = registry.services, await NewReply()
+        needs_loop = inspect.iscoroutinefunction(actor.on_start)
+        if needs_loop and services.coroutines.is_blocked_by(started):
             raise Deadlock("spawn would block the loop that on_start needs: await spawn.aio")
         with services.lock:
-            if services.closed:
+            if registry.closed:
                 raise ActorStopped("the system is stopping")
-            cell = make(services, actor, _free_name(services, actor, name))
+            name = _free_name(registry, actor, name)
+            cell = Cell(services, actor, name, options, self._restart, registry)
             ref = ActorRef(cell)
-            cell.context = Context(cell, system, ref)
-            cell.start(started)
-            services.cells.pop(cell.name, None)
-            services.cells[cell.name] = cell
+            cell.instances.context = self._host.new_context(cell, ref)
+            cell.driver.start()
+            registry.add(cell)
             self._children = [*filter(_is_alive, self._children), cell]
-        await Answered(started)
+            cell.start(started)
+        await services.scheduler.answered(started)
         if started.error:
-            shut_down(cell, _STOP_TIMEOUT)
-            await Answered(cell.ended)
+            shut_down(cell, STOP_TIMEOUT)
+            await services.scheduler.answered(cell.ended)
             started.result()
-        system._announce()  # pyright: ignore[reportPrivateUsage]
+        self._host.actor_started()
         return ref
 
     def supervisor(
@@ -110,10 +144,20 @@ class Supervisor:
         backoff: checks.Duration = 1.0,
         max_backoff: checks.Duration = 30.0,
     ) -> "Supervisor":
-        """Add a nested group. The budget is for restarts of the group as a whole."""
+        """Add a nested group, and return it. It has `spawn` and `supervisor` too.
+
+        Args:
+            name: For events and errors.
+            strategy: Who restarts with a child that fails: nobody, all, or those spawned after it.
+            max_restarts: How often the group may restart as a whole in any span of `within`.
+            backoff: The wait before its second restart. It doubles, up to `max_backoff`.
+
+        Raises:
+            ActorStopped: The system or this group has stopped.
+        """
         budget = Budget(max_restarts, within, backoff, max_backoff)
         group = Supervisor(checks.name("name", name), strategy, budget, self)
-        with self._running()[1].lock:
+        with self._running().services.lock:
             self._children.append(group)
         return group
 
@@ -123,7 +167,7 @@ class Supervisor:
             if child not in self._children:
                 return
             now = services.clock.monotonic_ns()
-            budget = child.budget if isinstance(child, Cell) else child._budget
+            budget = child.options.budget if isinstance(child, Cell) else child._budget
             delay = budget.spend(now / 1e9) if budget else None
             if delay is None:
                 self._escalate(child, services)
@@ -134,8 +178,8 @@ class Supervisor:
                     member._forgive()
             cells = _cells(group)
             for cell in cells:
-                if cell.restart == "temporary":
-                    cell.shut_down(time.monotonic() + _STOP_TIMEOUT, drain=False)
+                if cell.options.restart == "temporary":
+                    cell.shut_down(services.scheduler.monotonic() + STOP_TIMEOUT, drain=False)
 
         def revive() -> None:
             _in_turn([cell.revive for cell in cells], lambda: None)
@@ -161,14 +205,15 @@ class Supervisor:
             child._failed = True
         for cell in reversed(_cells([child])):
             cell.given_up = not cell.ended.done
-            cell.last_error = cell.last_error or f"{name!r} spent its restart budget"
-            cell.shut_down(time.monotonic() + _STOP_TIMEOUT, drain=False, failed=True)
+            instances = cell.instances
+            instances.last_error = instances.last_error or f"{name!r} spent its restart budget"
+            cell.shut_down(services.scheduler.monotonic() + STOP_TIMEOUT, drain=False, failed=True)
 
     def _forgive(self) -> None:
         """A group that restarts gives its children new budgets."""
         for child in self._children:
             if isinstance(child, Cell):
-                child.budget.reset()
+                child.options.budget.reset()
             elif child._budget:
                 child._budget.reset()
                 child._forgive()
@@ -195,9 +240,9 @@ def _in_turn(
         steps[index](lambda: _in_turn(steps, then, index + 1))
 
 
-def _free_name(services: Services, actor: Actor, name: str | None) -> str:
+def _free_name(registry: Registry, actor: BaseActor, name: str | None) -> str:
     def taken(name: str) -> bool:
-        return name in services.cells and not services.cells[name].ended.done
+        return name in registry.cells and not registry.cells[name].ended.done
 
     if name is not None:
         if taken(checks.name("name", name)):

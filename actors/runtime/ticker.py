@@ -4,13 +4,13 @@ import contextlib
 import heapq
 import logging
 import threading
-import time
 from collections import deque
 from collections.abc import Callable
 from itertools import count
 from typing import Any, NewType
 
-from .clock import NEVER
+from .clock import NEVER, Clock, ManualClock
+from .scheduler import Scheduler
 
 log = logging.getLogger("tickwright")
 
@@ -27,7 +27,8 @@ class Ticker:
     shared would make them queue for the GIL at each one.
     """
 
-    def __init__(self, *, threaded: bool) -> None:
+    def __init__(self, clock: Clock, scheduler: Scheduler) -> None:
+        self._now = clock.monotonic_ns
         self._heap: list[Alarm] = []
         self._incoming: deque[Alarm] = deque()
         self._order = count()
@@ -35,11 +36,11 @@ class Ticker:
         self._heap_lock = threading.RLock()
         self._asleep_until = 0
         # Not a SimpleQueue: before Python 3.13, its `get` can turn a tiny timeout into none at all.
-        self._sleep = threading.Lock()
+        self._sleep = scheduler.closed_gate()
         self._closed = False
         self._thread = None
-        if threaded:
-            self._thread = threading.Thread(target=self._run, name="tickwright-ticker", daemon=True)
+        if not isinstance(clock, ManualClock):
+            self._thread = scheduler.new_thread("ticker", self._run)
             self._thread.start()
 
     def call_at(self, deadline: int, callback: Callable[[], object]) -> Alarm:
@@ -109,7 +110,7 @@ class Ticker:
     def _run(self) -> None:
         while not self._closed:
             deadline = self.next_deadline()
-            now = time.monotonic_ns()
+            now = self._now()
             if deadline <= now:
                 self.fire(now)
                 continue

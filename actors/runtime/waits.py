@@ -1,22 +1,15 @@
-"""Calls that can wait are written once, as coroutines over `Wait`s, and driven in either manner.
-
-`ref.ask(m)` runs the coroutine on the caller's thread and blocks at each `Wait`.
-`await ref.ask.aio(m)` runs the same coroutine and awaits each `Wait` on the caller's loop.
-"""
+"""What a call can wait for. Each `Wait` can block its thread, or be awaited: see `twins`."""
 
 import asyncio
 import contextlib
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine, Generator
-from typing import Any, Concatenate, Generic, ParamSpec, Protocol, Self, TypeVar, cast, overload
+from typing import Any, Generic, TypeVar
 
 from ...messages import HandlerExited
 
-P = ParamSpec("P")
-S = TypeVar("S")
 T = TypeVar("T")
-T_co = TypeVar("T_co", covariant=True)
 Steps = Coroutine[Any, Any, T]
 
 
@@ -61,61 +54,28 @@ async def run_awaiting(steps: Steps[T]) -> T:
         return end.value
 
 
-class Twin(Protocol[P, T_co]):
-    """A blocking call, with its awaitable twin as `aio`."""
-
-    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> T_co: ...
-
-    def aio(self, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, T_co]: ...
-
-
-class twin(Generic[S, P, T]):
-    """Decorates a method written over `Wait`s. On an instance it is a `Twin`."""
-
-    def __init__(self, steps: Callable[Concatenate[S, P], Steps[T]]) -> None:
-        self.steps = steps
-        self.__doc__ = steps.__doc__
-
-    @overload
-    def __get__(self, owner: None, kind: type[S]) -> Self: ...
-    @overload
-    def __get__(self, owner: S, kind: type[S] | None = None) -> Twin[P, T]: ...
-    def __get__(self, owner: S | None, kind: type[S] | None = None) -> "Self | Twin[P, T]":
-        if owner is None:
-            return self
-        steps = self.steps
-
-        def call(*args: P.args, **kwargs: P.kwargs) -> T:
-            return run_blocking(steps(owner, *args, **kwargs))
-
-        async def aio(*args: P.args, **kwargs: P.kwargs) -> T:
-            return await run_awaiting(steps(owner, *args, **kwargs))
-
-        call.__dict__.update(aio=aio, __wrapped__=steps.__get__(owner))
-        call.__doc__ = steps.__doc__
-        vars(owner)[steps.__name__] = call
-        return cast("Twin[P, T]", call)
-
-
 class Reply:
     """The answer to one `ask`. Any thread may give it, and the first to do so wins."""
 
-    __slots__ = ("_outcomes", "_watchers", "asker", "blocks", "parties")
+    __slots__ = ("_outcomes", "_watchers", "asker", "blocks", "owed_by", "owed_to")
 
     def __init__(
         self, asker: object = None, blocks: asyncio.AbstractEventLoop | None = None
     ) -> None:
         self.asker = asker  # the thread id or task that waits
         self.blocks = blocks  # the event loop that stands still meanwhile
-        self.parties: tuple[Any, Any] = (None, None)  # who waits, and who owes it: see `deadlocks`
+        self.owed_to: Any = None  # the actor or spot that waits, for `deadlocks`
+        self.owed_by: Any = None  # and the one that must answer
         self._outcomes: list[tuple[Any, BaseException | None]] = []
         self._watchers: list[Callable[[], object]] = []
 
     def answer(self, value: object = None) -> None:
+        """Have the asker's call return `value`."""
         self._outcomes.append((value, None))
         self._notify()
 
     def fail(self, error: BaseException) -> None:
+        """Have the asker's call raise `error`."""
         if not isinstance(error, Exception) or isinstance(error, StopIteration):
             cause, error = error, HandlerExited(f"the handler raised {error!r}")
             error.__cause__ = cause
@@ -128,7 +88,8 @@ class Reply:
 
     @property
     def error(self) -> BaseException | None:
-        return self._outcomes[0][1]
+        _, error = self._outcomes[0]
+        return error
 
     def result(self) -> Any:
         value, error = self._outcomes[0]

@@ -6,9 +6,8 @@ from typing import Protocol
 from .clock import Clock, ManualClock
 from .ticker import Ticker
 
-JUMP = (
-    250_000_000  # nanoseconds; two clocks that differ by less were only read at different moments
-)
+# Nanoseconds. Two clocks that differ by less were only read at different moments.
+JUMP = 250_000_000
 _POLL = 10**9
 
 
@@ -23,21 +22,21 @@ class WallWatch:
     def __init__(self, clock: Clock, ticker: Ticker) -> None:
         self._clock = clock
         self._ticker = ticker
-        self._followers: set[Follower] = set()
+        self._followers: dict[Follower, None] = {}
         self._offset: int | None = None  # that all followers know of
         self._polling = False
         self._lock = threading.Lock()
 
     def add(self, follower: Follower) -> None:
         with self._lock:
-            self._followers.add(follower)
+            self._followers[follower] = None
             if not self._polling and not isinstance(self._clock, ManualClock):
                 self._polling, self._offset = True, None
                 self._poll_later()
 
     def discard(self, follower: Follower) -> None:
         with self._lock:
-            self._followers.discard(follower)
+            self._followers.pop(follower, None)
 
     def offset(self) -> int:
         while True:

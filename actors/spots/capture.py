@@ -19,7 +19,7 @@ _LAST_UNIX_MS = 253_402_300_799_000 - _MAX_MS  # leaves a century of room in `da
 
 def capture_timers(cell: SpotCell) -> list[dict[str, Any]]:
     """Each as the fields of a `TimerState`, which a checkpoint has no need to build."""
-    clock = cell.site.clock
+    clock = cell.host.clock
     wall_offset = clock.time_ns() - clock.monotonic_ns()
     return [_capture(cell.timers[name], wall_offset) for name in sorted(cell.timers)]
 
@@ -51,7 +51,7 @@ def _capture(timer: SpotTimer, wall_offset: int) -> dict[str, Any]:
 
 def resume_timers(cell: SpotCell, states: Sequence[TimerState]) -> None:
     """Run these in place of the spot's timers, and start the declared ones that they lack."""
-    clock = cell.site.clock
+    clock = cell.host.clock
     now, wall = clock.monotonic_ns(), clock.time_ns()
     for state in states:
         started_ms = state.started_at_unix_ms

@@ -1,6 +1,6 @@
 """The actor that holds spots, and routes their commands."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -22,17 +22,17 @@ from ...messages import (
     StopSpot,
     Tick,
     TickwrightError,
+    TimerState,
     checks,
 )
-from ..runtime.actor import Actor
-from ..runtime.waits import Answered, Reply
+from ..actor import Actor
+from ..client.spot_types import SpotTypes, check_spot, check_spot_type
+from ..runtime.waits import Reply
 from . import relocation
 from .durable.keeper import Keeper
-from .durable.term import begin_term, end_term
-from .fields import SpotTypes, check_spot_type
-from .site import Site
 from .spot import Spot
-from .turns import SpotCell
+from .steps import MovePause
+from .turns import HostedSpots, SpotCell
 
 ENTRY = "entry"
 
@@ -64,8 +64,9 @@ class SpotHost(Actor):
     lease: checks.Duration = attrs.field(default=10.0, kw_only=True)
     threads: int = attrs.field(default=32, kw_only=True)
     mailbox: int = attrs.field(default=1024, kw_only=True)
-    _types: SpotTypes = attrs.field(init=False, repr=False)
-    _site: Site = attrs.field(init=False, repr=False)
+    _types: SpotTypes[Spot] = attrs.field(init=False, repr=False)
+    _hosted: HostedSpots = attrs.field(init=False, repr=False)
+    _keeper: Keeper | None = attrs.field(init=False, repr=False)  # if the spots are durable
 
     def __attrs_post_init__(self) -> None:
         checks.seconds("checkpoint", self.checkpoint)
@@ -75,14 +76,14 @@ class SpotHost(Actor):
         checks.whole("mailbox", self.mailbox)
         self._types = SpotTypes(self.types, self.messages)
         if self.entry is not None:
-            check_spot_type(type(checks.instance("entry", self.entry, Spot)))
+            check_spot_type(type(check_spot(self.entry, "entry")))
 
     def on_start(self) -> None:
-        self._site = self.context.kept("site", self._open_site, close=self._close_site)
-        self._site.pause(self.context.paused)
+        self._hosted, self._keeper = self.context.kept("spots", self._open, close=self._close)
+        self._hosted.pause(self.context.paused)
 
-    def _open_site(self) -> Site:
-        site = Site(self.context, self._types, self.resources, self.threads, self.mailbox)
+    def _open(self) -> tuple[HostedSpots, Keeper | None]:
+        hosted = HostedSpots(self.context, self._types, self.resources, self.threads, self.mailbox)
         spawned = self.context.reply_later() or Reply()
 
         def open_entry(error: BaseException | None) -> None:
@@ -90,33 +91,30 @@ class SpotHost(Actor):
                 spawned.fail(error) if error else spawned.answer()
                 return
             try:
-                relocation.start(site, ENTRY, self.entry, spawned, entry=True)
+                relocation.check_start(hosted, ENTRY, self.entry)
+                relocation.arrive(hosted, ENTRY, self.entry, None, spawned)
             except TickwrightError as refusal:  # this may be the lease's thread
                 spawned.fail(refusal)
 
         if self.durable or self.messages:
-            self.context.link.post.register(self.messages)
-        if self.durable:
-            times = (
-                checks.seconds("checkpoint", self.checkpoint),
-                checks.seconds("lease", self.lease),
-            )
-            joined = begin_term(site, *times)
-            joined.watch(lambda: open_entry(joined.error))
-        else:
+            self.context.link.messenger.register(self.messages)
+        if not self.durable:
             open_entry(None)
-        return site
+            return hosted, None
+        checkpoint = checks.seconds("checkpoint", self.checkpoint)
+        keeper = Keeper(hosted, checkpoint, checks.seconds("lease", self.lease))
+        joined = keeper.join()
+        joined.watch(lambda: open_entry(joined.error))
+        return hosted, keeper
 
     def _report(self, reply: Reply | None) -> None:
         def answer() -> None:
-            cells = list(self._site.spots.values())
+            cells = list(self._hosted.spots.values())
             if reply:
                 reply.answer(SpotHostReport(len(cells), sum(cell.holding for cell in cells)))
 
-        if keeper := self._site.keeper:
-            keeper.later(keeper.poll_now)
-            keeper.later(keeper.checkpoint, saved := Reply())
-            saved.watch(answer)
+        if self._keeper:
+            self._keeper.catch_up().watch(answer)
         else:
             answer()
 
@@ -131,15 +129,16 @@ class SpotHost(Actor):
                 reply.fail(error)
 
     def _route(self, message: object, reply: Reply | None) -> None:
-        site = self._site
+        hosted = self._hosted
         match message:
             case SendToSpot(id, content):
                 self._find(id).send(content, reply)
             case StartSpot(id, spot):
-                relocation.start(site, id, site.types.check_listed(spot), reply)
+                relocation.check_start(hosted, id, self._types.check_listed(spot))
+                self._arrive(id, spot, None, reply)
             case StopSpot(id):
                 cell = self._movable(id)
-                if cell.capture or cell.holder not in (None, "arrival"):
+                if cell.capture or isinstance(cell.holder, MovePause):
                     raise RelocationError(
                         f"spot {id!r} is captured or moving: see that through first"
                     )
@@ -147,17 +146,16 @@ class SpotHost(Actor):
             case CaptureSpot(id):
                 relocation.capture(self._movable(id), reply)
             case RestoreSpot(state):
-                relocation.restore(site, state, reply, redefine=message.redefine)
+                spot, timers = relocation.rebuild(hosted, state, redefine=message.redefine)
+                self._arrive(state.id, spot, timers, reply)
             case CommitRelocation(id):
                 relocation.commit(self._find(id), reply)
             case AbortRelocation(id):
                 relocation.abort(self._find(id), reply)
             case RelocateSpot(id):
-                keeper, tenure = self._keeper(), self._movable(id).tenure
-                keeper.later(keeper.moves.relocate, tenure, message, reply)
+                self._durable().relocate(self._movable(id), message, reply)
             case DrainNode():
-                keeper = self._keeper()
-                keeper.later(keeper.moves.drain, reply)
+                self._durable().drain(reply)
             case Tick():
                 self._report(reply)
             case _:
@@ -165,13 +163,21 @@ class SpotHost(Actor):
                     f"a SpotHost takes no {type(message).__name__}: wrap it in SendToSpot(id, ...)"
                 )
 
-    def _keeper(self) -> Keeper:
-        if self._site.keeper is None:
+    def _arrive(
+        self, id: str, spot: Spot, timers: Sequence[TimerState] | None, reply: Reply | None
+    ) -> None:
+        if self._keeper:
+            self._keeper.start(id, spot, timers, reply)
+        else:
+            relocation.arrive(self._hosted, id, spot, timers, reply)
+
+    def _durable(self) -> Keeper:
+        if self._keeper is None:
             raise RelocationError("only a SpotHost with durable=True moves spots by itself")
-        return self._site.keeper
+        return self._keeper
 
     def _find(self, id: str) -> SpotCell:
-        cell = self._site.spots.get(id)
+        cell = self._hosted.spots.get(id)
         if cell is None:
             raise SpotNotFound(f"no spot {id!r} is at {self.context.name!r}")
         return cell
@@ -183,28 +189,31 @@ class SpotHost(Actor):
         return cell
 
     def on_pause(self, paused: bool) -> None:
-        self._site.pause(paused)
+        self._hosted.pause(paused)
 
     def details(self) -> Mapping[str, Any]:
-        site = self._site
-        figures = {"spots": len(site.spots), "ticks": site.ticks, "failures": site.failures}
-        times = {"lateness": site.lateness.figures(), "handler_time": site.handler_time.figures()}
-        return figures | times | dict(site.keeper.figures if site.keeper else {})
+        hosted = self._hosted
+        figures = {"spots": len(hosted.spots), "ticks": hosted.ticks, "failures": hosted.failures}
+        times = {
+            "lateness": hosted.lateness.figures(),
+            "handler_time": hosted.handler_time.figures(),
+        }
+        return figures | times | dict(self._keeper.figures if self._keeper else {})
 
     def running(self) -> Iterable[tuple[object, int]]:
-        cells = (cell for cell in list(self._site.in_turn.values()) if isinstance(cell, SpotCell))
-        return [(cell, cell.began) for cell in cells if cell.site is self._site]
+        cells = (cell for cell in list(self._hosted.in_turn.values()) if isinstance(cell, SpotCell))
+        return [(cell, cell.began) for cell in cells if cell.host is self._hosted]
 
-    def _close_site(self, site: Site) -> None:
-        context = self.context
-        if site.keeper:
-            end_term(site.keeper)
-        site.pause(True)
+    def _close(self, kept: tuple[HostedSpots, Keeper | None]) -> None:
+        context, (hosted, keeper) = self.context, kept
+        if keeper:
+            keeper.leave()
+        hosted.pause(True)
         stops: list[Reply] = []
-        for cell in reversed(list(site.spots.values())):
+        for cell in reversed(list(hosted.spots.values())):
             stops.append(stopped := Reply())
             try:
-                if cell.tenure:
+                if cell.durable:
                     context.abandon(f"spot {cell.id!r}: its turns since the last checkpoint")
                     cell.discard(ActorStopped(f"{context.name!r} has stopped"))
                     stopped.answer()
@@ -216,7 +225,7 @@ class SpotHost(Actor):
             except SpotNotFound:
                 stopped.answer()
         for stopped in stops:
-            Answered(stopped, context.time_left).block()
-        for cell in list(site.spots.values()):
+            context.services.scheduler.answered(stopped, context.time_left).block()
+        for cell in list(hosted.spots.values()):
             if count := cell.discard(ActorStopped(f"{context.name!r} has stopped")):
                 context.abandon(f"spot {cell.id!r}: {count} waiting message{'s' * (count > 1)}")

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import attrs
-
 from ...messages import (
     ActorStopped,
     InvalidValue,
@@ -19,54 +17,53 @@ from ...messages import (
 from ...messages.state import check_version, state_json
 from ..runtime.waits import Reply
 from .capture import capture_timers, reconcile, resume_timers
-from .site import Site
 from .spot import Spot
-from .turns import SpotCell, Step
+from .steps import Step, StepKind
+from .turns import HostedSpots, SpotCell
 
 _BY_STORE = "spot {!r} is durable, and must keep one owner: move it with RelocateSpot"
 
 
-def start(site: Site, id: str, spot: Spot, reply: Reply | None, *, entry: bool = False) -> None:
-    if id in site.spots:
+def check_start(host: HostedSpots, id: str, spot: Spot) -> None:
+    if id in host.spots:
         raise SpotExists(f"spot {id!r} is already here")
     if hasattr(spot, "_cell"):
         raise InvalidValue(f"this {type(spot).__name__} was already started: make another")
-    if site.keeper and not entry:
-        state = SpotState(id, spot.spot_type, site.types.encode(spot), ())
-        site.keeper.arrivals.start(state, spot, reply, restored=False)
-    else:
-        _arrive(site, id, spot, (), "on_start", reply)
 
 
-def restore(site: Site, state: SpotState, reply: Reply | None, *, redefine: bool) -> None:
+def rebuild(
+    host: HostedSpots, state: SpotState, *, redefine: bool
+) -> tuple[Spot, list[TimerState]]:
+    """For `RestoreSpot`: the spot, and the timers that it is to have."""
     check_version(state.version)
     if state.epoch:
         raise RelocationError(_BY_STORE.format(state.id))
-    if state.id in site.spots:
+    if state.id in host.spots:
         raise RelocationError(f"id {state.id!r} is taken: that spot is already here")
-    spot = site.types.decode(state.spot_type, state.fields, keep_unknown=redefine)
+    spot: Spot = host.types.decode(state.spot_type, state.fields, keep_unknown=redefine)
     timers, changes = reconcile(type(spot), state.timers, redefine=redefine)
     if changes:
-        site.context.emit(TimersRedefined(state.id, tuple(changes)))
-    if site.keeper:
-        state = attrs.evolve(state, timers=tuple(timers))
-        site.keeper.arrivals.start(state, spot, reply, restored=True)
-    else:
-        _arrive(site, state.id, spot, timers, "on_resume", reply)
+        host.context.emit(TimersRedefined(state.id, tuple(changes)))
+    return spot, timers
 
 
-def _arrive(
-    site: Site, id: str, spot: Spot, timers: Sequence[TimerState], hook: str, reply: Reply | None
+def arrive(
+    host: HostedSpots, id: str, spot: Spot, timers: Sequence[TimerState] | None, reply: Reply | None
 ) -> None:
+    """Run a spot that is not durable. Without `timers` it is new."""
+
     def then(error: BaseException | None) -> BaseException | None:
         if error is None:
             return None
         cell.discard(cell.gone())
-        return error if hook == "on_start" else refusal_of(id, error)
+        return error if timers is None else refusal_of(id, error)
 
-    cell = site.spots[id] = SpotCell(site, id, spot)
-    resume_timers(cell, timers)
-    cell.begin(Step(hook, getattr(spot, hook), reply, then))
+    cell = host.spots[id] = SpotCell(host, id, spot)
+    resume_timers(cell, timers or ())
+    if timers is None:
+        cell.begin(Step(StepKind.ON_START, spot.on_start, reply, then))
+    else:
+        cell.begin(Step(StepKind.ON_RESUME, spot.on_resume, reply, then))
 
 
 def refusal_of(id: str, error: BaseException) -> RelocationError:
@@ -77,14 +74,14 @@ def refusal_of(id: str, error: BaseException) -> RelocationError:
 
 def snapshot(cell: SpotCell) -> SpotState:
     """Call it between turns."""
-    fields = cell.site.types.encode(cell.spot)
+    fields = cell.host.types.encode(cell.spot)
     timers = tuple(TimerState(**timer) for timer in capture_timers(cell))
     return SpotState(cell.id, cell.spot.spot_type, fields, timers, epoch=cell.epoch)
 
 
 def snapshot_json(cell: SpotCell) -> str:
     """`snapshot(cell).to_json()`, at half the cost."""
-    fields = cell.site.types.encode(cell.spot)
+    fields = cell.host.types.encode(cell.spot)
     return state_json(cell.id, cell.spot.spot_type, fields, capture_timers(cell), cell.epoch)
 
 
@@ -101,7 +98,7 @@ def capture(cell: SpotCell, reply: Reply | None) -> None:
             cell.capture = None
         return error
 
-    step = cell.capture = Step("capture", lambda: snapshot(cell), reply, then)
+    step = cell.capture = Step(StepKind.CAPTURE, lambda: snapshot(cell), reply, then)
     try:
         cell.step(step, hold=True)
     except TickwrightError:
@@ -121,10 +118,10 @@ def commit(cell: SpotCell, reply: Reply | None) -> None:
                 cell.dead_letter(message, None, SpotMoved(f"spot {cell.id!r} has moved"))
         return [message for message, _ in held]
 
-    if cell.tenure:
+    if cell.durable:
         raise RelocationError(_BY_STORE.format(cell.id))
     _check_captured(cell, cell.capture)
-    cell.step(Step("commit", leave, reply))
+    cell.step(Step(StepKind.COMMIT, leave, reply))
 
 
 def abort(cell: SpotCell, reply: Reply | None) -> None:
@@ -133,7 +130,7 @@ def abort(cell: SpotCell, reply: Reply | None) -> None:
         go_on(cell)
 
     _check_captured(cell, cell.capture)
-    cell.step(Step("abort", stay, reply))
+    cell.step(Step(StepKind.ABORT, stay, reply))
     cell.capture = None  # now, so that the sender's next command finds it so
 
 
@@ -153,4 +150,4 @@ def _check_captured(cell: SpotCell, captured: object) -> None:
 def give_up(cell: SpotCell, reply: Reply) -> None:
     """Drop a captured spot, because its host is stopping."""
     stopped = ActorStopped(f"the host stopped while spot {cell.id!r} was captured")
-    cell.step(Step("stop", lambda: cell.discard(stopped), reply))
+    cell.step(Step(StepKind.DISCARD, lambda: cell.discard(stopped), reply))

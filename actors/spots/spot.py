@@ -4,22 +4,36 @@ import inspect
 from collections.abc import Callable, Mapping
 from datetime import datetime
 from types import FunctionType, MappingProxyType
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, TypeVar
 
 from ...messages import InvalidType, InvalidValue, Refused, checks
+from ..client.spot_types import BaseSpot
 from ..runtime.clock import nanoseconds, unix_ns
+from ..system import ActorSystem
 from .schedule import BY_WALL_CLOCK, Rule, periodic
-
-if TYPE_CHECKING:
-    from ..system import ActorSystem
-    from .turns import SpotCell
+from .services import HostServices
 
 F = TypeVar("F", bound=Callable[..., Any])
 Overrun = Literal["skip_late", "catch_up", "delay_next"]
 Method = Callable[..., Any] | str
 
-RESERVED = ("id", "timers", "context")
 _RULE = "_tickwright_rule"
+
+
+class SpotHome(Protocol):
+    """What a spot needs of the cell that it runs in."""
+
+    id: str
+    epoch: int
+    must_save: bool
+
+    @property
+    def host(self) -> HostServices: ...
+    @property
+    def spot(self) -> "Spot": ...
+    def add_timer(self, name: str, rule: Rule, delay: int = 0) -> object: ...
+    def cancel_timer(self, name: str) -> bool: ...
+    def stop_next(self) -> None: ...
 
 
 def every(
@@ -41,16 +55,15 @@ def every(
     return declare
 
 
-class Spot:
+class Spot(BaseSpot):
     """Subclass it with `attrs.define`: the fields are the state that travels.
 
     Its ticks and messages run one at a time. Each handler may be plain or `async`.
     """
 
-    __slots__ = ("_cell", "_tickwright_unknown")
+    __slots__ = ("_cell",)
     if TYPE_CHECKING:
-        _cell: SpotCell
-    spot_type: ClassVar[str]
+        _cell: SpotHome
     _declared: ClassVar[Mapping[str, Rule]] = MappingProxyType({})
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -88,7 +101,9 @@ class Spot:
         raise Refused(f"{type(self).__name__} takes no messages: it has no on_message")
 
     def on_stop(self) -> Any:
-        """Runs at the spot's end. A move is not its end."""
+        """Runs at the spot's end. A move is not its end, nor is a durable spot's host's stop."""
+
+    _tickwright_reserved = MappingProxyType({"id": id, "timers": timers, "context": context})
 
 
 def declared(kind: type[Spot]) -> Mapping[str, Rule]:
@@ -102,7 +117,7 @@ def is_handler(kind: type[Spot], name: str) -> bool:
     return inspect.isfunction(getattr(kind, name, None))
 
 
-def cell_of(spot: Spot) -> "SpotCell":
+def cell_of(spot: Spot) -> SpotHome:
     try:
         return spot._cell  # pyright: ignore[reportPrivateUsage]
     except AttributeError:
@@ -120,7 +135,7 @@ class SpotTimers:
 
     __slots__ = ("_cell",)
 
-    def __init__(self, cell: "SpotCell") -> None:
+    def __init__(self, cell: SpotHome) -> None:
         self._cell = cell
 
     def add(
@@ -141,7 +156,7 @@ class SpotTimers:
 
     def at(self, name: str, instant: datetime, method: Method) -> None:
         """It follows the wall clock, even if that jumps. A past instant is due at once."""
-        delay = unix_ns(checks.instant("instant", instant)) - self._cell.site.clock.time_ns()
+        delay = unix_ns(checks.instant("instant", instant)) - self._cell.host.clock.time_ns()
         checks.seconds("the time until instant", max(delay, 0) / 1e9, zero=True)
         self._once(name, max(delay, 0), method, BY_WALL_CLOCK)
 
@@ -168,17 +183,17 @@ class SpotTimers:
 class SpotContext:
     __slots__ = ("_cell",)
 
-    def __init__(self, cell: "SpotCell") -> None:
+    def __init__(self, cell: SpotHome) -> None:
         self._cell = cell
 
     @property
     def resources(self) -> Any:
         """The host's own object, as given to `SpotHost`. It never travels."""
-        return self._cell.site.resources
+        return self._cell.host.resources
 
     @property
-    def system(self) -> "ActorSystem":
-        return self._cell.site.context.system
+    def system(self) -> ActorSystem:
+        return self._cell.host.context.system
 
     @property
     def epoch(self) -> int:

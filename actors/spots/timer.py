@@ -1,15 +1,19 @@
 """One running timer of a spot."""
 
 import copy
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from ...messages import SpotTick
 from ..runtime.ticker import Alarm
 from ..runtime.wall import JUMP
 from .schedule import MS, Rule, nominal_due_ms, slot_to_deliver
+from .services import HostServices
 
-if TYPE_CHECKING:
-    from .timetable import Timetable
+
+class TimerOwner(Protocol):
+    @property
+    def host(self) -> HostServices: ...
+    def timer_due(self, timer: "SpotTimer") -> None: ...
 
 
 class SpotTimer:
@@ -31,7 +35,7 @@ class SpotTimer:
     )
 
     def __init__(
-        self, cell: "Timetable", name: str, rule: Rule, origin: int, started_ms: int, due: int
+        self, cell: TimerOwner, name: str, rule: Rule, origin: int, started_ms: int, due: int
     ) -> None:
         self.cell = cell
         self.name = name
@@ -47,16 +51,16 @@ class SpotTimer:
         self.alarm: Alarm | None = None
 
     def __call__(self) -> None:
-        if not (self.follows_wall and self.follow_wall(self.cell.site.context.wall.offset())):
+        if not (self.follows_wall and self.follow_wall(self.cell.host.context.wall.offset())):
             self.cell.timer_due(self)
 
     def arm(self) -> None:
-        self.alarm = self.cell.site.call_at(self.due, self)
+        self.alarm = self.cell.host.call_at(self.due, self)
         if self.follows_wall:
-            self.cell.site.context.wall.add(self)
+            self.cell.host.context.wall.add(self)
 
     def disarm(self) -> None:
-        context = self.cell.site.context
+        context = self.cell.host.context
         context.cancel(self.alarm)
         self.alarm = None
         if self.follows_wall:
@@ -68,15 +72,15 @@ class SpotTimer:
         if abs(shift) < JUMP or self.stopped:
             return False
         self.origin, self.due = self.origin + shift, self.due + shift
-        self.cell.site.context.cancel(self.alarm)
-        self.alarm = self.cell.site.call_at(self.due, self)
+        self.cell.host.context.cancel(self.alarm)
+        self.alarm = self.cell.host.call_at(self.due, self)
         return True
 
     def deliver(self, now: int) -> SpotTick:
         elapsed, last, period_ms = now - self.origin, self.last_slot, self.rule.period_ms
         slot = self.last_slot = slot_to_deliver(self.rule, last, elapsed)
         self.deliveries += 1
-        self.cell.site.lateness.add(now - self.due)
+        self.cell.host.lateness.add(now - self.due)
         return SpotTick(
             self.name,
             self.deliveries,
@@ -96,6 +100,6 @@ class SpotTimer:
 
     def plan_next(self, period_ms: int) -> None:
         if self.rule.overrun == "delay_next":
-            self.due = self.cell.site.clock.monotonic_ns() + period_ms * MS
+            self.due = self.cell.host.clock.monotonic_ns() + period_ms * MS
         else:
             self.due = self.origin + nominal_due_ms(period_ms, self.last_slot) * MS

@@ -1,20 +1,23 @@
 """One spot's timers, by name."""
 
 from abc import ABC, abstractmethod
+from typing import Generic, TypeVar
 
 from ...messages import TimerHandlerFailed, TimerStopped
 from ..runtime.events import describe
 from .schedule import MS, Rule
-from .site import Site
+from .services import HostServices
 from .spot import Spot, declared
 from .timer import SpotTimer
 
+H = TypeVar("H", bound=HostServices)
 
-class Timetable(ABC):
-    __slots__ = ("ended", "id", "site", "spot", "timers")
 
-    def __init__(self, site: Site, id: str, spot: Spot) -> None:
-        self.site = site
+class Timetable(ABC, Generic[H]):
+    __slots__ = ("ended", "host", "id", "spot", "timers")
+
+    def __init__(self, host: H, id: str, spot: Spot) -> None:
+        self.host = host
         self.id = id
         self.spot = spot
         self.timers: dict[str, SpotTimer] = {}
@@ -24,7 +27,7 @@ class Timetable(ABC):
     def timer_due(self, timer: SpotTimer) -> None: ...
 
     def add_timer(self, name: str, rule: Rule, delay: int = 0) -> SpotTimer:
-        clock = self.site.clock
+        clock = self.host.clock
         now, (started_ms, fraction) = clock.monotonic_ns(), divmod(clock.time_ns(), MS)
         origin = now - fraction  # on a whole millisecond, as it will be captured
         due = origin + rule.period_ms * MS if rule.period_ms else now + delay
@@ -53,20 +56,20 @@ class Timetable(ABC):
             self.timers.pop(timer.name, None)
 
     def _finish_tick(self, timer: SpotTimer, error: BaseException | None) -> None:
-        rule, site = timer.rule, self.site
-        site.ticks += 1
+        rule, host = timer.rule, self.host
+        host.ticks += 1
         if error is not None:
-            site.failures += 1
+            host.failures += 1
             indices = (timer.deliveries, timer.last_slot)
             failed = TimerHandlerFailed(
                 self.id, timer.name, rule.handler, *indices, *describe(error)
             )
-            site.context.emit(failed, error)
+            host.context.emit(failed, error)
         if timer.stopped:
             return
         if error is not None and rule.stop_on_error:
             self._stop_timer(timer)
-            site.context.emit(TimerStopped(self.id, timer.name))
+            host.context.emit(TimerStopped(self.id, timer.name))
         elif rule.period_ms is None:
             self._stop_timer(timer)
         else:

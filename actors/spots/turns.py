@@ -5,7 +5,7 @@ import inspect
 import threading
 from collections.abc import Callable
 from types import CoroutineType
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import Any, Protocol, cast
 
 from ...messages import (
     Deadlock,
@@ -16,44 +16,53 @@ from ...messages import (
     SpotNotFound,
     TickwrightError,
 )
+from ..actor import Context
+from ..client.spot_types import SpotTypes
 from ..runtime.deadlocks import hand_to
 from ..runtime.events import describe
 from ..runtime.results import work_left_in
 from ..runtime.waits import Reply, Steps
-from .site import Site
+from .services import HostServices
 from .spot import Spot
+from .steps import BY_SPOT, Arrival, Mail, MovePause, Step, StepKind
 from .timer import SpotTimer
 from .timetable import Timetable
 
-if TYPE_CHECKING:
-    from .durable.tenure import Tenure
-
-
-class Mail(NamedTuple):
-    message: Any
-    reply: Reply | None
-
-
-class Step(NamedTuple):
-    """A turn of the host's own: `run`, which may be a life-cycle method, then `then`."""
-
-    name: str
-    run: Callable[[], Any]
-    reply: Reply | None = None
-    then: Callable[[BaseException | None], BaseException | None] | None = None
-
-
 Turn = SpotTimer | Mail | Step
+
+
+class Durability(Protocol):
+    """What a durable spot's cell asks before and after each turn."""
+
+    def admits(self) -> bool: ...
+    def stall(self) -> None: ...
+    def after_turn(
+        self, reply: Reply | None, result: object, error: BaseException | None
+    ) -> bool: ...
+
+
+class HostedSpots(HostServices):
+    def __init__(
+        self, context: Context, types: SpotTypes[Spot], resources: Any, threads: int, mailbox: int
+    ) -> None:
+        super().__init__(context, types, resources, threads, mailbox)
+        self.spots: dict[str, SpotCell] = {}
+
+
+def _name_of(turn: Turn) -> str:
+    if isinstance(turn, SpotTimer):
+        return turn.name
+    return (turn.kind if isinstance(turn, Step) else StepKind.ON_MESSAGE).value
 
 
 def _is_asked(turn: Turn | None) -> bool:
     """Whether an asker takes the turn's result, whatever that is."""
     if isinstance(turn, Step):
-        return turn.reply is not None and turn.name == "on_message"
+        return turn.reply is not None and turn.kind is StepKind.ON_MESSAGE
     return isinstance(turn, Mail) and turn.reply is not None
 
 
-class SpotCell(Timetable):
+class SpotCell(Timetable[HostedSpots]):
     """The pool calls it to take the next turn. Any thread may add one."""
 
     __slots__ = (
@@ -67,21 +76,21 @@ class SpotCell(Timetable):
         "began",
         "capture",
         "closing",
+        "durable",
         "epoch",
         "holder",
         "holding",
         "must_save",
-        "tenure",
         "turn",
     )
 
-    def __init__(self, site: Site, id: str, spot: Spot) -> None:
-        super().__init__(site, id, spot)
-        self.tenure: Tenure | None = None  # if it is durable
+    def __init__(self, host: HostedSpots, id: str, spot: Spot) -> None:
+        super().__init__(host, id, spot)
+        self.durable: Durability | None = None
         self.turn: Turn | None = None
         self.holding = True  # only steps run; ticks and mail wait
-        self.holder: object = "arrival"  # what holds it, unless that is a capture by hand
-        self.capture: object = None  # by hand, from the command until an abort is asked for
+        self.holder: Arrival | MovePause | None = Arrival.PENDING  # None for a capture by hand
+        self.capture: Step | None = None  # by hand, from the command until an abort is asked for
         self.closing = False
         self.epoch = self.began = 0
         self.must_save = False
@@ -96,8 +105,7 @@ class SpotCell(Timetable):
 
     def __str__(self) -> str:
         turn = self.turn
-        doing = "on_message" if isinstance(turn, Mail) else turn.name if turn else "waiting"
-        return f"{self.title}: {doing}"
+        return f"{self.title}: {_name_of(turn) if turn else 'waiting'}"
 
     @property
     def title(self) -> str:
@@ -109,7 +117,7 @@ class SpotCell(Timetable):
         with self._lock:
             if self.turn is None and not self.holding and not self._steps:
                 self.turn = timer
-                self.site.submit(self)
+                self.host.submit(self)
             else:
                 self._queue.append(timer)
                 self._dispatch()
@@ -119,7 +127,7 @@ class SpotCell(Timetable):
         with self._lock:
             if self.closing or self.ended:
                 raise self.gone()
-            if self._letters >= self.site.mailbox:
+            if self._letters >= self.host.mailbox:
                 raise MailboxFull(f"spot {self.id!r} has {self._letters} messages waiting")
             self._check_asker(reply)
             self._letters += 1
@@ -183,7 +191,7 @@ class SpotCell(Timetable):
             self.discard(self.gone(), stopped=True)
             return error
 
-        return Step("on_stop", self.spot.on_stop, reply, then)
+        return Step(StepKind.ON_STOP, self.spot.on_stop, reply, then)
 
     def dispose(self, *, stopped: bool = False) -> list[Mail]:
         """End the spot without a word to it, and return its waiting mail."""
@@ -192,11 +200,11 @@ class SpotCell(Timetable):
             waiting, self._steps, self._queue = [*self._steps, *self._queue], [], []
         for name in list(self.timers):
             self.cancel_timer(name)
-        if self.site.spots.get(self.id) is self:
-            self.site.spots.pop(self.id, None)
+        if self.host.spots.get(self.id) is self:
+            self.host.spots.pop(self.id, None)
         for step in waiting:
             if isinstance(step, Step) and step.reply:
-                granted = stopped and step.name == "on_stop"
+                granted = stopped and step.kind is StepKind.ON_STOP
                 step.reply.answer() if granted else step.reply.fail(self.gone())
         return [mail for mail in waiting if isinstance(mail, Mail)]
 
@@ -208,7 +216,7 @@ class SpotCell(Timetable):
         return len(waiting)
 
     def dead_letter(self, message: Any, reply: Reply | None, error: TickwrightError) -> None:
-        self.site.context.dead_letter(SendToSpot(self.id, message), reply, error)
+        self.host.context.dead_letter(SendToSpot(self.id, message), reply, error)
 
     def gone(self) -> SpotNotFound:
         return SpotNotFound(f"spot {self.id!r} has stopped or left")
@@ -216,11 +224,11 @@ class SpotCell(Timetable):
     def _check_asker(self, reply: Reply | None) -> None:
         if reply is None:
             return
-        if reply.blocks and self.site.context.blocks_handlers(reply):
+        if reply.blocks and self.host.context.blocks_handlers(reply):
             if self._on_loop:
                 raise self._loop_blocked()
             self._blocker = reply
-        hand_to(self, reply, reply.parties[0] or self.site.in_turn.get(reply.asker))
+        hand_to(self, reply, reply.owed_to or self.host.in_turn.get(reply.asker))
 
     def _loop_blocked(self) -> Deadlock:
         return Deadlock(f"this call blocks the loop that spot {self.id!r} needs: await its .aio")
@@ -237,22 +245,22 @@ class SpotCell(Timetable):
             self._letters -= type(self.turn) is Mail
         else:
             return
-        self.site.submit(self)
+        self.host.submit(self)
 
     def __call__(self) -> None:
-        site, turn, thread = self.site, self.turn, threading.get_ident()
+        host, turn, thread = self.host, self.turn, self.host.thread_id()
         if self.ended:
             return self._finish_unrun()
-        if self.tenure and not self.tenure.admits():
-            return self.tenure.keeper.stall(self)
-        self.began = site.clock.monotonic_ns()
-        site.in_turn[thread] = self
+        if self.durable and not self.durable.admits():
+            return self.durable.stall()
+        self.began = host.clock.monotonic_ns()
+        host.in_turn[thread] = self
         result: Any = None
         error = None
         try:
             if type(turn) is SpotTimer:
-                if turn.stopped or site.paused:
-                    del site.in_turn[thread]
+                if turn.stopped or host.paused:
+                    del host.in_turn[thread]
                     return self._pass_over(turn)
                 method = getattr(self.spot, turn.rule.handler)
                 if method.__code__.co_flags & inspect.CO_COROUTINE:
@@ -267,7 +275,7 @@ class SpotCell(Timetable):
                 result = work_left_in(result) or result
         except BaseException as raised:
             error = raised
-        del site.in_turn[thread]
+        del host.in_turn[thread]
         if type(result) is CoroutineType:
             self._go_on_loop(cast("Steps[Any]", result))
         else:
@@ -283,24 +291,24 @@ class SpotCell(Timetable):
 
     def _pass_over(self, timer: SpotTimer) -> None:
         if not timer.stopped:
-            self.site.park(timer)
+            self.host.when_resumed(timer.arm)
         with self._lock:
             self.turn = None
             self._dispatch()
 
     async def _tick_on_loop(self, timer: SpotTimer, method: Callable[..., Any]) -> Any:
-        return await method(timer.deliver(self.site.clock.monotonic_ns()))
+        return await method(timer.deliver(self.host.clock.monotonic_ns()))
 
     def _go_on_loop(self, coroutine: Steps[Any]) -> None:
         async def turn() -> Any:
             task = asyncio.current_task()
-            self.site.in_turn[task] = self
+            self.host.in_turn[task] = self
             try:
                 result = await coroutine
                 rest = None if _is_asked(self.turn) else work_left_in(result)
                 return await rest if rest else result
             finally:
-                del self.site.in_turn[task]
+                del self.host.in_turn[task]
 
         def done(result: Any, error: BaseException | None) -> None:
             coroutine.close()  # in case it never started
@@ -312,7 +320,7 @@ class SpotCell(Timetable):
             blocker, self._blocker = self._blocker, None
         if blocker:
             blocker.fail(self._loop_blocked())
-        self.site.context.run_async(self, turn(), done)
+        self.host.context.run_async(self, turn(), done)
 
     def _finish(self, result: Any, error: BaseException | None) -> None:
         turn, reply = self.turn, None
@@ -321,15 +329,15 @@ class SpotCell(Timetable):
         elif isinstance(turn, Mail | Step):
             reply = turn.reply
             if error is not None and not (reply and isinstance(error, TickwrightError)):
-                self._report(turn.name if isinstance(turn, Step) else "on_message", error)
+                self._report(_name_of(turn), error)
             if isinstance(turn, Step) and turn.then:
                 error = turn.then(error)
-        by_spot = type(turn) is not Step or turn.name.startswith("on_")
+        by_spot = type(turn) is not Step or turn.kind in BY_SPOT
         if by_spot:
-            self.site.handler_time.add(self.site.clock.monotonic_ns() - self.began)
-        if self.tenure and by_spot and self.tenure.after_turn(reply, result, error):
+            self.host.handler_time.add(self.host.clock.monotonic_ns() - self.began)
+        if self.durable and by_spot and self.durable.after_turn(reply, result, error):
             reply = None
-        elif reply and self.tenure and type(turn) is Step and turn.name == "on_message":
+        elif reply and self.durable and type(turn) is Step and turn.kind is StepKind.ON_MESSAGE:
             # The answer to a letter is encoded as it is given, so before a turn can change it.
             reply.answer(result) if error is None else reply.fail(error)
             reply = None
@@ -341,6 +349,6 @@ class SpotCell(Timetable):
             reply.answer(result) if error is None else reply.fail(error)
 
     def _report(self, handler: str, error: BaseException) -> None:
-        self.site.failures += 1
+        self.host.failures += 1
         trace = None if isinstance(error, Refused) else error
-        self.site.context.emit(SpotHandlerFailed(self.id, handler, *describe(error)), trace)
+        self.host.context.emit(SpotHandlerFailed(self.id, handler, *describe(error)), trace)

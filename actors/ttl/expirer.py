@@ -7,7 +7,7 @@ import attrs
 
 from ...messages import ExpireAll, InvalidType, Tick, checks
 from ...stores.tables.shape import Shape
-from ..runtime.actor import Actor
+from ..actor import Actor
 from ..runtime.waits import Answered
 from .passes import Passes, Run, checked_shapes
 
@@ -62,7 +62,7 @@ class TtlExpirer(Actor):
         return {**self._passes.figures, "unfinished": sorted(self._passes.unfinished)}
 
     def running(self) -> Iterable[tuple[object, int]]:
-        return self._passes.strand.running()
+        return self._passes.job.running()
 
     def _close(self, passes: Passes) -> None:
         Answered(passes.close(), self.context.time_left).block()

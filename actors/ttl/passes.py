@@ -19,11 +19,11 @@ from ...messages import (
 )
 from ...stores.tables.rows import same_table
 from ...stores.tables.shape import Removal, RowSource, Shape
-from ..access.spaces import machine_of
-from ..runtime.actor import Context
+from ..actor import Context
+from ..client.spaces import machine_of
 from ..runtime.clock import nanoseconds
 from ..runtime.events import cause_of
-from ..runtime.strand import Strand
+from ..runtime.serial import SerialJob
 from ..runtime.ticker import Alarm
 from ..runtime.waits import Reply
 from .shapes import ShapeWork, combined, report_of, space_of
@@ -74,10 +74,10 @@ class Passes:
         self._with_holdouts: set[str] = set()
         self._pruned = False
         self._closing: Reply | None = None
-        self.strand = Strand(
+        self.job = SerialJob(
             "a pass", context.pool(1).submit, self._step, context.clock.monotonic_ns
         )
-        self._poke = self.strand.poke
+        self._poke = self.job.poke
 
     def ask(self, run: Run) -> None:
         if run.reply or run.to_the_end or not self._asked:  # ticks don't pile up

@@ -13,9 +13,9 @@ from ...stores import text
 from ...stores.contract import NewEntry
 from ...stores.steps import in_steps
 from ...stores.tables.shape import Removal, Row, Scan, Shape
-from ..access.batches import body_of
-from ..access.link import StoreLink
-from ..access.spaces import Space, machine_of, space_name
+from ..client.batches import body_of
+from ..client.link import StoreLink
+from ..client.spaces import Space, machine_of, space_name
 from .holdouts import Holdouts, Span
 
 

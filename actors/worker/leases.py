@@ -7,14 +7,15 @@ from ...messages import BatchFailed, LeaseLost, StoreError, TaskDead
 from ...stores import text
 from ...stores.contract import CRASHED, Action, Claimed, Settlement
 from ...stores.steps import in_steps
-from ..access import batches
-from ..access.batches import Terms
-from ..runtime.actor import Context
+from ..actor import Context
+from ..client import batches
+from ..client.batches import ClaimOptions
 from ..runtime.events import in_words
 from ..runtime.ticker import Alarm
-from .flight import Flight
+from .leased import LeasedBatch
 from .runner import Runner
-from .stragglers import see_out
+from .running import QueueKey, RunningKeys
+from .unfinished import settle_later
 
 _ALONE_PATIENCE = 10 * 10**9  # a last attempt that hasn't had its turn by then is handed back
 _ALONE_RETRY_US = 5_000_000
@@ -25,136 +26,141 @@ _BUSY_RETRY_US = 1_000_000
 class Leases:
     """For the worker's own thread. The methods that call the store raise `StoreError`."""
 
-    def __init__(self, context: Context, terms: Terms, runner: Runner) -> None:
-        self.flights: dict[tuple[str, str], Flight] = {}
+    def __init__(self, context: Context, options: ClaimOptions, runner: Runner) -> None:
+        self.held: dict[QueueKey, LeasedBatch] = {}
         self.figures = Counter(batches=0, tasks=0, failures=0, dead=0, lost=0)
         self.renew_at = 0
         self.stopping = False
         self._context = context
         self._now = context.clock.monotonic_ns
         self._store = context.link.store
-        self._floor = context.link.floor
-        self._terms = terms
+        self._running_keys = context.services.shared(RunningKeys)
+        self._options = options
         self._runner = runner
-        self._unsettled: dict[Flight, Settlement] = {}
-        self._alone: list[Flight] = []
+        self._unsettled: dict[LeasedBatch, Settlement] = {}
+        self._alone: list[LeasedBatch] = []
         self._watchdog: Alarm | None = None
 
-    def claim(self, keys: int, limit: int) -> tuple[Claimed, list[Flight]]:
-        terms, now, revocations = self._terms, self._now(), self._runner.revocations
+    def claim(self, keys: int, limit: int) -> tuple[Claimed, list[LeasedBatch]]:
+        options, now, revocations = self._options, self._now(), self._runner.revocations
         got = self._store.backlog.claim(
-            terms.queue, None, keys, terms.batch_limit(limit), terms.lease
+            options.queue, None, keys, options.batch_limit(limit), options.lease
         )
         for key in got.buried:
             self._dead(*text.split_key(key), CRASHED)
-        if not self.flights:
-            self.renew_at = now + terms.lease * 1000 // 3
-        flights: list[Flight] = []
-        ordinary: list[Flight] = []
+        if not self.held:
+            self.renew_at = now + options.lease * 1000 // 3
+        group: list[LeasedBatch] = []
+        ordinary: list[LeasedBatch] = []
         answered = self._now()
         for claim in got.claims:
-            batch, damage = batches.open_batch(self._store, terms, claim)
+            batch, damage = batches.open_batch(self._store, options, claim)
             if damage:
                 self._dead(batch.tenant, batch.key, damage)
             if not batch.tasks:
                 continue
-            flight = Flight(batch, (terms.queue, claim.key), answered, now + terms.lease * 1000)
-            if earlier := self.flights.get(flight.name):
+            key = QueueKey(options.queue, claim.key)
+            leased = LeasedBatch(batch, key, answered, now + options.lease * 1000)
+            if earlier := self.held.get(leased.key):
                 self._lose(earlier)
-            self.flights[flight.name] = flight
-            flights.append(flight)
-            if batches.must_run_alone(terms, claim):
-                self._alone.append(flight)
-                self._floor.last_attempts.append(flight)
+            self.held[leased.key] = leased
+            group.append(leased)
+            if batches.must_run_alone(options, claim):
+                self._alone.append(leased)
+                self._running_keys.last_attempts.append(leased)
             else:
-                ordinary.append(flight)
+                ordinary.append(leased)
         self._runner.admit(ordinary, revocations)
-        if flights and self._watchdog is None:
+        if group and self._watchdog is None:
             self._watch()
-        return got, flights
+        return got, group
 
     def settle(self) -> int:
-        """Tell the store how the batches that have landed went. Returns how many ran."""
-        landed, unsettled, ran = self._runner.landed, self._unsettled, 0
-        for _ in range(len(landed)):
-            flight = landed.popleft()
-            ran += flight.ran
-            if self.flights.get(flight.name) is flight:
-                unsettled[flight] = self._outcome(flight)
-            elif flight.failed:  # its lease is gone, and the error must not go with it
-                self._report_failure(flight, None)
+        """Tell the store how the batches that have ended went. Returns how many ran."""
+        ended, unsettled, ran = self._runner.ended, self._unsettled, 0
+        for _ in range(len(ended)):
+            leased = ended.popleft()
+            ran += leased.ran
+            if self.held.get(leased.key) is leased:
+                unsettled[leased] = self._outcome(leased)
+            elif leased.failed:  # its lease is gone, and the error must not go with it
+                self._report_failure(leased, None)
         if unsettled:
             self._send(dict(unsettled))
         return ran
 
     def renew(self) -> None:
-        if self.flights and (now := self._now()) >= self.renew_at:
-            lease = self._terms.lease
-            held = [flight for flight in self.flights.values() if flight not in self._unsettled]
-            self._send({f: batches.settlement(f.batch, Action.TOUCH, lease) for f in held})
+        """Extend all leases, once a third of one has passed since the last time."""
+        if self.held and (now := self._now()) >= self.renew_at:
+            lease = self._options.lease
+            held = [leased for leased in self.held.values() if leased not in self._unsettled]
+            self._send({each: batches.settlement(each.batch, Action.TOUCH, lease) for each in held})
             self.renew_at = now + lease * 1000 // 3
 
     def serve_alone(self, *, give_up: bool) -> None:
         """Start a last attempt once nothing else runs, and have the store note that it is alone."""
-        floor = self._floor
-        for flight in self._alone[:]:
-            if flight.ran or flight.landed:
+        running_keys = self._running_keys
+        for leased in self._alone[:]:
+            if leased.ran or leased.ended:
                 continue
             now = self._now()
-            if give_up or flight.called_off or now - flight.claimed > _ALONE_PATIENCE:
-                with floor.lock:
-                    self._runner.land(flight, None)
-            elif floor.hold_for(flight, flight.claimed, now) and self._runner.has_room_for(flight):
+            if give_up or leased.called_off or now - leased.claimed > _ALONE_PATIENCE:
+                with running_keys.lock:
+                    self._runner.end(leased, None)
+            elif running_keys.hold_for(leased, leased.claimed, now) and self._runner.has_room_for(
+                leased
+            ):
                 self._send(
-                    {flight: batches.settlement(flight.batch, Action.ISOLATE, self._terms.lease)}
+                    {leased: batches.settlement(leased.batch, Action.ISOLATE, self._options.lease)}
                 )
-                if not flight.called_off:
-                    flight.ran, floor.started = True, flight
-                    self._runner.start_alone(flight)
+                if not leased.called_off:
+                    leased.ran, running_keys.started = True, leased
+                    self._runner.start_alone(leased)
 
     def excuse(self) -> None:
         """It is no fault of the running handlers if they are called off before the next renewal."""
-        for flight in self.flights.values():
-            flight.excused |= not flight.landed or flight.called_off
+        for leased in self.held.values():
+            leased.excused |= not leased.ended or leased.called_off
 
     def leave_running(self) -> None:
         """The worker stops now. Store what the handlers that are still running have marked."""
-        with self._floor.lock:
-            running = [flight for flight in self.flights.values() if not flight.landed]
-            for flight in running:
-                see_out(flight, self._context.link)
-        for flight in running:
-            self._forget(flight)
+        with self._running_keys.lock:
+            running = [leased for leased in self.held.values() if not leased.ended]
+            for leased in running:
+                settle_later(leased, self._context)
+        for leased in running:
+            self._forget(leased)
         for step in self._in_steps(running):
-            marks = [batches.handing_back(flight.batch, Action.ABANDON) for flight in step]
-            self._store.backlog.settle(self._terms.queue, marks)
+            marks = [batches.handing_back(leased.batch, Action.ABANDON) for leased in step]
+            self._store.backlog.settle(self._options.queue, marks)
 
     def close(self) -> None:
         self._context.cancel(self._watchdog)
-        for flight in list(self.flights.values()):
-            self._forget(flight)
+        for leased in list(self.held.values()):
+            self._forget(leased)
 
-    def _outcome(self, flight: Flight) -> Settlement:
-        batch = flight.batch
-        if flight.completed:
+    def _outcome(self, leased: LeasedBatch) -> Settlement:
+        batch = leased.batch
+        if leased.completed:
             return batches.settlement(batch, Action.ACK_ALL)
-        if flight.error and flight.failed and not flight.blameless:
-            outcome = batches.failure(batch, in_words(flight.error))
-            self._report_failure(flight, outcome)
+        if leased.error and leased.failed and not leased.blameless:
+            delay = batches.retry_delay(batch, self._context.services.scheduler.random())
+            outcome = batches.failure(batch, in_words(leased.error), delay)
+            self._report_failure(leased, outcome)
             return outcome
-        if flight.failed:
-            self._report_failure(flight, batches.handing_back(batch))
-        elif flight.ran and not flight.blameless:
+        if leased.failed:
+            self._report_failure(leased, batches.handing_back(batch))
+        elif leased.ran and not leased.blameless:
             # Without an attempt spent, a handler that always does this would run for ever.
-            self._report_loss(flight)
+            self._report_loss(leased)
             return batches.failure(batch, _OUTLASTED, 0)
-        delay = _BUSY_RETRY_US if flight.name in self._floor.running else 0
-        if flight in self._alone and not flight.ran and not self.stopping:
+        delay = _BUSY_RETRY_US if leased.key in self._running_keys.keys else 0
+        if leased in self._alone and not leased.ran and not self.stopping:
             delay = _ALONE_RETRY_US
         return batches.handing_back(batch, delay=delay)
 
-    def _report_failure(self, flight: Flight, outcome: Settlement | None) -> None:
-        batch, error = flight.batch, flight.error
+    def _report_failure(self, leased: LeasedBatch, outcome: Settlement | None) -> None:
+        batch, error = leased.batch, leased.error
         assert error is not None
         last = outcome is not None and outcome.action is Action.BURY
         retry_in = None if last else outcome.delay / 1e6 if outcome else 0.0
@@ -162,66 +168,68 @@ class Leases:
         where = (batch.queue, batch.tenant, batch.key)
         self._context.emit(BatchFailed(*where, batch.attempt, in_words(error), retry_in), error)
 
-    def _in_steps(self, flights: Iterable[Flight]) -> Iterator[list[Flight]]:
-        lanes: dict[int, list[Flight]] = {}
-        for flight in flights:
-            lanes.setdefault(batches.lane_of(flight.batch), []).append(flight)
+    def _in_steps(self, group: Iterable[LeasedBatch]) -> Iterator[list[LeasedBatch]]:
+        lanes: dict[int, list[LeasedBatch]] = {}
+        for leased in group:
+            lanes.setdefault(batches.lane_of(leased.batch), []).append(leased)
         for of_lane in lanes.values():
-            yield from in_steps(of_lane, lambda flight: batches.size_of(flight.batch))
+            yield from in_steps(of_lane, lambda leased: batches.size_of(leased.batch))
 
-    def _send(self, outcomes: dict[Flight, Settlement]) -> None:
+    def _send(self, outcomes: dict[LeasedBatch, Settlement]) -> None:
         """Lane by lane, so that one which fails holds up no other."""
         troubles: dict[int, StoreError] = {}
-        for flights in self._in_steps(outcomes):
-            if (lane := batches.lane_of(flights[0].batch)) in troubles:
+        for group in self._in_steps(outcomes):
+            if (lane := batches.lane_of(group[0].batch)) in troubles:
                 continue
-            expires = self._now() + self._terms.lease * 1000
+            expires = self._now() + self._options.lease * 1000
             try:
-                left = self._store.backlog.settle(self._terms.queue, [outcomes[f] for f in flights])
+                left = self._store.backlog.settle(
+                    self._options.queue, [outcomes[each] for each in group]
+                )
             except StoreError as error:
                 troubles[lane] = error
                 continue
-            for flight, count in zip(flights, left, strict=True):
+            for leased, count in zip(group, left, strict=True):
                 if count is None:
-                    self._lose(flight)
-                elif outcomes[flight].action >= Action.TOUCH:
-                    flight.expires = expires
-                    flight.excused &= flight.called_off
+                    self._lose(leased)
+                elif outcomes[leased].action in (Action.TOUCH, Action.ISOLATE):
+                    leased.expires = expires
+                    leased.excused &= leased.called_off
                 else:
-                    self._settled(flight, outcomes[flight])
+                    self._settled(leased, outcomes[leased])
         for error in troubles.values():
             raise error
 
-    def _settled(self, flight: Flight, outcome: Settlement) -> None:
-        self._forget(flight)
+    def _settled(self, leased: LeasedBatch, outcome: Settlement) -> None:
+        self._forget(leased)
         if outcome.action is Action.BURY:
-            batch, cause = flight.batch, flight.error if flight.failed else None
+            batch, cause = leased.batch, leased.error if leased.failed else None
             self._dead(batch.tenant, batch.key, text.unescape(outcome.error), cause)
         else:
             self.figures["batches"] += outcome.action is Action.ACK_ALL
             self.figures["tasks"] += len(outcome.done)
 
-    def _lose(self, flight: Flight) -> None:
-        self._forget(flight)
-        if not batches.held(flight.batch).ended_by_hand:
-            flight.call_off()
-            self._report_loss(flight)
+    def _lose(self, leased: LeasedBatch) -> None:
+        self._forget(leased)
+        if not batches.held(leased.batch).ended_by_hand:
+            leased.call_off()
+            self._report_loss(leased)
 
-    def _report_loss(self, flight: Flight) -> None:
-        batch = flight.batch
+    def _report_loss(self, leased: LeasedBatch) -> None:
+        batch = leased.batch
         self.figures["lost"] += 1
         self._context.emit(LeaseLost(batch.queue, batch.tenant, batch.key, batch.fence))
 
-    def _forget(self, flight: Flight) -> None:
-        del self.flights[flight.name]
-        self._unsettled.pop(flight, None)
-        if self._alone and flight in self._alone:
-            self._alone.remove(flight)
-            self._floor.withdraw(flight)
+    def _forget(self, leased: LeasedBatch) -> None:
+        del self.held[leased.key]
+        self._unsettled.pop(leased, None)
+        if self._alone and leased in self._alone:
+            self._alone.remove(leased)
+            self._running_keys.withdraw(leased)
 
     def _dead(self, tenant: str, key: str, error: str, cause: BaseException | None = None) -> None:
         self.figures["dead"] += 1
-        self._context.emit(TaskDead(text.unescape(self._terms.queue), tenant, key, error), cause)
+        self._context.emit(TaskDead(text.unescape(self._options.queue), tenant, key, error), cause)
 
     def _watch(self) -> None:
         """Call off the handlers whose leases may have run out.
@@ -230,10 +238,10 @@ class Leases:
         """
         self._watchdog, now = None, self._now()
         ends: list[int] = []
-        for flight in list(self.flights.values()):
-            if flight.expires > now:
-                ends.append(flight.expires)
-            elif not flight.landed:
-                flight.call_off()
+        for leased in list(self.held.values()):
+            if leased.expires > now:
+                ends.append(leased.expires)
+            elif not leased.ended:
+                leased.call_off()
         if ends:
             self._watchdog = self._context.call_at(min(ends), self._watch)

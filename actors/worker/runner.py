@@ -8,183 +8,185 @@ from contextvars import Context as Variables
 from typing import Any
 
 from ...messages import Batch
-from ..access.floor import START_WITHIN, Floor
-from ..runtime.actor import Context
+from ..actor import Context
+from ..client.batches import START_WITHIN
 from ..runtime.clock import NEVER
 from ..runtime.coroutines import Done, Running
 from ..runtime.histogram import Histogram
 from ..runtime.results import work_left_in
 from ..runtime.waits import Steps
-from .flight import Flight
+from .leased import LeasedBatch
+from .running import RunningKeys
 
 
-class _Shift:
+class _BatchLoop:
     """A pool job that runs batches for as long as some wait."""
 
-    def __init__(self, runner: "Runner", flight: Flight) -> None:
+    def __init__(self, runner: "Runner", leased: LeasedBatch) -> None:
         self._runner = runner
-        self._flight: Flight | None = flight
+        self._leased: LeasedBatch | None = leased
 
     def __str__(self) -> str:
-        return str(self._flight)
+        return str(self._leased)
 
     def __call__(self) -> None:
-        thread = threading.current_thread()
-        while self._flight:
-            self._flight.thread = thread
-            self._flight = Variables().run(self._runner.run_plain, self._flight)
+        thread = threading.current_thread().name
+        while self._leased:
+            self._leased.thread = thread
+            self._leased = Variables().run(self._runner.run_plain, self._leased)
 
 
 class Runner:
     def __init__(
         self,
         context: Context,
-        floor: Floor,
         handler: Callable[[Batch], Any],
         concurrency: int,
         timeout_ns: int | None,
-        on_landing: Callable[[], None],
+        on_end: Callable[[], None],
     ) -> None:
-        self.waiting: deque[Flight] = deque()
-        self.landed: deque[Flight] = deque()
+        self.waiting: deque[LeasedBatch] = deque()
+        self.ended: deque[LeasedBatch] = deque()
         self.active = 0
         self.revocations = 0  # how often leases of the queue are known to have been revoked
-        self.running: dict[Flight, int] = {}  # and since when
+        self.running: dict[LeasedBatch, int] = {}  # and since when
         self.lateness, self.handler_time = Histogram(), Histogram()
         self._context = context
         self._now = context.clock.monotonic_ns
-        self._floor = floor
+        self._running_keys = context.services.shared(RunningKeys)
         self._handler = handler
         self._concurrency = concurrency
         self._timeout_ns = timeout_ns
-        self._on_landing = on_landing
+        self._on_end = on_end
         self._pool = None if inspect.iscoroutinefunction(handler) else context.pool(concurrency)
 
-    def admit(self, flights: list[Flight], revocations: int) -> None:
+    def admit(self, group: list[LeasedBatch], revocations: int) -> None:
         """Have these wait for a thread, unless there was a revocation since before their claim."""
-        with self._floor.lock:
+        with self._running_keys.lock:
             if revocations == self.revocations:
-                self.waiting += flights
+                self.waiting += group
             else:
-                for flight in flights:
-                    self.land(flight, None)
+                for leased in group:
+                    self.end(leased, None)
 
     def revoke(self) -> None:
         """Any of the waiting batches may have been purged. Those that weren't are claimed again."""
-        with self._floor.lock:
+        with self._running_keys.lock:
             self.revocations += 1
         self.recall(NEVER)
 
-    def has_room_for(self, flight: Flight) -> bool:
-        return self.active < self._concurrency and flight.name not in self._floor.running
+    def has_room_for(self, leased: LeasedBatch) -> bool:
+        return self.active < self._concurrency and leased.key not in self._running_keys.keys
 
     def start_more(self) -> None:
         while self.waiting and self.active < self._concurrency:
-            with self._floor.lock:
-                flight = self._pick() if self.active < self._concurrency else None
-                if flight is None:
+            with self._running_keys.lock:
+                leased = self._pick() if self.active < self._concurrency else None
+                if leased is None:
                     return
                 self.active += 1
-            self._launch(flight)
+            self._launch(leased)
 
-    def start_alone(self, flight: Flight) -> None:
-        with self._floor.lock:
-            self._floor.running.add(flight.name)
+    def start_alone(self, leased: LeasedBatch) -> None:
+        with self._running_keys.lock:
+            self._running_keys.keys.add(leased.key)
             self.active += 1
-        self._launch(flight)
+        self._launch(leased)
 
     def recall(self, claimed_by: int) -> None:
-        """Land the batches that were claimed by then and have not started."""
-        with self._floor.lock:
+        """End the batches that were claimed by then and have not started."""
+        with self._running_keys.lock:
             while self.waiting and self.waiting[0].claimed <= claimed_by:
-                self.land(self.waiting.popleft(), None)
+                self.end(self.waiting.popleft(), None)
 
-    def land(self, flight: Flight, error: BaseException | None) -> None:
-        """Call it under the floor's lock. The first outcome counts."""
-        if not flight.landed:
-            flight.landed, flight.error = True, error
-            self.landed.append(flight)
-            self._on_landing()
+    def end(self, leased: LeasedBatch, error: BaseException | None) -> None:
+        """Call it under the lock of `RunningKeys`. The first outcome counts."""
+        if not leased.ended:
+            leased.ended, leased.error = True, error
+            self.ended.append(leased)
+            self._on_end()
 
-    def run_plain(self, flight: Flight) -> Flight | None:
+    def run_plain(self, leased: LeasedBatch) -> LeasedBatch | None:
         """Returns the next to run on this thread."""
         error = None
-        self._begin(flight)
+        self._begin(leased)
         try:
             # As from a lambda or a decorator around an async def.
-            if rest := work_left_in(self._handler(flight.batch), futures=True):
-                self._run_async(flight, rest, None).wait()
+            if rest := work_left_in(self._handler(leased.batch), futures=True):
+                self._run_async(leased, rest, None).wait()
         except BaseException as raised:
             error = raised
-        return self._end(flight, error)
+        return self._handler_ended(leased, error)
 
-    def _launch(self, flight: Flight) -> None:
+    def _launch(self, leased: LeasedBatch) -> None:
         if self._pool:
-            self._pool.submit(_Shift(self, flight))
+            self._pool.submit(_BatchLoop(self, leased))
             return
 
         async def run() -> None:
-            self._begin(flight)
-            if rest := work_left_in(await self._handler(flight.batch), futures=True):
+            self._begin(leased)
+            if rest := work_left_in(await self._handler(leased.batch), futures=True):
                 await rest
 
         def done(_: object, error: BaseException | None) -> None:
-            if following := self._end(flight, error):
+            if following := self._handler_ended(leased, error):
                 self._launch(following)
 
-        Variables().run(self._run_async, flight, run(), done)  # a task inherits its maker's
+        Variables().run(self._run_async, leased, run(), done)  # a task inherits its maker's
 
-    def _run_async(self, flight: Flight, coroutine: Steps[Any], done: Done | None) -> Running:
-        running = flight.coroutine = self._context.run_async(flight, coroutine, done)
-        if flight.called_off:
+    def _run_async(self, leased: LeasedBatch, coroutine: Steps[Any], done: Done | None) -> Running:
+        running = leased.coroutine = self._context.run_async(leased, coroutine, done)
+        if leased.called_off:
             running.cancel()
         return running
 
-    def _begin(self, flight: Flight) -> None:
-        flight.ran, self.running[flight] = True, self._now()
-        if flight.batch.attempt == 1:
-            due = flight.batch.tasks[0].due_at_unix_us * 1000
+    def _begin(self, leased: LeasedBatch) -> None:
+        leased.ran, self.running[leased] = True, self._now()
+        if leased.batch.attempt == 1:
+            due = leased.batch.tasks[0].due_at_unix_us * 1000
             self.lateness.add(max(self._context.clock.time_ns() - due, 0))
         if self._timeout_ns:
             deadline = self._now() + self._timeout_ns
-            flight.alarm = self._context.call_at(deadline, lambda: self._time_up(flight))
+            leased.alarm = self._context.call_at(deadline, lambda: self._time_up(leased))
 
-    def _time_up(self, flight: Flight) -> None:
-        """The batch fails now. Its key stays on the floor until the handler has returned."""
-        with self._floor.lock:
-            if flight.landed:
+    def _time_up(self, leased: LeasedBatch) -> None:
+        """The batch fails now. Its key counts as running until the handler has returned."""
+        with self._running_keys.lock:
+            if leased.ended:
                 return
             seconds = (self._timeout_ns or 0) / 1e9
-            flight.timed_out = True
-            self.land(flight, TimeoutError(f"the handler took more than {seconds} s"))
-        flight.call_off()
+            leased.timed_out = True
+            self.end(leased, TimeoutError(f"the handler took more than {seconds} s"))
+        leased.call_off()
 
-    def _end(self, flight: Flight, error: BaseException | None) -> Flight | None:
-        if began := self.running.pop(flight, 0):
+    def _handler_ended(
+        self, leased: LeasedBatch, error: BaseException | None
+    ) -> LeasedBatch | None:
+        if began := self.running.pop(leased, 0):
             self.handler_time.add(self._now() - began)
-        if flight.alarm:
-            self._context.cancel(flight.alarm)
-        floor = self._floor
-        with floor.lock:
-            floor.running.discard(flight.name)
-            late = flight.landed
-            self.land(flight, error)
+        if leased.alarm:
+            self._context.cancel(leased.alarm)
+        running_keys = self._running_keys
+        with running_keys.lock:
+            running_keys.keys.discard(leased.key)
+            late = leased.ended
+            self.end(leased, error)
             following = self._pick()
             self.active -= following is None
-        if floor.last_attempts or late:
-            floor.notify()
-        if flight.on_return:
-            flight.on_return()
+        if running_keys.last_attempts or late:
+            running_keys.notify()
+        if leased.on_return:
+            leased.on_return()
         return following
 
-    def _pick(self) -> Flight | None:
-        floor, now = self._floor, self._now()
-        while self.waiting and not floor.is_held(now):
-            flight = self.waiting.popleft()
-            stale = now >= min(flight.expires, flight.claimed + START_WITHIN)
-            if stale or flight.name in floor.running or flight.called_off:
-                self.land(flight, None)
+    def _pick(self) -> LeasedBatch | None:
+        running_keys, now = self._running_keys, self._now()
+        while self.waiting and not running_keys.is_held(now):
+            leased = self.waiting.popleft()
+            stale = now >= min(leased.expires, leased.claimed + START_WITHIN)
+            if stale or leased.key in running_keys.keys or leased.called_off:
+                self.end(leased, None)
             else:
-                floor.running.add(flight.name)
-                return flight
+                running_keys.keys.add(leased.key)
+                return leased
         return None

@@ -1,27 +1,25 @@
 """When to claim, and how much."""
 
 import contextlib
-import threading
-import time
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 
 from ...messages import Batch, InvalidType, StoreError, Tick, WorkReport, checks
-from ...stores.contract import EVERYTHING
-from ..access.backlog import MAX_BATCH, terms_of
-from ..access.batches import Terms
-from ..access.floor import START_WITHIN
-from ..access.outage import Outage
-from ..runtime.actor import Actor, Context
+from ...stores.wakeups import LeasesRevoked, Missed, WakeUp, WorkReady
+from ..actor import Actor, Context
+from ..client.backlog import MAX_BATCH, claim_options
+from ..client.batches import START_WITHIN, ClaimOptions
+from ..client.outage import Outage
 from ..runtime.clock import NEVER, nanoseconds
 from ..runtime.reminder import Reminder
 from ..runtime.waits import Reply
-from .flight import Flight
+from .leased import LeasedBatch
 from .leases import Leases
 from .runner import Runner
+from .running import RunningKeys
 
 _MOMENT = 0.05  # it claims ahead twice what it finished in the last of these
 _MOST_AHEAD = 1024
@@ -31,31 +29,37 @@ class _Look:
     """There may be something to settle, renew or claim."""
 
 
-class _Work:
-    """All that is in flight, which a restarted worker takes over."""
+class _Settled(NamedTuple):
+    at: float
+    batches: int
 
-    def __init__(self, context: Context, worker: "BacklogWorker", terms: Terms) -> None:
+
+class _Work:
+    """All that is under way, which a restarted worker takes over."""
+
+    def __init__(self, context: Context, worker: "BacklogWorker", options: ClaimOptions) -> None:
         self.reminder = Reminder(context, _Look())
         self.outage = Outage(context)
-        self.changed = threading.Event()  # what a stopping worker waits on
+        self.changed = Reply()  # what a stopping worker waits for
+        self.running_keys = context.services.shared(RunningKeys)
+        self.scheduler = context.services.scheduler
         timeout = nanoseconds(checks.seconds("timeout", worker.timeout or 0, zero=True))
         self.runner = Runner(
             context,
-            context.link.floor,
             worker.handler,
             worker.concurrency,
             timeout or None,
             self.poke,
         )
-        self.leases = Leases(context, terms, self.runner)
-        self.recent: deque[tuple[float, int]] = deque()  # when batches were settled, and how many
-        self.askers: list[tuple[Reply, list[Flight]]] = []
+        self.leases = Leases(context, options, self.runner)
+        self.recent: deque[_Settled] = deque()
+        self.askers: list[tuple[Reply, list[LeasedBatch]]] = []
         self.claim_at = 0  # NEVER while the queue is known to be empty
         self.retry_at = 0  # after a failure of the store
 
     def poke(self) -> None:
         if self.leases.stopping:
-            self.changed.set()
+            self.changed.answer()
         else:
             self.reminder.now()
 
@@ -78,12 +82,12 @@ class BacklogWorker(Actor):
     backoff: checks.Duration = attrs.field(default=5.0, kw_only=True)
     timeout: checks.Duration | None = attrs.field(default=None, kw_only=True)
     interval: checks.Duration = attrs.field(default=2.0, kw_only=True)
-    _terms: Terms = attrs.field(init=False, repr=False)
+    _options: ClaimOptions = attrs.field(init=False, repr=False)
     _work: _Work = attrs.field(init=False, repr=False)
     _stop_listening: Callable[[], None] = attrs.field(init=False, repr=False)
 
     def __attrs_post_init__(self) -> None:
-        self._terms = terms_of(self.queue, self.lease, self.attempts, self.backoff)
+        self._options = claim_options(self.queue, self.lease, self.attempts, self.backoff)
         checks.function("handler", self.handler)
         checks.whole("concurrency", self.concurrency, most=10_000)
         checks.whole("batch", self.batch, most=MAX_BATCH)
@@ -94,12 +98,12 @@ class BacklogWorker(Actor):
     def on_start(self) -> None:
         context = self.context
         self._work = context.kept(
-            "work", lambda: _Work(context, self, self._terms), close=self._close
+            "work", lambda: _Work(context, self, self._options), close=self._close
         )
         context.tick_by_default(self.interval)
-        context.link.floor.watchers.append(self._work.poke)
-        self._stop_listening = context.link.listen(self._hear)
-        self._hear(EVERYTHING, 0)
+        self._work.running_keys.watchers.append(self._work.poke)
+        self._stop_listening = context.link.wakeups.listen(self._hear)
+        self._hear(Missed())
 
     def on_receive(self, message: Any) -> None:
         work = self._work
@@ -121,7 +125,7 @@ class BacklogWorker(Actor):
     def on_pause(self, paused: bool) -> None:
         if paused:
             self._work.runner.recall(NEVER)
-        self._hear(EVERYTHING, 0)
+        self._hear(Missed())
 
     def details(self) -> Mapping[str, Any]:
         runner = self._work.runner
@@ -137,7 +141,7 @@ class BacklogWorker(Actor):
 
     def on_stop(self) -> None:
         self._stop_listening()
-        self.context.link.floor.watchers.remove(self._work.poke)
+        self._work.running_keys.watchers.remove(self._work.poke)
 
     def _close(self, work: _Work) -> None:
         context, leases = self.context, work.leases
@@ -147,10 +151,10 @@ class BacklogWorker(Actor):
         leases.serve_alone(give_up=True)
         while self._wind_down(min(context.time_left or 0, 0.1)) and context.time_left:
             pass
-        unfinished = [flight for flight in leases.flights.values() if not flight.landed]
+        unfinished = [leased for leased in leases.held.values() if not leased.ended]
         leases.excuse()
-        for flight in unfinished:
-            flight.call_off()
+        for leased in unfinished:
+            leased.call_off()
         for patience in (0.05, 0.05) if unfinished else ():
             self._wind_down(patience)
         try:
@@ -158,44 +162,45 @@ class BacklogWorker(Actor):
         except StoreError as error:
             context.abandon(f"{context.name}: the store missed what its handlers had done: {error}")
         self._wind_down(0)
-        for flight in unfinished:
-            if not (flight.landed and flight.completed):
-                context.abandon(flight.as_abandoned())
-        if unsettled := sum(flight.landed for flight in leases.flights.values()):
+        for leased in unfinished:
+            if not (leased.ended and leased.completed):
+                context.abandon(leased.as_abandoned())
+        if unsettled := sum(leased.ended for leased in leases.held.values()):
             context.abandon(f"{context.name}: {unsettled} batches whose outcome the store missed")
         leases.close()
         self._answer_askers()
 
     def _wind_down(self, patience: float) -> bool:
-        """Settle and renew, and wait a little for more to land. Returns whether any are left."""
+        """Settle and renew, and wait a little for more to end. Returns whether any are left."""
         work = self._work
-        work.changed.clear()
+        work.changed = Reply()
         with contextlib.suppress(StoreError):  # tried until the deadline, then named as abandoned
             work.leases.settle()
             work.leases.renew()
-        if work.leases.flights:
-            work.changed.wait(patience)
-        return bool(work.leases.flights)
+        if work.leases.held:
+            work.scheduler.answered(work.changed, patience).block()
+        return bool(work.leases.held)
 
-    def _hear(self, topic: str, _: int) -> None:
-        if topic == EVERYTHING or topic == f"q{self._terms.queue}":
+    def _hear(self, wakeup: WakeUp) -> None:
+        queue = self._options.queue
+        if type(wakeup) is Missed or (type(wakeup) is WorkReady and wakeup.queue == queue):
             self._work.claim_at = 0
             self._work.reminder.now()
-        elif topic == f"r{self._terms.queue}":
+        elif type(wakeup) is LeasesRevoked and wakeup.queue == queue:
             self._work.runner.revoke()
 
-    def _pass(self, *, claim: bool) -> tuple[list[Flight], StoreError | None]:
+    def _pass(self, *, claim: bool) -> tuple[list[LeasedBatch], StoreError | None]:
         work, now = self._work, self.context.clock.monotonic_ns()
         runner, leases = work.runner, work.leases
-        claimed: list[Flight] = []
+        claimed: list[LeasedBatch] = []
         errors: list[StoreError] = []
         runner.recall(now - START_WITHIN)
 
         def settle() -> None:
-            if runner.landed:
+            if runner.ended:
                 work.claim_at = 0  # those keys may have more, or be backing off
             if ran := leases.settle():
-                work.recent.append((time.monotonic(), ran))
+                work.recent.append(_Settled(work.scheduler.monotonic(), ran))
 
         if now >= work.retry_at:
             steps: list[Callable[[], object]] = [settle, leases.renew]
@@ -213,8 +218,8 @@ class BacklogWorker(Actor):
                 # With many lanes, one that is down must not hold up the others, nor their leases.
                 if len(self.context.link.store.spots.lanes) == 1:
                     work.retry_at = 0 if claimed else retry_at
-                elif leases.flights:
-                    retry_at = min(retry_at, now + self._terms.lease * 1000 // 3)
+                elif leases.held:
+                    retry_at = min(retry_at, now + self._options.lease * 1000 // 3)
                 work.reminder.by(retry_at)
             else:
                 work.outage.worked()
@@ -225,26 +230,26 @@ class BacklogWorker(Actor):
     def _room(self) -> int:
         """How many keys to claim: for the free threads, and what it will start in a moment."""
         work = self._work
-        while work.recent and work.recent[0][0] < time.monotonic() - _MOMENT:
+        while work.recent and work.recent[0].at < work.scheduler.monotonic() - _MOMENT:
             work.recent.popleft()
-        ahead = min(2 * sum(count for _, count in work.recent), _MOST_AHEAD)
+        ahead = min(2 * sum(settled.batches for settled in work.recent), _MOST_AHEAD)
         waiting = len(work.runner.waiting)
-        held = self.context.link.floor.is_held(self.context.clock.monotonic_ns())
+        held = work.running_keys.is_held(self.context.clock.monotonic_ns())
         if held or waiting > ahead // 2:
             return 0
         return self.concurrency + ahead - work.runner.active - waiting
 
-    def _claim(self, claimed: list[Flight]) -> None:
+    def _claim(self, claimed: list[LeasedBatch]) -> None:
         work, clock = self._work, self.context.clock
         if work.claim_at > clock.monotonic_ns() or (room := self._room()) <= 0:
             return
         work.claim_at = NEVER  # before the look, so that news during it is kept
         try:
-            got, flights = work.leases.claim(room, self.batch)
+            got, group = work.leases.claim(room, self.batch)
         except StoreError:
             work.claim_at = 0
             raise
-        claimed += flights
+        claimed += group
         if got.wait is not None:
             work.claim_at = min(work.claim_at, clock.monotonic_ns() + got.wait * 1000)
             if got.wait <= 0:
@@ -255,8 +260,8 @@ class BacklogWorker(Actor):
 
     def _plan(self, now: int) -> None:
         work = self._work
-        times = [work.claim_at, work.retry_at, work.leases.renew_at if work.leases.flights else 0]
-        times.append(self.context.link.floor.next_look(now))
+        times = [work.claim_at, work.retry_at, work.leases.renew_at if work.leases.held else 0]
+        times.append(work.running_keys.next_look(now))
         with contextlib.suppress(IndexError):
             times.append(work.runner.waiting[0].claimed + START_WITHIN)
         work.reminder.by(min((at for at in times if at > now), default=NEVER))
@@ -264,7 +269,7 @@ class BacklogWorker(Actor):
     def _answer_askers(self) -> None:
         work = self._work
         for asker in work.askers[:]:
-            reply, flights = asker
-            if not any(work.leases.flights.get(flight.name) is flight for flight in flights):
+            reply, group = asker
+            if not any(work.leases.held.get(leased.key) is leased for leased in group):
                 work.askers.remove(asker)
-                reply.answer(WorkReport(len(flights), sum(len(flight.batch) for flight in flights)))
+                reply.answer(WorkReport(len(group), sum(len(leased.batch) for leased in group)))

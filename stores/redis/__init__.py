@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
-from ..contract import OnWake
 from ..url import StoreUrl
+from ..wakeups import OnWake
 from .backlog import RedisBacklog
-from .bell import Bell
+from .listener import Listener
 from .nodes import RedisNodes
 from .records import RedisRecords
 from .server import Server
@@ -16,7 +16,7 @@ from .timers import RedisTimers
 class RedisStore:
     def __init__(self, url: StoreUrl, now: Callable[[], int] | None, on_wake: OnWake) -> None:
         self._server = server = Server(url, now, on_wake)
-        self._bell = None if now else Bell(server, on_wake)
+        self._listener = None if now else Listener(server, on_wake)
         self.timers = RedisTimers(server)
         self.backlog = RedisBacklog(server)
         self.nodes = RedisNodes(server)
@@ -34,13 +34,13 @@ class RedisStore:
         self._server.probe()
 
     def listen(self) -> None:
-        if self._bell:
-            self._bell.listen()
+        if self._listener:
+            self._listener.listen()
 
     def offload(self, job: Callable[[], None]) -> bool:
         return False
 
     def close(self) -> None:
-        if self._bell:
-            self._bell.close()
+        if self._listener:
+            self._listener.close()
         self._server.close()

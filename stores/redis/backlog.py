@@ -14,6 +14,7 @@ from ..contract import (
     Action,
     Claim,
     Claimed,
+    ClaimedEntry,
     DeadEntry,
     KeptEntry,
     NewEntry,
@@ -211,8 +212,8 @@ def _priority(raw: bytes) -> int:
     return _ENTRY.unpack_from(raw.ljust(_ENTRY.size, b"\0"))[3]
 
 
-def _entry(raw: bytes) -> tuple[int, int, int, str]:
+def _entry(raw: bytes) -> ClaimedEntry:
     position, set_at, due_at, _ = _ENTRY.unpack_from(raw.ljust(_ENTRY.size, b"\0"))
     if len(raw) < _ENTRY.size or not (0 <= set_at <= LAST_US and 0 <= due_at <= LAST_US):
-        return position, 0, 0, f"\n{from_bytes(raw)}"  # damaged, and so it won't decode
-    return position, int(set_at), int(due_at), from_bytes(raw[_ENTRY.size :])
+        return ClaimedEntry(position, 0, 0, f"\n{from_bytes(raw)}")  # damaged, so it won't decode
+    return ClaimedEntry(position, int(set_at), int(due_at), from_bytes(raw[_ENTRY.size :]))

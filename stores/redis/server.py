@@ -12,9 +12,10 @@ from typing import Any
 from redis import exceptions
 
 from ...messages import StoreError, StoreMismatch, StoreUnavailable
-from ..contract import FORMAT, SHARED_US, OnWake, check_recorded
+from ..contract import FORMAT, SHARED_US, check_recorded
 from ..text import from_bytes
 from ..url import StoreUrl
+from ..wakeups import OnWake, deliver
 from .clients import Client, connect
 from .layout import Layout
 from .scripts import NEED_ROOM, may_come_late, script_named
@@ -39,7 +40,7 @@ class Server:
         self._ids: dict[int, bytes] = {}  # of the lanes that have been opened
         self._shared_until = b""
         self._emptied = self._refusing = self._warned = False
-        self._bell = f"{self.layout.channel}\t{self.sender}".encode()
+        self._wake_prefix = f"{self.layout.channel}\t{self.sender}".encode()
         self._void = f"void:{self.sender}:%d".encode()
         self._calls = itertools.count()
         self._unanswered = [set[bytes]() for _ in self.layout.lanes]
@@ -61,7 +62,7 @@ class Server:
             self._refusing |= isinstance(error, exceptions.ResponseError) and script in NEED_ROOM
             raise self._explain(error) from error
         for index in range(0, len(woken), 2):
-            self._on_wake(from_bytes(woken[index]), woken[index + 1])
+            deliver(self._on_wake, from_bytes(woken[index]), woken[index + 1])
         return result
 
     @property
@@ -131,7 +132,7 @@ class Server:
         root = roots[lane]
         own = root + self._void % next(self._calls)
         keys = [root, own, *[roots[shard] for shard in shards]]
-        rest = (len(keys), *keys, self._now() if self._now else b"", self._bell, lane, *args)
+        rest = (len(keys), *keys, self._now() if self._now else b"", self._wake_prefix, lane, *args)
         sha, text = script_named(script)
         try:
             try:

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 from ...messages import StoreError, checks
-from ..contract import OnWake
 from ..url import StoreUrl
-from .awaiting import Hops
+from ..wakeups import OnWake
+from .awaiting import AwaitedCalls
 from .backlog import SqliteBacklog
 from .database import Database
 from .nodes import SqliteNodes
@@ -20,7 +20,7 @@ _PROBE = "REPLACE INTO probe VALUES (1, randomblob(65536))"
 class SqliteStore:
     def __init__(self, url: StoreUrl, now: Callable[[], int] | None, on_wake: OnWake) -> None:
         self._database = database = Database(url, now, on_wake)
-        self._hops = Hops(database)
+        self._awaited = AwaitedCalls(database)
         self.timers = SqliteTimers(database)
         self.backlog = SqliteBacklog(database)
         self.nodes = SqliteNodes(database)
@@ -43,14 +43,14 @@ class SqliteStore:
         database.run(lambda connection, _: connection.execute(_PROBE).rowcount)
 
     def listen(self) -> None:
-        self._database.bell.listen()
+        self._database.wakeups.listen()
 
     def offload(self, job: Callable[[], None]) -> bool:
         if checks.threads_are_greenlets():
             return False
-        self._hops.submit(job)
+        self._awaited.submit(job)
         return True
 
     def close(self) -> None:
-        self._hops.close()
+        self._awaited.close()
         self._database.close()

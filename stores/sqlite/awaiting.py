@@ -8,15 +8,16 @@ import asyncio
 import contextlib
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self, cast
 
 from ...messages import StoreError
 from .database import Database
+from .opening import RUN_JOB, Connection
 
 Job = Callable[[], None]
 
 
-class Hops:
+class AwaitedCalls:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._jobs: asyncio.Queue[Job | None] = asyncio.Queue()
@@ -49,18 +50,39 @@ class Hops:
             loop.run_until_complete(self._serve(aiosqlite))
 
     async def _serve(self, aiosqlite: Any) -> None:
-        hop: Any = None
+        awaited: _AwaitedConnection | None = None
         while (job := await self._jobs.get()) is not None:
-            if hop is None:
+            if awaited is None:
                 # The job meets a store's error too, and tells its caller. And it needs no thread.
                 with contextlib.suppress(StoreError, RuntimeError):
-                    opened = self._database.run(lambda connection, _: connection)
-                    hop = await aiosqlite.Connection(lambda opened=opened: opened, 64)
-            if hop is None:
-                job()
-            else:
-                await hop.executescript(job)
-        if hop is not None:
-            await hop.executescript(self._database.close)
-            await hop.close()
-            hop._thread.join()  # aiosqlite has no public way to wait for its thread
+                    awaited = await _AwaitedConnection(self._database).open(aiosqlite)
+            await awaited.run(job) if awaited else job()
+        if awaited:
+            await awaited.close()
+
+
+class _AwaitedConnection:
+    """The store's one writing connection, as aiosqlite holds it."""
+
+    _thread: threading.Thread  # aiosqlite's
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._connection = cast("Connection", database.run(lambda connection, _: connection))
+
+    async def open(self, aiosqlite: Any) -> Self:
+        def lend(*_: object, **__: object) -> Connection:
+            self._thread = threading.current_thread()
+            return self._connection
+
+        self._awaitable = await aiosqlite.connect(self._database.url.path, factory=lend)
+        return self
+
+    async def run(self, job: Job) -> None:
+        self._connection.job = job
+        await self._awaitable.executescript(RUN_JOB)
+
+    async def close(self) -> None:
+        await self.run(self._database.close)
+        await self._awaitable.close()
+        self._thread.join()

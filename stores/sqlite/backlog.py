@@ -17,6 +17,7 @@ from ..contract import (
     Settlement,
 )
 from ..text import to_bytes
+from ..wakeups import LeasesRevoked, WorkReady
 from . import leases
 from .database import Database
 from .queries import array, bytes_of, fitting, one_step, queues_in, value, within
@@ -71,7 +72,7 @@ class SqliteBacklog:
             return register_entries(connection, before)
 
         for queue in self._database.write(work):
-            self._database.bell.ring(f"q{queue}")
+            self._database.wakeups.send(WorkReady(queue))
 
     def claim(self, queue: str, key: str | None, keys: int, limit: int, lease: int) -> Claimed:
         # An idle worker takes no write lock.
@@ -87,7 +88,7 @@ class SqliteBacklog:
             lambda connection, now: leases.settle(connection, now, queue, settlements)
         )
         if freed:
-            self._database.bell.ring(f"q{queue}")
+            self._database.wakeups.send(WorkReady(queue))
         return left
 
     def dead(self, queue: str, scope: Scope) -> Iterator[DeadEntry]:
@@ -113,7 +114,7 @@ class SqliteBacklog:
 
         count = self._database.write(work)
         if retry:
-            self._database.bell.ring(f"q{queue}")
+            self._database.wakeups.send(WorkReady(queue))
         return count
 
     def entries(self) -> Iterator[KeptEntry]:
@@ -133,7 +134,7 @@ class SqliteBacklog:
 
         added, queues = self._database.write(work)
         for queue in queues:
-            self._database.bell.ring(f"q{queue}")
+            self._database.wakeups.send(WorkReady(queue))
         return added
 
     def queues(self) -> list[str]:
@@ -166,7 +167,7 @@ class SqliteBacklog:
         while more:
             purged, more = self._database.write(step)
             if purged.claimed_ago is not None:
-                self._database.bell.ring(f"r{queue}")
+                self._database.wakeups.send(LeasesRevoked(queue))
             yield purged
 
     def _walk(self, sql: str, bound: dict[str, Any]) -> Iterator[Any]:

@@ -10,10 +10,10 @@ from typing import TypeVar
 
 from ...messages import StoreError, StoreMismatch, StoreUnavailable
 from .. import forks
-from ..contract import OnWake
 from ..url import MEMORY, StoreUrl
-from .bell import Bell
+from ..wakeups import OnWake
 from .opening import Connection, open_store, transact
+from .pipes import WakePipes
 
 T = TypeVar("T")
 Work = Callable[[sqlite3.Connection, int], T]
@@ -115,7 +115,7 @@ class Database:
         self._writer = _SharedConnection(url, self._open)
         self._reader = self._writer if url.path == MEMORY else _SharedConnection(url, self._open)
         self._streak = self._last_commit = 0.0
-        self.bell = Bell(None if now or url.path == MEMORY else url.path, on_wake)
+        self.wakeups = WakePipes(None if now or url.path == MEMORY else url.path, on_wake)
         forks.watch(self)
 
     def run(self, work: Work[T]) -> T:
@@ -156,7 +156,7 @@ class Database:
         self._writer.after_fork()
 
     def close(self) -> None:
-        self.bell.close()
+        self.wakeups.close()
         self._reader.close()
         self._writer.close()
 

@@ -3,9 +3,8 @@
 import json
 from collections.abc import Sequence
 from sqlite3 import Connection
-from typing import Any
 
-from ..contract import CRASHED, PRIORITY_LOOKAHEAD, Action, Claim, Claimed, Settlement
+from ..contract import CRASHED, PRIORITY_LOOKAHEAD, Action, Claim, Claimed, ClaimedEntry, Settlement
 from ..steps import CLAIM_BYTES, ROW_BYTES, STEP_BYTES
 from .queries import Bound, array, bytes_of, fitting, value
 
@@ -108,15 +107,15 @@ def _lease(connection: Connection, rows: str, bound: Bound, room: int) -> tuple[
     if cut and (room < CLAIM_BYTES or found[0][0] != found[-1][0]):
         found = [row for row in found if row[0] != found[-1][0]]
     claims: list[Claim] = []
-    entries: list[Any] = []
-    for key, attempt, crashed, size, *entry in found:
+    entries: list[ClaimedEntry] = []
+    for key, attempt, crashed, size, position, set_at, due_at, body in found:
         if not claims or claims[-1].key != key:
             entries = []
             claims.append(Claim(key, 0, bound["fence"], attempt + 1, crashed > 0, entries))
         if size > _INLINE:
             sql = "SELECT CAST(body AS TEXT) FROM entries WHERE position = ?"
-            entry[3] = value(connection, sql, entry[:1])
-        entries.append(entry)
+            body = value(connection, sql, (position,))
+        entries.append(ClaimedEntry(position, set_at, due_at, body))
         room -= size + ROW_BYTES
     last = {"last": claims[-1].key if claims else None, "held": len(entries)}
     connection.execute(

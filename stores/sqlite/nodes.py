@@ -4,7 +4,8 @@ import json
 from collections.abc import Sequence
 from sqlite3 import Connection
 
-from ..cluster import BOX_US, ORPHANS, Beat, NodeRecord
+from ..cluster import BOX_US, Beat, NodeRecord
+from ..wakeups import BoxFilled, SpotsOrphaned
 from .database import Database
 from .queries import array, value
 
@@ -30,7 +31,7 @@ class SqliteNodes:
 
         beat = self._database.write(work)
         if replaces:  # that boot has ended
-            self._database.bell.ring(ORPHANS)
+            self._database.wakeups.send(SpotsOrphaned())
         return beat
 
     def leave(self, name: str, boot: str) -> None:
@@ -39,7 +40,7 @@ class SqliteNodes:
             connection.execute("DELETE FROM news WHERE boot NOT IN (SELECT boot FROM nodes)")
 
         self._database.write(work)
-        self._database.bell.ring(ORPHANS)
+        self._database.wakeups.send(SpotsOrphaned())
 
     def alive(self, *, status: bool = False) -> list[NodeRecord]:
         sql = (
@@ -56,7 +57,7 @@ class SqliteNodes:
         sql = "INSERT INTO boxes SELECT ?, ?, value FROM json_each(?)"
         listed = json.dumps(bodies)
         self._database.run(lambda c, now: c.execute(sql, (box, now + BOX_US, listed)).rowcount)
-        self._database.bell.ring(f"b{box}")
+        self._database.wakeups.send(BoxFilled(box))
 
     def receive(self, box: str) -> list[str]:
         def work(connection: Connection, _: int) -> list[str]:

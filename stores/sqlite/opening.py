@@ -15,14 +15,23 @@ from .queries import value
 
 T = TypeVar("T")
 
+RUN_JOB = "-- run the job"
 APPLICATION_ID = 0x54775274
 _SCRIPTS = ("schema.sql", "format-2.sql")  # each leads from the format before to its own
 
 
 class Connection(sqlite3.Connection):
-    def executescript(self, script: Any, /) -> Any:
-        """Given a function, calls it. That is how aiosqlite runs a whole transaction in one hop."""
-        return script() if callable(script) else super().executescript(script)
+    """aiosqlite makes a hop between threads for each statement. For a whole transaction in one
+    hop, put a function in `job`, and have it execute the script `RUN_JOB`.
+    """
+
+    job: Callable[[], object] | None = None
+
+    def executescript(self, script: str, /) -> Any:
+        if script != RUN_JOB:
+            return super().executescript(script)
+        job, self.job = self.job, None
+        return job and job()
 
 
 def transact(connection: sqlite3.Connection, work: Callable[[], T]) -> T:

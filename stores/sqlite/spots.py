@@ -8,14 +8,15 @@ from typing import Any, TypeVar
 from ..cluster import (
     LETTERS_A_LOOK,
     MAX_LETTERS,
-    UNDECODABLE,
     Change,
     Holding,
     NewSpot,
+    Parking,
     Posted,
     SpotRecord,
     Verb,
 )
+from ..wakeups import SpotNews
 from .database import Database
 from .queries import array, value
 
@@ -85,7 +86,7 @@ class SqliteSpots:
                 (id,),
             ).fetchall()
             for owner, cursor, last in rows:
-                if not if_parked and owner.startswith(UNDECODABLE):
+                if not if_parked and Parking.of(owner):
                     return Posted.PARKED
                 if (last or cursor) - cursor >= MAX_LETTERS:
                     return Posted.FULL
@@ -151,8 +152,8 @@ class SqliteSpots:
             return result
 
         result = self._database.write(transaction)
-        for boot in {boot for boot, _ in news}:
-            self._database.bell.ring(f"s{boot}")
+        for boot in dict.fromkeys(boot for boot, _ in news):
+            self._database.wakeups.send(SpotNews(boot, 0))
         return result
 
 

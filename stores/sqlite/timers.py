@@ -8,6 +8,7 @@ from typing import Any
 from ..contract import LAST_US, Fired, IfExists, NewTimer, Scope, StoredTimer, TimerCounts
 from ..steps import CLAIM_BYTES
 from ..text import to_bytes
+from ..wakeups import TimerDue, WorkReady
 from . import payloads
 from .backlog import forget_ids, last_position, register_entries
 from .database import Database
@@ -85,7 +86,7 @@ class SqliteTimers:
         one_statement = not half and len(timers[0].payload) <= payloads.BIG
         stored, wait = database.run(work) if one_statement else database.write(work)
         if wait is not None:
-            self._database.bell.ring("t0", wait)
+            self._database.wakeups.send(TimerDue(0, wait))
         return stored
 
     def get(self, queue: str, key: str, name: str) -> StoredTimer | None:
@@ -106,7 +107,7 @@ class SqliteTimers:
             return found is not None
 
         if found := self._database.write(work):
-            self._database.bell.ring(f"q{queue}")
+            self._database.wakeups.send(WorkReady(queue))
         return found
 
     def scan(
@@ -165,7 +166,7 @@ class SqliteTimers:
             return idle
         fired, queues = self._database.write(work)
         for queue in queues:
-            self._database.bell.ring(f"q{queue}")
+            self._database.wakeups.send(WorkReady(queue))
         return fired
 
     def load(self, timers: Sequence[StoredTimer]) -> None:
@@ -185,7 +186,7 @@ class SqliteTimers:
             connection.executemany(insert, rows)
 
         self._database.write(work)
-        self._database.bell.ring("t0")
+        self._database.wakeups.send(TimerDue(0, 0))
 
     def overdue_by(self) -> int:
         return max(-(self._database.run(_wait) or 0), 0)

@@ -1,4 +1,4 @@
-"""Judges a chaos run from its log alone. It imports nothing of the product."""
+"""Judges a chaos run or a simulation from its log alone. It imports nothing of the product."""
 
 import itertools
 import json
@@ -9,11 +9,10 @@ SLACK = 1.0  # seconds between a turn or a handler and the write that records it
 
 
 class Run:
-    def __init__(self, path):
+    def __init__(self, records):
         self.events, self.violations = defaultdict(list), defaultdict(list)
-        with open(path) as file:
-            for at, pid, what, *details in map(json.loads, file):
-                self.events[what].append((at, pid, *details))
+        for at, pid, what, *details in records:
+            self.events[what].append((at, pid, *details))
         self.faults = [(began, at, hit) for at, _, _, began, _, hit in self.events["fault"] if hit]
 
     def require(self, holds, rule, *case):
@@ -73,10 +72,8 @@ def check_work(run):
         stop - start for _, _, outcome, start, stop, _ in events["timers"] if outcome == "ok"
     )
     check_stops(run)
-    cancelled_calls = sum(in_time for _, _, in_time in events["interrupted"])
-    run.require(cancelled_calls, "every planned fault fires", "cancelled calls")
     repeats = sum(len(some) - 1 for some in runs.values())
-    return {"timers": timers, "repeats": repeats, "cancelled calls": cancelled_calls}
+    return {"timers": timers, "repeats": repeats}
 
 
 def check_stops(run):
@@ -149,16 +146,25 @@ def check_rows_and_files(run):
     return {"rows expired": len(rows - left), "files": len(captured)}
 
 
-def check_bounds(run):
-    events, lives = run.events, defaultdict(list)
-    for _, pid, fullest, running, restarts, *sizes in events["sample"]:
+def check_cluster(run):
+    """What both the chaos run and the simulation must hold to."""
+    events = run.events
+    for _, pid, fullest, running, restarts, *_ in events["sample"]:
         run.require(fullest <= 1 and running <= 8, "bounds hold", pid)
         run.require(restarts == 0, "no fault crashes an actor", pid)
+    run.require(events["drained"][0][2], "everything drains")
+    run.require(not events["error"], "only known errors come", events["error"])
+    return check_work(run) | check_spots(run)
+
+
+def check_processes(run):
+    events, lives = run.events, defaultdict(list)
+    for _, pid, _, _, _, *sizes in events["sample"]:
         lives[pid].append(sizes)
     for _, _, name, _, fired, _ in events["fault"]:
         run.require(fired, "every planned fault fires", name)
-    run.require(events["drained"][0][2], "everything drains")
-    run.require(not events["error"], "the producer meets only known errors", events["error"])
+    cancelled_calls = sum(in_time for _, _, in_time in events["interrupted"])
+    run.require(cancelled_calls, "every planned fault fires", "cancelled calls")
     for _, _, names in events["leftovers"]:
         run.require(not names, "the store holds no leftovers", names)
 
@@ -174,6 +180,7 @@ def check_bounds(run):
             "memory and threads level off",
         )
     return {
+        "cancelled calls": cancelled_calls,
         "faults": len(events["fault"]),
         "longest node life": f"{len(life)} s",
         "its MB": f"{memory:.0f} to {last_memory:.0f}",
@@ -183,6 +190,7 @@ def check_bounds(run):
 
 def check(path):
     """Returns the cases against each rule that was broken, and the run's figures."""
-    run = Run(path)
-    figures = check_work(run) | check_spots(run) | check_rows_and_files(run) | check_bounds(run)
+    with open(path) as file:
+        run = Run(map(json.loads, file))
+    figures = check_cluster(run) | check_rows_and_files(run) | check_processes(run)
     return dict(run.violations), figures

@@ -1,1 +1,1 @@
-"""Spots whose owner and checkpoint the store records."""
+"""Durable spots. Begin with `life`, which has the rules, and `keeper`, which has the thread."""

@@ -2,17 +2,18 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 from ....messages import SpotsAdopted
 from ....stores import text
-from ....stores.cluster import UNDECODABLE, Holding
-from ...access.nodes import peers
-from ...access.presence import Peer
+from ....stores.cluster import Holding, Parking
+from ...actor import Context
+from ...client.node_lease import Peer
 from ...runtime.clock import NEVER
-
-if TYPE_CHECKING:
-    from .keeper import Keeper
+from .agenda import Agenda
+from .held import HeldSpots
+from .news import News
+from .rounds import Round
 
 _STEP = 1000
 _PATIENCE = 10**9  # with nodes that don't take their share
@@ -30,104 +31,122 @@ def share(orphans: int, mine: int, loads: Sequence[int]) -> int:
     return max(min(level - mine, orphans), 0)
 
 
+class Origin(NamedTuple):
+    """What was known of a spot when it was adopted, and its record no longer tells."""
+
+    owner_died: bool = False
+    parking: Parking = Parking()
+
+
+class _Group(NamedTuple):
+    lane: int
+    holding: Holding
+
+
 class Adoption:
-    def __init__(self, keeper: "Keeper") -> None:
-        self.former: set[str] = set()  # this host's earlier boots, which may still own spots
-        self.parked_by: dict[str, str] = {}  # by spot: "!" and the boots that couldn't decode it
-        self.from_dead: set[str] = set()  # spots that were adopted, and are yet to be looked at
-        self._keeper = keeper
+    def __init__(
+        self,
+        context: Context,
+        round: Round,
+        agenda: Agenda,
+        held: HeldSpots,
+        news: News,
+        lease: int,
+    ) -> None:
+        self._context = context
+        self._now = context.clock.monotonic_ns
+        self._round = round
+        self._agenda = agenda
+        self._held = held
+        self._news = news
+        self._lease = lease
+        self._origins: dict[str, Origin] = {}  # of spots that are yet to be looked at
         self._seen_at: dict[str, int] = {}  # by type: since when it has had orphans
         self._missed = 0
 
+    def take_origin(self, id: str) -> Origin:
+        return self._origins.pop(id, Origin())
+
     def sweep(self) -> int:
         """Returns when to look again, if that is sooner than usual."""
-        keeper = self._keeper
-        spots, now = keeper.store.spots, keeper.now()
+        round, now = self._round, self._now()
+        spots, boot = round.store.spots, round.boot
         # The owners first: a boot that is listed there and not among the nodes is dead for good.
-        held = {
-            lane: keeper.attempt(lambda lane=lane: spots.holdings(lane)) for lane in spots.lanes
-        }
-        nodes = keeper.attempt(lambda: peers(keeper.store))
-        if not nodes or keeper.boot not in (alive := {node.boot for node in nodes}):
+        by_lane = {lane: round.attempt(spots.holdings, lane) for lane in spots.lanes}
+        nodes = round.peers()
+        if not nodes or boot not in (alive := {node.boot for node in nodes}):
             return NEVER
-        holdings = [(lane, holding) for lane, some in held.items() for holding in some or ()]
+        groups = [_Group(lane, each) for lane, some in by_lane.items() for each in some or ()]
         loads = Counter[str]()
-        for _, holding in holdings:
+        for _, holding in groups:
             loads[holding.owner] += holding.spots
-        self._check_count(loads[keeper.boot])
-        if self.former and not self._reclaim(holdings, complete=None not in held.values()):
+        self._check_count(loads[boot])
+        if round.former_boots and not self._reclaim(groups, complete=None not in by_lane.values()):
             return NEVER
 
         again = now + 1000 * min(node.left for node in nodes)
         # After an outage, the others get time to come back for their own.
-        lapsed = keeper.presence.lapsed_at
-        waiting = lapsed is not None and now < lapsed + keeper.lease // 2
-        orphans: dict[str, list[tuple[int, Holding]]] = {}
-        me = next(node for node in nodes if node.boot == keeper.boot)
-        for lane, holding in holdings:
-            owner, spot_type = holding.owner, text.unescape(holding.type)
-            if owner in alive or owner in self.former or not me.takes(spot_type):
+        lapsed = self._held.lease.lapsed_at
+        waiting = lapsed is not None and now < lapsed + self._lease // 2
+        orphans: dict[str, list[_Group]] = {}
+        me = next(node for node in nodes if node.boot == boot)
+        for group in groups:
+            owner, spot_type = group.holding.owner, text.unescape(group.holding.type)
+            if owner in alive or owner in round.former_boots or not me.takes(spot_type):
                 continue
-            if holding.undecodable:
-                if keeper.boot not in owner:
-                    failed = UNDECODABLE + "".join(
-                        f"{b}," for b in owner[1:].split(",") if b in alive
-                    )
-                    self.parked_by |= dict.fromkeys(
-                        self._take(lane, holding, holding.spots), failed
-                    )
+            if parking := group.holding.parking:
+                if boot not in parking.boots:
+                    failed = Parking(tuple(each for each in parking.boots if each in alive))
+                    ids = self._take(group, group.holding.spots)
+                    self._origins |= dict.fromkeys(ids, Origin(parking=failed))
             elif not (waiting and owner):
-                orphans.setdefault(spot_type, []).append((lane, holding))
+                orphans.setdefault(spot_type, []).append(group)
         self._seen_at = {kind: self._seen_at.get(kind, now) for kind in orphans}
-        for spot_type, groups in orphans.items():
-            self._take_share(spot_type, groups, nodes, loads)
+        for spot_type, of_type in orphans.items():
+            self._take_share(spot_type, of_type, nodes, loads)
             again = min(again, now + _PATIENCE // 5)
         return again
 
     def _take_share(
-        self,
-        spot_type: str,
-        groups: list[tuple[int, Holding]],
-        nodes: list[Peer],
-        loads: Counter[str],
+        self, spot_type: str, groups: list[_Group], nodes: list[Peer], loads: Counter[str]
     ) -> None:
-        keeper = self._keeper
-        if keeper.presence.role.draining:
+        if self._held.lease.role.draining:
             return
-        wanted = total = sum(holding.spots for _, holding in groups)
-        if keeper.now() - self._seen_at[spot_type] < _PATIENCE:
+        boot = self._round.boot
+        wanted = total = sum(group.holding.spots for group in groups)
+        if self._now() - self._seen_at[spot_type] < _PATIENCE:
             able = [loads[node.boot] for node in nodes if node.takes(spot_type)]
-            wanted = share(total, loads[keeper.boot], able)
+            wanted = share(total, loads[boot], able)
         taken = 0
-        for lane, holding in groups:
-            ids = self._take(lane, holding, min(wanted - taken, holding.spots))
+        for group in groups:
+            ids = self._take(group, min(wanted - taken, group.holding.spots))
             taken += len(ids)
-            if holding.owner:  # it was not released
-                self.from_dead.update(ids)
+            if group.holding.owner:  # it was not released
+                self._origins |= dict.fromkeys(ids, Origin(owner_died=True))
         if taken:
-            loads[keeper.boot] += taken
-            keeper.figures["adopted"] += taken
-            keeper.context.emit(SpotsAdopted(spot_type, taken))
+            loads[boot] += taken
+            self._held.figures["adopted"] += taken
+            self._context.emit(SpotsAdopted(spot_type, taken))
 
-    def _reclaim(self, holdings: list[tuple[int, Holding]], *, complete: bool) -> bool:
+    def _reclaim(self, groups: list[_Group], *, complete: bool) -> bool:
         """Take back what nobody else has, with its state in memory. True once that is done."""
-        keeper = self._keeper
-        left = [(lane, holding) for lane, holding in holdings if holding.owner in self.former]
-        for lane, holding in left:
-            self._take(lane, holding, holding.spots)
+        round = self._round
+        left = [group for group in groups if group.holding.owner in round.former_boots]
+        for group in left:
+            self._take(group, group.holding.spots)
         if complete and not left:
-            self.former.clear()
-            keeper.wanted.update(t.id for t in keeper.tenures.values() if t.boot != keeper.boot)
-        elif left and not keeper.failing:
-            keeper.later(keeper.poll_now)
+            round.former_boots.clear()
+            spots = self._held.by_id.values()
+            self._agenda.look_at(spot.id for spot in spots if spot.life.boot != round.boot)
+        elif left and not round.errors:
+            self._agenda.later(self._agenda.poll_now)
         return not left
 
-    def _take(self, lane: int, holding: Holding, count: int) -> list[str]:
-        keeper, ids = self._keeper, list[str]()
+    def _take(self, group: _Group, count: int) -> list[str]:
+        round, ids = self._round, list[str]()
+        lane, (owner, spot_type, _) = group
         while (step := min(count - len(ids), _STEP)) > 0:
-            some = keeper.attempt(
-                lambda step=step: keeper.store.spots.adopt(lane, *holding[:2], keeper.boot, step)
-            )
+            some = round.attempt(round.store.spots.adopt, lane, owner, spot_type, round.boot, step)
             if not some:
                 break
             ids += some
@@ -135,7 +154,6 @@ class Adoption:
 
     def _check_count(self, owned: int) -> None:
         """A net under lost news: the store gives us more than we hold, sweep after sweep."""
-        keeper = self._keeper
-        self._missed = self._missed + 1 if owned > len(keeper.tenures) else 0
+        self._missed = self._missed + 1 if owned > len(self._held.by_id) else 0
         if self._missed % 3 == 2:
-            keeper.doubt(keeper.store.spots.lanes)
+            self._news.doubt_all()

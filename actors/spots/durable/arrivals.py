@@ -1,8 +1,6 @@
-"""How a durable spot comes to run here: started, offered, or found in the store as ours."""
+"""How a durable spot comes to be held here: started, offered, or found in the store as ours."""
 
-import random
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from ....messages import (
     RelocationError,
@@ -10,172 +8,188 @@ from ....messages import (
     SpotParked,
     SpotState,
     StoreUnavailable,
-    TickwrightError,
     TimersRedefined,
+    TimerState,
 )
 from ....stores import text
-from ....stores.cluster import UNDECODABLE, Change, NewSpot, SpotRecord, Verb
-from ...access.nodes import peers
+from ....stores.cluster import Change, NewSpot, Parking, SavedState, SpotRecord, Verb
 from ...runtime.waits import Reply
-from ..capture import reconcile, resume_timers
+from ..capture import reconcile
 from ..relocation import refusal_of
 from ..spot import Spot
-from ..turns import SpotCell, Step
-from .tenure import Tenure
-
-if TYPE_CHECKING:
-    from .keeper import Keeper
-
-# A checkpoint with this in front is of a spot whose `on_start` is still to run.
-UNSTARTED = "new "
-
-
-def _is_unstarted(record: SpotRecord) -> bool:
-    return (record.state or "").startswith(UNSTARTED)
+from ..steps import Step, StepKind
+from ..turns import HostedSpots, SpotCell
+from .adoption import Adoption, Origin
+from .agenda import Agenda
+from .held import HeldSpots
+from .letters import Letters
+from .replays import Replays
+from .rounds import Round
+from .signals import Denied, Granted, OfferFound
+from .spot import DurableSpot
 
 
 class Arrivals:
-    def __init__(self, keeper: "Keeper") -> None:
-        self.unborn: dict[Tenure, NewSpot] = {}
-        self._keeper = keeper
-        self._site = keeper.site
+    """`start` is for the host's thread, and the rest for the keeper's."""
 
-    def start(self, state: SpotState, spot: Spot, reply: Reply | None, *, restored: bool) -> None:
-        """On the host's thread. The cell is there at once, so that mail sent next finds it."""
-        keeper = self._keeper
-        if keeper.presence.role.draining:
+    def __init__(
+        self,
+        hosted: HostedSpots,
+        round: Round,
+        agenda: Agenda,
+        held: HeldSpots,
+        adoption: Adoption,
+        letters: Letters,
+        replays: Replays,
+    ) -> None:
+        self._hosted = hosted
+        self._context = hosted.context
+        self._round = round
+        self._agenda = agenda
+        self._held = held
+        self._adoption = adoption
+        self._letters = letters
+        self._replays = replays
+        self._to_create: dict[DurableSpot, NewSpot] = {}
+        self._refusals: list[Change] = []  # for the records of spots that are not to run here
+
+    def start(
+        self, id: str, spot: Spot, timers: Sequence[TimerState] | None, reply: Reply | None
+    ) -> None:
+        """Without `timers` it is new. Its cell is there at once, for mail that is sent next."""
+        state = SpotState(id, spot.spot_type, self._hosted.types.encode(spot), tuple(timers or ()))
+        if self._held.lease.role.draining:
             raise RelocationError("this node is draining, and takes no new spots")
-        stored = state.to_json() if restored else UNSTARTED + state.to_json()
-        tenure = self._tenure(state.id, spot, not restored, reply, by_hand=True)
-        if tenure is None:
-            raise SpotExists(f"spot {state.id!r} is already here")
-        new = NewSpot(tenure.id, tenure.type, "", stored)
-        tenure.timers = state.timers
-        keeper.later(self.unborn.__setitem__, tenure, new)
+        saved = SavedState(state.to_json(), started=timers is not None)
+        durable = self._new(id, spot, state.timers, reply, started=saved.started, by_hand=True)
+        if durable is None:
+            raise SpotExists(f"spot {id!r} is already here")
+        new = NewSpot(durable.id, durable.type, "", saved.dump())
+        self._agenda.later(self._to_create.__setitem__, durable, new)
 
-    def create(self) -> None:
-        keeper = self._keeper
+    def create_records(self) -> None:
+        round, held, waiting = self._round, self._held, self._to_create
         # One whose namesake is still being deleted waits for that.
-        ready = [tenure for tenure in self.unborn if tenure.id not in keeper.tenures]
-        for tenures in keeper.by_lane(ready, lambda t: t.id, lambda t: len(self.unborn[t].state)):
-            new = [self.unborn[tenure]._replace(owner=keeper.boot) for tenure in tenures]
-            epochs = keeper.attempt(lambda new=new: keeper.store.spots.create(new))
-            for tenure, epoch in zip(tenures, epochs or (), strict=False):
+        ready = [spot for spot in waiting if spot.id not in held.by_id]
+        for spots in round.by_lane(ready, lambda s: s.id, lambda s: len(waiting[s].state)):
+            new = [waiting[spot]._replace(owner=round.boot) for spot in spots]
+            epochs = round.attempt(round.store.spots.create, new)
+            for spot, epoch in zip(spots, epochs or (), strict=False):
+                del waiting[spot]
                 if epoch:
-                    del self.unborn[tenure]
-                    keeper.tenures[tenure.id] = tenure
-                    self.begin(tenure, epoch)
+                    held.by_id[spot.id] = spot
+                    held.apply(spot, Granted(epoch, round.boot))
                 else:
-                    self._refuse(tenure, SpotExists(f"spot {tenure.cell.id!r} already exists"))
-        self.refuse_all([tenure for tenure in ready if tenure in self.unborn])
+                    held.apply(spot, Denied(SpotExists(f"spot {spot.cell.id!r} already exists")))
+        self._deny([spot for spot in ready if spot in waiting])
 
-    def refuse_all(self, tenures: Sequence[Tenure] | None = None) -> None:
-        keeper = self._keeper
-        if tenures is None and not keeper.presence.problem and not keeper.failing:
-            return  # the lease is only being taken anew
-        for tenure in list(self.unborn) if tenures is None else tenures:
-            why = f"spot {tenure.cell.id!r} may or may not have been started: the store is failing"
-            self._refuse(tenure, StoreUnavailable(why))
+    def deny_all(self) -> None:
+        """For when the store is failing."""
+        self._deny(list(self._to_create))
 
     def consider(self, record: SpotRecord) -> None:
         """A record of a spot that is not held here."""
-        keeper = self._keeper
-        offered = record.offer == keeper.boot
-        if not offered and record.owner != keeper.boot:
-            if record.undecodable and keeper.boot in record.owner:
-                keeper.attempt(lambda: keeper.letters.refuse_asks(record))
+        boot, held = self._round.boot, self._held
+        offered, draining = record.offer == boot, held.lease.role.draining
+        if not offered and record.owner != boot:
+            if record.parking and boot in record.parking.boots:
+                self._round.attempt(self._letters.refuse_asks, record)
             return
-        from_dead = record.id in keeper.adoption.from_dead
-        keeper.adoption.from_dead.discard(record.id)
-        if not offered and keeper.presence.role.draining and _is_unstarted(record):
+        origin, saved = self._adoption.take_origin(record.id), SavedState.of(record.state or "")
+        if draining and offered:
+            return self._decline(record, "it is draining")
+        if draining and not saved.started:
             return self._pass_on(record)
-        parked_by = keeper.adoption.parked_by.pop(record.id, "")
         try:
-            if offered and keeper.presence.role.draining:
-                raise RelocationError("it is draining")
-            tenure = self._decode(record)
+            spot = self._decode(record, saved)
         except RelocationError as error:
-            note = text.escape(str(error))
-            if offered:
-                answer = (record.write, Verb.DECLINE, "")
-            else:
-                answer = (record.write + 1, Verb.GIVE, f"{parked_by or UNDECODABLE}{keeper.boot},")
-                keeper.wanted.add(record.id)  # once it is parked, no further ask gets in
-                keeper.context.emit(SpotParked(text.unescape(record.id), str(error)))
-                keeper.letters.refuse_start(record.letters, error)
-            keeper.loose.append(Change(record.id, record.epoch, *answer, note=note))
-            return
-        if tenure is None:  # a start of that id is under way here, and is about to be refused
-            keeper.wanted.add(record.id)
-            return
-        keeper.tenures[record.id] = tenure
-        tenure.cursor = tenure.read = record.cursor
+            return (
+                self._decline(record, str(error)) if offered else self._park(record, origin, error)
+            )
+        if spot is None:  # a start of that id is under way here, and is about to be refused
+            return self._agenda.look_at([record.id])
+        held.by_id[record.id] = spot
+        spot.last_handled = spot.last_fetched = record.cursor
         if offered:
-            tenure.cell.epoch, tenure.offer = record.epoch, record.write
-            keeper.write(tenure)
-        else:
-            self.begin(tenure, record.epoch)
-            if from_dead:
-                keeper.replays.begin(tenure, record)
-            keeper.letters.deliver(tenure, record)
+            return held.apply(spot, OfferFound(record.epoch, record.write))
+        held.apply(spot, Granted(record.epoch, boot))
+        if origin.owner_died:
+            self._replays.begin(spot, record)
+        self._replays.deliver(spot, self._letters.fetched(spot, record), more=record.more)
 
-    def begin(self, tenure: Tenure, epoch: int) -> None:
-        """The store has it as ours: let it run."""
-        cell, first = tenure.cell, tenure.first
-        assert first is not None
-        cell.epoch, tenure.boot, tenure.offer, tenure.first = epoch, self._keeper.boot, None, None
-        resume_timers(cell, tenure.timers)
-        tenure.timers = ()
-        cell.begin(first)
+    def write_refusals(self) -> None:
+        round, refusals, self._refusals = self._round, self._refusals, []
+        for changes in round.by_lane(refusals, lambda change: change.id):
+            if not round.succeeds(round.store.spots.change, changes):
+                self._agenda.look_at(change.id for change in refusals)
+
+    def _deny(self, spots: Sequence[DurableSpot]) -> None:
+        for spot in spots:
+            del self._to_create[spot]
+            why = f"spot {spot.cell.id!r} may or may not have been started: the store is failing"
+            self._held.apply(spot, Denied(StoreUnavailable(why)))
+
+    def _decline(self, record: SpotRecord, why: str) -> None:
+        note = text.escape(why)
+        self._refusals.append(
+            Change(record.id, record.epoch, record.write, Verb.DECLINE, note=note)
+        )
+
+    def _park(self, record: SpotRecord, origin: Origin, error: RelocationError) -> None:
+        owner = Parking((*origin.parking.boots, self._round.boot)).as_owner()
+        self._give(record, owner, text.escape(str(error)))
+        self._agenda.look_at([record.id])  # once it is parked, no further ask gets in
+        self._context.emit(SpotParked(text.unescape(record.id), str(error)))
+        self._letters.refuse_start(record.letters, error)
 
     def _pass_on(self, record: SpotRecord) -> None:
         """Its starter hadn't heard of the drain yet."""
-        keeper, kind = self._keeper, text.unescape(record.type)
-        nodes = keeper.attempt(lambda: peers(keeper.store)) or ()
-        able = [node.boot for node in nodes if node.takes(kind) and node.boot != keeper.boot]
-        heir = random.choice(able or [""])
-        keeper.loose.append(Change(record.id, record.epoch, record.write + 1, Verb.GIVE, heir))
+        kind, nodes = text.unescape(record.type), self._round.peers() or ()
+        able = [n.boot for n in nodes if n.takes(kind) and n.boot != self._round.boot] or [""]
+        self._give(record, able[int(self._context.services.scheduler.random() * len(able))])
 
-    def _decode(self, record: SpotRecord) -> Tenure | None:
-        stored, namesake = record.state or "", self._site.spots.get(text.unescape(record.id))
-        if namesake and not namesake.tenure:
+    def _give(self, record: SpotRecord, owner: str, note: str = "") -> None:
+        change = Change(record.id, record.epoch, record.write + 1, Verb.GIVE, owner, note=note)
+        self._refusals.append(change)
+
+    def _decode(self, record: SpotRecord, saved: SavedState) -> DurableSpot | None:
+        id = text.unescape(record.id)
+        if (namesake := self._hosted.spots.get(id)) and not namesake.durable:
             raise RelocationError("its id is that of the entry spot")
-        state = SpotState.from_json(text.to_bytes(stored.removeprefix(UNSTARTED)))
-        spot = self._site.types.decode(state.spot_type, state.fields, keep_unknown=True)
-        unstarted = _is_unstarted(record)
+        state = SpotState.from_json(text.to_bytes(saved.json))
+        spot: Spot = self._hosted.types.decode(state.spot_type, state.fields, keep_unknown=True)
         timers, changes = reconcile(type(spot), state.timers, redefine=True)
-        tenure = self._tenure(text.unescape(record.id), spot, unstarted, None)
-        if tenure:
-            tenure.timers = timers
-            if changes and not unstarted:
-                self._keeper.context.emit(TimersRedefined(tenure.cell.id, tuple(changes)))
-        return tenure
+        durable = self._new(id, spot, timers, None, started=saved.started, by_hand=False)
+        if durable and changes and saved.started:
+            self._context.emit(TimersRedefined(id, tuple(changes)))
+        return durable
 
-    def _tenure(
-        self, id: str, spot: Spot, unstarted: bool, reply: Reply | None, *, by_hand: bool = False
-    ) -> Tenure | None:
-        def started(error: BaseException | None) -> BaseException | None:
+    def _new(
+        self,
+        id: str,
+        spot: Spot,
+        timers: Sequence[TimerState],
+        reply: Reply | None,
+        *,
+        started: bool,
+        by_hand: bool,
+    ) -> DurableSpot | None:
+        """None if the host has a spot of that id."""
+
+        def save_or_stop(error: BaseException | None) -> BaseException | None:
             cell.must_save = error is None  # so that `on_start` doesn't run again
             if error is not None:
-                error = error if unstarted else refusal_of(id, error)
-                tenure.start_error, cell.closing = error, True
+                error = refusal_of(id, error) if started else error
+                durable.start_error, cell.closing = error, True
                 cell.discard(cell.gone())
             return error
 
-        cell = SpotCell(self._site, id, spot)
-        tenure = cell.tenure = Tenure(self._keeper, cell, text.escape(id))
-        # A move or an adoption can't be taken back, so after those a spot runs on if it raises.
-        tenure.first = (
-            Step("on_start", spot.on_start, reply, started)
-            if unstarted
-            else Step("on_resume", spot.on_resume, reply, started if by_hand else None)
-        )
-        return tenure if self._site.spots.setdefault(id, cell) is cell else None
-
-    def _refuse(self, tenure: Tenure, error: TickwrightError) -> None:
-        del self.unborn[tenure]
-        tenure.cell.discard(tenure.cell.gone())
-        if tenure.first and tenure.first.reply:
-            tenure.first.reply.fail(error)
+        cell = SpotCell(self._hosted, id, spot)
+        cell.durable = durable = DurableSpot(self._held, cell, text.escape(id), first_timers=timers)
+        if started:
+            # A move or an adoption can't be taken back, so after those a spot runs on if it raises.
+            then = save_or_stop if by_hand else None
+            durable.first_step = Step(StepKind.ON_RESUME, spot.on_resume, reply, then)
         else:
-            self._keeper.context.dead_letter(f"StartSpot({tenure.cell.id!r})", None, error)
+            durable.first_step = Step(StepKind.ON_START, spot.on_start, reply, save_or_stop)
+        return durable if self._hosted.spots.setdefault(id, cell) is cell else None

@@ -1,329 +1,170 @@
-"""Keeps a host's spots and the store's records of them in step, on one thread of its own.
+"""Keeps a host's spots and the store's records of them in step, on one thread of its own."""
 
-The store decides. Whenever an outcome is unknown or a write is refused, the keeper looks at the
-record and does what it says.
-"""
+from collections.abc import Sequence
 
-import functools
-import itertools
-from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeVar
-
-from ....messages import SpotLost, StoreError
-from ....stores.cluster import LETTERS_A_LOOK, ORPHANS, Change, SpotRecord, Verb
-from ....stores.contract import EVERYTHING, NewEntry
-from ....stores.steps import in_steps
-from ...access.outage import Outage
+from ....messages import InvalidValue, RelocateSpot, TimerState
+from ....stores.wakeups import Missed, SpotNews, SpotsOrphaned, WakeUp
+from ...client.node_lease import Membership, Role
+from ...client.outage import Outage
 from ...runtime.clock import NEVER, nanoseconds
-from ...runtime.strand import Strand
+from ...runtime.serial import SerialJob
 from ...runtime.ticker import Alarm
 from ...runtime.waits import Reply
-from ..site import Site
-from ..turns import SpotCell, Step
+from ..spot import Spot
+from ..turns import HostedSpots, SpotCell
 from .adoption import Adoption
+from .agenda import Agenda
 from .arrivals import Arrivals
+from .checkpoints import Checkpoints
+from .held import HeldSpots
 from .letters import Letters
 from .moves import Moves
+from .news import News
+from .records import Records
 from .replays import Replays
-from .tenure import Tenure
+from .rounds import Round
 
-T = TypeVar("T")
-
-STEP = 500  # spots in one store call
 _POLL = 10**9
-_MOST_DELAYS = 4  # of one checkpoint
+_DRAINING = 0.6  # of the time to stop; the rest is for saving what did not move
 
 
 class Keeper:
-    def __init__(self, site: Site, checkpoint: float, lease: float) -> None:
-        context = self.context = site.context
-        self.site = site
-        self.now = context.clock.monotonic_ns
-        self.store = context.link.store
-        self.presence = context.link.presence
-        self.lease = nanoseconds(lease)
-        self.boot = ""
-        self.tenures: dict[str, Tenure] = {}
-        self.dirty: deque[Tenure] = deque()
-        self.stalled: deque[SpotCell] = deque()  # with a turn that waits for the lease
-        self.wanted: set[str] = set()  # to look at
-        self.loose: list[Change] = []  # of spots that aren't held here
-        self.parking: list[NewEntry] = []  # letters that can't be decoded
-        self.traffic = 0  # moves begun, in or out, since a checkpoint was last due
-        self.joined = Reply()
-        self.figures = Counter(checkpoints=0, moved_out=0, moved_in=0, adopted=0, lost=0)
-        self.arrivals = Arrivals(self)
-        self.letters = Letters(self)
-        self.replays = Replays(self)
-        self.moves = Moves(self)
-        self.adoption = Adoption(self)
-        self.poke = Strand("keeping spots", context.pool(1).submit, self._pass).poke
-        self._checkpoint = nanoseconds(checkpoint)
-        self._checkpoint_at = self._poll_at = self._retry_at = self._delays = 0
-        self._commands: deque[tuple[Callable[..., object], tuple[Any, ...]]] = deque()
-        self._to_write: dict[Tenure, None] = {}
-        self._writes = itertools.count(1)
-        self._with_news: set[int] = set()  # lanes
-        self._in_doubt: set[int] = set()  # lanes whose news may have been lost
-        self._errors: list[StoreError] = []
+    """Wires the parts of this folder, and gives each its turn in `_work`. None of them knows it.
+
+    The public methods are for the host's thread.
+    """
+
+    def __init__(self, hosted: HostedSpots, checkpoint: float, lease: float) -> None:
+        context = self._context = hosted.context
+        self._lease = context.link.lease
+        if running := self._lease.spot_host:
+            raise InvalidValue(f"a node has one durable SpotHost: add the types to {running!r}")
+        self._lease.spot_host = context.name
+        now = self._now = context.clock.monotonic_ns
+        wake = SerialJob("keeping spots", context.pool(1).submit, self._run).poke
+        agenda = self._agenda = Agenda(wake)
+        round = self._round = Round(context.link.store)
+        news = self._news = News(round, agenda)
+        letters = self._letters = Letters(context, round, agenda)
+        replays = self._replays = Replays(letters, agenda, now)
+        held = self._held = HeldSpots(context, agenda, letters, replays)
+        self._adoption = Adoption(context, round, agenda, held, news, nanoseconds(lease))
+        self._arrivals = Arrivals(hosted, round, agenda, held, self._adoption, letters, replays)
+        self._records = Records(round, agenda, held, self._arrivals, letters, replays, now)
+        self._checkpoints = Checkpoints(held, nanoseconds(checkpoint))
+        self._moves = Moves(context, round, agenda, held)
+        self.figures = held.figures
+        self._joined = Reply()
+        self._membership = Membership(lease, Role(tuple(hosted.types.by_name)), wake, self._joined)
         self._outage = Outage(context)
-        self._alarm: tuple[int, Alarm | None] = (NEVER, None)
+        self._retry_at = 0
+        self._alarm: Alarm | None = None
+        self._alarm_at = NEVER
         self._closed = False
-        self._stop_listening = context.link.listen(self._hear)
+        self._stop_listening = context.link.wakeups.listen(self._hear)
 
-    # For any thread
+    def join(self) -> Reply:
+        """Answered once the node has its name, or fails if another process keeps it."""
+        self._lease.begin(self._membership)
+        return self._joined
 
-    def later(self, function: Callable[..., object], *args: Any) -> None:
-        self._commands.append((function, args))
-        self.poke()
+    def start(
+        self, id: str, spot: Spot, timers: Sequence[TimerState] | None, reply: Reply | None
+    ) -> None:
+        self._arrivals.start(id, spot, timers, reply)
 
-    def stall(self, cell: SpotCell) -> None:
-        self.stalled.append(cell)
-        self.poke()
+    def relocate(self, cell: SpotCell, command: RelocateSpot, reply: Reply | None) -> None:
+        self._agenda.later(self._moves.relocate, cell, command, reply)
 
-    def close(self) -> None:
+    def drain(self, reply: Reply | None) -> None:
+        self._agenda.later(self._moves.drain, reply)
+
+    def catch_up(self) -> Reply:
+        """Poll and save now. Answered once the checkpoints are stored."""
+        saved = Reply()
+        self._agenda.later(self._agenda.poll_now)
+        self._agenda.later(lambda: self._checkpoints.take(self._now(), saved))
+        return saved
+
+    def leave(self) -> None:
+        """Move what can be moved, and release the rest. Blocks up to the shutdown's deadline."""
+        context = self._context
+        if self._joined.done and not self._joined.error and self._round.boot:
+            for step, share in ((self._moves.drain, _DRAINING), (self._release, 1)):
+                self._agenda.later(step, done := Reply())
+                context.services.scheduler.answered(done, (context.time_left or 0) * share).block()
         self._closed = True
         self._stop_listening()
-        self.context.cancel(self._alarm[1])
+        context.cancel(self._alarm)
+        self._lease.spot_host = ""
+        self._lease.begin(Membership())  # the boot ends, so that others adopt what it still owns
 
-    def _hear(self, topic: str, lane: int) -> None:
-        if topic == f"s{self.boot}":
-            self.later(self._with_news.add, lane)
-        elif topic in (EVERYTHING, ORPHANS):
-            self.later(self.poll_now)
+    def _release(self, done: Reply) -> None:
+        self._replays.forgive()
+        self._moves.release(done)
 
-    # For its own
+    def _hear(self, wakeup: WakeUp) -> None:
+        if type(wakeup) is SpotNews and wakeup.boot == self._round.boot:
+            self._agenda.later(self._news.waiting.add, wakeup.lane)
+        elif type(wakeup) in (Missed, SpotsOrphaned):
+            self._agenda.later(self._agenda.poll_now)
 
-    @property
-    def failing(self) -> bool:
-        return bool(self._errors)
-
-    def poll_now(self) -> None:
-        self._poll_at = 0
-
-    def write(self, tenure: Tenure) -> None:
-        if self.tenures.get(tenure.id) is tenure:
-            self._to_write[tenure] = None
-        else:
-            tenure.settle(tenure.void())
-
-    def doubt(self, lanes: Iterable[int]) -> None:
-        self._in_doubt.update(lanes)
-
-    def checkpoint(self, done: Reply | None = None) -> None:
-        """Have each changed spot saved between its turns."""
-        self._checkpoint_at = self.now() + self._checkpoint
-        left = itertools.count(len(self.dirty), -1)
-
-        def stored(_: object = None) -> None:
-            if next(left) == 0 and done:
-                done.answer()
-
-        for _ in range(len(self.dirty)):
-            tenure = self.dirty.popleft()
-            ran = Reply() if done else None
-            if ran:
-                ran.watch(lambda ran=ran: ran.error and stored())
-            step = Step("checkpoint", functools.partial(tenure.save, stored if done else None), ran)
-            if not tenure.dirty or not tenure.cell.try_step(step):
-                stored()
-        stored()
-
-    def attempt(self, call: Callable[[], T]) -> T | None:
-        """None if the store failed, which the pass then deals with."""
-        try:
-            return call()
-        except StoreError as error:
-            self._errors.append(error)
-            return None
-
-    def by_lane(
-        self,
-        items: Iterable[T],
-        id_of: Callable[[T], str],
-        size_of: Callable[[T], int] = lambda _: 0,
-    ) -> Iterator[list[T]]:
-        """The items of each store call. A lane that has failed gets no more."""
-        lanes: dict[int, list[T]] = {}
-        for item in items:
-            lanes.setdefault(self.store.spots.lane(id_of(item)), []).append(item)
-        for group in lanes.values():
-            failures = len(self._errors)
-            for start in range(0, len(group), STEP):
-                for step in in_steps(group[start : start + STEP], size_of):
-                    if len(self._errors) == failures:
-                        yield step
-
-    def drop(self, tenure: Tenure) -> None:
-        """Forget a spot that is no longer ours. Mail from this process follows it."""
-        del self.tenures[tenure.id]
-        self._to_write.pop(tenure, None)
-        self.replays.forget(tenure)
-        self.context.problem(f"spot {tenure.id}", None)
-        self.letters.forward(tenure, tenure.cell.dispose())
-        tenure.settle(tenure.void())
-        self.poke()
-
-    def _pass(self) -> None:
+    def _run(self) -> None:
         if self._closed:
             return
-        for _ in range(len(self._commands)):
-            function, args = self._commands.popleft()
-            function(*args)
-        now = self.now()
-        boot, until = self.presence.lease
-        if self.joined.done and now < until and now >= self._retry_at:
-            self._errors = []
+        self._agenda.run_calls()
+        now, (boot, until) = self._now(), self._lease.current
+        can_work = self._joined.done and now < until and now >= self._retry_at
+        if can_work:
             self._work(boot, now)
-            if self._errors:
-                retry_at = self._outage.failed(self._errors[0])
-                # With many lanes, one that is down must not slow the others.
-                self._retry_at = retry_at if len(self.store.spots.lanes) == 1 else 0
-                self._poll_at = min(self._poll_at, retry_at)
-            else:
-                self._outage.worked()
-        else:
-            self.arrivals.refuse_all()
-        self.moves.time_out(now)
-        for _ in range(len(self.stalled)):
-            cell = self.stalled.popleft()
-            ready = cell.ended or (cell.tenure and cell.tenure.admits())
-            self.site.submit(cell) if ready else self.stalled.append(cell)
+            self._note_outage()
+        if self._round.errors or self._lease.problem:  # rather than a lease that is taken anew
+            self._moves.refuse_requests()
+            if not can_work:
+                self._arrivals.deny_all()
+        self._moves.time_out(now)
+        self._held.retry_stalled()
         self._plan(now)
 
     def _work(self, boot: str, now: int) -> None:
-        lanes = self.store.spots.lanes
-        if boot != self.boot:
-            self.adoption.former |= {self.boot} - {""}
-            self.boot, self._poll_at = boot, 0
-        if now >= self._checkpoint_at:
-            self._checkpoint_unless_rushed(now)
-        self._flush()
-        self.arrivals.create()
-        if now >= self._poll_at:
-            self._poll_at = now + _POLL
-            self._poll_at = min(self._poll_at, self.adoption.sweep())
-            self._with_news.update(lanes)
-            self.moves.check_targets()
-        self._fetch_news()
-        self._look()
-        self.moves.advance()
-        self.replays.advance()
-        self._flush()
-        self.letters.send()
-        if not self._commands:
-            self.moves.report_release()
-        if (self._with_news or self.wanted) and not self._errors:
-            self.poke()
+        agenda, round = self._agenda, self._round
+        if boot != round.boot:
+            agenda.poll_now()
+        round.begin(boot)
+        self._checkpoints.take_if_due(now)
+        self._records.write()
+        self._arrivals.create_records()
+        if now >= agenda.poll_at:
+            agenda.poll_at = min(now + _POLL, self._adoption.sweep())
+            self._news.expect_all()
+            self._moves.check_targets()
+        self._news.fetch()
+        self._records.read()
+        self._moves.begin_more()
+        self._replays.advance()
+        self._records.write()
+        self._letters.send()
+        if not agenda.has_calls and not self._letters.unsent:
+            self._moves.report_release()
+        if (self._news.waiting or agenda.to_look_at) and not round.errors:
+            agenda.wake()
 
-    def _checkpoint_unless_rushed(self, now: int) -> None:
-        """On a busy node, checkpoints would keep a drain from ending before the stop does."""
-        rushed, self.traffic = self.traffic >= STEP, 0
-        if rushed and self._delays < _MOST_DELAYS:
-            self._checkpoint_at = now + min(self._checkpoint, _POLL)
-            self._delays += 1
-        else:
-            self._delays = 0
-            self.checkpoint()
+    def _note_outage(self) -> None:
+        if not self._round.errors:
+            self._outage.worked()
+            return
+        retry_at = self._outage.failed(self._round.errors[0])
+        # With many lanes, one that is down must not slow the others.
+        self._retry_at = retry_at if len(self._round.store.spots.lanes) == 1 else 0
+        self._agenda.poll_at = min(self._agenda.poll_at, retry_at)
 
     def _plan(self, now: int) -> None:
-        times = (self._checkpoint_at, self._poll_at, self._retry_at, self.moves.next_deadline())
+        poll_at = self._agenda.poll_at
+        times = (self._checkpoints.due_at, poll_at, self._retry_at, self._moves.next_deadline)
         at = min((at for at in times if at > now), default=NEVER)
-        if self._poll_at <= now < self.presence.lease[1] and self._retry_at <= now:
+        if poll_at <= now < self._lease.current.until and self._retry_at <= now:
             at = now
-        if at != self._alarm[0] or at <= now:
-            self.context.cancel(self._alarm[1])
-            self._alarm = (at, self.context.call_at(at, self.poke) if at < NEVER else None)
-
-    def _flush(self) -> None:
-        spots, backlog = self.store.spots, self.store.backlog
-        for step in in_steps(self.parking[:], lambda entry: len(entry.body)):
-            if not self.attempt(lambda step=step: backlog.publish(step) or True):
-                return  # a checkpoint would let go of those letters
-            del self.parking[: len(step)]
-        ready = [t for t in self._to_write if t.boot == self.boot or t.offer is not None]
-        for tenures in self.by_lane(
-            ready, lambda t: t.id, lambda t: len(t.unsaved[0]) if t.unsaved else 0
-        ):
-            write = next(self._writes)
-            changes = [tenure.change(write) for tenure in tenures]
-            if results := self.attempt(lambda changes=changes: spots.change(changes)):
-                for tenure, change, result in zip(tenures, changes, results, strict=True):
-                    del self._to_write[tenure]
-                    self._written(tenure, change, result)
-        loose, self.loose = self.loose, []
-        for changes in self.by_lane(loose, lambda change: change.id):
-            if self.attempt(lambda changes=changes: spots.change(changes)) is None:
-                self.wanted.update(change.id for change in loose)
-
-    def _written(self, tenure: Tenure, change: Change, unread: list[str] | None) -> None:
-        if unread is None:
-            tenure.boot = ""  # no more turns
-            self.wanted.add(tenure.id)
-        elif change.verb is Verb.ACCEPT:
-            self.figures["moved_in"] += 1
-            self.traffic += 1
-            self.arrivals.begin(tenure, change.epoch + 1)
-        else:
-            self.figures["checkpoints"] += change.state is not None
-            if change.verb is Verb.DELETE:
-                self.letters.undeliverable(tenure, unread)
-            tenure.settle(None)
-            if tenure.move:
-                self.moves.written(tenure, change)
-            if change.verb is not Verb.SAVE:
-                self.drop(tenure)
-
-    def _fetch_news(self) -> None:
-        spots, boot = self.store.spots, self.boot
-        for lane in list(self._in_doubt):
-            if self.attempt(lambda lane=lane: spots.remind(lane, boot) or True):
-                self._in_doubt.remove(lane)
-                self._with_news.add(lane)
-        for lane in list(self._with_news):
-            ids = self.attempt(lambda lane=lane: spots.news(lane, boot, STEP))
-            if ids is None:
-                self._in_doubt.add(lane)
-            if ids is None or len(ids) < STEP:
-                self._with_news.remove(lane)
-            self.wanted.update(ids or ())
-
-    def _look(self) -> None:
-        for ids in self.by_lane(list(self.wanted), str):
-            held = [self.tenures.get(id) for id in ids]
-            asked = [(id, tenure and tenure.read) for id, tenure in zip(ids, held, strict=True)]
-            if records := self.attempt(lambda asked=asked: self.store.spots.look(asked)):
-                self.wanted.difference_update(ids)
-                for tenure, record in zip(held, records, strict=True):
-                    if tenure:
-                        self._compare(tenure, record)
-                    elif record:
-                        self.arrivals.consider(record)
-
-    def _compare(self, tenure: Tenure, record: SpotRecord | None) -> None:
-        cell = tenure.cell
-        ours = record is not None and record.owner == self.boot and tenure.offer is None
-        # Under a new boot, the very next epoch means that nobody else had it in between.
-        reclaimed = tenure.boot != self.boot and record and record.epoch == cell.epoch + 1
-        if record and ours and (record.epoch == cell.epoch or reclaimed):
-            cell.epoch, tenure.boot = record.epoch, self.boot
-            if tenure.move:
-                self.moves.looked(tenure, record)
-            if tenure.waiters or tenure.unsaved or tenure.ended:
-                self.write(tenure)
-            tenure.unread = True  # before the test, as the spot is working meanwhile
-            if tenure.read - tenure.cursor < LETTERS_A_LOOK:
-                self.letters.deliver(tenure, record)
-            return
-        if record and record.owner in self.adoption.former and record.epoch == cell.epoch:
-            return  # it is about to be reclaimed
-        if tenure.ended and record is None:
-            self._written(tenure, tenure.change(0), [])  # a deletion whose reply was lost
-            return
-        if not (tenure.move and self.moves.departed(tenure)) and tenure.offer is None:
-            self.figures["lost"] += 1
-            self.context.emit(SpotLost(cell.id, cell.epoch))
-        self.drop(tenure)
-        if record and self.boot in (record.owner, record.offer):
-            self.wanted.add(record.id)
+        if at != self._alarm_at or at <= now:
+            self._context.cancel(self._alarm)
+            self._alarm_at = at
+            self._alarm = self._context.call_at(at, self._agenda.wake) if at < NEVER else None

@@ -11,16 +11,16 @@ record, which outlasts the next death:
 
 from collections import deque
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import attrs
 
 from ....stores.cluster import MAX_LETTERS, SpotRecord
-from ..turns import Step
-from .tenure import Tenure
-
-if TYPE_CHECKING:
-    from .keeper import Keeper
+from ..steps import Step, StepKind
+from .agenda import Agenda
+from .letters import Letter, Letters
+from .signals import Saved
+from .spot import DurableSpot
 
 _LAST_TRY = 2
 _PATIENCE = 5 * 10**9  # with a slow letter, before a last try runs beside it all the same
@@ -45,121 +45,132 @@ class Mark(NamedTuple):
 
 
 @attrs.define(eq=False)
-class Replay:
+class _Replay:
+    spot: DurableSpot
     mark: Mark
     singly: bool
-    waiting: deque[tuple[int, str]] = attrs.Factory(deque[tuple[int, str]])  # letters, numbered
+    waiting: deque[Letter] = attrs.Factory(deque[Letter])
     busy: bool = False  # with a write, or with letters in their turns, or held back
 
 
 class Replays:
-    """For the keeper's thread."""
+    """All mail from the store passes through here. It is for the keeper's thread."""
 
-    def __init__(self, keeper: "Keeper") -> None:
-        self._keeper = keeper
-        self._running: dict[Tenure, int] = {}  # with replayed letters in their turns; since when
-        self._last_tries: deque[Tenure] = deque()  # that wait until none of those is left
-        self._trying: Tenure | None = None
-        self._held: list[Tenure] = []  # that wait for the last tries
+    def __init__(self, letters: Letters, agenda: Agenda, now: Callable[[], int]) -> None:
+        self._letters = letters
+        self._agenda = agenda
+        self._now = now
+        self._of: dict[DurableSpot, _Replay] = {}  # for those that came from a dead node with mail
+        self._running: dict[_Replay, int] = {}  # with replayed letters in their turns; since when
+        self._last_tries: deque[_Replay] = deque()  # that wait until none of those is left
+        self._trying: _Replay | None = None
+        self._held_back: list[_Replay] = []  # that wait for the last tries
 
-    def begin(self, tenure: Tenure, record: SpotRecord) -> None:
+    def begin(self, spot: DurableSpot, record: SpotRecord) -> None:
         """For a spot whose last owner has died, before any of its letters is delivered."""
         if not record.letters:
             return
         found, until = Mark.of(record), record.cursor + MAX_LETTERS
-        replay = tenure.replay = Replay((found or Mark(0))._replace(until=until), bool(found))
+        mark = (found or Mark(0))._replace(until=until)
+        replay = self._of[spot] = _Replay(spot, mark, singly=bool(found))
         if not found:
             replay.busy = True
-            tenure.write_then(lambda _: self._go_on(tenure))
+            spot.holder.report(spot, Saved(None), lambda _: self._go_on(replay))
 
-    def take(self, tenure: Tenure, letters: list[tuple[int, str]], *, more: bool) -> None:
-        replay = tenure.replay
-        assert replay is not None
-        replay.waiting += letters
-        if not more:
-            replay.mark = replay.mark._replace(until=min(replay.mark.until, tenure.read))
-        self._deliver(tenure)
+    def deliver(self, spot: DurableSpot, letters: list[Letter] | None, *, more: bool) -> None:
+        if letters is None:
+            return
+        if replay := self._of.get(spot):
+            replay.waiting += letters
+            if not more:
+                replay.mark = replay.mark._replace(until=min(replay.mark.until, spot.last_fetched))
+            self._deliver(replay)
+        else:
+            for letter in letters:
+                self._letters.hand_over(spot, letter)
+
+    def note_for(self, spot: DurableSpot) -> str:
+        """What its record should say, in case this node dies too."""
+        replay = self._of.get(spot)
+        return replay.mark.dump() if replay and spot.last_handled < replay.mark.until else ""
 
     def advance(self) -> None:
         """Begin the next last try, or let the other replays go on."""
         if not (self._last_tries or self._trying):
             return
-        long_ago = self._keeper.now() - _PATIENCE
-        if any(since > long_ago and not t.cell.ended for t, since in self._running.items()):
+        long_ago = self._now() - _PATIENCE
+        running = self._running.items()
+        if any(since > long_ago and not each.spot.cell.ended for each, since in running):
             return
         self._trying = self._last_tries.popleft() if self._last_tries else None
         if self._trying:
             self._name_and_deliver(self._trying, _LAST_TRY)
         else:
-            held, self._held = self._held, []
-            for tenure in held:
-                self._go_on(tenure)
+            held_back, self._held_back = self._held_back, []
+            for replay in held_back:
+                self._go_on(replay)
 
-    def forget(self, tenure: Tenure) -> None:
-        self._running.pop(tenure, None)
+    def forget(self, spot: DurableSpot) -> None:
+        if replay := self._of.pop(spot, None):
+            self._running.pop(replay, None)
 
     def forgive(self) -> None:
         """This node is stopping, so a letter that it leaves unfinished has killed nobody."""
-        for tenure in self._keeper.tenures.values():
-            if tenure.replay:
-                tenure.replay.mark, tenure.replay.singly = Mark(0), False
-                self._keeper.write(tenure)
+        for spot, replay in self._of.items():
+            replay.mark, replay.singly = Mark(0), False
+            spot.holder.report(spot, Saved(None), None)
 
-    def _go_on(self, tenure: Tenure) -> None:
-        assert tenure.replay is not None
-        tenure.replay.busy = False
-        self._deliver(tenure)
+    def _go_on(self, replay: _Replay) -> None:
+        replay.busy = False
+        self._deliver(replay)
 
-    def _deliver(self, tenure: Tenure) -> None:
-        replay, letters = tenure.replay, self._keeper.letters
-        assert replay is not None
-        while replay.waiting and not replay.busy:
-            number, mark = replay.waiting[0][0], replay.mark
+    def _deliver(self, replay: _Replay) -> None:
+        spot, waiting = replay.spot, replay.waiting
+        while waiting and not replay.busy:
+            number, mark = waiting[0].number, replay.mark
             tries = mark.tries + 1 if mark.letter == number else 1
             if number > mark.until or tries > _LAST_TRY:
-                letters.hand_over(tenure, *replay.waiting.popleft(), deadly=tries > _LAST_TRY)
+                self._letters.hand_over(spot, waiting.popleft(), deadly=tries > _LAST_TRY)
                 continue
             replay.busy = True
             if tries == _LAST_TRY:
-                self._last_tries.append(tenure)
-                self._keeper.poke()
+                self._last_tries.append(replay)
+                self._agenda.wake()
             elif self._last_tries or self._trying:
-                self._held.append(tenure)
+                self._held_back.append(replay)
             elif replay.singly:
-                self._name_and_deliver(tenure, tries)
+                self._name_and_deliver(replay, tries)
             else:
-                self._running[tenure] = self._keeper.now()
-                while replay.waiting:
-                    letters.hand_over(tenure, *replay.waiting.popleft())
-                self._behind_mail(tenure, lambda: self._keeper.later(self._handled, tenure))
+                self._running[replay] = self._now()
+                while waiting:
+                    self._letters.hand_over(spot, waiting.popleft())
+                _behind_mail(spot, lambda: self._agenda.later(self._handled, replay))
 
-    def _name_and_deliver(self, tenure: Tenure, tries: int) -> None:
-        keeper, replay = self._keeper, tenure.replay
-        assert replay is not None
-        number, body = replay.waiting.popleft()
-        self._running[tenure] = keeper.now()
+    def _name_and_deliver(self, replay: _Replay, tries: int) -> None:
+        spot, later, letter = replay.spot, self._agenda.later, replay.waiting.popleft()
+        self._running[replay] = self._now()
 
         def note_name() -> None:
-            replay.mark = replay.mark._replace(letter=number, tries=tries)
+            replay.mark = replay.mark._replace(letter=letter.number, tries=tries)
 
         def name() -> None:
-            keeper.later(note_name)  # so that the checkpoint of this turn is the first to hold it
-            tenure.save(lambda _: keeper.later(deliver))
+            later(note_name)  # so that the checkpoint of this turn is the first to hold it
+            spot.save(lambda _: later(deliver))
 
         def deliver() -> None:
-            keeper.letters.hand_over(tenure, number, body)
+            self._letters.hand_over(spot, letter)
             # A last try has ended only once the store knows that, or another's death would count.
-            self._behind_mail(tenure, (lambda: tenure.save(done)) if tries == _LAST_TRY else done)
+            _behind_mail(spot, (lambda: spot.save(done)) if tries == _LAST_TRY else done)
 
         def done(_: object = None) -> None:
-            keeper.later(self._handled, tenure)
+            later(self._handled, replay)
 
-        self._behind_mail(tenure, name)
+        _behind_mail(spot, name)
 
-    def _handled(self, tenure: Tenure) -> None:
-        self.forget(tenure)
-        self._go_on(tenure)
+    def _handled(self, replay: _Replay) -> None:
+        self._running.pop(replay, None)
+        self._go_on(replay)
 
-    @staticmethod
-    def _behind_mail(tenure: Tenure, run: Callable[[], object]) -> None:
-        tenure.cell.enqueue(Step("checkpoint", run))
+
+def _behind_mail(spot: DurableSpot, run: Callable[[], object]) -> None:
+    spot.cell.enqueue(Step(StepKind.CHECKPOINT, run))

@@ -1,0 +1,1 @@
+"""What any process can ask of the store."""

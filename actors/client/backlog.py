@@ -1,0 +1,337 @@
+"""`system.backlog`."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from ...messages import (
+    Batch,
+    ClaimLost,
+    DeadTask,
+    Entry,
+    Event,
+    InvalidValue,
+    QueueStats,
+    Task,
+    TaskDead,
+    checks,
+)
+from ...messages.checks import Duration
+from ...stores import text
+from ...stores.contract import CRASHED, Action, DeadEntry, NewEntry, Scope, Settlement, Store
+from ...stores.steps import in_steps
+from ..runtime.clock import ManualClock
+from ..runtime.events import in_words
+from ..runtime.scheduler import Scheduler
+from ..runtime.twins import HasTwins, twin
+from ..runtime.waits import Reply
+from . import batches
+from .batches import START_WITHIN, ClaimOptions
+from .calls import CHECKED_AT_ONCE
+from .link import StoreLink
+from .timers import checked_priority, micros, scope_of
+
+MAX_BATCH = 1000
+_LATENCY = 0.1  # seconds allowed for a claim's answer to reach its worker
+
+Which = Task | str | Iterable[Task | str] | None
+Emit = Callable[[Event, BaseException | None], None]
+
+
+def claim_options(queue: object, lease: object, attempts: object, backoff: object) -> ClaimOptions:
+    return ClaimOptions(
+        text.stored_name("queue", queue),
+        micros("lease", lease),
+        checks.whole("attempts", attempts, most=10**9),
+        checks.seconds("backoff", backoff, zero=True),
+    )
+
+
+class Backlog(HasTwins):
+    """Queues of entries, ordered and leased by key.
+
+    Each call may raise `StoreUnavailable`, after which a write may or may not have happened.
+    """
+
+    def __init__(self, link: StoreLink, emit: Emit) -> None:
+        self._link = link
+        self._calls = link.calls
+        self._scheduler = link.scheduler
+        self._emit = emit
+
+    @twin
+    async def publish(
+        self,
+        queue: str,
+        key: str,
+        payload: Any = None,
+        *,
+        kind: str = "",
+        seq: int | None = None,
+        id: str | None = None,
+        priority: int = 0,
+        tenant: str = "",
+    ) -> str:
+        """Append an entry to its key, and return its task's id.
+
+        To repeat it with the same `id` within ten minutes adds nothing.
+        """
+        entry = Entry(
+            queue, key, payload, kind=kind, seq=seq, id=id, priority=priority, tenant=tenant
+        )
+        task_id, checked = _checked(entry, self._scheduler)
+        await self._calls.merged(_publish, checked, size_of(checked))
+        return task_id
+
+    @twin
+    async def publish_many(self, entries: Iterable[Entry]) -> list[str]:
+        """Returns the ids. The entries are checked 5,000 at a time, and stored in order."""
+        ids: list[str] = []
+        rest = checks.several("entries", entries)
+
+        def publish(store: Store, some: list[Entry]) -> Iterator[None]:
+            pairs = [
+                _checked(checks.instance("each entry", entry, Entry), self._scheduler)
+                for entry in some
+            ]
+            ids.extend(task_id for task_id, _ in pairs)
+            yield from map(store.backlog.publish, in_steps((new for _, new in pairs), size_of))
+
+        while some := list(itertools.islice(rest, CHECKED_AT_ONCE)):
+            await self._calls.steps(lambda store, some=some: publish(store, some))
+        return ids
+
+    @twin
+    async def claim(
+        self,
+        queue: str,
+        key: str | None = None,
+        *,
+        tenant: str = "",
+        lease: Duration = 120.0,
+        limit: int = 32,
+        attempts: int = 4,
+        backoff: Duration = 5.0,
+    ) -> Batch | None:
+        """Lease the oldest entries of that key, or else of the next key of any tenant."""
+        options = claim_options(queue, lease, attempts, backoff)
+        limit = options.batch_limit(checks.whole("limit", limit, most=MAX_BATCH))
+        if key is None and tenant:
+            raise InvalidValue("tenant goes with key: without one, a claim takes any tenant's")
+        wanted = None if key is None else text.stored_key(tenant, key)
+
+        def claim(store: Store) -> Batch | None:
+            while True:
+                got = store.backlog.claim(options.queue, wanted, 1, limit, options.lease)
+                for buried in got.buried:
+                    self._emit(TaskDead(queue, *text.split_key(buried), CRASHED), None)
+                for claim in got.claims:
+                    batch, damage = batches.open_batch(store, options, claim)
+                    if damage:
+                        self._emit(TaskDead(queue, batch.tenant, batch.key, damage), None)
+                    if batch and batches.must_run_alone(options, claim):
+                        alone = batches.settlement(batch, Action.ISOLATE, options.lease)
+                        store.backlog.settle(options.queue, [alone])
+                    if batch:
+                        return batch
+                if got.trouble:
+                    raise got.trouble
+                if not got.claims and not got.buried:
+                    return None
+
+        return await self._calls.quick(claim)
+
+    @twin
+    async def touch(self, batch: Batch, *, lease: Duration | None = None) -> None:
+        """Make the lease last from now. Raises `ClaimLost` once another claim has taken over."""
+        length = batches.held(batch).options.lease if lease is None else micros("lease", lease)
+        await self._settle(batch, batches.settlement(batch, Action.TOUCH, length), ends=False)
+
+    @twin
+    async def ack(self, batch: Batch, tasks: Iterable[Task] | None = None) -> int:
+        """Remove all or some of the tasks, and return how many entries the key still has.
+
+        The lease ends with the batch's last task. Raises `ClaimLost`.
+        """
+        held = batches.held(batch)
+        if tasks is None:
+            return await self._settle(batch, batches.settlement(batch, Action.ACK_ALL), ends=True)
+        done = batches.positions(batch, checks.several("tasks", tasks))
+        outcome = batches.settlement(batch, Action.ACK)._replace(done=done)
+        so_far = held.acknowledged.union(done)
+        left = await self._settle(batch, outcome, ends=len(so_far) == len(batch))
+        held.acknowledged = so_far
+        return left
+
+    @twin
+    async def fail(
+        self, batch: Batch, error: BaseException | str = "failed", *, delay: Duration | None = None
+    ) -> int:
+        """End the lease, and have the tasks that are not done retried singly, after a backoff.
+
+        Returns how many entries the key still has. Raises `ClaimLost`.
+        """
+        batches.held(batch)
+        if delay is None:
+            delay = batches.retry_delay(batch, self._scheduler.random())
+        wait = checks.seconds("delay", delay, zero=True)
+        raised = error if isinstance(error, BaseException) else None
+        reason = checks.instance("error", error, str) if raised is None else in_words(raised)
+        return await self._settle(
+            batch, batches.failure(batch, reason, wait), ends=True, cause=raised
+        )
+
+    @twin
+    async def dead(
+        self,
+        queue: str,
+        key: str | None = None,
+        *,
+        tenant: str | None = None,
+        limit: int | None = None,
+    ) -> list[DeadTask]:
+        """The dead letters of a queue, or of its tenant or key, oldest first."""
+        most = None if limit is None else checks.whole("limit", limit)
+        name, scope = text.stored_name("queue", queue), scope_of(queue, key, tenant)
+
+        def read(store: Store) -> list[DeadTask]:
+            found = itertools.islice(store.backlog.dead(name, scope), most)
+            return [batches.dead_task(queue, entry) for entry in found]
+
+        return await self._calls.read(read)
+
+    @twin
+    async def retry(
+        self, queue: str, tasks: Which = None, *, key: str | None = None, tenant: str | None = None
+    ) -> int:
+        """Put dead letters (all, or these tasks or ids) back behind their keys, and count them."""
+        return await self._remove_dead(queue, tasks, key, tenant, retry=True)
+
+    @twin
+    async def discard(
+        self, queue: str, tasks: Which = None, *, key: str | None = None, tenant: str | None = None
+    ) -> int:
+        """Delete dead letters (all, or these tasks or ids), and count them."""
+        return await self._remove_dead(queue, tasks, key, tenant, retry=False)
+
+    @twin
+    async def purge(
+        self, queue: str | None = None, key: str | None = None, *, tenant: str | None = None
+    ) -> int:
+        """Delete a tenant's or key's timers, entries and dead letters, and revoke its leases.
+
+        Without `queue`, in all queues. Returns how many went. After that, no batch of them starts;
+        for this it may wait a second.
+        """
+        if key is None and tenant is None:
+            raise InvalidValue('purge needs a key or a tenant; the default tenant is ""')
+        scope = scope_of(queue, key, tenant)
+        claimed_ago: list[int] = []
+
+        def purge(store: Store) -> Iterator[int]:
+            # In the order in which work moves, so that what moves meanwhile is caught later.
+            yield from store.timers.purge(scope)
+            for name in store.backlog.queues() if scope.queue is None else [scope.queue]:
+                for step in store.backlog.purge(name, scope):
+                    claimed_ago.extend([] if step.claimed_ago is None else [step.claimed_ago])
+                    yield step.entries
+                yield from _remove_dead(store, name, scope, lambda _: True, retry=False)
+
+        count = sum(await self._calls.steps(purge))
+        # Workers are told to drop what they have claimed ahead, but a wake-up is only a hint.
+        if claimed_ago and not isinstance(self._link.clock, ManualClock):
+            wait = START_WITHIN / 1e9 + _LATENCY - max(min(claimed_ago), 0) / 1e6
+            await self._scheduler.answered(Reply(), max(wait, 0))
+        return count
+
+    @twin
+    async def stats(self) -> dict[str, QueueStats]:
+        """The figures of each queue that has entries or dead letters."""
+        counts = await self._calls.read(lambda store: store.backlog.counts())
+        return {
+            text.unescape(queue): QueueStats(
+                depth, leased, dead, max(waited, 0) / 1e6, oldest_task_age=max(age, 0) / 1e6
+            )
+            for queue, (depth, leased, dead, waited, age) in sorted(counts.items())
+        }
+
+    async def _settle(
+        self, batch: Batch, outcome: Settlement, *, ends: bool, cause: BaseException | None = None
+    ) -> int:
+        held = batches.held(batch)
+
+        def settle(store: Store) -> int | None:
+            # Noted first, or a worker's renewal could find the lease gone and not know why.
+            before, held.ended_by_hand, left = held.ended_by_hand, held.ended_by_hand or ends, None
+            try:
+                (left,) = store.backlog.settle(held.options.queue, [outcome])
+            finally:
+                if left is None:
+                    held.ended_by_hand = before
+            if left is not None and outcome.action is Action.BURY:
+                reason = text.unescape(outcome.error)
+                self._emit(TaskDead(batch.queue, batch.tenant, batch.key, reason), cause)
+            return left
+
+        if (left := await self._calls.quick(settle)) is None:
+            batch.lost = True
+            raise ClaimLost(f"the claim on key {batch.key!r} with fence {batch.fence} has ended")
+        return left
+
+    async def _remove_dead(
+        self, queue: str, tasks: Which, key: str | None, tenant: str | None, *, retry: bool
+    ) -> int:
+        tasks = [tasks] if isinstance(tasks, Task | str) else tasks
+        chosen = None if tasks is None else [*checks.several("tasks", tasks)]
+        # A caller's own ids are unique only within a key.
+        wanted = {
+            (task.id, task.tenant, task.key)
+            if isinstance(task, DeadTask)
+            else getattr(task, "id", task)
+            for task in chosen or ()
+        }
+
+        name, scope = text.stored_name("queue", queue), scope_of(queue, key, tenant)
+
+        def is_wanted(entry: DeadEntry) -> bool:
+            if chosen is None:
+                return True
+            task = batches.dead_task(queue, entry)
+            return task.id in wanted or (task.id, task.tenant, task.key) in wanted
+
+        return sum(
+            await self._calls.steps(lambda s: _remove_dead(s, name, scope, is_wanted, retry=retry))
+        )
+
+
+def _remove_dead(
+    store: Store, queue: str, scope: Scope, is_wanted: Callable[[DeadEntry], bool], *, retry: bool
+) -> Iterator[int]:
+    # All are picked first, or a worker could kill them again as fast as they come back.
+    picked: list[tuple[tuple[int, int], int]] = []
+    for step in in_steps(store.backlog.dead(queue, scope), size_of):
+        picked += ((entry.ref, size_of(entry)) for entry in step if is_wanted(entry))
+        yield 0
+    for some in in_steps(picked, lambda pick: pick[1]):
+        yield store.backlog.remove_dead(queue, [ref for ref, _ in some], retry=retry)
+
+
+def size_of(entry: NewEntry | DeadEntry) -> int:
+    return len(entry.body) + len(entry.key)
+
+
+def _publish(store: Store, entries: list[NewEntry]) -> None:
+    store.backlog.publish(entries)
+
+
+def _checked(entry: Entry, scheduler: Scheduler) -> tuple[str, NewEntry]:
+    if entry.id == "":
+        raise InvalidValue("id must not be empty: leave it out to have one made")
+    unique = None if entry.id is None else text.stored_name("id", entry.id)
+    id = entry.id or scheduler.new_id(12)
+    seq = None if entry.seq is None else checks.whole("seq", entry.seq, -(2**63), 2**64)
+    body = batches.body_of(
+        unique or id, text.stored_name("kind", entry.kind), seq, text.dump(entry.payload)
+    )
+    queue, key = text.stored_name("queue", entry.queue), text.stored_key(entry.tenant, entry.key)
+    return id, NewEntry(queue, key, checked_priority(entry.priority), body, unique)

@@ -1,0 +1,47 @@
+"""A system's way to its store, in parts that each have one job."""
+
+from ...stores.contract import Store
+from ...stores.opening import OpenStore
+from ...stores.url import StoreUrl
+from ..runtime.clock import Clock
+from ..runtime.scheduler import Scheduler
+from .calls import StoreCalls
+from .messenger import Messenger
+from .node_lease import NodeLease
+from .wakeups import WakeUps
+
+
+class StoreLink:
+    """`calls` go out to the store, `wakeups` come in from it, and the `messenger` carries asks
+    through it. What an actor does while it is down is in `outage`.
+    """
+
+    lease: NodeLease  # once the system has started
+
+    def __init__(
+        self, url: StoreUrl, clock: Clock, scheduler: Scheduler, open_store: OpenStore
+    ) -> None:
+        self.url = url
+        self.clock = clock
+        self.scheduler = scheduler
+        self.wakeups = WakeUps(clock, lambda: self.store.listen())
+        self.calls = StoreCalls(url, clock, scheduler, open_store, self.wakeups.deliver)
+        self.messenger = Messenger(self.calls, self.wakeups, scheduler)
+
+    @property
+    def store(self) -> Store:
+        """For an actor, whose thread may block."""
+        return self.calls.store
+
+    def renew(self) -> None:
+        """In a forked child: use nothing of the parent's, and close nothing of it either."""
+        self.wakeups.renew()
+        self.calls.renew()
+        self.messenger.renew()
+
+    def close(self) -> list[str]:
+        """Returns the calls that are still running."""
+        self.wakeups.close()
+        abandoned = self.calls.close()
+        self.messenger.close()
+        return abandoned

@@ -1,0 +1,241 @@
+"""Asks between processes: how a message and its answer are written, and where answers arrive."""
+
+import contextlib
+import itertools
+import json
+import threading
+from collections.abc import Callable, Iterable
+from enum import StrEnum
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import attrs
+
+from ... import messages
+from ...messages import (
+    AskTimeout,
+    InvalidType,
+    InvalidValue,
+    Refused,
+    StoreError,
+    TickwrightError,
+    checks,
+)
+from ...stores import text
+from ...stores.wakeups import BoxFilled, Missed, WakeUp
+from ..runtime.events import describe
+from ..runtime.scheduler import Scheduler
+from ..runtime.serial import SerialJob
+from ..runtime.waits import Reply
+from .calls import StoreCalls
+from .remote import describe_raised, raised_elsewhere
+from .wakeups import WakeUps
+
+if TYPE_CHECKING:
+    from .codec import Codec
+
+_POLL = 0.25  # seconds, for an answer whose wake-up was missed
+_OURS = [kind for kind in vars(messages).values() if isinstance(kind, type)]
+_ERRORS = {kind.__name__: kind for kind in _OURS if issubclass(kind, TickwrightError)}
+
+
+class Kind(StrEnum):
+    # To a spot
+    MESSAGE = "message"
+    PING = "ping"  # answered once the spot has started
+    STOP = "stop"
+    # To a node
+    CONTROL = "control"
+    # To an asker
+    ANSWER = "answer"
+    REFUSED = "refused"
+    OUR_ERROR = "ours"
+    HANDLER_ERROR = "raised"
+    # Damaged, or of a later release
+    UNKNOWN = "damaged"
+
+    @classmethod
+    def _missing_(cls, value: object) -> "Kind":
+        return cls.UNKNOWN
+
+
+class Start(NamedTuple):
+    """A spot to start should the addressee be stopping, as it is stored."""
+
+    type: str
+    state: str
+
+
+class Envelope(NamedTuple):
+    """`box` and `number` say where the answer goes. A tell has no box."""
+
+    kind: Kind
+    box: str
+    number: int
+    content: Any
+    start: Start | None = None
+
+    def dump(self) -> str:
+        body = json.dumps(self if self.start else self[:4], separators=(",", ":"))
+        if len(body) > text.MAX_PAYLOAD_BYTES:
+            raise InvalidValue("the message is over 1 MiB as JSON")
+        return body
+
+    @classmethod
+    def load(cls, body: str) -> "Envelope":
+        try:
+            kind, box, number, content, *rest = text.load(body)
+            start = Start(str(rest[0][0]), str(rest[0][1])) if rest else None
+            return cls(Kind(str(kind)), text.stored_name("box", box), int(number), content, start)
+        except (ValueError, TypeError, LookupError):
+            return cls(Kind.UNKNOWN, "", 0, None)
+
+
+class Messenger:
+    """One for each system. Its box in the store takes answers and control messages."""
+
+    def __init__(self, calls: StoreCalls, wakeups: WakeUps, scheduler: Scheduler) -> None:
+        self.on_control: Callable[[Envelope], None] | None = None
+        self._calls = calls
+        self._wakeups = wakeups
+        self._scheduler = scheduler
+        self._classes: dict[str, type] | None = None  # None until any are listed
+        self._codec: Codec | None = None
+        self._numbers = itertools.count(1)
+        self.renew()
+
+    def renew(self) -> None:
+        """Take a new box, as a forked child must."""
+        self.box = self._scheduler.new_id(8)
+        self.collect = SerialJob("collecting answers", self._calls.background, self._collect).poke
+        self._waiting: dict[int, Reply] = {}
+        self._listening = False
+        self._lock = threading.Lock()
+
+    def close(self) -> None:
+        for reply in list(self._waiting.values()):
+            reply.fail(messages.ActorStopped("this system stopped before the answer came"))
+
+    def register(self, classes: Iterable[type]) -> None:
+        with self._lock:
+            self._classes = (self._classes or {}) | by_name(classes)
+            self._codec = None
+
+    @property
+    def codec(self) -> "Codec":
+        if (codec := self._codec) is None:
+            from .codec import Codec
+
+            classes = [*filter(attrs.has, _OURS), *(self._classes or {}).values()]
+            codec = self._codec = Codec(classes, tag_any=self._classes is None)
+        return codec
+
+    def pack(self, value: object) -> Any:
+        try:
+            return self.codec.tag(value)
+        except Exception as error:
+            raise InvalidType(f"this can't cross nodes: {self.codec.explain(error)}") from error
+
+    def unpack(self, data: Any) -> Any:
+        try:
+            return self.codec.untag(data)
+        except Exception as error:
+            raise InvalidValue(f"it can't be decoded here: {self.codec.explain(error)}") from error
+
+    def message_of(self, asked: Envelope) -> Any:
+        """For a dead letter: the message, or its JSON if it can't be decoded here."""
+        try:
+            return self.unpack(asked.content)
+        except InvalidValue:
+            return asked.dump()
+
+    def listen(self) -> None:
+        with self._lock:
+            listening, self._listening = self._listening, True
+        if not listening:
+            self._wakeups.listen(self._hear)
+
+    def envelope(self, kind: Kind, content: Any, reply: Reply | None) -> Envelope:
+        """Its answer, when that comes, goes to `reply`."""
+        if reply is None:
+            return Envelope(kind, "", 0, content)
+        self.listen()
+        number = next(self._numbers)
+        self._waiting[number] = reply
+        reply.watch(lambda: self._waiting.pop(number, None))
+        return Envelope(kind, self.box, number, content)
+
+    async def wait(self, reply: Reply, timeout: float | None, whom: str) -> Any:
+        now, answered = self._scheduler.monotonic, self._scheduler.answered
+        deadline = now() + (checks.MAX_SECONDS if timeout is None else timeout)
+        while not await answered(reply, min(deadline - now(), _POLL)):
+            if self._calls.closed:
+                raise messages.ActorStopped(f"this system stopped before {whom} answered")
+            if now() >= deadline:
+                raise AskTimeout(f"{whom} did not answer in {timeout} s")
+            self.collect()
+        return reply.result()
+
+    def asker(self, asked: Envelope) -> Reply | None:
+        """The one who waits, if the ask is this system's own."""
+        return self._waiting.get(asked.number) if asked.box == self.box else None
+
+    def answer(self, asked: Envelope, outcome: Reply, *, by_handler: bool) -> str | None:
+        """What to send to the asker's box. None if the asker is here, and has been answered."""
+        error = outcome.error
+        try:
+            if error is None:
+                answer = Envelope(Kind.ANSWER, "", asked.number, self.pack(outcome.result()))
+            elif isinstance(error, Refused):
+                answer = Envelope(
+                    Kind.REFUSED, "", asked.number, self.pack([error.reason, error.data])
+                )
+            else:
+                ours = not by_handler and _ERRORS.get(type(error).__name__) is type(error)
+                kind = Kind.OUR_ERROR if ours else Kind.HANDLER_ERROR
+                answer = Envelope(kind, "", asked.number, describe_raised(error))
+            body = answer.dump()
+        except TickwrightError as problem:
+            answer = Envelope(Kind.HANDLER_ERROR, "", asked.number, describe(problem))
+            body = answer.dump()
+        if asked.box != self.box:
+            return body
+        if asker := self.asker(asked):
+            asker.fail(error) if error else self._resolve(asker, answer)
+        return None
+
+    def _hear(self, wakeup: WakeUp) -> None:
+        if type(wakeup) is Missed or (type(wakeup) is BoxFilled and wakeup.box == self.box):
+            self.collect()
+
+    def _collect(self) -> None:
+        bodies: list[str] = []
+        with contextlib.suppress(StoreError):  # askers poll, and meet their timeouts
+            bodies = self._calls.store.nodes.receive(self.box)
+        for envelope in map(Envelope.load, bodies):
+            if envelope.kind is Kind.CONTROL and self.on_control:
+                self.on_control(envelope)
+            elif reply := self._waiting.get(envelope.number):
+                self._resolve(reply, envelope)
+
+    def _resolve(self, reply: Reply, answer: Envelope) -> None:
+        try:
+            if answer.kind is Kind.ANSWER:
+                reply.answer(self.unpack(answer.content))
+            elif answer.kind is Kind.REFUSED:
+                reply.fail(Refused(*self.unpack(answer.content)))
+            elif answer.kind is Kind.OUR_ERROR and answer.content[0] in _ERRORS:
+                reply.fail(_ERRORS[answer.content[0]](answer.content[1]))
+            else:
+                reply.fail(raised_elsewhere(*answer.content))
+        except Exception as error:
+            reply.fail(error)
+
+
+def by_name(classes: Iterable[type]) -> dict[str, type]:
+    named: dict[str, type] = {}
+    for kind in classes:
+        if not attrs.has(checks.instance("each of messages", kind, type)):
+            raise InvalidType(f"messages must be attrs classes, and {kind.__name__} is none")
+        if named.setdefault(kind.__name__, kind) is not kind:
+            raise InvalidValue(f"two classes in messages are named {kind.__name__!r}")
+    return named

@@ -1,0 +1,204 @@
+"""A node's lease, renewed on a thread of its own, apart from any handler."""
+
+import json
+import logging
+from collections import deque
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ...messages import NodeNameTaken, StoreError, StoreUnavailable, checks
+from ...stores import text
+from ...stores.cluster import Beat, NodeRecord
+from ..runtime.clock import nanoseconds
+from ..runtime.pool import Pool
+from ..runtime.scheduler import Scheduler
+from ..runtime.serial import SerialJob
+from ..runtime.services import Services
+from ..runtime.ticker import Alarm
+from ..runtime.waits import Reply
+from .calls import StoreCalls
+from .messenger import Messenger
+
+log = logging.getLogger("tickwright")
+
+LEASE = 10.0
+_SURE = 0.9  # of a lease is relied on, for clocks that run at different speeds
+_DAY_US = 86_400_000_000
+
+
+class Role(NamedTuple):
+    """What a node offers to the others."""
+
+    types: tuple[str, ...] = ()
+    draining: bool = False
+
+
+class Peer(NamedTuple):
+    name: str
+    boot: str
+    left: int
+    box: str
+    role: Role
+
+    @classmethod
+    def of(cls, record: NodeRecord) -> "Peer":
+        data = json.loads(record.role)
+        role = Role(tuple(data["types"]), data["draining"])
+        return cls(text.unescape(record.name), record.boot, record.left, data["box"], role)
+
+    def takes(self, spot_type: str) -> bool:
+        return spot_type in self.role.types and not self.role.draining
+
+
+class Lease(NamedTuple):
+    boot: str = ""
+    until: int = 0  # when it surely still holds, on the monotonic clock
+
+
+class Membership(NamedTuple):
+    """On what terms a node is among the others. The default is for one with no durable spots."""
+
+    lease: float | None = None
+    role: Role = Role()
+    on_renewal: Callable[[], None] = lambda: None  # after each try
+    joined: Reply | None = None  # answered when it has its name, or can't have it
+
+
+class _Status:
+    """A node's status calls its actors' own code, which must never hold up the lease."""
+
+    def __init__(self, compute: Callable[[], str], scheduler: Scheduler) -> None:
+        self.pool = Pool("status", 1, scheduler)
+        self._scheduler = scheduler
+        self._compute = compute
+        self._last = json.dumps(["degraded", ["an actor's details() hasn't returned yet"], {}])
+        self._computed: Reply | None = None
+
+    def __str__(self) -> str:
+        return "an actor's details() or running()"
+
+    def __call__(self) -> None:
+        try:
+            self._last = self._compute()
+        finally:
+            assert self._computed is not None
+            self._computed.answer()
+
+    def within(self, patience: float) -> str:
+        """The newest that can be had in that time."""
+        if self._computed is None or self._computed.done:
+            self._computed = Reply()
+            self.pool.submit(self)
+            self._scheduler.answered(self._computed, patience).block()
+        return self._last
+
+
+class NodeLease:
+    """`renew` has `_beat` run on that thread, which then sets an alarm for the next."""
+
+    def __init__(
+        self, services: Services, calls: StoreCalls, messenger: Messenger, status: Callable[[], str]
+    ) -> None:
+        self.current = Lease()
+        self.spot_host = ""  # the name of this node's durable one
+        self.lapsed_at: int | None = None
+        self.problem: str | None = None
+        self.role = Role()
+        self._services = services
+        self._now = services.clock.monotonic_ns
+        self._name = text.escape(services.node)
+        self._calls = calls
+        self._messenger = messenger
+        self._status = _Status(status, services.scheduler)
+        self._pool = services.new_pool("lease", 1)
+        self._membership = Membership()
+        self._coming: deque[Membership] = deque()
+        self._boot = services.scheduler.new_id(8)
+        self._replaces: str | None = ""  # None while it has the name
+        self._rival_until: int | None = None
+        self._alarm: Alarm | None = None
+        self._yielded = False  # to a live rival; it must not snatch the name when that restarts
+        self._closed = False
+        self.renew = SerialJob("renewing the node's lease", self._pool.submit, self._beat).poke
+
+    def begin(self, membership: Membership) -> None:
+        """Go on under a new boot."""
+        self._coming.append(membership)
+        self.renew()
+
+    def close(self, deadline: float) -> list[str]:
+        self._closed = True
+        self.renew()
+        return self._pool.close(deadline) + self._status.pool.close(deadline)
+
+    def _beat(self) -> None:
+        self._services.ticker.cancel(self._alarm)
+        if self._closed:
+            return self._leave()
+        while self._coming:
+            self._membership = self._coming.popleft()
+            self.role = self._membership.role
+            self._yielded &= self._membership.lease is None
+            self._new_boot()
+        if self._yielded:
+            return
+        self._messenger.listen()
+        # Under a ManualClock, a lease that guards nothing would only make `advance` slow.
+        idle = checks.MAX_SECONDS if self._services.activity else LEASE
+        status = self._status.within(min((self._membership.lease or LEASE) / 10, 1))
+        lease, began = nanoseconds(self._membership.lease or idle), self._now()
+        role = json.dumps(self.role._asdict() | {"box": self._messenger.box})
+        try:
+            nodes = self._calls.store.nodes
+            beat = nodes.beat(self._name, self._boot, self._replaces, lease // 1000, role, status)
+        except StoreError as error:
+            self._answer(None if isinstance(error, StoreUnavailable) else error)  # an outage passes
+            self.problem = (
+                f"its lease can't be renewed: {error}" if self._membership.lease else None
+            )
+            wait = min(lease // 10, nanoseconds(1))
+        else:
+            wait = self._held(began, lease) if beat.held else self._refused(beat)
+        self._alarm = self._services.ticker.call_at(self._now() + wait, self.renew)
+        self._membership.on_renewal()
+
+    def _held(self, began: int, lease: int) -> int:
+        self._replaces = self._rival_until = self.problem = None
+        self.current = Lease(self._boot, began + int(lease * _SURE))
+        self._answer(None)
+        if not self._services.activity:
+            self._messenger.collect()  # in case a wake-up was missed
+        return lease // 4
+
+    def _refused(self, beat: Beat) -> int:
+        if self._replaces is None:
+            log.info("the lease of node %r ran out: it joins again", self._services.node)
+            self.lapsed_at = self._now()
+            self._new_boot()
+            return 0
+        left = beat.until - beat.now
+        if self._rival_until not in (None, beat.until) or left > _DAY_US:
+            self.problem = f"another live process has the node name {self._services.node!r}"
+            self._yielded = True
+            self._answer(NodeNameTaken(f"{self.problem}: give each its own, or none"))
+        self._rival_until = beat.until
+        return min(left * 1000, nanoseconds(0.25 if self._membership.joined else LEASE))
+
+    def _new_boot(self) -> None:
+        self._replaces = self._boot if self._replaces is None else self._replaces
+        self._boot = self._services.scheduler.new_id(8)
+        self.current, self._rival_until = Lease(), None
+
+    def _answer(self, error: Exception | None) -> None:
+        joined, self._membership = self._membership.joined, self._membership._replace(joined=None)
+        if joined:
+            joined.answer() if error is None else joined.fail(error)
+
+    def _leave(self) -> None:
+        boot = self._boot if self._replaces is None else self._replaces
+        self.current, self._replaces = Lease(), ""
+        if boot:
+            try:
+                self._calls.store.nodes.leave(self._name, boot)
+            except StoreError as error:
+                log.warning("node %r leaves its lease to run out: %s", self._services.node, error)

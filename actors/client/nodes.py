@@ -1,0 +1,146 @@
+"""`system.nodes`, and a node's side of it."""
+
+import json
+import logging
+from collections import Counter
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import attrs
+
+from ...messages import (
+    ActorStats,
+    DrainNode,
+    GetStats,
+    Health,
+    InvalidType,
+    NodeInfo,
+    NodeNotFound,
+    Pause,
+    RelocateSpot,
+    Resume,
+    SetInterval,
+    Shutdown,
+    StoreError,
+    Tick,
+    TickwrightError,
+    checks,
+)
+from ...stores.contract import Store
+from ..runtime.ref import TIMEOUT, ActorRef, deliver
+from ..runtime.twins import HasTwins, twin
+from ..runtime.waits import NewReply, Reply
+from .link import StoreLink
+from .messenger import Envelope, Kind
+from .node_lease import Peer
+
+log = logging.getLogger("tickwright")
+
+_CONTROL = (Tick, Pause, Resume, SetInterval, GetStats, Shutdown, DrainNode, RelocateSpot)
+
+
+def peers(store: Store) -> list[Peer]:
+    return [Peer.of(record) for record in store.nodes.alive()]
+
+
+def loads(store: Store) -> Counter[str]:
+    """How many spots each boot owns."""
+    counts = Counter[str]()
+    for lane in store.spots.lanes:
+        for holding in store.spots.holdings(lane):
+            counts[holding.owner] += holding.spots
+    return counts
+
+
+def status_of(health: Health, actors: Mapping[str, ActorStats]) -> str:
+    listed = {name: attrs.asdict(stats, recurse=False) for name, stats in actors.items()}
+    return json.dumps([health.status, health.problems, listed], default=str, skipkeys=True)
+
+
+class Nodes(HasTwins):
+    """The systems on this store that have spawned an actor and opened the store."""
+
+    def __init__(self, link: StoreLink, lookup: Callable[[str], ActorRef]) -> None:
+        self._link = link
+        self._calls = link.calls
+        self._messenger = link.messenger
+        self._lookup = lookup
+        link.messenger.on_control = self._on_control
+
+    @twin
+    async def list(self) -> list[NodeInfo]:
+        """The live nodes by name, each with its health and actors as of its last renewal."""
+        records, counts = await self._calls.quick(lambda s: (s.nodes.alive(status=True), loads(s)))
+        known = attrs.fields_dict(ActorStats).keys()  # a newer node may tell more
+        nodes: list[NodeInfo] = []
+        for record in sorted(records):
+            peer, (status, problems, listed, *_) = Peer.of(record), json.loads(record.status)
+            actors = {
+                name: ActorStats(**{k: row[k] for k in known}) for name, row in listed.items()
+            }
+            health, (types, draining) = Health(status, tuple(problems)), peer.role
+            nodes.append(NodeInfo(peer.name, health, actors, types, counts[peer.boot], draining))
+        return nodes
+
+    @twin
+    async def ask(
+        self,
+        node: str,
+        actor: str | None,
+        message: object,
+        *,
+        timeout: checks.Duration | None = TIMEOUT,
+    ) -> Any:
+        """Send a `message` to an `actor` of any `node`, and return its answer.
+
+        It may be a control message, `Tick`, `DrainNode` or `RelocateSpot`. The last two go to the
+        node's durable `SpotHost` if `actor` is None.
+
+        Raises:
+            NodeNotFound: No live node has that name.
+            ActorNotFound: The node has no such actor.
+            AskTimeout: No answer came within `timeout`.
+        """
+        if type(message) not in _CONTROL:
+            names = ", ".join(kind.__name__ for kind in _CONTROL)
+            raise InvalidType(f"message must be one of {names}, not {type(message).__name__}")
+        if actor is not None or not isinstance(message, DrainNode | RelocateSpot):
+            checks.name("actor", actor)
+        patience, reply = checks.timeout(timeout), await NewReply()
+
+        def send(store: Store) -> None:
+            boxes = [peer.box for peer in peers(store) if peer.name == node]
+            if not boxes:
+                raise NodeNotFound(f"no node named {node!r} is alive on {self._link.url}")
+            asked = self._messenger.envelope(
+                Kind.CONTROL, [actor, self._messenger.pack(message)], reply
+            )
+            store.nodes.send(boxes[0], [asked.dump()])
+
+        try:
+            await self._calls.quick(send)
+            return await self._messenger.wait(reply, patience, f"node {node!r}")
+        finally:
+            reply.answer()
+
+    def _on_control(self, asked: Envelope) -> None:
+        def send() -> None:
+            try:
+                if body := self._messenger.answer(asked, outcome, by_handler=False):
+                    self._link.store.nodes.send(asked.box, [body])
+            except StoreError as error:
+                log.warning("the answer to a control message was not sent: %s", error)
+
+        outcome = Reply()
+        outcome.watch(lambda: self._calls.background(send))
+        try:
+            actor, message = asked.content[0], self._messenger.unpack(asked.content[1])
+            if type(message) not in _CONTROL:
+                raise InvalidType(f"{type(message).__name__} is no control message")
+            deliver(
+                self._lookup(self._link.lease.spot_host if actor is None else actor),
+                message,
+                outcome,
+            )
+        except TickwrightError as error:
+            outcome.fail(error)

@@ -1,0 +1,283 @@
+"""`system.spots`: durable spots, from any process on the store."""
+
+import heapq
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Literal, NamedTuple
+
+from ...messages import (
+    DeadLetter,
+    Event,
+    MailboxFull,
+    RelocateSpot,
+    RelocationError,
+    SendToSpot,
+    SpotExists,
+    SpotInfo,
+    SpotNotFound,
+    SpotState,
+    checks,
+)
+from ...stores import text
+from ...stores.cluster import MAX_LETTERS, Change, NewSpot, Posted, SavedState, SpotRecord, Verb
+from ...stores.contract import Store
+from ...stores.steps import in_steps
+from ..runtime.ref import TIMEOUT
+from ..runtime.twins import HasTwins, steps_of, twin
+from ..runtime.waits import NewReply, Reply
+from .link import StoreLink
+from .messenger import Envelope, Kind, Start
+from .node_lease import Peer
+from .nodes import Nodes, loads, peers
+from .parked_spots import still_queued, why_hopeless
+from .spot_types import BaseSpot, SpotTypes, check_spot, check_spot_type
+
+_FRESH = 0.25  # seconds for which the nodes' loads are reused
+_NO_LETTERS = 2**40  # as the last letter read
+
+
+class _Loads(NamedTuple):
+    read_at: float
+    nodes: list[Peer]
+    spots: Counter[str]  # by boot
+
+
+class Spots(HasTwins):
+    """Mail goes through the store, wherever the spot is, and so keeps its order over a move.
+
+    Each call may raise `StoreUnavailable`, after which it may or may not have happened.
+    """
+
+    def __init__(self, link: StoreLink, nodes: Nodes, emit: Callable[[Event], None]) -> None:
+        self._emit = emit
+        self._nodes = nodes
+        self._link = link
+        self._calls = link.calls
+        self._messenger = link.messenger
+        self._types: dict[type, SpotTypes[Any]] = {}
+        self._loads = _Loads(0, [], Counter())
+
+    def register(self, *messages: type) -> None:
+        """List attrs classes that may cross nodes, in a process that has no `SpotHost` to do it."""
+        self._messenger.register(messages)
+
+    @twin
+    async def start(
+        self,
+        id: str,
+        spot: BaseSpot,
+        *,
+        if_exists: Literal["error", "keep"] = "error",
+        timeout: checks.Duration | None = TIMEOUT,
+    ) -> bool:
+        """Start a spot on the least loaded node, and wait for its `on_start`.
+
+        Returns whether it is new, or raises `SpotExists`. With no node for its type, it is parked.
+        """
+        checks.choice("if_exists", if_exists, ("error", "keep"))
+        new, patience = self._new(id, spot), checks.timeout(timeout)
+        reply = await NewReply()
+        ping = self._messenger.envelope(Kind.PING, None, reply).dump()
+        try:
+            owner = await self._calls.quick(
+                lambda store: self._create(store, new._replace(letters=[ping]))
+            )
+            if owner is None and if_exists == "error":
+                raise SpotExists(f"spot {id!r} already exists")
+            if owner:
+                await self._messenger.wait(reply, patience, f"spot {id!r}")
+            return owner is not None
+        finally:
+            reply.answer()
+
+    @twin
+    async def tell(self, id: str, message: object, *, start: BaseSpot | None = None) -> None:
+        """Returns once the store has the message. Without `start`, raises `SpotNotFound`."""
+        await self._send(id, Kind.MESSAGE, self._messenger.pack(message), None, start)
+
+    @twin
+    async def ask(
+        self,
+        id: str,
+        message: object,
+        *,
+        start: BaseSpot | None = None,
+        timeout: checks.Duration | None = TIMEOUT,
+    ) -> Any:
+        """What the spot's `on_message` returns. From another node, an exception other than
+        `Refused` arrives as `RemoteError`. Raises `RelocationError` if no live node can decode it.
+        """
+        return await self._ask(id, Kind.MESSAGE, self._messenger.pack(message), start, timeout)
+
+    @twin
+    async def stop(self, id: str, *, timeout: checks.Duration | None = TIMEOUT) -> None:
+        """End a spot, after the mail that it has. One that no node can run is just deleted."""
+
+        def delete_if_parked(store: Store) -> bool:
+            (record,) = store.spots.look([(text.stored_name("id", id), _NO_LETTERS)])
+            if record is None:
+                return False
+            nodes, kind = peers(store), text.unescape(record.type)
+            if not record.parking and any(kind in n.role.types for n in nodes):
+                return False
+            return self._delete(store, id, record)
+
+        if not await self._calls.quick(delete_if_parked):
+            await self._ask(id, Kind.STOP, None, None, timeout)
+
+    @twin
+    async def move(self, id: str, to: str | None = None) -> str:
+        """Have the spot's owner do `RelocateSpot`. Returns the node that has it now."""
+        owner = await self._locate(id)
+        if owner is None:
+            raise SpotNotFound(f"no live node has a spot {id!r}")
+        return await steps_of(Nodes, "ask")(self._nodes, owner, None, RelocateSpot(id, to))
+
+    @twin
+    async def locate(self, id: str) -> str | None:
+        """The name of the node that owns the spot. None if there is none, or it is parked."""
+        return await self._locate(id)
+
+    @twin
+    async def list(self, *, limit: int = 1000, after: str | None = None) -> list[SpotInfo]:
+        """Spots by id. For the next page, pass the last id as `after`."""
+        checks.whole("limit", limit, most=10_000)
+        last = None if after is None else text.stored_name("after", after)
+
+        def page(store: Store) -> list[SpotInfo]:
+            lanes = (store.spots.page(lane, last, limit) for lane in store.spots.lanes)
+            return _describe(store, [*heapq.merge(*lanes)][:limit])
+
+        return await self._calls.read(page)
+
+    @twin
+    async def stats(self) -> dict[str | None, int]:
+        """How many spots each node has. Those that are parked count under None."""
+        owned, nodes = await self._calls.quick(lambda store: (loads(store), peers(store)))
+        counts: dict[str | None, int] = {node.name: owned.pop(node.boot, 0) for node in nodes}
+        return {name: count for name, count in (counts | {None: owned.total()}).items() if count}
+
+    async def _locate(self, id: str) -> str | None:
+        found = await self._calls.quick(lambda s: _describe(s, [text.stored_name("id", id)]))
+        return found[0].node if found else None
+
+    def _delete(self, store: Store, id: str, record: SpotRecord) -> bool:
+        """Its mail goes first, in steps. False if a node has taken the spot meanwhile."""
+        change = Change(record.id, record.epoch, record.write, Verb.SAVE, cursor=record.cursor)
+
+        def let_go(letters: Sequence[str], verb: Verb) -> bool:
+            nonlocal change
+            cursor = change.cursor + len(letters)
+            change = change._replace(write=change.write + 1, verb=verb, cursor=cursor)
+            (late,) = store.spots.change([change._replace(note=record.note)])
+            for asked in map(Envelope.load, () if late is None else (*letters, *late)):
+                self._turn_away(store, id, asked)
+            return late is not None
+
+        while (mail := store.spots.look([(record.id, change.cursor)])[0]) and mail.letters:
+            if not all(let_go(step, Verb.SAVE) for step in in_steps(mail.letters, len)):
+                return False
+        return let_go((), Verb.DELETE)
+
+    def _turn_away(self, store: Store, id: str, asked: Envelope) -> None:
+        error = SpotNotFound(f"spot {id!r} was stopped while it was parked")
+        if asked.kind is Kind.MESSAGE:
+            message = SendToSpot(id, self._messenger.message_of(asked))
+            self._emit(DeadLetter("system.spots", message, str(error)))
+        (outcome := Reply()).fail(error)
+        if asked.box and (body := self._messenger.answer(asked, outcome, by_handler=False)):
+            store.nodes.send(asked.box, [body])
+
+    async def _ask(
+        self,
+        id: str,
+        kind: Kind,
+        content: Any,
+        start: BaseSpot | None,
+        timeout: checks.Duration | None,
+    ) -> Any:
+        patience, reply = checks.timeout(timeout), await NewReply()
+        try:
+            await self._send(id, kind, content, reply, start)
+            return await self._messenger.wait(reply, patience, f"spot {id!r}")
+        finally:
+            reply.answer()
+
+    async def _send(
+        self, id: str, kind: Kind, content: Any, reply: Reply | None, start: BaseSpot | None
+    ) -> None:
+        stored_id = text.stored_name("id", id)
+        new = None if start is None else self._new(id, start)
+        asked = self._messenger.envelope(kind, content, reply)
+        letter = asked._replace(start=new and Start(new.type, new.state)).dump()
+
+        def post(store: Store) -> Posted:
+            posted = store.spots.post(
+                stored_id, letter, if_parked=kind is not Kind.MESSAGE or not reply
+            )
+            if posted is not Posted.PARKED:
+                return posted
+            if error := _why_hopeless(store, stored_id):
+                raise error
+            posted = store.spots.post(stored_id, letter)
+            # The last node may have given up on it just then, and not have seen this letter.
+            if posted is Posted.STORED and (error := _why_hopeless(store, stored_id)):
+                raise still_queued(error)
+            return posted
+
+        def send(store: Store) -> None:
+            while (posted := post(store)) is Posted.NO_SPOT:
+                if new is None:
+                    raise SpotNotFound(f"there is no spot {id!r}")
+                if self._create(store, new._replace(letters=[asked.dump()])) is not None:
+                    return
+            if posted is Posted.FULL:
+                raise MailboxFull(f"spot {id!r} has {MAX_LETTERS} messages in the store")
+
+        await self._calls.quick(send)
+
+    def _new(self, id: str, spot: BaseSpot) -> NewSpot:
+        kind = type(check_spot(spot))
+        if kind not in self._types:
+            check_spot_type(kind)
+            self._types[kind] = SpotTypes([kind], (), tag_any=True)
+        stored_id = text.stored_name("id", id)
+        state = SpotState(id, kind.spot_type, self._types[kind].encode(spot), ())
+        saved = SavedState(state.to_json(), started=False)
+        return NewSpot(stored_id, text.escape(kind.spot_type), "", saved.dump())
+
+    def _create(self, store: Store, new: NewSpot) -> str | None:
+        """Returns its owner, which is "" if no node can run it; or None if it exists."""
+        kind, now = text.unescape(new.type), self._link.scheduler.monotonic()
+        read_at, nodes, load = self._loads
+        if now > read_at + _FRESH or not any(node.takes(kind) for node in nodes):
+            _, nodes, load = self._loads = _Loads(now, peers(store), loads(store))
+        able = [node.boot for node in nodes if node.takes(kind)]
+        owner = min(able, key=load.__getitem__, default="")
+        if not store.spots.create([new._replace(owner=owner)])[0]:
+            return None
+        load[owner] += 1
+        return owner
+
+
+def _why_hopeless(store: Store, id: str) -> RelocationError | None:
+    (record,) = store.spots.look([(id, _NO_LETTERS)])
+    return record and why_hopeless(record, peers(store))
+
+
+def _describe(store: Store, ids: Iterable[str]) -> list[SpotInfo]:
+    ids, lanes = list(ids), dict[int, list[tuple[str, int | None]]]()
+    for id in ids:
+        lanes.setdefault(store.spots.lane(id), []).append((id, _NO_LETTERS))
+    records = {r.id: r for wanted in lanes.values() for r in store.spots.look(wanted) if r}
+    names = {node.boot: node.name for node in peers(store)}
+
+    def describe(record: SpotRecord) -> SpotInfo:
+        kind, node, problem = text.unescape(record.type), names.get(record.owner), None
+        if record.parking:
+            problem = text.unescape(record.note)
+        elif node is None:
+            problem = f"it waits for a node that has the type {kind}"
+        return SpotInfo(text.unescape(record.id), kind, node, record.epoch, problem)
+
+    return [describe(records[id]) for id in ids if id in records]

@@ -1,0 +1,226 @@
+"""`system.timers`."""
+
+import itertools
+import json
+from collections.abc import Iterable, Iterator
+from datetime import datetime, tzinfo
+from typing import Any, Literal
+
+from ...messages import InvalidValue, Timer, TimerPage, TimerStats, WaitingTimer, checks
+from ...messages.checks import Duration
+from ...messages.instants import from_us, to_us
+from ...stores import text
+from ...stores.contract import LAST_US, IfExists, NewTimer, Scope, Store, StoredTimer
+from ...stores.cron import next_after, stored_cron
+from ...stores.steps import in_steps
+from ..runtime.twins import HasTwins, twin
+from .calls import CHECKED_AT_ONCE
+from .link import StoreLink
+
+_IF_EXISTS = {choice.name.lower(): int(choice) for choice in IfExists}
+
+
+def micros(option: str, value: object, *, zero: bool = False) -> int:
+    if (type(value) is int or type(value) is float) and 1e-6 <= value <= checks.MAX_SECONDS:
+        return round(value * 1e6)  # the usual case, which bulk calls feel
+    return round(checks.seconds(option, value, zero=zero) * 1e6) or int(not zero)
+
+
+def checked_priority(priority: object) -> int:
+    return checks.whole("priority", priority, -32768, 32767)
+
+
+def scope_of(queue: str | None, key: str | None, tenant: str | None) -> Scope:
+    """A key without a tenant is the default tenant's."""
+    tenant = "" if tenant is None and key is not None else tenant
+    return Scope(
+        None if queue is None else text.stored_name("queue", queue),
+        None if tenant is None else text.stored_name("tenant", tenant),
+        None if key is None else text.stored_key(tenant, key),
+    )
+
+
+class Timers(HasTwins):
+    """Durable timers. One is identified by its queue, tenant, key and name.
+
+    Each call may raise `StoreUnavailable`, after which a write may or may not have happened.
+    """
+
+    def __init__(self, link: StoreLink) -> None:
+        self._link = link
+        self._calls = link.calls
+
+    @twin
+    async def set(
+        self,
+        queue: str,
+        key: str,
+        *,
+        delay: Duration | None = None,
+        at: datetime | None = None,
+        every: Duration | None = None,
+        cron: str | None = None,
+        tz: str | tzinfo | None = None,
+        max_wait: Duration | None = None,
+        name: str = "timer",
+        payload: Any = None,
+        if_exists: Literal["replace", "keep", "earlier"] = "replace",
+        priority: int = 0,
+        tenant: str = "",
+    ) -> bool:
+        """Set a timer, and return whether it was stored rather than giving way to another."""
+        when = (delay, at, every, cron, tz, max_wait)
+        timer = self._checked(queue, tenant, key, name, when, payload, if_exists, priority)
+        if timer.if_exists != IfExists.REPLACE:
+            return await self._calls.quick(lambda store: _set(store, [timer])) > 0
+        await self._calls.merged(_set, timer, _size(timer))
+        return True
+
+    @twin
+    async def set_many(self, timers: Iterable[Timer]) -> int:
+        """Returns how many were stored. They are checked 5,000 at a time, and stored in steps."""
+        stored, rest = 0, checks.several("timers", timers)
+
+        def check(t: Timer) -> NewTimer:
+            if type(t) is not Timer:
+                checks.instance("each timer", t, Timer)
+            when = (t.delay, t.at, t.every, t.cron, t.tz, t.max_wait)
+            return self._checked(
+                t.queue, t.tenant, t.key, t.name, when, t.payload, t.if_exists, t.priority
+            )
+
+        def store_all(store: Store, some: list[Timer]) -> Iterator[int]:
+            yield from map(store.timers.set, in_steps([*map(check, some)], _size))
+
+        while some := [*itertools.islice(rest, CHECKED_AT_ONCE)]:
+            stored += sum(await self._calls.steps(lambda store, some=some: store_all(store, some)))
+        return stored
+
+    @twin
+    async def get(
+        self, queue: str, key: str, *, name: str = "timer", tenant: str = ""
+    ) -> WaitingTimer | None:
+        which = text.stored_identity(queue, tenant, key, name)
+        found = await self._calls.quick(lambda store: store.timers.get(*which))
+        return found and waiting_timer(found)
+
+    @twin
+    async def cancel(self, queue: str, key: str, *, name: str = "timer", tenant: str = "") -> bool:
+        """Returns whether a waiting timer went. A task that has fired is not recalled."""
+        which = text.stored_identity(queue, tenant, key, name)
+        return await self._calls.quick(lambda store: store.timers.cancel(*which))
+
+    @twin
+    async def flush(self, queue: str, key: str, *, name: str = "timer", tenant: str = "") -> bool:
+        """Fire now, and return whether there was such a timer. A repeating one keeps its beat."""
+        which = text.stored_identity(queue, tenant, key, name)
+        return await self._calls.quick(lambda store: store.timers.flush(*which))
+
+    @twin
+    async def list(
+        self,
+        queue: str | None = None,
+        key: str | None = None,
+        *,
+        tenant: str | None = None,
+        limit: int = 100,
+        after: str | None = None,
+    ) -> TimerPage:
+        """A page of waiting timers, soonest first: all, or those of a queue, tenant or key."""
+        scope, start = scope_of(queue, key, tenant), None if after is None else _position(after)
+        checks.whole("limit", limit, most=10_000)
+
+        def page(store: Store) -> TimerPage:
+            found = [*itertools.islice(store.timers.scan(scope, start, limit + 1), limit + 1)]
+            last = json.dumps(found[limit - 1][:4]) if len(found) > limit else None
+            return TimerPage(tuple(map(waiting_timer, found[:limit])), last)
+
+        return await self._calls.read(page)
+
+    @twin
+    async def stats(self) -> TimerStats:
+        waiting, overdue, latest_by = await self._calls.read(lambda store: store.timers.counts())
+        return TimerStats(waiting, overdue, latest_by / 1e6)
+
+    def _checked(
+        self,
+        queue: str,
+        tenant: str,
+        key: str,
+        name: str,
+        when: tuple[Any, ...],
+        payload: Any,
+        if_exists: str,
+        priority: int,
+    ) -> NewTimer:
+        which = text.stored_identity(queue, tenant, key, name)
+        if type(if_exists) is not str or if_exists not in _IF_EXISTS:
+            checks.choice("if_exists", if_exists, _IF_EXISTS)
+        if type(priority) is not int or priority:
+            checked_priority(priority)
+        what = (_IF_EXISTS[if_exists], priority, text.dump(payload))
+        return NewTimer._make(which + what + self._schedule(*when))
+
+    def _schedule(
+        self, delay: Any, at: Any, every: Any, cron: Any, tz: Any, max_wait: Any
+    ) -> tuple[bool, int, int | None, int | None, str | None]:
+        if cron is not None:
+            if (delay, at, every, max_wait) != (None,) * 4:
+                raise InvalidValue("cron goes without delay, at, every and max_wait")
+            cron = stored_cron(cron, tz)
+            return False, next_after(cron, self._link.clock.time_ns() // 1000), None, None, cron
+        if tz is not None:
+            raise InvalidValue("tz goes only with cron")
+        if every is not None:
+            every = micros("every", every)
+            if every < 1000 or max_wait is not None:
+                raise InvalidValue(
+                    "every must be at least 0.001 seconds, and goes without max_wait"
+                )
+        if at is not None:
+            due = max(to_us(checks.instant("at", at)), 0)
+            if delay is not None or due >= LAST_US:
+                raise InvalidValue("at must be before the year 2200, and goes without delay")
+            wait = due - self._link.clock.time_ns() // 1000
+        elif delay is not None:
+            due = wait = micros("delay", delay, zero=True)
+        elif every is not None:
+            due = wait = int(every)
+        else:
+            raise InvalidValue("a timer needs one of delay, at, every and cron")
+        if max_wait is not None and (max_wait := micros("max_wait", max_wait, zero=True)) < wait:
+            raise InvalidValue(f"max_wait is {max_wait / 1e6} s, below the delay of {wait / 1e6} s")
+        return at is None, due, max_wait, every, None
+
+
+def _set(store: Store, timers: list[NewTimer]) -> int:
+    return store.timers.set(timers)
+
+
+def _size(timer: NewTimer) -> int:
+    return len(timer.payload) + len(timer.key)
+
+
+def _position(after: str) -> tuple[int, str, str, str]:
+    try:
+        due, queue, key, name = json.loads(after)
+        "".join((queue, key, name)).encode()
+        return checks.whole("due", due, 0), queue, key, name
+    except (ValueError, TypeError, RecursionError):
+        raise InvalidValue("after must be the `next` of an earlier page") from None
+
+
+def waiting_timer(timer: StoredTimer) -> WaitingTimer:
+    zone, _, cron = (timer.cron or "").partition(" ")
+    return WaitingTimer(
+        text.unescape(timer.queue),
+        *text.split_key(timer.key),
+        text.unescape(timer.name),
+        due_at=from_us(timer.due),
+        set_at=from_us(timer.set_at),
+        payload=text.load_or_bytes(timer.payload),
+        priority=timer.priority,
+        every=timer.every and timer.every / 1e6,
+        cron=cron or None,
+        tz=zone or None,
+    )

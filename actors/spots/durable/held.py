@@ -1,0 +1,156 @@
+"""The durable spots that this node holds. The effects of `life.decide` are carried out here."""
+
+from collections import Counter, deque
+
+from ....messages import RelocationError, SpotLost, SpotRelocated, TickwrightError
+from ...actor import Context
+from ..capture import resume_timers
+from ..relocation import go_on
+from ..steps import MovePause, Step, StepKind
+from . import signals as s
+from .agenda import Agenda
+from .letters import Letters
+from .life import decide
+from .replays import Replays
+from .spot import DurableSpot, Waiter
+
+
+class HeldSpots:
+    """`report`, `note_change` and `stall` are for any thread, and the rest for the keeper's."""
+
+    def __init__(
+        self, context: Context, agenda: Agenda, letters: Letters, replays: Replays
+    ) -> None:
+        self.by_id: dict[str, DurableSpot] = {}
+        self.to_write: dict[DurableSpot, None] = {}
+        self.changed: deque[DurableSpot] = deque()
+        self.figures = Counter(checkpoints=0, moved_out=0, moved_in=0, adopted=0, lost=0)
+        self.moves_begun = 0  # in or out
+        self.lease = context.link.lease
+        self._stalled: deque[DurableSpot] = deque()  # with a turn that waits for the lease
+        self._context = context
+        self._now = context.clock.monotonic_ns
+        self._agenda = agenda
+        self._letters = letters
+        self._replays = replays
+
+    def report(self, spot: DurableSpot, event: s.Event, stored: Waiter | None = None) -> None:
+        self._agenda.later(self.apply, spot, event, stored)
+
+    def note_change(self, spot: DurableSpot) -> None:
+        self.changed.append(spot)
+
+    def stall(self, spot: DurableSpot) -> None:
+        self._stalled.append(spot)
+        self._agenda.wake()
+
+    def retry_stalled(self) -> None:
+        for _ in range(len(self._stalled)):
+            spot = self._stalled.popleft()
+            if spot.cell.ended or spot.admits():
+                spot.cell.host.submit(spot.cell)
+            else:
+                self._stalled.append(spot)
+
+    def apply(self, spot: DurableSpot, event: s.Event, stored: Waiter | None = None) -> None:
+        """`stored` is called once the store has what this event brings, or never will."""
+        if stored:
+            spot.waiters += (stored,)
+        life, effects = decide(spot.life, event)
+        spot.cell.epoch = life.epoch  # first, as the new life may let a turn begin
+        spot.life = life
+        for effect in effects:
+            self._carry_out(spot, effect)
+
+    def _carry_out(self, spot: DurableSpot, effect: s.Effect) -> None:
+        match effect:
+            case s.Write():
+                self.to_write[spot] = None
+            case s.Confirm():
+                self._tell_waiters(spot, None)
+            case s.ReadMail(record):
+                self._replays.deliver(spot, self._letters.fetched(spot, record), more=record.more)
+            case s.Look():
+                self._agenda.look_at([spot.id])
+            case s.Begin(moved_in):
+                self.figures["moved_in"] += moved_in
+                self.moves_begun += moved_in
+                self._begin(spot)
+            case s.Capture(move):
+                self.moves_begun += 1
+                self._capture(spot, move)
+            case s.Resume(number):
+                cell, pause = spot.cell, MovePause(number)
+                cell.try_step(Step(StepKind.ABORT, lambda: cell.holder == pause and go_on(cell)))
+            case s.ReportMoved(move):
+                if move.target and move.paused_at is not None:
+                    self.figures["moved_out"] += 1
+                    seconds = (self._now() - move.paused_at) / 1e9
+                    self._context.emit(SpotRelocated(spot.cell.id, move.target.name, seconds))
+                self._end_move(spot, None)
+            case s.ReportStayed(why):
+                self._end_move(spot, RelocationError(f"spot {spot.cell.id!r} stays: {why}"))
+            case s.ReportLost():
+                self.figures["lost"] += 1
+                self._context.emit(SpotLost(spot.cell.id, spot.cell.epoch))
+                self._end_move(spot, RelocationError("another node has taken it over"))
+            case s.TurnAwayMail(letters):
+                self._letters.undeliverable(spot, letters)
+            case s.Refuse(error):
+                self._refuse(spot, error)
+            case s.Forget():
+                self._forget(spot)
+
+    def _begin(self, spot: DurableSpot) -> None:
+        first, spot.first_step = spot.first_step, None
+        assert first is not None
+        resume_timers(spot.cell, spot.first_timers)
+        spot.first_timers = ()
+        spot.cell.begin(first)
+
+    def _refuse(self, spot: DurableSpot, error: TickwrightError) -> None:
+        spot.cell.discard(spot.cell.gone())
+        if spot.first_step and spot.first_step.reply:
+            spot.first_step.reply.fail(error)
+        else:
+            self._context.dead_letter(f"StartSpot({spot.cell.id!r})", None, error)
+
+    def _capture(self, spot: DurableSpot, move: s.Move) -> None:
+        cell = spot.cell
+
+        def capture() -> None:
+            try:
+                if cell.closing and move.target:
+                    raise RelocationError("it is stopping")
+                checkpoint = spot.checkpoint()
+            except RelocationError as error:
+                self.report(spot, s.CaptureFailed(move.number, str(error)))
+                return
+            cell.holding, cell.holder, cell.capture = True, MovePause(move.number), None
+            spot.changed = False
+            self.report(spot, s.Captured(move.number, checkpoint, self._now()))
+
+        cell.try_step(Step(StepKind.CAPTURE, capture), after_own_mail=True)
+
+    def _forget(self, spot: DurableSpot) -> None:
+        if self.by_id.get(spot.id) is spot:
+            del self.by_id[spot.id]
+            self.to_write.pop(spot, None)
+            self._replays.forget(spot)
+            self._context.problem(f"spot {spot.id}", None)
+            self._letters.forward(spot, spot.cell.dispose())
+            self._agenda.wake()
+        if spot.waiters:
+            self._tell_waiters(spot, spot.void())
+
+    @staticmethod
+    def _end_move(spot: DurableSpot, error: BaseException | None) -> None:
+        on_end, spot.on_move_end = spot.on_move_end, None
+        if on_end:
+            on_end(error)
+
+    @staticmethod
+    def _tell_waiters(spot: DurableSpot, error: BaseException | None) -> None:
+        waiters, spot.waiters = spot.waiters, ()
+        for waiter in waiters:
+            waiter(error)

@@ -1,0 +1,187 @@
+"""A durable spot's life on one node, as a state machine. It has no thread, I/O or clock.
+
+`decide` takes a `Life` and an event, and gives the next `Life` and effects. `held.HeldSpots`
+carries those out. docs/architecture.md has the drawing.
+
+The store decides who owns a spot. Whenever a write is refused, the node looks at the record and
+obeys it. In a move, the target's acceptance and the source's withdrawal compete, and the spot stays
+paused until the source knows which has won.
+"""
+
+from collections.abc import Sequence
+from enum import Enum, auto
+from typing import NamedTuple
+
+from ....stores import text
+from ....stores.cluster import Change, SpotRecord, Verb
+from . import signals as s
+from .signals import Checkpoint, Effect, Event, Move
+
+
+class Phase(Enum):
+    ARRIVING = auto()  # in memory, and not yet ours in the store
+    ACCEPTING = auto()  # another node has offered it, and our acceptance is being written
+    RUNNING = auto()
+    PAUSING = auto()  # a move has begun, and waits for the running turn to end
+    OFFERING = auto()  # paused, and its state and the offer are being written
+    OFFERED = auto()  # paused until the target accepts or declines
+    WITHDRAWING = auto()  # paused until the store confirms that there is no offer
+    RELEASING = auto()  # paused, and being given up to nobody, as this node is stopping
+    DELETING = auto()  # it has stopped, and its record is being deleted
+    GONE = auto()
+
+
+class Life(NamedTuple):
+    phase: Phase = Phase.ARRIVING
+    epoch: int = 0
+    boot: str = ""  # under which it is known to be ours. It takes turns only under that lease.
+    must_write: bool = False
+    unsaved: Checkpoint | None = None
+    move: Move | None = None
+    offer: int = 0  # the write that offered it to us
+
+
+Decision = tuple[Life, Sequence[Effect]]
+_WRITE = (s.Write(),)
+
+
+def decide(life: Life, event: Event) -> Decision:
+    if life.phase is Phase.GONE:
+        return life, [s.Forget()]  # again, for a turn that was running and now waits for the store
+    match event:
+        case s.Saved(checkpoint):
+            return life._replace(must_write=True, unsaved=checkpoint or life.unsaved), _WRITE
+        case s.Written():
+            return _written(life._replace(must_write=False, unsaved=None), event)
+        case s.Looked():
+            return _looked(life, event)
+        case s.WriteRefused():
+            return life._replace(boot=""), [s.Look()]
+        case s.Granted(epoch, boot):
+            return Life(Phase.RUNNING, epoch, boot), [s.Begin(moved_in=False)]
+        case s.Denied(error):
+            return Life(Phase.GONE), [s.Refuse(error)]
+        case s.OfferFound(epoch, write):
+            return Life(Phase.ACCEPTING, epoch, must_write=True, offer=write), _WRITE
+        case s.Stopped():
+            stayed = [s.ReportStayed("it has stopped")] if life.move else []
+            deleting = life._replace(phase=Phase.DELETING, must_write=True, move=None)
+            return deleting, [*stayed, s.Write()]
+        case s.MoveAsked(move):
+            assert life.phase is Phase.RUNNING
+            return life._replace(phase=Phase.PAUSING, move=move), [s.Capture(move)]
+        case s.Captured():
+            return _captured(life, event)
+        case s.CaptureFailed(number, why):
+            is_current = life.move is not None and life.move.number == number
+            return _give_up_move(life, why) if is_current else (life, [])
+        case s.MoveTimedOut():
+            return _move_timed_out(life)
+        case s.MoveCancelled(why):
+            return _give_up_move(life, why)
+
+
+def may_write(life: Life, boot: str) -> bool:
+    """After a refusal, or under a new boot, it waits for a look at the record."""
+    return life.boot == boot or life.phase is Phase.ACCEPTING
+
+
+def next_change(life: Life, id: str, boot: str, write: int, cursor: int, note: str) -> Change:
+    """The one write that brings the store up to date. `cursor` is the last letter handled."""
+    state, seen = life.unsaved or (None, 0)
+    match life.phase:
+        case Phase.ACCEPTING:
+            return Change(id, life.epoch, life.offer, Verb.ACCEPT, boot)
+        case Phase.DELETING:
+            return Change(id, life.epoch, write, Verb.DELETE, cursor=cursor)
+        case Phase.RELEASING:
+            return Change(id, life.epoch, write, Verb.GIVE, "", state, seen)
+        case Phase.OFFERING | Phase.OFFERED if life.move and life.move.target:
+            return Change(id, life.epoch, write, Verb.SAVE, life.move.target.boot, state, seen)
+        case _:
+            return Change(id, life.epoch, write, Verb.SAVE, "", state, seen, note)
+
+
+def _written(life: Life, event: s.Written) -> Decision:
+    gone, move = Life(Phase.GONE, life.epoch), life.move
+    match life.phase:
+        case Phase.ACCEPTING:
+            return Life(Phase.RUNNING, life.epoch + 1, event.boot), [s.Begin(moved_in=True)]
+        case Phase.OFFERING if move:
+            offered = move._replace(offered_at=event.at)
+            return life._replace(phase=Phase.OFFERED, move=offered), [s.Confirm()]
+        case Phase.WITHDRAWING if move:
+            running = life._replace(phase=Phase.RUNNING, move=None)
+            return running, [s.Confirm(), s.Resume(move.number), s.ReportStayed(move.failure)]
+        case Phase.RELEASING if move:
+            return gone, [s.Confirm(), s.ReportMoved(move), s.Forget()]
+        case Phase.DELETING:
+            return gone, [s.TurnAwayMail(event.unread), s.Confirm(), s.Forget()]
+        case _:
+            return life, [s.Confirm()]
+
+
+def _captured(life: Life, event: s.Captured) -> Decision:
+    life, move = life._replace(must_write=True, unsaved=event.checkpoint), life.move
+    if move is None or move.number != event.move:  # it was given up while the turn ran
+        return life, [s.Resume(event.move), s.Write()]
+    phase = Phase.OFFERING if move.target else Phase.RELEASING
+    return life._replace(phase=phase, move=move._replace(paused_at=event.at)), _WRITE
+
+
+def _move_timed_out(life: Life) -> Decision:
+    target = life.move and life.move.target
+    if life.phase is Phase.PAUSING or not target:
+        return _give_up_move(life, "its running turn did not end in time")
+    return _give_up_move(life, f"node {target.name!r} did not take it in time")
+
+
+def _give_up_move(life: Life, why: str) -> Decision:
+    """Before its capture the spot just runs on. After that, the store may have the offer."""
+    if life.move is None or life.phase is Phase.WITHDRAWING:
+        return life, []
+    if life.phase is Phase.PAUSING:
+        return life._replace(phase=Phase.RUNNING, move=None), [s.ReportStayed(why)]
+    move = life.move._replace(failure=why)
+    return life._replace(phase=Phase.WITHDRAWING, must_write=True, move=move), _WRITE
+
+
+def _looked(life: Life, event: s.Looked) -> Decision:
+    record = event.record
+    if record and _is_still_ours(life, record, event.boot):
+        return _still_ours(life._replace(epoch=record.epoch, boot=event.boot), record)
+    if record and record.owner in event.former_boots and record.epoch == life.epoch:
+        return life, []  # it is about to be taken back
+    if record is None and life.phase is Phase.DELETING:  # the deletion's reply was lost
+        return _written(life, s.Written(event.boot, 0, ()))
+    effects: list[Effect] = []
+    if life.move and _left_whole(life.move, event.boot):
+        effects += [s.Confirm(), s.ReportMoved(life.move)]
+    elif life.phase is not Phase.ACCEPTING:
+        effects.append(s.ReportLost())
+    effects.append(s.Forget())
+    if record and event.boot in (record.owner, record.offer):  # it comes anew, from the record
+        effects.append(s.Look())
+    return Life(Phase.GONE, life.epoch), effects
+
+
+def _is_still_ours(life: Life, record: SpotRecord, boot: str) -> bool:
+    if record.owner != boot or life.phase is Phase.ACCEPTING:
+        return False
+    # Under a new boot, the very next epoch means that nobody else had it in between.
+    taken_back = life.boot != boot and record.epoch == life.epoch + 1
+    return record.epoch == life.epoch or taken_back
+
+
+def _still_ours(life: Life, record: SpotRecord) -> Decision:
+    move = life.move
+    if move and move.target and move.offered_at is not None and not record.offer:
+        reason = text.unescape(record.note) or "this node's lease lapsed"
+        life = life._replace(move=move._replace(offered_at=None))
+        life, _ = _give_up_move(life, f"node {move.target.name!r} refused it: {reason}")
+    return life, [s.Write(), s.ReadMail(record)] if life.must_write else [s.ReadMail(record)]
+
+
+def _left_whole(move: Move, boot: str) -> bool:
+    """While our lease holds, only our own offer or release can have taken it from us."""
+    return move.offered_at is not None or (move.paused_at is not None and move.boot == boot)

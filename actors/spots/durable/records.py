@@ -1,0 +1,78 @@
+"""Writes and reads the records of spots, many in one call, and makes events of the answers."""
+
+import itertools
+from collections.abc import Callable
+
+from .agenda import Agenda
+from .arrivals import Arrivals
+from .held import HeldSpots
+from .letters import Letters
+from .life import may_write, next_change
+from .replays import Replays
+from .rounds import Round
+from .signals import Looked, WriteRefused, Written
+from .spot import DurableSpot
+
+
+class Records:
+    def __init__(
+        self,
+        round: Round,
+        agenda: Agenda,
+        held: HeldSpots,
+        arrivals: Arrivals,
+        letters: Letters,
+        replays: Replays,
+        now: Callable[[], int],
+    ) -> None:
+        self._round = round
+        self._agenda = agenda
+        self._held = held
+        self._arrivals = arrivals
+        self._letters = letters
+        self._replays = replays
+        self._now = now
+        self._writes = itertools.count(1)
+
+    def write(self) -> None:
+        round = self._round
+        if not self._letters.store_parked():
+            return
+        ready = [spot for spot in self._held.to_write if may_write(spot.life, round.boot)]
+        for spots in round.by_lane(ready, lambda spot: spot.id, _size):
+            self._write_together(spots)
+        self._arrivals.write_refusals()
+
+    def read(self) -> None:
+        round, held, wanted = self._round, self._held, self._agenda.to_look_at
+        for ids in round.by_lane(list(wanted), str):
+            spots = [held.by_id.get(id) for id in ids]
+            asked = [(id, spot and spot.last_fetched) for id, spot in zip(ids, spots, strict=True)]
+            records = round.attempt(round.store.spots.look, asked)
+            for id, spot, record in zip(ids, spots, records or (), strict=False):
+                del wanted[id]
+                if spot:
+                    held.apply(spot, Looked(record, round.boot, round.former_boots))
+                elif record:
+                    self._arrivals.consider(record)
+
+    def _write_together(self, spots: list[DurableSpot]) -> None:
+        round, held, note_for = self._round, self._held, self._replays.note_for
+        write, boot = next(self._writes), round.boot
+        changes = [
+            next_change(spot.life, spot.id, boot, write, spot.last_handled, note_for(spot))
+            for spot in spots
+        ]
+        results = round.attempt(round.store.spots.change, changes)
+        now = self._now()
+        for spot, change, unread in zip(spots, changes, results or (), strict=False):
+            del held.to_write[spot]
+            if unread is None:
+                held.apply(spot, WriteRefused())
+            else:
+                held.figures["checkpoints"] += change.state is not None
+                held.apply(spot, Written(boot, now, unread))
+
+
+def _size(spot: DurableSpot) -> int:
+    return len(spot.life.unsaved.state) if spot.life.unsaved else 0

@@ -1,0 +1,43 @@
+"""What the spots of one host share. It outlives the host's restarts."""
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from ..actor import Context
+from ..client.spot_types import SpotTypes
+from ..runtime.histogram import Histogram
+
+
+class HostServices:
+    def __init__(
+        self, context: Context, types: SpotTypes[Any], resources: Any, threads: int, mailbox: int
+    ) -> None:
+        self.context = context
+        self.clock = context.clock
+        self.call_at = context.call_at
+        self.submit = context.pool(threads).submit
+        self.thread_id = context.services.scheduler.thread_id
+        self.types = types
+        self.resources = resources
+        self.mailbox = mailbox
+        self.in_turn = context.in_turn
+        self.lateness, self.handler_time = Histogram(), Histogram()
+        self.paused = False
+        self.ticks = self.failures = 0
+        self._on_resume: list[Callable[[], None]] = []
+        self._lock = threading.Lock()
+
+    def when_resumed(self, arm: Callable[[], None]) -> None:
+        """For a timer that came due during a pause."""
+        with self._lock:
+            if self.paused:
+                self._on_resume.append(arm)
+            else:
+                arm()
+
+    def pause(self, paused: bool) -> None:
+        with self._lock:
+            self.paused = paused
+            while self._on_resume and not paused:
+                self._on_resume.pop()()

@@ -1,0 +1,44 @@
+"""Batches whose handlers run on after their worker has stopped.
+
+No thread is left to renew such a lease. It is settled by the handler's own thread once that
+returns, or else as the process exits. If neither happens it runs out, and the store has been told
+that this is to cost no attempt.
+"""
+
+import logging
+
+from ...messages import StoreError
+from ...stores.contract import Action, Settlement
+from ..actor import Context
+from ..client import batches
+from .leased import LeasedBatch
+
+log = logging.getLogger("tickwright")
+
+_EXIT_US = 1_000_000  # for which the handler may still run once the process has begun to exit
+
+
+def settle_later(leased: LeasedBatch, context: Context) -> None:
+    """Call it under the lock of `RunningKeys`, for a batch that hasn't ended."""
+    batch, link, services = leased.batch, context.link, context.services
+
+    def settle(outcome: Settlement) -> None:
+        services.at_exit.pop(at_exit, None)
+        try:
+            link.calls.run(lambda store: store.backlog.settle(leased.key.queue, [outcome]))
+        except StoreError as error:
+            log.warning("%s stays leased until its lease runs out: %s", leased, error)
+
+    def on_return() -> None:
+        if leased.failed:
+            log.warning("%s failed after its worker had stopped", leased, exc_info=leased.error)
+        if leased.completed:
+            settle(batches.settlement(batch, Action.ACK_ALL))
+        else:
+            settle(batches.handing_back(batch))
+
+    def at_exit() -> None:
+        settle(batches.handing_back(batch, delay=_EXIT_US))
+
+    leased.on_return = on_return
+    services.at_exit[at_exit] = None

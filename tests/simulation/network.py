@@ -1,0 +1,109 @@
+"""The way between each process and the one real store: delays, failed calls and wake-ups."""
+
+import functools
+import inspect
+
+from tickwright.messages import StoreUnavailable
+from tickwright.stores.opening import make_store
+from tickwright.stores.url import parse
+
+from .scheduler import EPOCH, SECOND, running_process
+
+FAILURES = ("before it acts", "after it acts", "and lands late")
+# As `stores/contract.py` demands, these land before their sender's next call, or never.
+IN_ORDER = {"timers.set", "timers.cancel", "backlog.publish", "spots.post", "spots.news"}
+
+
+class Network:
+    def __init__(self, loop, trace):
+        self.loop, self.trace, self.connections = loop, trace, []
+        self.clock_step = 0  # seconds
+        self.latency = loop.random.choice([0.0002, 0.002, 0.02])
+        self.wakeup_loss = loop.random.choice([0, 0, 0.2, 1])
+        self.store = make_store(parse("sqlite:///:memory:"), self._now, self._spread)
+        self.calls = self.failed_calls = 0
+
+    def _now(self):
+        return (EPOCH + self.loop.now + int(self.clock_step * SECOND)) // 1000
+
+    def _spread(self, wakeup):
+        sender, random = running_process(), self.loop.random.random
+        for connection in self.connections:
+            process = connection.process
+            if process is sender:
+                connection.on_wake(wakeup)
+            elif connection.listening and not process.dead and random() >= self.wakeup_loss:
+                hear = functools.partial(connection.on_wake, wakeup)
+                self.loop.call_later(random() * self.latency, hear, process)
+
+
+class Connection:
+    """A `Store`, as one process sees it."""
+
+    troubled = False
+
+    def __init__(self, network, process, on_wake):
+        self.network, self.process, self.on_wake = network, process, on_wake
+        self.listening = False
+        self.failure_rate, self.failures = 0, FAILURES
+        self.lost_a_lease_at = []
+        self._calls = 0
+        self.lane = network.store.lane
+        for name in ("timers", "backlog", "nodes", "spots", "records"):
+            setattr(self, name, _Part(self, name))
+        network.connections.append(self)
+
+    def listen(self):
+        self.listening = True
+
+    def probe(self):
+        self.call("probe", self.network.store.probe)
+
+    def close(self):
+        self.listening = False
+
+    def call(self, name, method, *args, **options):
+        network, process, random = self.network, self.process, self.network.loop.random
+        network.calls += 1
+        self._calls += 1
+        number = self._calls
+        failure = random.choice(self.failures) if random.random() < self.failure_rate else None
+
+        def act():
+            result = method(*args, **options)
+            result = list(result) if inspect.isgenerator(result) else result
+            if (name == "nodes.beat" and not result.held) or (
+                name == "backlog.settle" and None in result
+            ):
+                self.lost_a_lease_at.append(network.loop.seconds)
+            network.trace(process, name, args, "->", result)
+            return result
+
+        def land():
+            if name not in IN_ORDER or self._calls == number:
+                network.trace(process, name, "lands late")
+                act()
+
+        process.sleep(random.random() * network.latency)
+        if failure == "and lands late":
+            network.loop.call_later(random.random() ** 2 * 3, land)
+        elif failure != "before it acts":
+            result = act()
+        process.sleep(random.random() * network.latency)
+        if failure:
+            network.failed_calls += 1
+            network.trace(process, name, "fails", failure)
+            raise StoreUnavailable(f"{name} failed {failure}")
+        return result
+
+
+class _Part:
+    def __init__(self, connection, name):
+        self._connection, self._name = connection, name
+
+    def __getattr__(self, name):
+        member = getattr(getattr(self._connection.network.store, self._name), name)
+        if callable(member) and name != "lane":
+            member = functools.partial(self._connection.call, f"{self._name}.{name}", member)
+        setattr(self, name, member)
+        return member

@@ -1,0 +1,116 @@
+"""The application that the simulated nodes run. It logs what the chaos run's nodes do."""
+
+import attrs
+
+from tickwright.actors import ActorSystem, BacklogWorker, ShardScanner, Spot, SpotHost, every
+from tickwright.actors.client.link import StoreLink
+from tickwright.actors.runtime.waits import Reply
+from tickwright.messages import NodeNameTaken
+
+from .network import Connection
+
+LEASE = 2.0
+
+
+class SimulatedSystem(ActorSystem):
+    def __init__(self, network, process):
+        self.network, self.process = network, process
+        super().__init__("sqlite:///:memory:", node=process.name, clock=process.clock)
+
+    def _new_link(self, url):
+        self.connection = Connection(self.network, self.process, None)
+
+        def open_store(url, now, on_wake):
+            self.connection.on_wake = on_wake
+            return self.connection
+
+        return StoreLink(url, self.clock, self.process, open_store)
+
+
+@attrs.define
+class Room(Spot):
+    heard: int = 0
+
+    @every(0.5)
+    def step(self, tick):
+        node, indices = self.context.resources, (tick.delivery_index, tick.scheduled_index)
+        node.log("tick", self.id, self.context.epoch, *indices, tick.skipped)
+        node.maybe_take_time()
+
+    def on_message(self, number):
+        node = self.context.resources
+        if number == "poison":
+            node.log("deadly letter", self.id)
+            node.crash()
+            node.process.sleep(1)
+        if number is not None:
+            self.heard += 1
+            node.log("heard", self.id, self.context.epoch, self.heard, number)
+            node.maybe_take_time()
+            if number % 4 == 0:
+                self.context.save()
+        return self.heard
+
+
+class Node:
+    def __init__(self, world, name):
+        self.world, self.name, self.process = world, name, world.new_process(name)
+        self.system = SimulatedSystem(world.network, self.process)
+        self.up = self.drained = False
+        self.stopping = Reply()  # answered with the stop's timeout
+        self.process.start(self._main)
+
+    def log(self, *what):
+        self.world.log(self.process, *what)
+
+    def crash(self):
+        self.process.dead = True
+        self.world.log_fault("crash", self.world.loop.seconds, self.process)
+
+    def maybe_take_time(self):
+        random = self.world.random.random
+        if random() < self.world.slow_share:
+            self.process.sleep(random() ** 3 * 0.8)
+
+    def sample(self):
+        stats = self.system.stats().values()
+        fullest = max(each.mailbox_depth / each.mailbox_size for each in stats)
+        running = max(each.details.get("running", 0) for each in stats)
+        self.log("sample", fullest, running, sum(each.restarts for each in stats))
+
+    def _work(self, batch):
+        began = self.world.loop.seconds
+        for task in batch:
+            if batch.key.startswith("poison") or (task.kind == "flaky" and batch.attempt == 1):
+                raise RuntimeError(task.kind)
+            self.maybe_take_time()
+            if batch.lost:
+                return
+            self.log("ran", batch.key, task.payload, batch.fence, began)
+            batch.done(task)
+
+    def _main(self):
+        system = self.system
+        limits = {"lease": LEASE, "attempts": 5, "backoff": 0.02, "interval": 1, "batch": 4}
+        try:
+            system.spawn(ShardScanner(interval=1))
+            system.spawn(BacklogWorker("work", self._work, concurrency=2, **limits))
+            system.spawn(SpotHost([Room], durable=True, resources=self, lease=LEASE))
+        except NodeNameTaken:  # a renewal by the process before has landed late
+            self.stopping.answer(5)
+        else:
+            self.up = True
+            self.log("up", self.name)
+        self.process.answered(self.stopping).block()
+        self.up, began = False, self.world.loop.seconds
+        self.sample()
+        abandoned = system.stop(self.stopping.result()).abandoned
+        self.log("down", self.name, abandoned)
+        if abandoned:
+            self.world.log_fault("cut short", began, self.process)
+        else:
+            self.process.sleep(0.01)
+            left = [each.name for each in self.process.threads if each.is_alive()]
+            if left != ["_main"]:
+                self.log("error", f"threads are left after the stop: {left}")
+        self.process.dead = True

@@ -1,0 +1,87 @@
+"""Faults of the protocol, planted one at a time, to show that the simulation finds such things."""
+
+from tickwright.actors.client import node_lease
+from tickwright.actors.spots.durable import held, life, signals
+from tickwright.actors.spots.durable.spot import DurableSpot
+from tickwright.actors.worker.runner import Runner
+from tickwright.stores.sqlite import backlog, leases, spots
+
+
+def unfenced_ack():
+    """The store takes a settlement from a holder whose lease has been taken over."""
+    settle = leases.settle
+
+    def settle_for_anyone(connection, now, queue, settlements):
+        fences = dict(connection.execute("SELECT key, fence FROM keys WHERE fence IS NOT NULL"))
+        current = [each._replace(fence=fences.get(each.key, 0)) for each in settlements]
+        return settle(connection, now, queue, current)
+
+    leases.settle = settle_for_anyone
+
+
+def ack_before_the_handler():
+    begin = Runner._begin
+
+    def ack_and_begin(self, leased):
+        begin(self, leased)
+        self._context.system.backlog.ack(leased.batch)
+
+    Runner._begin = ack_and_begin
+
+
+def no_deduplication():
+    """A publish that is repeated with its id is stored again."""
+    backlog._unseen = lambda connection, now, entries: entries
+
+
+def move_without_epoch_check():
+    """The store takes a write to a spot from any epoch, such as a withdrawal after the move."""
+    change = spots._change
+
+    def change_in_any_epoch(connection, news, changes):
+        epochs = dict(connection.execute("SELECT id, epoch FROM spots"))
+        current = [each._replace(epoch=epochs.get(each.id, 0)) for each in changes]
+        return change(connection, news, current)
+
+    spots._change = change_in_any_epoch
+
+
+def resume_before_the_withdrawal_is_stored():
+    """A spot whose move times out runs on at once, though the target may yet accept."""
+
+    def decide(state, event):
+        after, effects = life.decide(state, event)
+        if after.phase is life.Phase.WITHDRAWING and state.phase is not after.phase:
+            effects = [*effects, signals.Resume(after.move.number)]
+        return after, effects
+
+    held.decide = decide
+
+
+def turns_without_a_lease():
+    DurableSpot.admits = lambda self: True
+
+
+def lease_relied_on_for_too_long():
+    node_lease._SURE = 2
+
+
+def checkpoint_without_its_cursor():
+    """A checkpoint lets go of letters that have been fetched, and not yet handled."""
+    checkpoint = DurableSpot.checkpoint
+    DurableSpot.checkpoint = lambda self: checkpoint(self)._replace(cursor=self.last_fetched)
+
+
+PLANTED = {
+    fault.__name__: fault
+    for fault in (
+        unfenced_ack,
+        ack_before_the_handler,
+        no_deduplication,
+        move_without_epoch_check,
+        resume_before_the_withdrawal_is_stored,
+        turns_without_a_lease,
+        lease_relied_on_for_too_long,
+        checkpoint_without_its_cursor,
+    )
+}

@@ -1,0 +1,94 @@
+"""What the producer and the operator do. Each function makes one round of its calls."""
+
+from tickwright.messages import (
+    ActorNotFound,
+    ActorStopped,
+    AskTimeout,
+    DrainNode,
+    NodeNotFound,
+    RelocateSpot,
+    RelocationError,
+    SpotNotFound,
+    StoreUnavailable,
+    Timer,
+)
+
+_MAY_BE_REFUSED = (ActorNotFound, ActorStopped, NodeNotFound, RelocationError, SpotNotFound)
+
+
+def attempt(call, *args, **options):
+    try:
+        return "ok", call(*args, **options)
+    except (StoreUnavailable, AskTimeout):
+        return "unknown", None
+
+
+def command(world, node, message):
+    try:
+        attempt(world.client.nodes.ask, node, None, message, timeout=3)
+    except _MAY_BE_REFUSED as error:
+        world.trace(world.producer, "refused:", error)
+
+
+def timers(world, number):
+    names, delay = range(number * 3, number * 3 + 3), world.random.random()
+    due = world.loop.seconds + delay
+    new = [Timer("work", f"t{n}", delay=delay, payload=f"t{n}") for n in names]
+    outcome, _ = attempt(world.client.timers.set_many, new)
+    world.note("timers", outcome, names.start, names.stop, due)
+
+
+def changes(world, number):
+    timers, key, delay = world.client.timers, f"c{number}", world.random.random() / 5
+
+    def submit(name):
+        due = world.loop.seconds + delay
+        outcome, _ = attempt(timers.set, "work", key, delay=delay, payload=name)
+        world.note("submitted", outcome, name, due)
+
+    submit(key)
+    world.producer.sleep(world.random.random() / 5)
+    if number % 2:
+        world.note("cancelled", *attempt(timers.cancel, "work", key), key)
+    else:
+        submit(f"{key}+")
+        world.note("replaced", key, f"{key}+")
+
+
+def ordered(world, number):
+    for each in range(number * 3, number * 3 + 3):
+        name, due, kind = f"o{each}", world.loop.seconds, "flaky" if each % 7 == 3 else ""
+        publish = world.client.backlog.publish
+        while attempt(publish, "work", f"order{number % 2}", name, id=name, kind=kind)[0] != "ok":
+            world.producer.sleep(0.05)
+        world.note("submitted", "ok", name, due)
+
+
+def poison(world, number):
+    if number % 5 == 0:
+        name, due = f"poison{number}", world.loop.seconds
+        world.note("submitted", attempt(world.client.backlog.publish, "work", name)[0], name, due)
+
+
+def mail(world, number):
+    room, spots = world.random.choice(world.rooms), world.client.spots
+    if number % 3:
+        outcome, _ = attempt(spots.tell, room, number)
+    else:
+        outcome, _ = attempt(spots.ask, room, number, timeout=0.5)
+    world.note("told", outcome, room, number)
+
+
+def moves(world, number):
+    room, target = world.random.choice(world.rooms), world.random.choice([None, *world.nodes])
+    if owner := attempt(world.client.spots.locate, room)[1]:
+        timeout = world.random.choice([0.001, 0.02, 0.3, 2])
+        command(world, owner, RelocateSpot(room, target, timeout=timeout))
+
+
+def drain(world, node):
+    node.drained = True
+    command(world, node.name, DrainNode())
+
+
+WORK = (timers, changes, ordered, poison, mail, mail, moves)
