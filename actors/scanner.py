@@ -22,10 +22,14 @@ class _Due:
 
 @attrs.define
 class ShardScanner(Actor):
-    """Run one on every node; they need no leader.
+    """The actor that turns due timers into tasks. Run one on every node; they need no leader.
 
-    It wakes when the next timer is due, and when any process sets an earlier one. `interval` is
-    the fallback, for a wake-up that was missed. A pass moves up to `batch` timers a shard.
+    It wakes when the next timer is due, and when any process sets an earlier one. It answers
+    `Tick` with a `ScanReport`.
+
+    Args:
+        interval: The polling, for a wake-up that was missed.
+        batch: The most timers that one pass takes from a shard.
     """
 
     interval: checks.Duration = attrs.field(default=2.0, kw_only=True)

@@ -48,7 +48,10 @@ _QUEUE_GAUGES = (
 
 
 class PrometheusCollector:
-    """Register it with `prometheus_client.REGISTRY`. No key, tenant or spot becomes a label."""
+    """The figures of a `system`. Register it with `prometheus_client.REGISTRY`.
+
+    No key, tenant or spot becomes a label. Raises `InvalidValue` without the `prometheus` extra.
+    """
 
     def __init__(self, system: ActorSystem) -> None:
         if importlib.util.find_spec("prometheus_client") is None:
@@ -64,6 +67,7 @@ class PrometheusCollector:
         return families
 
     def collect(self) -> Iterator[Any]:
+        """The metric families. A store that is down shows as a figure, not as an error."""
         system = self._system
         yield from _of_actors(system.stats())
         yield _healthy(system.health().ok)

@@ -44,7 +44,10 @@ class _Middleware:
 
 
 class AsgiMiddleware(_Middleware):
-    """Counts HTTP requests and open WebSockets as activity, but for the paths in `exclude`."""
+    """Wraps an ASGI `app`, and tells `system.idle` of its HTTP requests and open WebSockets.
+
+    The paths in `exclude` don't count.
+    """
 
     async def __call__(
         self,
@@ -63,7 +66,10 @@ def _paths(scope: Any) -> tuple[str, str]:
 
 
 class WsgiMiddleware(_Middleware):
-    """Counts a request as activity until its response has ended, but for the paths in `exclude`."""
+    """Wraps a WSGI `app`, and tells `system.idle` of each request until its response has ended.
+
+    The paths in `exclude` don't count.
+    """
 
     def __call__(self, environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
         if environ.get("PATH_INFO") in self._exclude:

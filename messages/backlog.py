@@ -26,7 +26,14 @@ class Entry:
 
 @attrs.frozen(weakref_slot=False)
 class Task:
-    """A published entry or a timer that has fired. `id` stays the same over all attempts."""
+    """A published entry, or a timer that has fired.
+
+    Attributes:
+        id: The same over all attempts, so a handler can use it to skip what it has done.
+        kind: As published, or the timer's name.
+        payload: As published or set.
+        seq: As published, or None.
+    """
 
     id: str
     kind: str
@@ -37,10 +44,12 @@ class Task:
 
     @property
     def set_at(self) -> datetime:
+        """When it was published, or its timer was last set."""
         return from_us(self.set_at_unix_us)
 
     @property
     def due_at(self) -> datetime:
+        """When its timer came due. For a published task, the same as `set_at`."""
         return from_us(self.due_at_unix_us)
 
 
@@ -58,9 +67,11 @@ class DeadTask(Task):
 
 @attrs.define(eq=False)
 class Batch(Sequence[Task]):
-    """One key's oldest tasks, under a lease.
+    """One key's oldest tasks, under a lease. It is a sequence of `Task`.
 
-    `fence` rises with each claim of the key.
+    Attributes:
+        fence: Rises with each claim of the key. Pass it on, to shut out an earlier holder.
+        attempt: Counted from 1.
     """
 
     queue: str
@@ -90,7 +101,10 @@ class Batch(Sequence[Task]):
         self._lost = lost
 
     def done(self, task: Task) -> None:
-        """Mark a task as finished, so that it is not retried if a later one fails."""
+        """Mark a `task` as finished, so that it is not retried if a later one fails.
+
+        Raises `InvalidValue` if it is not of this batch.
+        """
         if task not in self.tasks:
             raise InvalidValue(f"task {getattr(task, 'id', task)!r} is not of this batch")
         self._finished += (task,)

@@ -25,6 +25,8 @@ class SweepReport:
 
 @attrs.frozen
 class CaptureFailed(Event):
+    """The capture of an item raised. It is tried again unless it is now `quarantined`."""
+
     log_level = logging.WARNING
     item: str
     error: str

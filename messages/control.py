@@ -95,4 +95,5 @@ class Health:
 
     @property
     def ok(self) -> bool:
+        """Whether `status` is "ok"."""
         return self.status == "ok"

@@ -40,7 +40,7 @@ class HandlerExited(TickwrightError):
 
 
 class Refused(TickwrightError):
-    """A handler's own "no", with optional `data` for the asker."""
+    """A handler's own "no": its `reason`, with optional `data` for the asker."""
 
     def __init__(self, reason: str, data: Any = None) -> None:
         super().__init__(reason)

@@ -35,6 +35,8 @@ class ActorFailed(Event):
 
 @attrs.frozen
 class ActorRestarted(Event):
+    """A new instance of an actor has started. `restarts` counts all that it has had."""
+
     actor: str
     restarts: int
 
@@ -67,6 +69,8 @@ class WorkAbandoned(Event):
 
 @attrs.frozen
 class TimerHandlerFailed(Event):
+    """The handler of a spot's timer raised. The timer goes on, unless it has `stop_on_error`."""
+
     log_level = logging.ERROR
     spot: str
     timer: str
@@ -151,6 +155,8 @@ class StoreFailed(Event):
 
 @attrs.frozen
 class StoreRecovered(Event):
+    """An actor's store calls work again, after a `StoreFailed`."""
+
     actor: str
 
 

@@ -91,14 +91,17 @@ class SpotTick:
 
     @property
     def delay(self) -> float:
+        """How many seconds late it started."""
         return round(self.started_elapsed - self.scheduled_elapsed, 9)
 
     @property
     def scheduled_at(self) -> datetime:
+        """When it was due."""
         return self._instant(self.scheduled_elapsed)
 
     @property
     def started_at(self) -> datetime:
+        """When it was delivered."""
         return self._instant(self.started_elapsed)
 
     def _instant(self, elapsed: float) -> datetime:

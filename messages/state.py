@@ -45,12 +45,16 @@ class SpotState:
     epoch: int = 0  # of a durable spot, which only the store may hand over
 
     def to_json(self) -> str:
+        """As text that `from_json` reads, in this release and all later ones."""
         timers = [{name: getattr(timer, name) for name in _TIMER} for timer in self.timers]
         return state_json(self.id, self.spot_type, self.fields, timers, self.epoch, self.version)
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:
-        """Raises `RelocationError`, naming the field, if this is no state of a known version."""
+        """Read the `text` that `to_json` gave.
+
+        Raises `RelocationError`, naming the field, if this is no state of a known version.
+        """
         try:
             data = json.loads(text)
         except (ValueError, TypeError, RecursionError) as error:

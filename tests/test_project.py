@@ -1,4 +1,3 @@
-import ast
 import importlib
 import pkgutil
 import re
@@ -25,18 +24,6 @@ def test_the_examples_of_a_page_run(page, tmp_path):
     assert (result.returncode, result.stderr) == (0, "")
 
 
-@pytest.mark.parametrize("layer", LAYERS)
-def test_imports_run_one_way(layer):
-    # `actors` exports what was released from there, and has since moved to `hosts`.
-    for path in set((ROOT / layer).rglob("*.py")) - {ROOT / "actors/__init__.py"}:
-        depth = len(path.relative_to(ROOT).parts)
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.ImportFrom) and node.level == depth:
-                target = (node.module or node.names[0].name).split(".")
-                assert LAYERS.index(target[0]) <= LAYERS.index(layer), path
-                assert layer != "cli" or len(target) == 1, f"{path} goes past the public API"
-
-
 @both_stores
 def test_the_demo(tmp_path, kind, store):
     command = [sys.executable, "-m", "tickwright.cli", "demo"]
@@ -49,19 +36,6 @@ def test_the_demo(tmp_path, kind, store):
     assert list(tmp_path.iterdir()) == []
 
 
-def test_no_concern_imports_another():
-    concerns = {"scanner", "worker", "spots", "ttl", "capture"}
-    for path in (ROOT / "actors").rglob("*.py"):
-        parts = path.relative_to(ROOT / "actors").with_suffix("").parts
-        if parts[0] in concerns | {"runtime"}:
-            imported = {
-                (node.module or node.names[0].name).split(".")[0]
-                for node in ast.walk(ast.parse(path.read_text()))
-                if isinstance(node, ast.ImportFrom) and node.level == len(parts)
-            }
-            assert imported & concerns <= {parts[0]}, path
-
-
 def test_the_public_names_are_those_that_we_keep():
     """A name may be added to the file. None may leave it: programs depend on each."""
     exported = [
@@ -71,3 +45,17 @@ def test_the_public_names_are_those_that_we_keep():
     ]
     assert all(pkgutil.resolve_name(f"tickwright.{name}") for name in exported)
     assert sorted(exported) == (ROOT / "tests/data/public_names.txt").read_text().split()
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *ROOT.glob("docs/*.md")], ids=lambda page: page.name
+)
+def test_the_links_of_a_page_lead_somewhere(page):
+    for target, _, anchor in (
+        link.partition("#") for link in re.findall(r"\]\(([^):]+)\)", page.read_text())
+    ):
+        path = page.parent / (target or page.name)
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-").lower() for h in headings]

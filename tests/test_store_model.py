@@ -1,37 +1,21 @@
-"""Every store against a small model of timers, order, leases and attempts."""
+"""Timers and the backlog together, through the public API, against a model."""
 
 import itertools
-from dataclasses import dataclass, field
 
 import pytest
 from helpers import all_stores
-from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import (
-    RuleBasedStateMachine,
-    invariant,
-    precondition,
-    rule,
-    run_state_machine_as_test,
-)
+from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 from inside import leftovers
+from models import check_model
 
 from tickwright.actors import ActorSystem, ManualClock, ShardScanner
 from tickwright.messages import ClaimLost, Pause, Tick
+from tickwright.stores import backlog_model as model
+from tickwright.stores.contract import Action, Settlement
 
 KEYS = st.sampled_from("ab")
 ATTEMPTS = 3
-
-
-@dataclass
-class Key:
-    entries: list = field(default_factory=list)
-    attempts: dict = field(default_factory=dict)  # by entry
-    held: list = field(default_factory=list)
-    fence: int | None = None
-    free_at: int = 0
-    crashed: bool = False
-    alone: bool = False
 
 
 class Model(RuleBasedStateMachine):
@@ -42,7 +26,7 @@ class Model(RuleBasedStateMachine):
         self.backlog = self.system.backlog
         self.scanner = self.system.spawn(ShardScanner())
         self.scanner.ask(Pause())
-        self.keys = {"a": Key(), "b": Key()}
+        self.keys = dict.fromkeys("ab", model.Key())
         self.timers, self.dead, self.batches = {}, [], []
         self.numbers = itertools.count()
 
@@ -50,7 +34,7 @@ class Model(RuleBasedStateMachine):
     def publish(self, key, count):
         for number in itertools.islice(self.numbers, count):
             self.backlog.publish("q", key, number)
-            self.keys[key].entries.append(number)
+            self.append(key, number)
 
     @rule(key=KEYS, delay=st.integers(0, 8), how=st.sampled_from(["replace", "keep", "earlier"]))
     def set(self, key, delay, how):
@@ -68,7 +52,7 @@ class Model(RuleBasedStateMachine):
         call = self.system.timers.flush if flush else self.system.timers.cancel
         assert call("q", key) == bool(timer)
         if timer and flush:
-            self.keys[key].entries.append(timer[1])
+            self.append(key, timer[1])
 
     @rule(seconds=st.integers(1, 6), scan=st.booleans())
     def wait(self, seconds, scan):
@@ -78,30 +62,25 @@ class Model(RuleBasedStateMachine):
             due = [key for key, timer in self.timers.items() if timer[0] <= self.now]
             assert self.scanner.ask(Tick()).fired == len(due)
             for key in due:
-                self.keys[key].entries.append(self.timers.pop(key)[1])
+                self.append(key, self.timers.pop(key)[1])
 
     @rule(name=KEYS, limit=st.integers(1, 3))
     def claim(self, name, limit):
         key = self.keys[name]
         batch = self.backlog.claim("q", name, lease=3, limit=limit, attempts=ATTEMPTS)
-        if key.free_at > self.now:
+        if model.rank(key, self.now) is None:
             assert batch is None
             return
-        if key.held and key.alone:
-            self.dead.append(key.held[0])
-            self.remove(key, key.held)
-        elif key.held:
-            key.crashed = True
+        key = self.update(name, *model.claimed(key, self.now, batch and batch.fence, limit, 3))
         if not key.entries:
             assert batch is None
             return
-        key.held = key.entries[: 1 if key.entries[0] in key.attempts else limit]
-        key.attempts |= {entry: key.attempts.get(entry, 0) + 1 for entry in key.held}
-        assert [task.payload for task in batch] == key.held
-        assert batch.attempt == key.attempts[key.held[0]]
+        assert [task.payload for task in batch] == [entry.position for entry in key.batch]
+        assert batch.attempt == key.attempt
         assert all(batch.fence > old.fence for old in self.batches if old.key == name)
-        key.fence, key.free_at = batch.fence, self.now + 3
-        key.alone = key.crashed and batch.attempt >= ATTEMPTS
+        if model.must_run_alone(key.crashed, key.attempt, ATTEMPTS):
+            alone = Settlement(name, batch.fence, Action.ISOLATE, delay=3)
+            self.update(name, *model.settled(key, self.now, alone))
         self.batches.append(batch)
 
     @precondition(lambda self: self.batches)
@@ -111,35 +90,32 @@ class Model(RuleBasedStateMachine):
     )
     def settle(self, back, how):
         batch = self.batches[-1 - back % len(self.batches)]
-        key = self.keys[batch.key]
-        call = {
-            "touch": lambda: self.backlog.touch(batch),
-            "ack": lambda: self.backlog.ack(batch),
-            "last": lambda: self.backlog.ack(batch, batch[-1:]),
-            "fail": lambda: self.backlog.fail(batch, delay=2),
+        everything = [task.payload for task in batch]
+        failure = model.action_after_failure(len(batch), 0, batch.attempt, ATTEMPTS)
+        call, *outcome = {
+            "touch": (lambda: self.backlog.touch(batch), Action.TOUCH, [], 3),
+            "ack": (lambda: self.backlog.ack(batch), Action.ACK_ALL),
+            "last": (lambda: self.backlog.ack(batch, batch[-1:]), Action.ACK, everything[-1:]),
+            "fail": (
+                lambda: self.backlog.fail(batch, delay=2),
+                *(failure, everything if failure is Action.BURY else [], 2),
+            ),
         }[how]
-        if key.fence != batch.fence:
+        settlement = Settlement(batch.key, batch.fence, *outcome)
+        if (expected := model.settled(self.keys[batch.key], self.now, settlement)) is None:
             with pytest.raises(ClaimLost):
                 call()
             return
-        left = call()
-        if how == "touch":
-            key.free_at = self.now + 3
-            return
-        if how != "fail":
-            self.remove(key, key.held if how == "ack" else [batch[-1].payload])
-        elif len(batch) == 1 and batch.attempt >= ATTEMPTS:
-            self.dead += key.held
-            self.remove(key, key.held)
-        else:
-            key.held, key.fence, key.free_at, key.crashed = [], None, self.now + 2, False
-        assert left == len(key.entries)
+        left, key = call(), self.update(batch.key, *expected)
+        assert how == "touch" or left == len(key.entries)
 
-    def remove(self, key, gone):
-        key.entries = [entry for entry in key.entries if entry not in gone]
-        key.held = [entry for entry in key.held if entry not in gone]
-        if not key.held:
-            key.fence, key.free_at, key.crashed, key.alone = None, 0, False, False
+    def append(self, name, number):
+        self.keys[name] = model.published(self.keys[name], model.Entry(number), self.now)
+
+    def update(self, name, key, dead):
+        self.keys[name] = key
+        self.dead += [each.position for each in dead]
+        return key
 
     @invariant()
     def counts_agree(self):
@@ -159,12 +135,4 @@ class Model(RuleBasedStateMachine):
 
 @all_stores
 def test_the_store_behaves_like_the_model(new_store, kind):
-    quick = settings(
-        max_examples=15 if kind == "cluster" else 60,
-        stateful_step_count=80,
-        derandomize=True,
-        deadline=None,
-        database=None,
-        suppress_health_check=list(HealthCheck),
-    )
-    run_state_machine_as_test(lambda: Model(new_store()), settings=quick)
+    check_model(lambda: Model(new_store()), examples=15 if kind == "cluster" else 60)

@@ -22,10 +22,17 @@ def _listed(sources: CaptureSource | Iterable[CaptureSource] | None) -> tuple[Ca
 
 @attrs.define
 class CaptureSweeper(Actor):
-    """Once the host has been quiet for `idle_after`, captures up to `batch` items, oldest first.
+    """The actor that captures items, oldest first, while the host is quiet.
 
-    An item that has failed `attempts` times is quarantined. `quiet` is the host's own test, in
-    place of `system.idle`.
+    It answers `Tick` with a `SweepReport`.
+
+    Args:
+        sources: One or several of `Folder`, `Transcripts` or your own `CaptureSource`.
+        idle_after: How long the host must have been quiet.
+        batch: The most items in one sweep.
+        attempts: An item that has failed so often is quarantined.
+        quiet: Your own test of whether the host is quiet, in place of `system.idle`.
+        enabled: With False it does nothing, and says so once.
     """
 
     sources: tuple[CaptureSource, ...] = attrs.field(converter=_listed)

@@ -48,9 +48,11 @@ def claim_options(queue: object, lease: object, attempts: object, backoff: objec
 
 
 class Backlog(HasTwins):
-    """Queues of entries, ordered and leased by key.
+    """Queues of tasks, ordered and leased by key, as `system.backlog`.
 
-    Each call may raise `StoreUnavailable`, after which a write may or may not have happened.
+    A `BacklogWorker` does the claiming and settling for you. Each call may raise `InvalidValue` or
+    `InvalidType` for an argument, and `StoreUnavailable`, after which a write may or may not have
+    happened.
     """
 
     def __init__(self, link: StoreLink, emit: Emit) -> None:
@@ -72,9 +74,17 @@ class Backlog(HasTwins):
         priority: int = 0,
         tenant: str = "",
     ) -> str:
-        """Append an entry to its key, and return its task's id.
+        """Append a task to its key, and return its id.
 
-        To repeat it with the same `id` within ten minutes adds nothing.
+        Args:
+            queue: Whose workers get it.
+            key: What it is about. The tasks of one key run in order, one batch at a time.
+            payload: Any JSON value of up to 1 MiB.
+            kind: Your own label, passed through.
+            seq: Your own number, passed through. It has no effect on the order.
+            id: By default a new one. To repeat a key's id within ten minutes adds nothing.
+            priority: From -32,768 to 32,767. Keys with a higher one go first.
+            tenant: Sets apart equal keys, and can be purged as a whole.
         """
         entry = Entry(
             queue, key, payload, kind=kind, seq=seq, id=id, priority=priority, tenant=tenant
@@ -85,7 +95,10 @@ class Backlog(HasTwins):
 
     @twin
     async def publish_many(self, entries: Iterable[Entry]) -> list[str]:
-        """Returns the ids. The entries are checked 5,000 at a time, and stored in order."""
+        """Append these `entries` in order, as `publish` does but far faster, and return their ids.
+
+        They are checked 5,000 at a time and stored in steps, so an error may leave some stored.
+        """
         ids: list[str] = []
         rest = checks.several("entries", entries)
 
@@ -113,7 +126,19 @@ class Backlog(HasTwins):
         attempts: int = 4,
         backoff: Duration = 5.0,
     ) -> Batch | None:
-        """Lease the oldest entries of that key, or else of the next key of any tenant."""
+        """Lease one key's oldest tasks. Returns None if nothing can be claimed now.
+
+        End the lease with `ack` or `fail`.
+
+        Args:
+            queue: To claim from.
+            key: By default the one whose turn it is, of any tenant.
+            tenant: That of `key`.
+            lease: After so long without a `touch`, another claim may take over.
+            limit: The most tasks in the batch, up to 1,000.
+            attempts: How many a task has before `fail` makes it a dead letter.
+            backoff: How long the key waits after its first `fail`. It doubles with each attempt.
+        """
         options = claim_options(queue, lease, attempts, backoff)
         limit = options.batch_limit(checks.whole("limit", limit, most=MAX_BATCH))
         if key is None and tenant:
@@ -143,15 +168,22 @@ class Backlog(HasTwins):
 
     @twin
     async def touch(self, batch: Batch, *, lease: Duration | None = None) -> None:
-        """Make the lease last from now. Raises `ClaimLost` once another claim has taken over."""
+        """Make the lease of a `batch` last from now: for `lease`, or as long as at the claim.
+
+        Raises:
+            ClaimLost: The lease has ended, or another claim has taken over.
+        """
         length = batches.held(batch).options.lease if lease is None else micros("lease", lease)
         await self._settle(batch, batches.settlement(batch, Action.TOUCH, length), ends=False)
 
     @twin
     async def ack(self, batch: Batch, tasks: Iterable[Task] | None = None) -> int:
-        """Remove all or some of the tasks, and return how many entries the key still has.
+        """Remove these `tasks` of a `batch`, by default all. The lease ends with its last.
 
-        The lease ends with the batch's last task. Raises `ClaimLost`.
+        Returns how many tasks the key still has.
+
+        Raises:
+            ClaimLost: The lease has ended, or another claim has taken over.
         """
         held = batches.held(batch)
         if tasks is None:
@@ -167,9 +199,13 @@ class Backlog(HasTwins):
     async def fail(
         self, batch: Batch, error: BaseException | str = "failed", *, delay: Duration | None = None
     ) -> int:
-        """End the lease, and have the tasks that are not done retried singly, after a backoff.
+        """End the lease of a `batch`, and have the tasks that are not done retried singly.
 
-        Returns how many entries the key still has. Raises `ClaimLost`.
+        They wait for `delay`, by default the backoff. A task that fails alone on its last attempt
+        becomes a dead letter, with this `error`. Returns how many tasks the key still has.
+
+        Raises:
+            ClaimLost: The lease has ended, or another claim has taken over.
         """
         batches.held(batch)
         if delay is None:
@@ -190,7 +226,7 @@ class Backlog(HasTwins):
         tenant: str | None = None,
         limit: int | None = None,
     ) -> list[DeadTask]:
-        """The dead letters of a queue, or of its tenant or key, oldest first."""
+        """Up to `limit` dead letters of a `queue`, or of its `tenant` or `key`, oldest first."""
         most = None if limit is None else checks.whole("limit", limit)
         name, scope = text.stored_name("queue", queue), scope_of(queue, key, tenant)
 
@@ -204,24 +240,32 @@ class Backlog(HasTwins):
     async def retry(
         self, queue: str, tasks: Which = None, *, key: str | None = None, tenant: str | None = None
     ) -> int:
-        """Put dead letters (all, or these tasks or ids) back behind their keys, and count them."""
+        """Put dead letters back behind their keys, with new attempts, and return how many.
+
+        By default these are all of the `queue`. `tenant`, `key` and `tasks` narrow that, the last
+        to one or several tasks or ids.
+        """
         return await self._remove_dead(queue, tasks, key, tenant, retry=True)
 
     @twin
     async def discard(
         self, queue: str, tasks: Which = None, *, key: str | None = None, tenant: str | None = None
     ) -> int:
-        """Delete dead letters (all, or these tasks or ids), and count them."""
+        """Delete dead letters, and return how many.
+
+        By default these are all of the `queue`. `tenant`, `key` and `tasks` narrow that, the last
+        to one or several tasks or ids.
+        """
         return await self._remove_dead(queue, tasks, key, tenant, retry=False)
 
     @twin
     async def purge(
         self, queue: str | None = None, key: str | None = None, *, tenant: str | None = None
     ) -> int:
-        """Delete a tenant's or key's timers, entries and dead letters, and revoke its leases.
+        """Delete the timers, tasks and dead letters of a `tenant` or `key`, and revoke its leases.
 
-        Without `queue`, in all queues. Returns how many went. After that, no batch of them starts;
-        for this it may wait a second.
+        Without `queue`, that is in all queues. Returns how many went. From then on no batch of them
+        starts, and to be sure of that it may wait a second.
         """
         if key is None and tenant is None:
             raise InvalidValue('purge needs a key or a tenant; the default tenant is ""')

@@ -9,7 +9,7 @@ import attrs
 
 from ...messages import Batch, DeadTask, InvalidType, InvalidValue, Task, checks
 from ...messages.instants import from_us
-from ...stores import text
+from ...stores import backlog_model, text
 from ...stores.contract import Action, Claim, DeadEntry, Settlement, Store
 from ...stores.steps import ROW_BYTES
 from .outage import backoff
@@ -31,8 +31,7 @@ class ClaimOptions(NamedTuple):
     backoff: float
 
     def batch_limit(self, wanted: int) -> int:
-        """A batch that fails is tried again singly, which takes a second attempt."""
-        return wanted if self.attempts > 1 else 1
+        return backlog_model.batch_limit(wanted, self.attempts)
 
 
 @attrs.define
@@ -116,7 +115,7 @@ def lane_of(batch: Batch) -> int:
 
 
 def must_run_alone(options: ClaimOptions, claim: Claim) -> bool:
-    return claim.crashed and claim.attempt >= options.attempts
+    return backlog_model.must_run_alone(claim.crashed, claim.attempt, options.attempts)
 
 
 def settlement(batch: Batch, action: Action, delay: int = 0) -> Settlement:
@@ -150,14 +149,14 @@ def retry_delay(batch: Batch, chance: float) -> float:
 
 
 def failure(batch: Batch, error: str, delay: float) -> Settlement:
-    """Only an entry that failed alone, on its last attempt, goes to the dead letters."""
-    options, claim = held(batch).options, held(batch).claim
-    done = finished(batch)
-    if len(batch) == 1 and not done and claim.attempt >= options.attempts:
-        return Settlement(
-            claim.key, claim.fence, Action.BURY, positions(batch, batch), 0, _stored(error)
-        )
-    return Settlement(claim.key, claim.fence, Action.FAIL, done, round(delay * 1e6))
+    options, claim, done = held(batch).options, held(batch).claim, finished(batch)
+    action = backlog_model.action_after_failure(
+        len(batch), len(done), claim.attempt, options.attempts
+    )
+    if action is Action.BURY:
+        everything = positions(batch, batch)
+        return Settlement(claim.key, claim.fence, action, everything, 0, _stored(error))
+    return Settlement(claim.key, claim.fence, action, done, round(delay * 1e6))
 
 
 def dead_task(queue: str, entry: DeadEntry) -> DeadTask:

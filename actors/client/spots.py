@@ -43,9 +43,10 @@ class _Loads(NamedTuple):
 
 
 class Spots(HasTwins):
-    """Mail goes through the store, wherever the spot is, and so keeps its order over a move.
+    """Durable spots, from any process on the store, as `system.spots`.
 
-    Each call may raise `StoreUnavailable`, after which it may or may not have happened.
+    Mail goes through the store, wherever the spot is, and so keeps its order over a move. Each call
+    may raise `StoreUnavailable`, after which it may or may not have happened.
     """
 
     def __init__(self, link: StoreLink, nodes: Nodes, emit: Callable[[Event], None]) -> None:
@@ -58,7 +59,10 @@ class Spots(HasTwins):
         self._loads = _Loads(0, [], Counter())
 
     def register(self, *messages: type) -> None:
-        """List attrs classes that may cross nodes, in a process that has no `SpotHost` to do it."""
+        """Let `messages` of these attrs classes cross nodes, as `SpotHost(messages=...)` does.
+
+        This is for a process that has no host.
+        """
         self._messenger.register(messages)
 
     @twin
@@ -70,9 +74,14 @@ class Spots(HasTwins):
         if_exists: Literal["error", "keep"] = "error",
         timeout: checks.Duration | None = TIMEOUT,
     ) -> bool:
-        """Start a spot on the least loaded node, and wait for its `on_start`.
+        """Start a `spot` under this `id` on the least loaded node, and wait for its `on_start`.
 
-        Returns whether it is new, or raises `SpotExists`. With no node for its type, it is parked.
+        Returns whether it is new. With no node for its type, it is parked until one comes.
+
+        Raises:
+            SpotExists: The id is taken, and `if_exists` is "error".
+            AskTimeout: It is stored, but has not started within `timeout`.
+            RelocationError: Its state can't be encoded.
         """
         checks.choice("if_exists", if_exists, ("error", "keep"))
         new, patience = self._new(id, spot), checks.timeout(timeout)
@@ -92,7 +101,14 @@ class Spots(HasTwins):
 
     @twin
     async def tell(self, id: str, message: object, *, start: BaseSpot | None = None) -> None:
-        """Returns once the store has the message. Without `start`, raises `SpotNotFound`."""
+        """Send a `message` to the spot of this `id`, and return once the store has it.
+
+        If there is no such spot, `start` is started under that id first.
+
+        Raises:
+            SpotNotFound: There is none, and no `start`.
+            MailboxFull: It has too much unread mail in the store.
+        """
         await self._send(id, Kind.MESSAGE, self._messenger.pack(message), None, start)
 
     @twin
@@ -104,14 +120,30 @@ class Spots(HasTwins):
         start: BaseSpot | None = None,
         timeout: checks.Duration | None = TIMEOUT,
     ) -> Any:
-        """What the spot's `on_message` returns. From another node, an exception other than
-        `Refused` arrives as `RemoteError`. Raises `RelocationError` if no live node can decode it.
+        """Send a `message` to the spot of this `id`, and return what its `on_message` does.
+
+        If there is no such spot, `start` is started under that id first.
+
+        Raises:
+            SpotNotFound: There is none, and no `start`.
+            MailboxFull: It has too much unread mail in the store.
+            AskTimeout: No answer came within `timeout`. The message may still be handled.
+            Refused: Its handler raised that.
+            RemoteError: Its handler raised something else, on another node.
+            RelocationError: No live node can decode the spot.
         """
         return await self._ask(id, Kind.MESSAGE, self._messenger.pack(message), start, timeout)
 
     @twin
     async def stop(self, id: str, *, timeout: checks.Duration | None = TIMEOUT) -> None:
-        """End a spot, after the mail that it has. One that no node can run is just deleted."""
+        """End the spot of this `id`, after the mail that it has.
+
+        One that no node can run is just deleted.
+
+        Raises:
+            SpotNotFound: There is none.
+            AskTimeout: It has not stopped within `timeout`. It still will.
+        """
 
         def delete_if_parked(store: Store) -> bool:
             (record,) = store.spots.look([(text.stored_name("id", id), _NO_LETTERS)])
@@ -127,7 +159,14 @@ class Spots(HasTwins):
 
     @twin
     async def move(self, id: str, to: str | None = None) -> str:
-        """Have the spot's owner do `RelocateSpot`. Returns the node that has it now."""
+        """Move the spot of this `id` to the node named `to`, by default the least loaded.
+
+        Returns the name of the node that has it now.
+
+        Raises:
+            SpotNotFound: No live node has it.
+            RelocationError: The move failed, and the spot goes on where it is.
+        """
         owner = await self._locate(id)
         if owner is None:
             raise SpotNotFound(f"no live node has a spot {id!r}")
@@ -135,12 +174,12 @@ class Spots(HasTwins):
 
     @twin
     async def locate(self, id: str) -> str | None:
-        """The name of the node that owns the spot. None if there is none, or it is parked."""
+        """The name of the node that owns the spot of this `id`. None if it is absent or parked."""
         return await self._locate(id)
 
     @twin
     async def list(self, *, limit: int = 1000, after: str | None = None) -> list[SpotInfo]:
-        """Spots by id. For the next page, pass the last id as `after`."""
+        """Up to `limit` spots, by id. For the next page, pass the last id as `after`."""
         checks.whole("limit", limit, most=10_000)
         last = None if after is None else text.stored_name("after", after)
 

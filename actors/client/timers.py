@@ -41,9 +41,11 @@ def scope_of(queue: str | None, key: str | None, tenant: str | None) -> Scope:
 
 
 class Timers(HasTwins):
-    """Durable timers. One is identified by its queue, tenant, key and name.
+    """Durable timers, as `system.timers`. A due timer becomes a task in the backlog.
 
-    Each call may raise `StoreUnavailable`, after which a write may or may not have happened.
+    One is identified by its queue, tenant, key and name. Each call may raise `InvalidValue` or
+    `InvalidType` for an argument, and `StoreUnavailable`, after which a write may or may not have
+    happened.
     """
 
     def __init__(self, link: StoreLink) -> None:
@@ -68,7 +70,26 @@ class Timers(HasTwins):
         priority: int = 0,
         tenant: str = "",
     ) -> bool:
-        """Set a timer, and return whether it was stored rather than giving way to another."""
+        """Set a timer, and return whether it was stored rather than giving way to another.
+
+        Args:
+            queue: Whose workers get its task.
+            key: What it is about. The tasks of one key run in order, one batch at a time.
+            delay: It is due so long from now, on the store's clock.
+            at: Or at this aware instant.
+            every: It repeats without drift: first after one period, or at `delay` or `at`.
+            cron: Or it repeats by five fields, six with the seconds first, or "@daily" and such.
+            tz: The zone of `cron`. By default UTC.
+            max_wait: Put it off to no later than so long after it was first set.
+            name: Sets apart several timers of one key, and becomes the task's `kind`.
+            payload: Any JSON value of up to 1 MiB, for the task.
+            if_exists: Whether the new timer wins, the old one, or the one that is due earlier.
+            priority: Of the task. Higher goes first.
+            tenant: Sets apart equal keys, and can be listed and purged as a whole.
+
+        Example:
+            system.timers.set("summaries", "chat:42", delay=30, max_wait=300)
+        """
         when = (delay, at, every, cron, tz, max_wait)
         timer = self._checked(queue, tenant, key, name, when, payload, if_exists, priority)
         if timer.if_exists != IfExists.REPLACE:
@@ -78,7 +99,10 @@ class Timers(HasTwins):
 
     @twin
     async def set_many(self, timers: Iterable[Timer]) -> int:
-        """Returns how many were stored. They are checked 5,000 at a time, and stored in steps."""
+        """Set these `timers`, as `set` does but far faster, and return how many were stored.
+
+        They are checked 5,000 at a time and stored in steps, so an error may leave some stored.
+        """
         stored, rest = 0, checks.several("timers", timers)
 
         def check(t: Timer) -> NewTimer:
@@ -100,19 +124,26 @@ class Timers(HasTwins):
     async def get(
         self, queue: str, key: str, *, name: str = "timer", tenant: str = ""
     ) -> WaitingTimer | None:
+        """The waiting timer of that `queue`, `key`, `name` and `tenant`, or None."""
         which = text.stored_identity(queue, tenant, key, name)
         found = await self._calls.quick(lambda store: store.timers.get(*which))
         return found and waiting_timer(found)
 
     @twin
     async def cancel(self, queue: str, key: str, *, name: str = "timer", tenant: str = "") -> bool:
-        """Returns whether a waiting timer went. A task that has fired is not recalled."""
+        """Remove the timer of that `queue`, `key`, `name` and `tenant`.
+
+        Returns whether there was one. A task that has already fired is not recalled.
+        """
         which = text.stored_identity(queue, tenant, key, name)
         return await self._calls.quick(lambda store: store.timers.cancel(*which))
 
     @twin
     async def flush(self, queue: str, key: str, *, name: str = "timer", tenant: str = "") -> bool:
-        """Fire now, and return whether there was such a timer. A repeating one keeps its beat."""
+        """Fire the timer of that `queue`, `key`, `name` and `tenant` now.
+
+        Returns whether there was one. A repeating timer keeps its beat.
+        """
         which = text.stored_identity(queue, tenant, key, name)
         return await self._calls.quick(lambda store: store.timers.flush(*which))
 
@@ -126,7 +157,15 @@ class Timers(HasTwins):
         limit: int = 100,
         after: str | None = None,
     ) -> TimerPage:
-        """A page of waiting timers, soonest first: all, or those of a queue, tenant or key."""
+        """A page of waiting timers, soonest first.
+
+        Args:
+            queue: Only this queue's.
+            key: Only this key's. Without `tenant`, that is the default tenant's key.
+            tenant: Only this tenant's.
+            limit: The most on a page, up to 10,000.
+            after: The `next` of the page before.
+        """
         scope, start = scope_of(queue, key, tenant), None if after is None else _position(after)
         checks.whole("limit", limit, most=10_000)
 
@@ -139,6 +178,7 @@ class Timers(HasTwins):
 
     @twin
     async def stats(self) -> TimerStats:
+        """How many timers wait, how many of them are overdue, and by how much."""
         waiting, overdue, latest_by = await self._calls.read(lambda store: store.timers.counts())
         return TimerStats(waiting, overdue, latest_by / 1e6)
 

@@ -43,7 +43,14 @@ class Transfer(HasTwins):
 
     @twin
     async def export(self, path: str | os.PathLike[str]) -> dict[str, int]:
-        """Write all timers, entries, dead letters, spots and records. Returns the counts."""
+        """Write all timers, entries, dead letters, spots and records to the file at `path`.
+
+        Returns how many of each. The file appears only once it is whole.
+
+        Raises:
+            InvalidValue: Something that is no export is at that path.
+            OSError: The file can't be written.
+        """
         path = absolute(path)
 
         def export(store: Store) -> dict[str, int]:
@@ -65,10 +72,14 @@ class Transfer(HasTwins):
 
     @twin
     async def load(self, path: str | os.PathLike[str]) -> dict[str, int]:
-        """Add an export's content to the store, once all its lines have been checked.
+        """Add the export at `path` to the store, once all its lines have been checked.
 
         A spot that exists is left alone. To repeat it within ten minutes adds nothing twice. The
         counts that it returns name such lines apart, as in "entry that exists".
+
+        Raises:
+            InvalidValue: The file is no export, or a line is damaged. Nothing has been added.
+            OSError: The file can't be read.
         """
         path = absolute(path)
 

@@ -45,14 +45,18 @@ def _listed(classes: Iterable[Any]) -> tuple[Any, ...]:
 
 @attrs.define
 class SpotHost(Actor):
-    """Runs spots of the given `types`.
+    """The actor that runs spots. It takes `StartSpot`, `SendToSpot` and the other spot commands.
 
-    `resources` is the host's own object, for `self.context.resources`. `messages` lists the attrs
-    classes that may cross nodes. `entry` is a spot that starts with the host under the id "entry",
-    and never moves. Plain handlers share `threads`, and `mailbox` bounds each spot's waiting mail.
-
-    With `durable`, the store records each spot's owner and, every `checkpoint`, its state. The
-    other nodes take over once this one has not renewed its `lease`.
+    Args:
+        types: The `Spot` classes that it runs.
+        resources: Your own object, for `self.context.resources`.
+        messages: The attrs classes that may cross nodes, as mail or as replies.
+        entry: A spot that starts with the host under the id "entry", and never moves.
+        durable: Have the store record each spot's owner and state. See `Spots`.
+        checkpoint: How often a durable spot that has changed is saved.
+        lease: The other nodes take over once this one has been silent for so long.
+        threads: That plain handlers share.
+        mailbox: How many messages may wait for one spot.
     """
 
     types: tuple[type[Spot], ...] = attrs.field(converter=_listed)

@@ -43,7 +43,15 @@ def every(
     max_catch_up: int = 1,
     stop_on_error: bool = False,
 ) -> Callable[[F], F]:
-    """Declare a periodic timer, named after the method. The method is given a `SpotTick`."""
+    """Declare a periodic timer, named after the method, which is given a `SpotTick`.
+
+    Args:
+        period: Between ticks, counted from the timer's start so that it doesn't drift.
+        overrun: For ticks that were missed. "skip_late" delivers only the latest, "catch_up"
+            delivers several in a row, and "delay_next" counts each period from the handler's end.
+        max_catch_up: How many in a row, with "catch_up".
+        stop_on_error: End the timer if the method raises. Otherwise that is only an event.
+    """
     rule = periodic(period, overrun, max_catch_up, stop_on_error)
 
     def declare(method: F) -> F:
@@ -80,14 +88,17 @@ class Spot(BaseSpot):
 
     @property
     def id(self) -> str:
+        """The id under which it was started."""
         return cell_of(self).id
 
     @property
     def timers(self) -> "SpotTimers":
+        """Its `SpotTimers`, to add and cancel timers while it runs."""
         return SpotTimers(cell_of(self))
 
     @property
     def context(self) -> "SpotContext":
+        """Its `SpotContext`, with the system, its resources, `save` and `stop`."""
         return SpotContext(cell_of(self))
 
     def on_start(self) -> Any:
@@ -97,7 +108,10 @@ class Spot(BaseSpot):
         """Runs after each restore, before anything else."""
 
     def on_message(self, message: Any) -> Any:
-        """The result answers an `ask`. An exception goes to the asker, and the spot runs on."""
+        """Handle a `message`. The result answers an `ask`.
+
+        An exception goes to the asker, and the spot runs on.
+        """
         raise Refused(f"{type(self).__name__} takes no messages: it has no on_message")
 
     def on_stop(self) -> Any:
@@ -131,7 +145,11 @@ class _NotStarted(InvalidValue, AttributeError):
 
 
 class SpotTimers:
-    """A spot's timers. To add a name again replaces that timer, and starts its indices anew."""
+    """A spot's timers, as `self.timers`.
+
+    To add a name again replaces that timer, and starts its indices anew. A method is stored by
+    name, so it must be one of the spot's own, or such a name. Any other raises `InvalidValue`.
+    """
 
     __slots__ = ("_cell",)
 
@@ -148,20 +166,28 @@ class SpotTimers:
         max_catch_up: int = 1,
         stop_on_error: bool = False,
     ) -> None:
+        """Call `method` every `period`, as the timer `name`.
+
+        `overrun`, `max_catch_up` and `stop_on_error` are those of `every`.
+        """
         rule = periodic(period, overrun, max_catch_up, stop_on_error)
         self._cell.add_timer(checks.name("name", name), rule._replace(handler=self._own(method)))
 
     def after(self, name: str, delay: checks.Duration, method: Method) -> None:
+        """Call `method` once, after `delay`, as the timer `name`."""
         self._once(name, nanoseconds(checks.seconds("delay", delay, zero=True)), method)
 
     def at(self, name: str, instant: datetime, method: Method) -> None:
-        """It follows the wall clock, even if that jumps. A past instant is due at once."""
+        """Call `method` once, at an aware `instant`, as the timer `name`.
+
+        It follows the wall clock, even if that jumps. A past instant is due at once.
+        """
         delay = unix_ns(checks.instant("instant", instant)) - self._cell.host.clock.time_ns()
         checks.seconds("the time until instant", max(delay, 0) / 1e9, zero=True)
         self._once(name, max(delay, 0), method, BY_WALL_CLOCK)
 
     def cancel(self, name: str) -> bool:
-        """Returns whether there was such a timer."""
+        """End the timer `name`. Returns whether there was one."""
         return self._cell.cancel_timer(name)
 
     def _once(self, name: str, delay_ns: int, method: Method, overrun: str = "skip_late") -> None:
@@ -181,6 +207,8 @@ class SpotTimers:
 
 
 class SpotContext:
+    """A spot's view of where it runs, as `self.context`."""
+
     __slots__ = ("_cell",)
 
     def __init__(self, cell: SpotHome) -> None:
@@ -193,6 +221,7 @@ class SpotContext:
 
     @property
     def system(self) -> ActorSystem:
+        """The `ActorSystem` of the node that it is on now."""
         return self._cell.host.context.system
 
     @property

@@ -22,10 +22,13 @@ def _listed(shapes: Shapes) -> Shapes:
 
 @attrs.define
 class TtlExpirer(Actor):
-    """Removes the expired rows of `shapes`, a list or a function that is asked on every pass.
+    """The actor that removes expired rows. It answers `Tick` and `ExpireAll` with `RowsExpired`.
 
-    Every `interval` it examines `batch` rows of each shape, and goes on while there are more, at
-    up to `rate` rows a second.
+    Args:
+        shapes: A list of `Shape`, or a function that returns one and is asked on every pass.
+        interval: Between passes. While there are more rows, it goes on without waiting.
+        batch: How many rows of each shape a pass examines.
+        rate: The most rows a second. By default there is no limit.
     """
 
     shapes: Shapes = attrs.field(converter=_listed)

@@ -66,11 +66,21 @@ class _Work:
 
 @attrs.define
 class BacklogWorker(Actor):
-    """Calls `handler(batch)`, plain or `async`, for the entries of `queue`.
+    """The actor that runs a queue's tasks. It answers `Tick` with a `WorkReport`.
 
-    It runs up to `concurrency` keys at once, with up to `batch` entries each, under a `lease` that
-    it renews. A handler that raises, or outlasts `timeout`, is retried after `backoff`, doubling,
-    up to `attempts` in all. `interval` is the fallback for a wake-up that was missed.
+    Args:
+        queue: To take tasks from.
+        handler: Plain or `async`, and given a `Batch`. If it raises, the batch has failed.
+        concurrency: How many keys run at once.
+        batch: The most tasks of one key in a call, up to 1,000.
+        lease: Renewed while the handler runs. It is how long a dead node's keys wait.
+        attempts: How many a task has before it becomes a dead letter.
+        backoff: How long a key waits after its first failure. It doubles, up to an hour.
+        timeout: A batch that runs for longer has failed. By default there is none.
+        interval: The polling, for a wake-up that was missed.
+
+    Example:
+        system.spawn(BacklogWorker("emails", lambda batch: [send(t.payload) for t in batch]))
     """
 
     queue: str

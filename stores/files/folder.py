@@ -13,9 +13,14 @@ from .walking import Settling, Walk, is_unchanged
 
 
 class Folder:
-    """Calls `load(path)`, plain or `async`, for each file under `root` that matches `pattern`.
+    """A source for the `CaptureSweeper`: the files of a folder.
 
-    `name` sets apart the records of two sources with the same root and pattern.
+    Args:
+        root: The folder.
+        pattern: Which files, as for `Path.glob`: "**/*.csv".
+        load: Plain or `async`, and given the path of each new or changed file.
+        settle: A file must have been unchanged for so long.
+        name: Sets apart the records of two sources with the same root and pattern.
     """
 
     local = True
@@ -41,18 +46,20 @@ class Folder:
         self.identity = f"{os.path.join(self._root, pattern)} {checks.name('name', name)}".strip()
 
     def pending(self, swept: Mapping[str, str], now: float) -> Pending:
+        """The files that have settled by `now`, and differ from what `swept` has of them."""
         walk, parts = Walk(), self._parts
         walk.add(self._root, _matcher(parts), None if "**" in parts else len(parts) - 1)
         return self._settling.pending(walk, swept, now)
 
     def capture(self, item: Item) -> Any:
+        """Call `load` for that `item`. Returns False if the file has changed since the listing."""
         if not is_unchanged(item):
             return False
         result = self._load(Path(item.id))
         return None if result is False else result
 
     def mark(self, item: Item) -> None:
-        """The sweeper's record is the only one: source files are only read."""
+        """Does nothing with the `item`: source files are only read."""
 
 
 def _matcher(parts: list[str]) -> Callable[[str], object]:

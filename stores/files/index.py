@@ -71,7 +71,10 @@ def index_sections(index: sqlite3.Connection, number: int, sections: Iterable[Se
 def search_archive(
     folder: str | os.PathLike[str], words: str, *, limit: int = 10
 ) -> list[SearchHit]:
-    """The conversations that have a turn with all the words, best first. No sign is an operator."""
+    """Up to `limit` conversations that have a turn with all the `words`, best first.
+
+    No sign is an operator. Raises `SourceError` if `folder` is no archive of `Transcripts`.
+    """
     index, typed = Path(absolute(folder), "index.db"), clean(checks.instance("words", words, str))
     if not index.is_file():
         raise SourceError(f"{folder} is no archive: it has no index.db")

@@ -22,7 +22,10 @@ MAX_LINE = 32 << 20
 def read_transcript(
     path: str | os.PathLike[str], source: Literal["codex", "grok", "claude-code"]
 ) -> Transcript:
-    """What the person typed and the assistant answered. Raises `SourceError` if it is none."""
+    """What the person typed and the assistant answered, in the file at `path`.
+
+    `source` is the tool that wrote it. Raises `SourceError` if it is no such transcript.
+    """
     reader = Reader(Path(absolute(path)), checks.choice("source", source, FORMATS))
     speeches = list(reader.speeches())
     turns = (Turn(s.role, s.text, s.tools) for s in speeches if s.role in ("user", "assistant"))

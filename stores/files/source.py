@@ -28,6 +28,8 @@ class Pending:
 
 @runtime_checkable
 class CaptureSource(Protocol):
+    """Where a `CaptureSweeper` finds items. `Folder` and `Transcripts` are two."""
+
     @property
     def identity(self) -> str:
         """Says which items these are, over restarts too."""
@@ -39,11 +41,14 @@ class CaptureSource(Protocol):
         ...
 
     def pending(self, swept: Mapping[str, str], now: float) -> Pending:
-        """What is ready, and has another version than `swept` has for its id."""
+        """What is ready at the Unix time `now`, in another version than `swept` has for its id."""
         ...
 
     def capture(self, item: Item) -> Any:
-        """May be `async`. Returns False to pass over an item that has changed since the listing."""
+        """Take in an `item`. It may be `async`, and an exception counts as a failed attempt.
+
+        Return False to pass over an item that has changed since the listing.
+        """
 
     def mark(self, item: Item) -> None:
-        """Called after a capture, for a source that keeps a record of its own."""
+        """Called after the capture of an `item`, for a source that keeps a record of its own."""

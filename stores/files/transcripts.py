@@ -37,10 +37,13 @@ _TOOLS = {
 
 
 class Transcripts:
-    """Archives the conversations of Codex, Grok and Claude Code in the folder `archive`.
+    """A source for the `CaptureSweeper`: the conversations of Codex, Grok and Claude Code.
 
-    `roots` maps "codex", "grok" or "claude-code" to a folder, in place of where the tools keep
-    theirs. `on_capture`, plain or `async`, is given each `Conversation`, at least once.
+    Args:
+        archive: The folder for their Markdown files and its search index.
+        roots: Maps "codex", "grok" or "claude-code" to a folder, in place of the tools' own.
+        settle: A transcript must have been unchanged for so long.
+        on_capture: Plain or `async`, and given each `Conversation`, at least once.
     """
 
     local = True
@@ -66,6 +69,7 @@ class Transcripts:
         self.identity = f"transcripts for {self._archive}"
 
     def pending(self, swept: Mapping[str, str], now: float) -> Pending:
+        """The transcripts that have settled by `now`, and differ from what `swept` has of them."""
         mend_index(self._archive)
         walk, tools, looked = Walk(), dict[str, str](), False
         for name, tool in _TOOLS.items():
@@ -83,6 +87,7 @@ class Transcripts:
         return attrs.evolve(self._settling.pending(walk, swept, now), absent=absent)
 
     def capture(self, item: Item) -> Any:
+        """Archive that `item`. Returns False if the file has changed since the listing."""
         if not is_unchanged(item):
             return False
         conversation = archive(self._archive, Path(item.id), self._tools[item.id])
@@ -90,7 +95,7 @@ class Transcripts:
         return None if result is False else result
 
     def mark(self, item: Item) -> None:
-        """The sweeper's record is the only one: source files are only read."""
+        """Does nothing with the `item`: source files are only read."""
 
     def _folders(self, name: str, tool: _Tool) -> list[str]:
         if not self._roots:

@@ -62,9 +62,18 @@ _WORDS = re.compile(rf"{_INERT}|\w+|[-+*/<>=~!@#%^&|`?]+|[.(]")
 
 
 class PostgresTable(SqlTable):
-    """Like `SqliteTable`, for a table with a primary key. Native time columns need no `unit`.
+    """One of your PostgreSQL tables, as the source of a `Shape`. It needs a primary key.
 
-    The schema may also stand before the table's name, or in the URL as `?schema=`.
+    `created`, `updated`, `key` and `version` are those of `SqliteTable`.
+
+    Args:
+        dsn: A URL, or libpq's "name=value" pairs.
+        table: The table's name.
+        schema: It may also stand before the table's name, or in the URL as `?schema=`.
+        unit: How the columns hold a time. Native time columns need none.
+
+    Raises:
+        InvalidValue: The `postgres` extra is not installed.
     """
 
     local = False
@@ -96,6 +105,7 @@ class PostgresTable(SqlTable):
         self._sees_all = False  # or else a query fails
 
     def gone(self, rows: Sequence[Row]) -> Sequence[Row]:
+        """Those `rows` that are no longer there."""
         with self._using():
             return self._absent(rows)
 

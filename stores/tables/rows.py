@@ -119,6 +119,7 @@ class SqlRows(ABC):
         return
 
     def close(self) -> None:
+        """Let go of the connection until the next call."""
         with self._lock:
             if self._connection:
                 self._connection.close()

@@ -62,7 +62,10 @@ class Removal:
 
 @runtime_checkable
 class RowSource(Protocol):
-    """A row is expired if its anchor is at or before `cutoff`, in microseconds since 1970."""
+    """The rows of a `Shape`. `SqliteTable` and `PostgresTable` are two.
+
+    A row is expired if its anchor is at or before the cutoff, in microseconds since 1970.
+    """
 
     @property
     def identity(self) -> str:
@@ -74,14 +77,22 @@ class RowSource(Protocol):
         """Whether each machine has its own rows under that identity."""
         ...
 
-    def scan(self, shape: "Shape", cutoff: int, after: Any, limit: int) -> Scan: ...
+    def scan(self, shape: "Shape", cutoff: int, after: Any, limit: int) -> Scan:
+        """Examine up to `limit` rows, and say which of them `shape` expires by `cutoff`.
+
+        `after` is the `end` of the scan before, or None for the first. It changes nothing.
+        """
+        ...
 
     def remove(self, shape: "Shape", cutoff: int, scan: Scan) -> Removal:
-        """Must check expiry again, in the same step that removes a row."""
+        """Remove those rows of a `scan` that `shape` expires by `cutoff`.
+
+        It must check that again, in the same step that removes a row.
+        """
         ...
 
     def gone(self, rows: Sequence[Row]) -> Sequence[Row]:
-        """Those that are no longer there, as asked after a crash."""
+        """Those `rows` that are no longer there, as asked after a crash."""
         ...
 
     def close(self) -> None:

@@ -35,6 +35,7 @@ class SqlTable(SqlRows):
     """
 
     def scan(self, shape: Shape, cutoff: int, after: Any, limit: int) -> Scan:
+        """As `RowSource.scan`: up to `limit` rows `after` a cursor, by `shape` and `cutoff`."""
         with self._using():
             self._require_full_view(shape)
             scan = Scan(start=after, end=None)
@@ -71,6 +72,7 @@ class SqlTable(SqlRows):
             return self._detail(shape, cutoff, scan) if expired else scan
 
     def remove(self, shape: Shape, cutoff: int, scan: Scan) -> Removal:
+        """As `RowSource.remove`: those rows of a `scan` that `shape` expires by `cutoff`."""
         with self._using():
             self._require_full_view(shape)
             span, tally = self._span(scan), _Tally()

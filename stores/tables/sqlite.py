@@ -45,10 +45,16 @@ SELECT lower(tbl_name) FROM sqlite_master WHERE type = 'trigger' AND sql LIKE '%
 
 
 class SqliteTable(SqlTable):
-    """`created` and `updated` name the columns that hold a row's times, in `unit`.
+    """One of your SQLite tables, as the source of a `Shape`.
 
-    For a table that keeps several versions of a key, `key` names the columns that they share. The
-    newest is the one with the highest `version`, or without that column the latest anchor.
+    Args:
+        path: The database file.
+        table: The table's name.
+        created: The column that says when a row was made.
+        updated: The column that says when it last changed.
+        unit: How those columns hold a time.
+        key: For a table that keeps several versions of a thing, the columns that they share.
+        version: The column that is highest in the newest. By default that has the latest anchor.
     """
 
     local = True
@@ -76,6 +82,7 @@ class SqliteTable(SqlTable):
         self._stint_began = self._stint_ended = 0.0
 
     def gone(self, rows: Sequence[Row]) -> Sequence[Row]:
+        """Those `rows` that are no longer there."""
         with self._using():
             return [row for row in rows if not self._is_there(row)]
 

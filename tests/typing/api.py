@@ -80,6 +80,15 @@ async def durable(system: ActorSystem) -> None:
     assert_type(system.transfer.export("all.jsonl"), dict[str, int])
 
 
+def annotated(
+    timers: actors.Timers, backlog: actors.Backlog, spots: actors.Spots, context: actors.Context
+) -> None:
+    assert_type(timers.cancel("q", "k"), bool)
+    assert_type(backlog.publish("q", "k"), str)
+    assert_type(spots.move("r"), str)
+    assert_type(context.system, ActorSystem)
+
+
 async def spots(system: ActorSystem) -> None:
     host = system.spawn(actors.SpotHost([Room], durable=True, lease=timedelta(seconds=5)))
     await host.tell.aio(messages.StartSpot("r", Room()))

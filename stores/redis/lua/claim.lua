@@ -12,6 +12,7 @@ local fence, rows, buried = 0, {}, {}
 local function take(key)
   if key.size == 0 or key.ends > now or #rows == count or room <= 0 then return end
   local list = queue.lists .. key.name
+  if key.fence == 0 and key.ends > 0 then key.since = key.ends end  -- claimed by name, after a backoff
   if key.crashed == ALONE then
     local entry = call('LINDEX', list, 0) or ''
     bury(queue, key, entry, ARGV[9])

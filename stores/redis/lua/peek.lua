@@ -5,11 +5,21 @@
 local queue = queue_of(ARGV[4])
 local function head()
   local expired = call('ZCOUNT', queue.leased, '-inf', now)
-  if expired > 0 then return 65536, 0, expired end
+  if expired > 0 then return 65536, first_score(queue.leased), expired end
+  local priority, since, count = -65536, 0, 0
   local first = call('ZRANGE', queue.ready, 0, 0, 'WITHSCORES')
-  local rested = call('ZCOUNT', queue.delayed, '-inf', now)
-  if not first[1] then return 0, first_score(queue.delayed) or 0, rested end
-  local alike = call('ZCOUNT', queue.ready, first[2], first[2])
-  return -first[2], unpack_struct('>d', first[1]) + 0, alike + rested
+  if first[1] then
+    priority, since = -first[2], unpack_struct('>d', first[1])
+    count = call('ZCOUNT', queue.ready, first[2], first[2])
+  end
+  -- Keys whose backoff has ended become ready only in a claim.
+  local rested = call('ZRANGEBYSCORE', queue.delayed, '-inf', now, 'LIMIT', 0, 100)
+  if #rested == 0 then return priority, since, count end
+  for _, key in ipairs(load(queue, rested)) do
+    if key.priority > priority or (key.priority == priority and key.ends < since) then
+      priority, since = key.priority, key.ends
+    end
+  end
+  return priority, since, count + call('ZCOUNT', queue.delayed, '-inf', now)
 end
 return {woken, {wait_of(queue), head()}}

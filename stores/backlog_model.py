@@ -1,0 +1,144 @@
+"""The backlog's rules, as pure functions over one key: claim order, attempts and dead letters.
+
+This is the specification of `BacklogStore`. Each store does the same in its own language, for many
+keys in one step, and tests/test_backlog_model.py holds it to that. The last three functions are the
+claimer's part of the rules, which workers call.
+
+In short: an attempt is counted at the claim. The entries of a batch that fails are retried singly,
+and only one that fails alone becomes a dead letter. A crash is blamed on an entry only if that ran
+alone in its process.
+"""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from .contract import PRIORITY_LOOKAHEAD, Action, Settlement
+
+
+class Entry(NamedTuple):
+    position: int
+    priority: int = 0
+
+
+class Lease(NamedTuple):
+    fence: int
+    until: int
+    held: int  # the key's first so many entries are the batch
+    alone: bool = False  # in its process, so if the lease runs out, its entry is to blame
+    abandoned: bool = False  # by a graceful stop, so if the lease runs out, no attempt is spent
+
+
+class Key(NamedTuple):
+    entries: tuple[Entry, ...] = ()
+    priority: int = 0
+    since: int = 0  # when it became ready, or will
+    lease: Lease | None = None
+    attempt: int = 0  # how many its first entry has had
+    singly: int = 0  # its first so many entries are claimed one at a time
+    crashed: bool = False  # its first entry's last attempt ended by the lease running out
+
+    @property
+    def batch(self) -> tuple[Entry, ...]:
+        return self.entries[: self.lease.held] if self.lease else ()
+
+
+class Dead(NamedTuple):
+    position: int
+    attempts: int
+
+
+def published(key: Key, entry: Entry, since: int) -> Key:
+    """`since` is when the entry was due."""
+    if not key.entries:
+        return Key((entry,), entry.priority, since)
+    return key._replace(entries=(*key.entries, entry), priority=max(key.priority, entry.priority))
+
+
+def rank(key: Key, now: int) -> tuple[int, int, int] | None:
+    """Claims take the lowest first, and equal ones in any order. None if it can't be claimed."""
+    if key.lease:
+        return (0, 0, key.lease.until) if key.lease.until <= now else None
+    return (1, -key.priority, key.since) if key.entries and key.since <= now else None
+
+
+def claimed(key: Key, now: int, fence: int, limit: int, lease: int) -> tuple[Key, list[Dead]]:
+    """For a key that has a rank. It gets no lease if its only entry turns out to be dead."""
+    key, dead = _after_its_lease_ran_out(key, now)
+    if not key.entries:
+        return key, dead
+    held = 1 if key.singly else min(len(key.entries), limit)
+    return key._replace(lease=Lease(fence, now + lease, held), attempt=key.attempt + 1), dead
+
+
+def settled(key: Key, now: int, settlement: Settlement) -> tuple[Key, list[Dead]] | None:
+    """None if the fence is stale. A lease that has run out is good until a claim takes over."""
+    _, fence, action, done, delay, _ = settlement
+    if key.lease is None or key.lease.fence != fence:
+        return None
+    gone = [e.position for e in key.batch if action is Action.ACK_ALL or e.position in done]
+    dead = [Dead(position, key.attempt) for position in gone if action is Action.BURY]
+    key = _without(key, gone, now)
+    if (lease := key.lease) is None:
+        return key, dead
+    match action:
+        case Action.FAIL:
+            key = _failed(key, lease)._replace(since=now + delay, crashed=False)
+        case Action.RELEASE:
+            key = _handed_back(key)._replace(since=now + delay if delay else key.since)
+        case Action.TOUCH:
+            key = key._replace(lease=lease._replace(until=now + delay))
+        case Action.ISOLATE:
+            key = key._replace(
+                lease=Lease(fence, now + delay, lease.held, alone=True), crashed=True
+            )
+        case Action.ABANDON:
+            key = key._replace(lease=lease._replace(alone=False, abandoned=True))
+        case Action.ACK_ALL | Action.ACK | Action.BURY:
+            pass
+    return key, dead
+
+
+def _after_its_lease_ran_out(key: Key, now: int) -> tuple[Key, list[Dead]]:
+    if key.lease is None:
+        return key, []
+    if key.lease.alone:
+        position = key.entries[0].position
+        return _without(key, [position], now), [Dead(position, key.attempt)]
+    if key.lease.abandoned:
+        return _handed_back(key), []
+    return _failed(key, key.lease)._replace(crashed=True), []
+
+
+def _failed(key: Key, lease: Lease) -> Key:
+    return key._replace(lease=None, singly=max(key.singly, lease.held))
+
+
+def _handed_back(key: Key) -> Key:
+    return key._replace(lease=None, attempt=key.attempt - 1)
+
+
+def _without(key: Key, gone: Collection[int], now: int) -> Key:
+    """With the last entry of its batch, the lease ends and the key goes to the back."""
+    assert key.lease is not None
+    entries = tuple(entry for entry in key.entries if entry.position not in gone)
+    held, singly = key.lease.held - len(gone), max(key.singly - len(gone), 0)
+    if held:
+        return key._replace(entries=entries, singly=singly, lease=key.lease._replace(held=held))
+    priority = max((entry.priority for entry in entries[:PRIORITY_LOOKAHEAD]), default=0)
+    # An entry that waits to be retried singly has had one attempt, in the batch that failed.
+    return Key(entries, priority, now, attempt=1 if singly else 0, singly=singly)
+
+
+def batch_limit(wanted: int, attempts: int) -> int:
+    """A batch that fails is tried again singly, which takes a second attempt."""
+    return wanted if attempts > 1 else 1
+
+
+def must_run_alone(crashed: bool, attempt: int, attempts: int) -> bool:
+    """Whether the claimer must `ISOLATE` this batch, and run nothing beside it."""
+    return crashed and attempt >= attempts
+
+
+def action_after_failure(tasks: int, done: int, attempt: int, attempts: int) -> Action:
+    """For a batch of so many `tasks`, of which the handler has marked so many as `done`."""
+    return Action.BURY if tasks == 1 and not done and attempt >= attempts else Action.FAIL

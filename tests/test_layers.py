@@ -1,0 +1,61 @@
+"""Which file may import which. Imports inside functions and for typing alone count too."""
+
+import ast
+import graphlib
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+LAYERS = ["messages", "stores", "actors", "hosts", "cli"]
+CONCERNS = ["scanner", "worker", "spots", "ttl", "capture"]
+# Inside `actors`, from the bottom up. The built-in actors are written as a user's are.
+LEVELS = {"runtime": 0, "client": 1, "system": 2, "actor": 3} | dict.fromkeys(CONCERNS, 4)
+
+
+def imports_of(path):
+    package = path.relative_to(ROOT).parts[:-1]
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.ImportFrom) and node.level:
+            base = (
+                *package[: len(package) - node.level + 1],
+                *filter(None, (node.module or "").split(".")),
+            )
+            yield from (
+                (*base, each.name) if (*base, each.name) in FILES else base for each in node.names
+            )
+        elif isinstance(node, ast.Import | ast.ImportFrom):
+            assert "tickwright" not in ast.unparse(node), f"{path}: our own imports are relative"
+
+
+FILES = {
+    tuple(part for part in path.relative_to(ROOT).with_suffix("").parts if part != "__init__"): path
+    for layer in LAYERS
+    for path in (ROOT / layer).rglob("*.py")
+}
+IMPORTS = {module: set(imports_of(path)) for module, path in FILES.items()}
+EDGES = [(module, target) for module, targets in IMPORTS.items() for target in targets]
+
+
+def test_no_files_import_each_other_in_a_circle():
+    assert len(list(graphlib.TopologicalSorter(IMPORTS).static_order())) == len(FILES) > 150
+
+
+def test_imports_run_one_way():
+    for module, target in EDGES:
+        if module != ("actors",):  # it exports what was released from there, and is now in `hosts`
+            assert LAYERS.index(target[0]) <= LAYERS.index(module[0]), (module, target)
+
+
+def test_the_command_uses_only_the_public_api():
+    for module, target in EDGES:
+        assert module[0] != "cli" or target[0] == "cli" or len(target) == 1, (module, target)
+
+
+def test_inside_actors_each_part_imports_only_those_below_it():
+    for module, target in EDGES:
+        if module[0] == target[0] == "actors" and module[1:] and module[1] != target[1]:
+            assert LEVELS[target[1]] < LEVELS[module[1]], (module, target)
+
+
+def test_the_runtime_knows_no_store():
+    used = {target[0] for module, target in EDGES if module[:2] == ("actors", "runtime")}
+    assert used == {"actors", "messages"}
