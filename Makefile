@@ -19,7 +19,7 @@ lint: $(VENV)/.lint
 	$(BIN)/pyright --pythonpath $(BIN)/python
 
 bench: $(VENV)/.bench redis
-	$(BIN)/python benchmarks/run.py $(ARGS)
+	PYTHONPATH=tests $(BIN)/python benchmarks/run.py $(ARGS)
 
 chaos: $(VENV)/.test redis
 	PYTHONPATH=tests $(BIN)/python -m chaos.run $(ARGS)

@@ -11,8 +11,6 @@ from .runtime.clock import ManualClock
 from .runtime.ref import ActorRef
 from .runtime.supervisor import Supervisor
 from .scanner import ShardScanner
-from .spots.host import SpotHost
-from .spots.spot import Spot, every
 from .system import ActorSystem, Context
 from .worker.worker import BacklogWorker
 
@@ -20,11 +18,16 @@ if TYPE_CHECKING:
     from ..hosts.metrics import PrometheusCollector
     from ..hosts.web import AsgiMiddleware, WsgiMiddleware, lifespan
     from .capture.sweeper import CaptureSweeper
+    from .spots.host import SpotHost
+    from .spots.spot import Spot, every
     from .ttl.expirer import TtlExpirer
 else:
     __getattr__ = lazy.exports(
         __name__,
-        # These two bring the sources with them.
+        # Many services need none of these, and they take a while to import.
+        Spot=".spots.spot",
+        SpotHost=".spots.host",
+        every=".spots.spot",
         CaptureSweeper=".capture.sweeper",
         TtlExpirer=".ttl.expirer",
         # These belong to the layer above, and programs import them from here.

@@ -76,6 +76,12 @@ class ActorSystem(Supervisor):
         InvalidValue: The URL makes no sense.
     """
 
+    # Stand-ins until `__init__` has run, so that `mock.create_autospec` knows the parts.
+    timers: Timers = object.__new__(Timers)
+    backlog: Backlog = object.__new__(Backlog)
+    spots: Spots = object.__new__(Spots)
+    nodes: Nodes = object.__new__(Nodes)
+
     def __init__(
         self,
         store: str = "sqlite:///tickwright.db",
@@ -285,7 +291,7 @@ class ActorSystem(Supervisor):
         self._registry = self._stopped = self._stopper = None
         self._children, self._events = [], self._events.for_child()
         self._lock = threading.RLock()
-        self._link.renew()
+        self._link.reset()
         self.idle._reset()
 
 

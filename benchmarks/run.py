@@ -8,7 +8,17 @@ import sys
 
 from harness import OUTPUT, heading
 
-GROUPS = ["mail_and_spots", "timers", "scale", "stalls", "footprint", "moves", "ttl", "capture"]
+GROUPS = [
+    "mail_and_spots",
+    "timers",
+    "scale",
+    "stalls",
+    "footprint",
+    "moves",
+    "ttl",
+    "capture",
+    "release",
+]
 
 if __name__ == "__main__":
     heading()

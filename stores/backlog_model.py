@@ -42,23 +42,29 @@ class Key(NamedTuple):
         return self.entries[: self.lease.held] if self.lease else ()
 
 
+class Rank(NamedTuple):
+    is_free: bool  # so a key whose lease has run out goes before all that are
+    minus_priority: int
+    since: int
+
+
 class Dead(NamedTuple):
     position: int
     attempts: int
 
 
 def published(key: Key, entry: Entry, since: int) -> Key:
-    """`since` is when the entry was due."""
+    """`since` is when the entry was due. Its priority counts until the key's next batch ends."""
     if not key.entries:
         return Key((entry,), entry.priority, since)
     return key._replace(entries=(*key.entries, entry), priority=max(key.priority, entry.priority))
 
 
-def rank(key: Key, now: int) -> tuple[int, int, int] | None:
+def rank(key: Key, now: int) -> Rank | None:
     """Claims take the lowest first, and equal ones in any order. None if it can't be claimed."""
     if key.lease:
-        return (0, 0, key.lease.until) if key.lease.until <= now else None
-    return (1, -key.priority, key.since) if key.entries and key.since <= now else None
+        return Rank(False, 0, key.lease.until) if key.lease.until <= now else None
+    return Rank(True, -key.priority, key.since) if key.entries and key.since <= now else None
 
 
 def claimed(key: Key, now: int, fence: int, limit: int, lease: int) -> tuple[Key, list[Dead]]:

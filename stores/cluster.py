@@ -161,7 +161,11 @@ class SpotStore(Protocol):
         ...
 
     def change(self, changes: Sequence[Change]) -> list[list[str] | None]:
-        """For each, None if it doesn't hold. For a deletion, the letters past its `cursor`."""
+        """For each, None if it doesn't hold, and otherwise an empty list.
+
+        A deletion that finds letters past its `cursor` changes nothing, and gives those. They would
+        be lost with its reply.
+        """
         ...
 
     def post(self, id: str, letter: str, *, if_parked: bool = True) -> Posted:

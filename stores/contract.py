@@ -25,7 +25,7 @@ FORMAT = 2
 LAST_US = 7_258_118_400_000_000  # the year 2200; Redis' scores are exact up to 2255
 SHARED_US = 86_400_000_000  # after an upgrade, for which format-1 processes can do all they could
 DEDUPLICATE_US = 600_000_000
-PRIORITY_LOOKAHEAD = 64  # a key's priority is the highest among this many of its next entries
+PRIORITY_LOOKAHEAD = 64  # entries that set a key's priority after a batch: see `backlog_model`
 CRASHED = "its lease ran out on a last attempt that ran alone: the process probably died"
 
 
@@ -285,6 +285,9 @@ class Store(Protocol):
     def spots(self) -> SpotStore: ...
     @property
     def records(self) -> RecordStore: ...
+
+    @property
+    def lanes(self) -> int: ...
 
     def lane(self, queue: str, key: str) -> int:
         """Writes to the keys of one lane go to one server, in one call."""

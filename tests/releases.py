@@ -4,9 +4,8 @@ import io
 import os
 import subprocess
 import tarfile
+import unittest
 from pathlib import Path
-
-import pytest
 
 FORMAT_1 = "aff0c0e"
 
@@ -17,7 +16,7 @@ def check_out(commit, folder):
     archive = subprocess.run(command, cwd=Path(__file__).parent.parent, capture_output=True)
     if archive.returncode:
         assert not os.environ.get("CI"), archive.stderr
-        pytest.skip(f"this is no clone with the commit {commit}")
+        raise unittest.SkipTest(f"this is no clone with the commit {commit}")
     with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
         files.extractall(folder / "tickwright", filter="data")
     return os.environ | {"PYTHONPATH": str(folder)}

@@ -16,11 +16,12 @@ ACK_BEFORE_THE_HANDLER = """
     Runner._begin = begin
 """
 NO_EPOCH_CHECK = """
+    import attrs
     from tickwright.actors.spots.durable import life
 
     def looked(state, event, looked=life._looked):
         ours = event.record and event.record._replace(owner=event.boot, epoch=state.epoch)
-        return looked(state, event._replace(record=ours))
+        return looked(state, attrs.evolve(event, record=ours))
 
     life._looked = looked
 """

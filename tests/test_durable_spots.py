@@ -1,4 +1,5 @@
 import asyncio
+import itertools
 
 import attrs
 import pytest
@@ -13,6 +14,7 @@ from tickwright.messages import (
     CaptureSpot,
     CheckpointFailed,
     CommitRelocation,
+    DeadLetter,
     Deadlock,
     DrainNode,
     DrainReport,
@@ -405,6 +407,25 @@ def test_each_store_call_of_a_move_fails_in_turn(proxy, own_redis, node, clock, 
         if len(calls) <= failing:
             break
     assert 3 <= failing < 99
+
+
+@pytest.mark.parametrize("failing", range(2))
+def test_mail_to_a_stopping_spot_outlives_a_lost_reply(
+    proxy, own_redis, node, new_system, clock, failing
+):
+    a, spots, dead = node("a", store=proxy.url), new_system(own_redis.url).spots, []
+    a.subscribe(dead.append, DeadLetter)
+    a.host.ask(StartSpot("r", Room()))
+    with Gate() as gate:
+        a.host.tell(SendToSpot("r", lambda room: room.context.stop() or gate()))
+        gate.wait()
+        spots.tell("r", "too late")
+        spots.tell("r", "one", start=Room())
+        writes = itertools.count()
+        proxy.fault = lambda sent: b"change" in sent and next(writes) == failing and "after"
+    clock.advance(5)
+    assert a.host.ask(SendToSpot("r", "state"))[1] == ["one"]
+    assert [letter.message for letter in dead] == [SendToSpot("r", "too late")]
 
 
 @all_stores

@@ -66,15 +66,19 @@ def test_help_shows_twins_as_methods():
     assert not inspect.iscoroutinefunction(system.timers.cancel)
 
 
-def test_a_subclass_overrides_a_twin_for_every_call():
+@pytest.mark.parametrize("as_mixin", [False, True])
+def test_a_subclass_overrides_a_twin_for_every_call(as_mixin):
     names = []
 
-    class Counting(ActorSystem):
+    class Counting(*[ActorSystem] * (not as_mixin)):
         def spawn(self, actor, **options):
             names.append(options["name"])
             return super().spawn(actor, **options)
 
-    with Counting() as system:
+    class System(Counting, ActorSystem):
+        pass
+
+    with System() as system:
         system.spawn(Actor(), name="a")
         system.spawn(Actor(), name="b")
         asyncio.run(system.spawn.aio(Actor(), name="c"))
@@ -92,6 +96,21 @@ def test_autospec_knows_a_twin(of_instance):
         backlog.publish("q", "k", priorty=1)
     asyncio.run(backlog.publish.aio("q", "k"))
     backlog.publish.aio.assert_awaited_once_with("q", "k")
+
+
+def test_autospec_knows_the_parts_of_a_system():
+    system = mock.create_autospec(ActorSystem, instance=True)
+    system.timers.set("q", "k", delay=1)
+    system.timers.set.assert_called_once_with("q", "k", delay=1)
+    with pytest.raises(TypeError):
+        system.backlog.publish("q")
+
+
+def test_a_twin_is_like_a_bound_method():
+    timers, others = ActorSystem().timers, ActorSystem().timers
+    assert len({timers.set, timers.set, timers.get, others.set}) == 3
+    assert timers.set.__self__ is timers and "delay: Duration" in inspect.getsource(timers.set)
+    assert "await `set.aio`" in pydoc.render_doc(timers.set, renderer=pydoc.plaintext)
 
 
 def test_a_twin_can_be_patched_and_restored():

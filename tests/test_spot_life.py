@@ -44,6 +44,10 @@ def test_the_target_may_win_against_the_withdrawal():
     assert after(*events) == (Phase.GONE, [s.Confirm, s.ReportMoved, s.Forget])
 
 
+def test_a_failover_to_a_third_node_is_no_move():
+    assert after(*OFFER, looked("third", 2)) == (Phase.GONE, [s.Confirm, s.ReportLost, s.Forget])
+
+
 def test_a_turn_that_outlasts_its_move_goes_on_and_is_saved():
     events = (*OFFER[:2], s.MoveTimedOut())
     assert after(*events) == (Phase.RUNNING, [s.ReportStayed])

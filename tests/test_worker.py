@@ -4,7 +4,8 @@ from queue import SimpleQueue
 
 import pytest
 from helpers import Gate, Probe, all_stores, both_stores, run_python, until
-from inside import leftovers
+from inside import damage, leftovers
+from servers import Proxy
 
 from tickwright.actors import BacklogWorker, ShardScanner
 from tickwright.messages import (
@@ -236,3 +237,18 @@ def test_another_process_wakes_the_scanner_and_the_worker(new_system, store):
     assert seen.get(timeout=10) == "timer"
     run_python(start + "s.backlog.publish('q', 'entry')", store)
     assert seen.get(timeout=10) == "entry"
+
+
+def test_a_failed_burial_holds_up_no_other_key(own_redis, new_system, clock):
+    with Proxy(own_redis.port) as proxy:
+        system, ran = new_system(proxy.url), []
+        system.backlog.publish_many([Entry("q", "good"), Entry("q", "bad", "victim")])
+        damage(own_redis.url, b'"victim"', b"{")
+        proxy.fault = lambda request: b"can't be decoded" in request and "before"
+        system.spawn(BacklogWorker("q", lambda batch: ran.append(batch.key), lease=10))
+        clock.advance(5)
+        assert ran == ["good"]
+        proxy.fault = lambda request: None
+        clock.advance(10)
+        assert [task.key for task in system.backlog.dead("q")] == ["bad"]
+        system.stop()

@@ -171,7 +171,7 @@ class Backlog(HasTwins):
         """Make the lease of a `batch` last from now: for `lease`, or as long as at the claim.
 
         Raises:
-            ClaimLost: The lease has ended, or another claim has taken over.
+            ClaimLost: Another claim has taken over, or the batch was already settled or purged.
         """
         length = batches.held(batch).options.lease if lease is None else micros("lease", lease)
         await self._settle(batch, batches.settlement(batch, Action.TOUCH, length), ends=False)
@@ -183,7 +183,7 @@ class Backlog(HasTwins):
         Returns how many tasks the key still has.
 
         Raises:
-            ClaimLost: The lease has ended, or another claim has taken over.
+            ClaimLost: Another claim has taken over, or the batch was already settled or purged.
         """
         held = batches.held(batch)
         if tasks is None:
@@ -205,7 +205,7 @@ class Backlog(HasTwins):
         becomes a dead letter, with this `error`. Returns how many tasks the key still has.
 
         Raises:
-            ClaimLost: The lease has ended, or another claim has taken over.
+            ClaimLost: Another claim has taken over, or the batch was already settled or purged.
         """
         batches.held(batch)
         if delay is None:

@@ -29,7 +29,7 @@ CHECKED_AT_ONCE = 5000  # timers or entries of a bulk call
 
 
 @attrs.define
-class _Gathering:
+class _SharedWrite:
     """The writes that share a store call, until their loop's turn is over."""
 
     awaited: AwaitedCall
@@ -55,16 +55,16 @@ class StoreCalls:
         self._now = (lambda: clock.time_ns() // 1000) if isinstance(clock, ManualClock) else None
         self._connect()
 
-    def renew(self) -> None:
+    def reset(self) -> None:
         """In a forked child: use nothing of the parent's, and close nothing of it either."""
         self._inherited = self._store
-        self._keep_open()
+        self._cancel_close_on_drop()
         self._connect()
 
     def _connect(self) -> None:
         self.used = self.closed = False
         self._cancelled_writes = CancelledWrites()
-        self._gatherings: dict[object, _Gathering] = {}
+        self._shared_writes: dict[object, _SharedWrite] = {}
         self._store = self._open_store(self.url, self._now, _weakly(self._on_wake))
         self._pool = Pool("store", 8, self._scheduler)
         self._when_dropped: weakref.finalize[Any, Any] | None = None
@@ -110,12 +110,12 @@ class StoreCalls:
     def close(self) -> list[str]:
         with self._lock:
             self.closed = True
-        self._keep_open()
+        self._cancel_close_on_drop()
         abandoned = self._pool.close(self._scheduler.monotonic() + self.url.timeout)
         self._store.close()
         return abandoned
 
-    def _keep_open(self) -> None:
+    def _cancel_close_on_drop(self) -> None:
         if self._when_dropped:
             self._when_dropped.detach()
 
@@ -224,15 +224,13 @@ class _Merged(Wait[object]):
     async def aio(self) -> object:
         calls, item, weight = self.calls, self.item, self.size + ROW_BYTES
         name = (asyncio.get_running_loop(), self.write, calls.store.lane(item.queue, item.key))
-        gathering = calls._gatherings.get(name)
-        if gathering is None or gathering.room < weight:
-            gathering = calls._gatherings[name] = self._gather(
-                name, gathering and gathering.awaited
-            )
-        gathering.room -= weight
-        return await gathering.awaited.join(item)
+        shared = calls._shared_writes.get(name)
+        if shared is None or shared.room < weight:
+            shared = calls._shared_writes[name] = self._share(name, shared and shared.awaited)
+        shared.room -= weight
+        return await shared.awaited.join(item)
 
-    def _gather(self, name: object, after: AwaitedCall | None) -> _Gathering:
+    def _share(self, name: object, after: AwaitedCall | None) -> _SharedWrite:
         calls, write = self.calls, self.write
         awaited = AwaitedCall(
             lambda items: calls._run_now(lambda store: write(store, items)),
@@ -241,8 +239,8 @@ class _Merged(Wait[object]):
         )
 
         def send() -> None:
-            calls._gatherings.pop(name, None)
+            calls._shared_writes.pop(name, None)
             awaited.send(calls._submit_quick, calls.url.timeout, calls.url)
 
         asyncio.get_running_loop().call_soon(send)
-        return _Gathering(awaited)
+        return _SharedWrite(awaited)

@@ -33,11 +33,11 @@ class StoreLink:
         """For an actor, whose thread may block."""
         return self.calls.store
 
-    def renew(self) -> None:
+    def reset(self) -> None:
         """In a forked child: use nothing of the parent's, and close nothing of it either."""
-        self.wakeups.renew()
-        self.calls.renew()
-        self.messenger.renew()
+        self.wakeups.reset()
+        self.calls.reset()
+        self.messenger.reset()
 
     def close(self) -> list[str]:
         """Returns the calls that are still running."""

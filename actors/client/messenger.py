@@ -101,9 +101,9 @@ class Messenger:
         self._classes: dict[str, type] | None = None  # None until any are listed
         self._codec: Codec | None = None
         self._numbers = itertools.count(1)
-        self.renew()
+        self.reset()
 
-    def renew(self) -> None:
+    def reset(self) -> None:
         """Take a new box, as a forked child must."""
         self.box = self._scheduler.new_id(8)
         self.collect = SerialJob("collecting answers", self._calls.background, self._collect).poke

@@ -9,6 +9,7 @@ from typing import Any
 import attrs
 
 from ...messages import (
+    ActorNotFound,
     ActorStats,
     DrainNode,
     GetStats,
@@ -137,6 +138,8 @@ class Nodes(HasTwins):
             actor, message = asked.content[0], self._messenger.unpack(asked.content[1])
             if type(message) not in _CONTROL:
                 raise InvalidType(f"{type(message).__name__} is no control message")
+            if actor is None and not self._link.lease.spot_host:
+                raise ActorNotFound("that node has no durable SpotHost")
             deliver(
                 self._lookup(self._link.lease.spot_host if actor is None else actor),
                 message,

@@ -8,7 +8,7 @@ from ...stores.cluster import SpotRecord
 from .node_lease import Peer
 
 
-def why_hopeless(record: SpotRecord, nodes: Sequence[Peer]) -> RelocationError | None:
+def why_no_answer(record: SpotRecord, nodes: Sequence[Peer]) -> RelocationError | None:
     """The reason, if there are nodes that take its type and each has failed to decode it."""
     able = [node for node in nodes if node.takes(text.unescape(record.type))]
     parking = record.parking

@@ -29,7 +29,7 @@ from .link import StoreLink
 from .messenger import Envelope, Kind, Start
 from .node_lease import Peer
 from .nodes import Nodes, loads, peers
-from .parked_spots import still_queued, why_hopeless
+from .parked_spots import still_queued, why_no_answer
 from .spot_types import BaseSpot, SpotTypes, check_spot, check_spot_type
 
 _FRESH = 0.25  # seconds for which the nodes' loads are reused
@@ -165,7 +165,9 @@ class Spots(HasTwins):
 
         Raises:
             SpotNotFound: No live node has it.
-            RelocationError: The move failed, and the spot goes on where it is.
+            RelocationError: The move failed. The spot goes on where it is, or has failed over.
+            NodeNotFound: Its node has just left.
+            AskTimeout: Its node did not answer.
         """
         owner = await self._locate(id)
         if owner is None:
@@ -204,19 +206,21 @@ class Spots(HasTwins):
         """Its mail goes first, in steps. False if a node has taken the spot meanwhile."""
         change = Change(record.id, record.epoch, record.write, Verb.SAVE, cursor=record.cursor)
 
-        def let_go(letters: Sequence[str], verb: Verb) -> bool:
+        def let_go(letters: Sequence[str], verb: Verb) -> list[str] | None:
             nonlocal change
             cursor = change.cursor + len(letters)
             change = change._replace(write=change.write + 1, verb=verb, cursor=cursor)
             (late,) = store.spots.change([change._replace(note=record.note)])
-            for asked in map(Envelope.load, () if late is None else (*letters, *late)):
+            for asked in map(Envelope.load, () if late is None else letters):
                 self._turn_away(store, id, asked)
-            return late is not None
+            return late
 
-        while (mail := store.spots.look([(record.id, change.cursor)])[0]) and mail.letters:
-            if not all(let_go(step, Verb.SAVE) for step in in_steps(mail.letters, len)):
-                return False
-        return let_go((), Verb.DELETE)
+        while True:
+            while (mail := store.spots.look([(record.id, change.cursor)])[0]) and mail.letters:
+                if any(let_go(step, Verb.SAVE) is None for step in in_steps(mail.letters, len)):
+                    return False
+            if not (late := let_go((), Verb.DELETE)):
+                return late is not None
 
     def _turn_away(self, store: Store, id: str, asked: Envelope) -> None:
         error = SpotNotFound(f"spot {id!r} was stopped while it was parked")
@@ -256,11 +260,11 @@ class Spots(HasTwins):
             )
             if posted is not Posted.PARKED:
                 return posted
-            if error := _why_hopeless(store, stored_id):
+            if error := _why_no_answer(store, stored_id):
                 raise error
             posted = store.spots.post(stored_id, letter)
             # The last node may have given up on it just then, and not have seen this letter.
-            if posted is Posted.STORED and (error := _why_hopeless(store, stored_id)):
+            if posted is Posted.STORED and (error := _why_no_answer(store, stored_id)):
                 raise still_queued(error)
             return posted
 
@@ -299,9 +303,9 @@ class Spots(HasTwins):
         return owner
 
 
-def _why_hopeless(store: Store, id: str) -> RelocationError | None:
+def _why_no_answer(store: Store, id: str) -> RelocationError | None:
     (record,) = store.spots.look([(id, _NO_LETTERS)])
-    return record and why_hopeless(record, peers(store))
+    return record and why_no_answer(record, peers(store))
 
 
 def _describe(store: Store, ids: Iterable[str]) -> list[SpotInfo]:

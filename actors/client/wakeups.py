@@ -33,7 +33,7 @@ class WakeUps:
         for listener in self._listeners[:]:
             listener(wakeup)
 
-    def renew(self) -> None:
+    def reset(self) -> None:
         """In a forked child, which has none of the listeners' threads."""
         self._listeners.clear()
         self._own = []

@@ -35,12 +35,13 @@ class ActorRef(HasTwins):
         self._scheduler = cell.services.scheduler
         offer, tell = cell.mailbox.offer, self.tell
 
-        @functools.wraps(tell)
+        @functools.wraps(tell, updated=())
         def quick_tell(message: object, *, timeout: checks.Duration | None = TIMEOUT) -> None:
             # The usual case, with no coroutine made for it.
             if timeout is not TIMEOUT or type(message) in _CONTROL or not offer((message, None)):
                 tell(message, timeout=timeout)
 
+        quick_tell.__dict__["aio"] = tell.aio
         vars(self)["tell"] = quick_tell
 
     def __repr__(self) -> str:

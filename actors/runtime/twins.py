@@ -7,7 +7,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Coroutine
-from types import FunctionType
+from types import FunctionType, MethodType
 from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, overload
 
 from .waits import Blocking, Steps, run_awaiting, run_blocking
@@ -34,48 +34,82 @@ class twin(Generic[S, P, T]):
     """
 
     def __init__(self, steps: Callable[Concatenate[S, P], Steps[T]]) -> None:
+        any_steps: Any = steps
+
+        @functools.wraps(steps)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            return run_blocking(any_steps(*args, **kwargs))
+
+        @functools.wraps(steps)
+        async def aio(*args: Any, **kwargs: Any) -> Any:
+            return await run_awaiting(any_steps(*args, **kwargs))
+
+        text = inspect.cleandoc(steps.__doc__ or "")
+        call.__doc__ = aio.__doc__ = f"{text}\n\nIn a coroutine, await `{steps.__name__}.aio`."
+        call.__dict__["aio"] = aio
         self.steps = steps
-        signature = inspect.signature(steps)
-        _, *parameters = signature.parameters.values()
-        self._bound_signature = signature.replace(parameters=parameters)
-        self._unbound = self._pair(signature)
-        self.__doc__, self.__module__ = steps.__doc__, steps.__module__
+        self.function: Any = call
+        self.__doc__, self.__module__ = call.__doc__, steps.__module__
 
     @overload
     def __get__(self, owner: None, kind: type[S]) -> Twin[Concatenate[S, P], T]: ...
     @overload
     def __get__(self, owner: S, kind: type[S] | None = None) -> Twin[P, T]: ...
     def __get__(self, owner: S | None, kind: type[S] | None = None) -> Any:
-        return self._unbound if owner is None else self._pair(self._bound_signature, owner)
+        return self.function if owner is None else _BoundTwin(self.function, owner)
 
     @property
     def __class__(self) -> Any:  # pyright: ignore[reportIncompatibleMethodOverride]
         return FunctionType
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._unbound, name)
+        return getattr(self.function, name)
 
     def __dir__(self) -> list[str]:
-        return dir(self._unbound)
+        return dir(self.function)
 
     def __call__(self, owner: S, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return self._unbound(owner, *args, **kwargs)
+        return self.function(owner, *args, **kwargs)
 
-    def _pair(self, signature: inspect.Signature, *owner: S) -> Any:
-        steps: Any = self.steps
 
-        def call(*args: Any, **kwargs: Any) -> Any:
-            return run_blocking(steps(*owner, *args, **kwargs))
+class _BoundTwin:
+    __slots__ = ("__func__", "__self__", "__weakref__")
 
-        async def aio(*args: Any, **kwargs: Any) -> Any:
-            return await run_awaiting(steps(*owner, *args, **kwargs))
+    def __init__(self, function: Any, owner: object) -> None:
+        self.__func__ = function
+        self.__self__ = owner
 
-        for function in (call, aio):
-            function.__name__, function.__qualname__ = steps.__name__, steps.__qualname__
-            function.__doc__, function.__module__ = steps.__doc__, steps.__module__
-            function.__dict__["__signature__"] = signature
-        call.__dict__["aio"] = aio
-        return call
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return run_blocking(self.__func__.__wrapped__(self.__self__, *args, **kwargs))
+
+    @property
+    def aio(self) -> Any:
+        return MethodType(self.__func__.aio, self.__self__)
+
+    # In all else it is like a bound method.
+
+    @property
+    def __class__(self) -> Any:  # pyright: ignore[reportIncompatibleMethodOverride]
+        return MethodType
+
+    @property
+    def __doc__(self) -> str:  # pyright: ignore[reportIncompatibleVariableOverride]
+        return self.__func__.__doc__
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__func__, name)
+
+    def __dir__(self) -> list[str]:
+        return dir(self.__func__)
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is _BoundTwin and self.aio == other.aio
+
+    def __hash__(self) -> int:
+        return hash(self.aio)
+
+    def __repr__(self) -> str:
+        return repr(MethodType(self.__func__, self.__self__))
 
 
 def steps_of(kind: type, name: str) -> Callable[..., Steps[Any]]:
@@ -90,9 +124,12 @@ class HasTwins:
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        for name, member in list(vars(cls).items()):
-            is_plain = type(member) is FunctionType and not inspect.iscoroutinefunction(member)
-            if is_plain and hasattr(getattr(super(cls, cls), name, None), "aio"):
+        twins = [
+            name for base in cls.__mro__ for name, it in vars(base).items() if type(it) is twin
+        ]
+        for name in twins:
+            member = inspect.getattr_static(cls, name)  # which may be a mixin's
+            if type(member) is FunctionType and not inspect.iscoroutinefunction(member):
                 setattr(cls, name, _twin_of_plain(member))
 
 

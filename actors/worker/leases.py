@@ -54,7 +54,11 @@ class Leases:
         ordinary: list[LeasedBatch] = []
         answered = self._now()
         for claim in got.claims:
-            batch, damage = batches.open_batch(self._store, options, claim)
+            try:
+                batch, damage = batches.open_batch(self._store, options, claim)
+            except StoreError as error:  # that key waits for its lease to end, and the others run
+                got = got._replace(trouble=error)
+                continue
             if damage:
                 self._dead(batch.tenant, batch.key, damage)
             if not batch.tasks:
@@ -97,7 +101,7 @@ class Leases:
             self._send({each: batches.settlement(each.batch, Action.TOUCH, lease) for each in held})
             self.renew_at = now + lease * 1000 // 3
 
-    def serve_alone(self, *, give_up: bool) -> None:
+    def start_last_attempts(self, *, give_up: bool) -> None:
         """Start a last attempt once nothing else runs, and have the store note that it is alone."""
         running_keys = self._running_keys
         for leased in self._alone[:]:

@@ -181,7 +181,7 @@ class Runner:
 
     def _pick(self) -> LeasedBatch | None:
         running_keys, now = self._running_keys, self._now()
-        while self.waiting and not running_keys.is_held(now):
+        while self.waiting and not running_keys.holds_back_others(now):
             leased = self.waiting.popleft()
             stale = now >= min(leased.expires, leased.claimed + START_WITHIN)
             if stale or leased.key in running_keys.keys or leased.called_off:

@@ -36,7 +36,7 @@ class RunningKeys:
         for watcher in self.watchers[:]:
             watcher()
 
-    def is_held(self, now: int) -> bool:
+    def holds_back_others(self, now: int) -> bool:
         return bool(self.last_attempts) and now < self._held_at + _HOLD_ENDS
 
     def hold_for(self, attempt: object, claimed: int, now: int) -> bool:

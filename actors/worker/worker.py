@@ -21,11 +21,11 @@ from .leases import Leases
 from .runner import Runner
 from .running import RunningKeys
 
-_MOMENT = 0.05  # it claims ahead twice what it finished in the last of these
+_RECENT = 0.05  # it claims ahead twice what it finished in the last of these
 _MOST_AHEAD = 1024
 
 
-class _Look:
+class _Pass:
     """There may be something to settle, renew or claim."""
 
 
@@ -38,7 +38,7 @@ class _Work:
     """All that is under way, which a restarted worker takes over."""
 
     def __init__(self, context: Context, worker: "BacklogWorker", options: ClaimOptions) -> None:
-        self.reminder = Reminder(context, _Look())
+        self.reminder = Reminder(context, _Pass())
         self.outage = Outage(context)
         self.changed = Reply()  # what a stopping worker waits for
         self.running_keys = context.services.shared(RunningKeys)
@@ -125,7 +125,7 @@ class BacklogWorker(Actor):
                 reply.fail(error)
             elif reply:
                 work.askers.append((reply, claimed))
-        elif isinstance(message, _Look):
+        elif isinstance(message, _Pass):
             work.reminder.taken()
             self._pass(claim=not self.context.paused)
         else:
@@ -158,7 +158,7 @@ class BacklogWorker(Actor):
         leases.stopping = True
         work.reminder.cancel()
         work.runner.recall(NEVER)
-        leases.serve_alone(give_up=True)
+        leases.start_last_attempts(give_up=True)
         while self._wind_down(min(context.time_left or 0, 0.1)) and context.time_left:
             pass
         unfinished = [leased for leased in leases.held.values() if not leased.ended]
@@ -216,7 +216,7 @@ class BacklogWorker(Actor):
             steps: list[Callable[[], object]] = [settle, leases.renew]
             if claim:
                 steps.append(lambda: self._claim(claimed))
-            steps.append(lambda: leases.serve_alone(give_up=False))
+            steps.append(lambda: leases.start_last_attempts(give_up=False))
             for step in steps:
                 try:
                     step()
@@ -226,7 +226,7 @@ class BacklogWorker(Actor):
                 leases.excuse()
                 retry_at = work.outage.failed(errors[0])
                 # With many lanes, one that is down must not hold up the others, nor their leases.
-                if len(self.context.link.store.spots.lanes) == 1:
+                if self.context.link.store.lanes == 1:
                     work.retry_at = 0 if claimed else retry_at
                 elif leases.held:
                     retry_at = min(retry_at, now + self._options.lease * 1000 // 3)
@@ -240,11 +240,11 @@ class BacklogWorker(Actor):
     def _room(self) -> int:
         """How many keys to claim: for the free threads, and what it will start in a moment."""
         work = self._work
-        while work.recent and work.recent[0].at < work.scheduler.monotonic() - _MOMENT:
+        while work.recent and work.recent[0].at < work.scheduler.monotonic() - _RECENT:
             work.recent.popleft()
         ahead = min(2 * sum(settled.batches for settled in work.recent), _MOST_AHEAD)
         waiting = len(work.runner.waiting)
-        held = work.running_keys.is_held(self.context.clock.monotonic_ns())
+        held = work.running_keys.holds_back_others(self.context.clock.monotonic_ns())
         if held or waiting > ahead // 2:
             return 0
         return self.concurrency + ahead - work.runner.active - waiting

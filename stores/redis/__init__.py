@@ -23,6 +23,10 @@ class RedisStore:
         self.spots = RedisSpots(server)
         self.records = RedisRecords(server)
 
+    @property
+    def lanes(self) -> int:
+        return len(self._server.layout.lanes)
+
     def lane(self, queue: str, key: str) -> int:
         return self._server.layout.lane_of(queue, key)
 

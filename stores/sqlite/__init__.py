@@ -27,6 +27,10 @@ class SqliteStore:
         self.spots = SqliteSpots(database)
         self.records = SqliteRecords(database)
 
+    @property
+    def lanes(self) -> int:
+        return 1
+
     def lane(self, queue: str, key: str) -> int:
         return 0
 

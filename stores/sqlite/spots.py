@@ -191,7 +191,8 @@ def _change(
         results.append([])
         if verb is Verb.DELETE:
             results[-1] = [body for (body,) in connection.execute(_UNREAD, (id, cursor))]
-            connection.execute("DELETE FROM spots WHERE id = ?", (id,))
+            if not results[-1]:
+                connection.execute("DELETE FROM spots WHERE id = ?", (id,))
             continue
         saved.append((id, write, to if verb is Verb.SAVE else "", note, cursor, state))
         if cursor > its_cursor:

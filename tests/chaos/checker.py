@@ -19,10 +19,10 @@ class Run:
         if not holds:
             self.violations[rule].append(case)
 
-    def struck(self, pid, at):
-        """Whether a fault hit that process, or the store, about then."""
+    def struck(self, pid, at, until=None):
+        """Whether a fault hit that process, or the store, about then or in that span."""
         return any(
-            began - SLACK <= at <= ended + SLACK and (pid in hit or "store" in hit)
+            began - SLACK <= (until or at) and at <= ended + SLACK and {pid, "store"} & {*hit}
             for began, ended, hit in self.faults
         )
 
@@ -96,13 +96,18 @@ def check_spots(run):
         for epoch, count in stale.items():  # one turn may have been admitted before a pause
             run.require(count <= 1, "epochs rise", room, epoch)
         for before, after in itertools.pairwise(sorted(some)):
-            (epoch, at, pid, index, slot, _), (next_epoch, _, _, next_index, next_slot, skipped) = (
+            (
+                (epoch, at, pid, index, slot, _),
+                (next_epoch, next_at, _, next_index, next_slot, skipped),
+            ) = (
                 before,
                 after,
             )
             if next_index == index + 1 and next_slot == slot + 1 + skipped:
                 continue
-            back = next_index <= index and next_epoch > epoch and run.struck(pid, at)
+            back = (
+                next_index <= index and next_epoch > epoch and run.struck(pid, at, max(at, next_at))
+            )
             run.require(back, "indices are unbroken", room, before, after)
 
     kept = defaultdict(dict)  # what the last owner's state has seen, by count

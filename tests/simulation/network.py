@@ -40,7 +40,7 @@ class Network:
 class Connection:
     """A `Store`, as one process sees it."""
 
-    troubled = False
+    troubled, lanes = False, 1
 
     def __init__(self, network, process, on_wake):
         self.network, self.process, self.on_wake = network, process, on_wake

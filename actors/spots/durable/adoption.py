@@ -153,7 +153,7 @@ class Adoption:
         return ids
 
     def _check_count(self, owned: int) -> None:
-        """A net under lost news: the store gives us more than we hold, sweep after sweep."""
+        """In case news was lost: the store gives us more than we hold, sweep after sweep."""
         self._missed = self._missed + 1 if owned > len(self._held.by_id) else 0
         if self._missed % 3 == 2:
             self._news.doubt_all()

@@ -23,9 +23,9 @@ from ....stores.contract import NewEntry
 from ....stores.steps import in_steps
 from ...actor import Context
 from ...client.batches import body_of
-from ...client.messenger import Envelope, Kind
+from ...client.messenger import Envelope, Kind, Start
 from ...client.nodes import peers
-from ...client.parked_spots import still_queued, why_hopeless
+from ...client.parked_spots import still_queued, why_no_answer
 from ...runtime.waits import Reply
 from ..steps import Mail, Step, StepKind
 from .agenda import Agenda
@@ -113,7 +113,11 @@ class Letters:
         cell = spot.cell
         for index, body in enumerate(bodies):
             asked = Envelope.load(body)
-            if asked.start and not spot.start_error and self._start(spot, asked, bodies[index:]):
+            if (
+                asked.start
+                and not spot.start_error
+                and self._start(spot, asked.start, bodies[index:])
+            ):
                 return
             if asked.kind is Kind.MESSAGE:
                 cell.dead_letter(self._messenger.message_of(asked), None, cell.gone())
@@ -130,7 +134,7 @@ class Letters:
     def refuse_asks(self, record: SpotRecord) -> None:
         """Of a spot that this node has parked, unless another node has yet to try it."""
         store = self._round.store
-        error = why_hopeless(record, peers(store))
+        error = why_no_answer(record, peers(store))
         part, read = record if error else None, record.cursor
         while error and part:
             for asked in map(Envelope.load, part.letters):
@@ -139,10 +143,10 @@ class Letters:
             read += len(part.letters)
             part = store.spots.look([(record.id, read)])[0] if part.more else None
 
-    def _start(self, spot: DurableSpot, asked: Envelope, bodies: Sequence[str]) -> bool:
+    def _start(self, spot: DurableSpot, first: Start, bodies: Sequence[str]) -> bool:
         """A letter sent with `start=` came as its spot was stopping, and so starts the next."""
-        spots, (kind, state) = self._round.store.spots, asked.start or ("", "")
-        new = NewSpot(spot.id, kind, self._round.boot, state, bodies)
+        spots = self._round.store.spots
+        new = NewSpot(spot.id, first.type, self._round.boot, first.state, bodies)
 
         def start() -> bool:
             return bool(spots.create([new])[0]) or all(

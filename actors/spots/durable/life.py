@@ -34,11 +34,12 @@ class Phase(Enum):
 class Life(NamedTuple):
     phase: Phase = Phase.ARRIVING
     epoch: int = 0
-    boot: str = ""  # under which it is known to be ours. It takes turns only under that lease.
+    boot: str = ""  # under which it is known to be ours, if any. It needs that lease to run.
     must_write: bool = False
     unsaved: Checkpoint | None = None
     move: Move | None = None
     offer: int = 0  # the write that offered it to us
+    unread: tuple[str, ...] = ()  # the letters that it has left, once it has stopped
 
 
 Decision = tuple[Life, Sequence[Effect]]
@@ -89,17 +90,18 @@ def may_write(life: Life, boot: str) -> bool:
 def next_change(life: Life, id: str, boot: str, write: int, cursor: int, note: str) -> Change:
     """The one write that brings the store up to date. `cursor` is the last letter handled."""
     state, seen = life.unsaved or (None, 0)
+    save = Change(id, life.epoch, write, Verb.SAVE, state=state, cursor=seen)
     match life.phase:
         case Phase.ACCEPTING:
-            return Change(id, life.epoch, life.offer, Verb.ACCEPT, boot)
+            return Change(id, life.epoch, life.offer, Verb.ACCEPT, to=boot)
         case Phase.DELETING:
-            return Change(id, life.epoch, write, Verb.DELETE, cursor=cursor)
+            return Change(id, life.epoch, write, Verb.DELETE, cursor=cursor + len(life.unread))
         case Phase.RELEASING:
-            return Change(id, life.epoch, write, Verb.GIVE, "", state, seen)
+            return save._replace(verb=Verb.GIVE)
         case Phase.OFFERING | Phase.OFFERED if life.move and life.move.target:
-            return Change(id, life.epoch, write, Verb.SAVE, life.move.target.boot, state, seen)
+            return save._replace(to=life.move.target.boot)
         case _:
-            return Change(id, life.epoch, write, Verb.SAVE, "", state, seen, note)
+            return save._replace(note=note) if note else save
 
 
 def _written(life: Life, event: s.Written) -> Decision:
@@ -115,16 +117,18 @@ def _written(life: Life, event: s.Written) -> Decision:
             return running, [s.Confirm(), s.Resume(move.number), s.ReportStayed(move.failure)]
         case Phase.RELEASING if move:
             return gone, [s.Confirm(), s.ReportMoved(move), s.Forget()]
+        case Phase.DELETING if event.unread:
+            return life._replace(must_write=True, unread=(*life.unread, *event.unread)), _WRITE
         case Phase.DELETING:
-            return gone, [s.TurnAwayMail(event.unread), s.Confirm(), s.Forget()]
+            return gone, [s.TurnAwayMail(life.unread), s.Confirm(), s.Forget()]
         case _:
             return life, [s.Confirm()]
 
 
 def _captured(life: Life, event: s.Captured) -> Decision:
     life, move = life._replace(must_write=True, unsaved=event.checkpoint), life.move
-    if move is None or move.number != event.move:  # it was given up while the turn ran
-        return life, [s.Resume(event.move), s.Write()]
+    if move is None or move.number != event.move_number:  # it was given up while the turn ran
+        return life, [s.Resume(event.move_number), s.Write()]
     phase = Phase.OFFERING if move.target else Phase.RELEASING
     return life._replace(phase=phase, move=move._replace(paused_at=event.at)), _WRITE
 
@@ -155,8 +159,12 @@ def _looked(life: Life, event: s.Looked) -> Decision:
     if record is None and life.phase is Phase.DELETING:  # the deletion's reply was lost
         return _written(life, s.Written(event.boot, 0, ()))
     effects: list[Effect] = []
-    if life.move and _left_whole(life.move, event.boot):
-        effects += [s.Confirm(), s.ReportMoved(life.move)]
+    if life.move and _left_with_its_state(life.move, event.boot):
+        target = life.move.target
+        adopted = (
+            target and record and record.epoch == life.epoch + 1 and record.owner != target.boot
+        )
+        effects += [s.Confirm(), s.ReportLost() if adopted else s.ReportMoved(life.move)]
     elif life.phase is not Phase.ACCEPTING:
         effects.append(s.ReportLost())
     effects.append(s.Forget())
@@ -182,6 +190,6 @@ def _still_ours(life: Life, record: SpotRecord) -> Decision:
     return life, [s.Write(), s.ReadMail(record)] if life.must_write else [s.ReadMail(record)]
 
 
-def _left_whole(move: Move, boot: str) -> bool:
+def _left_with_its_state(move: Move, boot: str) -> bool:
     """While our lease holds, only our own offer or release can have taken it from us."""
     return move.offered_at is not None or (move.paused_at is not None and move.boot == boot)

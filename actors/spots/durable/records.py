@@ -72,6 +72,8 @@ class Records:
             else:
                 held.figures["checkpoints"] += change.state is not None
                 held.apply(spot, Written(boot, now, unread))
+                if unread:  # its deletion is written again
+                    self._agenda.wake()
 
 
 def _size(spot: DurableSpot) -> int:

@@ -3,6 +3,8 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+import attrs
+
 from ....messages import TickwrightError
 from ....stores.cluster import SpotRecord
 from ...client.node_lease import Peer
@@ -27,70 +29,83 @@ class Move(NamedTuple):
 # Events
 
 
-class Granted(NamedTuple):
+@attrs.frozen
+class Granted:
     """The store has made its record, or was found to have it as ours."""
 
     epoch: int
     boot: str
 
 
-class Denied(NamedTuple):
+@attrs.frozen
+class Denied:
     """Its record could not be made."""
 
     error: TickwrightError
 
 
-class OfferFound(NamedTuple):
+@attrs.frozen
+class OfferFound:
     epoch: int
     write: int  # the number of the write that made the offer
 
 
-class Saved(NamedTuple):
+@attrs.frozen
+class Saved:
     """Between two turns. With no checkpoint, only the record's note has changed."""
 
     checkpoint: Checkpoint | None
 
 
-class Stopped(NamedTuple):
+@attrs.frozen
+class Stopped:
     """Its last turn is over."""
 
 
-class MoveAsked(NamedTuple):
+@attrs.frozen
+class MoveAsked:
     move: Move
 
 
-class Captured(NamedTuple):
-    move: int
+@attrs.frozen
+class Captured:
+    move_number: int
     checkpoint: Checkpoint
     at: int
 
 
-class CaptureFailed(NamedTuple):
-    move: int
+@attrs.frozen
+class CaptureFailed:
+    move_number: int
     why: str
 
 
-class MoveTimedOut(NamedTuple):
+@attrs.frozen
+class MoveTimedOut:
     """The running turn has not ended, or the target has not taken the spot."""
 
 
-class MoveCancelled(NamedTuple):
+@attrs.frozen
+class MoveCancelled:
     why: str
 
 
-class Written(NamedTuple):
+@attrs.frozen
+class Written:
     """The store has taken `life.next_change`."""
 
     boot: str
     at: int
-    unread: Sequence[str]  # the letters of a spot that it has deleted
+    unread: Sequence[str]  # the letters that have kept it from deleting the spot
 
 
-class WriteRefused(NamedTuple):
+@attrs.frozen
+class WriteRefused:
     """The record is no longer as this node knew it."""
 
 
-class Looked(NamedTuple):
+@attrs.frozen
+class Looked:
     record: SpotRecord | None
     boot: str
     former_boots: Collection[str]  # this host's own, whose spots it is taking back
@@ -116,63 +131,76 @@ Event = (
 # Effects
 
 
-class Begin(NamedTuple):
+@attrs.frozen
+class Begin:
     """Run `on_start` or `on_resume`, and then its ticks and mail."""
 
     moved_in: bool
 
 
-class Refuse(NamedTuple):
+@attrs.frozen
+class Refuse:
     """It never runs. Tell whoever wanted to start it."""
 
     error: TickwrightError
 
 
-class Write(NamedTuple):
+@attrs.frozen
+class Write:
     """Send `life.next_change`, again and again until the store answers."""
 
 
-class Look(NamedTuple):
+@attrs.frozen
+class Look:
     """Read its record."""
 
 
-class Capture(NamedTuple):
+@attrs.frozen
+class Capture:
     """After the running turn, pause it and take its state."""
 
     move: Move
 
 
-class Resume(NamedTuple):
+@attrs.frozen
+class Resume:
     """End the pause of that move."""
 
-    move: int
+    move_number: int
 
 
-class Confirm(NamedTuple):
+@attrs.frozen
+class Confirm:
     """Answer those who have been waiting for its state to be stored."""
 
 
-class ReadMail(NamedTuple):
+@attrs.frozen
+class ReadMail:
     record: SpotRecord
 
 
-class TurnAwayMail(NamedTuple):
+@attrs.frozen
+class TurnAwayMail:
     letters: Sequence[str]
 
 
-class ReportMoved(NamedTuple):
+@attrs.frozen
+class ReportMoved:
     move: Move
 
 
-class ReportStayed(NamedTuple):
+@attrs.frozen
+class ReportStayed:
     why: str
 
 
-class ReportLost(NamedTuple):
+@attrs.frozen
+class ReportLost:
     """Another node has it, without its turns since the last checkpoint."""
 
 
-class Forget(NamedTuple):
+@attrs.frozen
+class Forget:
     """Drop it from memory. Its turns that were not confirmed are void."""
 
 

@@ -45,17 +45,18 @@ local function change(id, epoch, write, verb, to, state, cursor, reason)
   if tonumber(its_epoch) ~= epoch then return false end
   if answers and (write ~= tonumber(its_write) or offer == '') then return false end
   if not answers and write <= tonumber(its_write) then return false end
-  if cursor > tonumber(its_cursor) then
-    call('LTRIM', letters, cursor - its_cursor, -1)
-    call('HSET', key, 'cursor', cursor)
-  end
   if verb == DELETE then
-    local unread = call('LRANGE', letters, 0, -1)
+    local unread = call('LRANGE', letters, math.max(cursor - its_cursor, 0), -1)
+    if #unread > 0 then return unread end
     call('DEL', key, letters)
     call('ZREM', root .. 'spots', id)
     call('HSET', root .. 'meta', 'epoch', math.max(epoch, tonumber(call('HGET', root .. 'meta', 'epoch')) or 0))
     note(left, owner, type, id)
-    return unread
+    return {}
+  end
+  if cursor > tonumber(its_cursor) then
+    call('LTRIM', letters, cursor - its_cursor, -1)
+    call('HSET', key, 'cursor', cursor)
   end
   offer = verb == SAVE and to or ''
   if state ~= cjson.null then

@@ -1,0 +1,81 @@
+"""This code beside the last release, which comes from the repository's history."""
+
+import contextlib
+import os
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+from unittest import mock
+
+import footprint
+import mail_and_spots
+import moves
+import timers
+from empty import KINDS
+from harness import RUNS, apart, cells, figure, median, table
+from releases import FORMAT_1, check_out
+
+LEVEL = 0.9  # of the release's speed; two runs of the same code differ by about as much
+
+
+@contextlib.contextmanager
+def released(folder):
+    """The processes that are started meanwhile import the release."""
+    with (
+        mock.patch.dict(os.environ, PYTHONPATH=folder),
+        mock.patch.object(sys, "path", [folder, *sys.path]),
+    ):
+        yield
+
+
+def where():
+    import tickwright.actors
+
+    return tickwright.actors.__file__
+
+
+def measures():
+    """Each with its unit. Without one, it is a rate."""
+    yield "`tell` a second", "", lambda: apart(mail_and_spots.mail, "tell", 300_000, 64)
+    yield "`ask` a second", "", lambda: apart(mail_and_spots.mail, "ask", 20_000, 64)
+    yield "Most spot ticks a second", "", lambda: apart(mail_and_spots.our_timers, 0.02)[0]
+    yield "`import tickwright.actors`", " ms", lambda: median(footprint.importing())
+    titles = {
+        "drain": "Drain a second",
+        "bulk": "Bulk set a second",
+        "set": "Blocking `set` a second",
+        "concurrent": "`set` a second from 50 coroutines",
+    }
+    for kind, name in KINDS.items():
+        for measure, title in titles.items():
+            yield f"{title}, {name}", "", partial(timers_a_second, measure, kind)
+        yield f"Draining 10,000 spots, {name}", " s", partial(apart, moves.drain, kind, moves.Lobby)
+
+
+def timers_a_second(measure, kind):
+    return timers.once("tickwright", measure, kind)[0]
+
+
+def show(rows):
+    table("Measure", "This code", "The release", "Speed", "Result")
+    for title, unit, ours, theirs in rows:
+        speed = (median(ours) / median(theirs)) ** (-1 if unit else 1)
+        verdict = "level" if speed >= LEVEL else "**missed**"
+        cells(title, figure(ours, unit), figure(theirs, unit), f"{speed:.2f}x", verdict)
+
+
+def main():
+    rows = []
+    with tempfile.TemporaryDirectory() as folder:
+        check_out(FORMAT_1, Path(folder))
+        with released(folder):
+            assert apart(where).startswith(folder)
+        for title, unit, measure in measures():
+            ours, theirs = [], []
+            for _ in range(RUNS):
+                ours.append(measure())
+                with released(folder):
+                    theirs.append(measure())
+            rows.append((title, unit, ours, theirs))
+    return lambda: show(rows)
