@@ -151,9 +151,9 @@ class Backlog(HasTwins):
                 for buried in got.buried:
                     self._emit(TaskDead(queue, *text.split_key(buried), CRASHED), None)
                 for claim in got.claims:
-                    batch, damage = batches.open_batch(store, options, claim)
-                    if damage:
-                        self._emit(TaskDead(queue, batch.tenant, batch.key, damage), None)
+                    batch, held = batches.open_batch(store, options, claim)
+                    if held.damage:
+                        self._emit(TaskDead(queue, batch.tenant, batch.key, held.damage), None)
                     if batch and batches.must_run_alone(options, claim):
                         alone = batches.settlement(batch, Action.ISOLATE, options.lease)
                         store.backlog.settle(options.queue, [alone])

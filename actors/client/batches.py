@@ -34,13 +34,19 @@ class ClaimOptions(NamedTuple):
         return backlog_model.batch_limit(wanted, self.attempts)
 
 
-@attrs.define
+@attrs.define(on_setattr=attrs.setters.NO_OP)
 class Held:
-    """What is known here of a batch's lease."""
+    """What is known here of a batch's lease.
+
+    It keeps no part of the `Claim`: the garbage collector's time goes by the objects that wait.
+    """
 
     options: ClaimOptions
-    claim: Claim
+    key: str  # as stored
+    lane: int
+    positions: tuple[int, ...]  # of its tasks
     size: int  # what settling it may have to read or write
+    damage: str | None  # why some of its entries went to the dead letters at the claim
     acknowledged: frozenset[int] = frozenset()  # positions, by a call to `backlog.ack`
     ended_by_hand: bool = False  # the lease, by `backlog.ack` or `backlog.fail`
 
@@ -63,32 +69,27 @@ def task_of(position: int, lane: int, set_at: int, due_at: int, body: str) -> Ta
     )
 
 
-def open_batch(store: Store, options: ClaimOptions, claim: Claim) -> tuple[Batch, str | None]:
-    """Entries that can't be decoded go to the dead letters, so the batch may be empty.
-
-    Also returns the reason for that, if there were any.
-    """
+def open_batch(store: Store, options: ClaimOptions, claim: Claim) -> tuple[Batch, Held]:
+    """Entries that can't be decoded go to the dead letters, so the batch may be empty."""
     tasks: list[Task] = []
-    damaged: list[int] = []
+    whole: list[int] = []
     reason, size = None, ROW_BYTES * (len(claim.entries) - 1)
     for position, set_at, due_at, body in claim.entries:
         size += len(body)
         try:
             tasks.append(task_of(position, claim.lane, set_at, due_at, body))
+            whole.append(position)
         except ValueError as error:
-            damaged.append(position)
             reason = f"it can't be decoded: {error}"
     if reason:
+        damaged = [entry.position for entry in claim.entries if entry.position not in whole]
         bury = Settlement(claim.key, claim.fence, Action.BURY, damaged, 0, _stored(reason))
         store.backlog.settle(options.queue, [bury])
-        claim = claim._replace(
-            entries=[entry for entry in claim.entries if entry.position not in damaged]
-        )
     tenant, key = text.split_key(claim.key)
     queue = text.unescape(options.queue)
     batch = Batch(queue, tenant, key, claim.fence, claim.attempt, tuple(tasks))
-    batch._claim = Held(options, claim, size)
-    return batch, reason
+    held = batch._claim = Held(options, claim.key, claim.lane, tuple(whole), size, reason)
+    return batch, held
 
 
 def held(batch: Batch) -> Held:
@@ -106,27 +107,18 @@ def loss_was_seen(batch: Batch) -> bool:
     return batch._loss_seen
 
 
-def size_of(batch: Batch) -> int:
-    return batch._claim.size
-
-
-def lane_of(batch: Batch) -> int:
-    return batch._claim.claim.lane
-
-
 def must_run_alone(options: ClaimOptions, claim: Claim) -> bool:
     return backlog_model.must_run_alone(claim.crashed, claim.attempt, options.attempts)
 
 
 def settlement(batch: Batch, action: Action, delay: int = 0) -> Settlement:
-    claim: Claim = batch._claim.claim
-    done = [entry.position for entry in claim.entries] if action is Action.ACK_ALL else ()
-    return Settlement(claim.key, claim.fence, action, done, delay)
+    held: Held = batch._claim
+    done = held.positions if action is Action.ACK_ALL else ()
+    return Settlement(held.key, batch.fence, action, done, delay)
 
 
 def positions(batch: Batch, tasks: Iterable[Task]) -> list[int]:
-    entries = batch._claim.claim.entries
-    known = {id(task): entry.position for task, entry in zip(batch, entries, strict=True)}
+    known = dict(zip(map(id, batch), held(batch).positions, strict=True))
     try:
         return [known.get(id(task)) or known[id(batch[batch.index(task)])] for task in tasks]
     except ValueError:
@@ -149,14 +141,11 @@ def retry_delay(batch: Batch, chance: float) -> float:
 
 
 def failure(batch: Batch, error: str, delay: float) -> Settlement:
-    options, claim, done = held(batch).options, held(batch).claim, finished(batch)
-    action = backlog_model.action_after_failure(
-        len(batch), len(done), claim.attempt, options.attempts
-    )
+    done, attempts = finished(batch), held(batch).options.attempts
+    action = backlog_model.action_after_failure(len(batch), len(done), batch.attempt, attempts)
     if action is Action.BURY:
-        everything = positions(batch, batch)
-        return Settlement(claim.key, claim.fence, action, everything, 0, _stored(error))
-    return Settlement(claim.key, claim.fence, action, done, round(delay * 1e6))
+        return settlement(batch, action)._replace(done=held(batch).positions, error=_stored(error))
+    return settlement(batch, action, round(delay * 1e6))._replace(done=done)
 
 
 def dead_task(queue: str, entry: DeadEntry) -> DeadTask:

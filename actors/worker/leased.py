@@ -15,6 +15,7 @@ from .running import QueueKey
 @attrs.define(eq=False, on_setattr=attrs.setters.NO_OP)
 class LeasedBatch:
     batch: Batch
+    held: batches.Held
     key: QueueKey
     claimed: int  # when the claim's answer came, on the monotonic clock
     expires: int  # the soonest that its lease can end

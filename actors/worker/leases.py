@@ -1,5 +1,6 @@
 """The batches that a worker holds: claiming, renewing and settling them. It outlives restarts."""
 
+import operator
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
@@ -21,6 +22,7 @@ _ALONE_PATIENCE = 10 * 10**9  # a last attempt that hasn't had its turn by then 
 _ALONE_RETRY_US = 5_000_000
 _OUTLASTED = "its lease ran out before it could be renewed: did the handler keep the GIL?"
 _BUSY_RETRY_US = 1_000_000
+_RENEWALS = frozenset({Action.TOUCH, Action.ISOLATE})
 
 
 class Leases:
@@ -52,24 +54,24 @@ class Leases:
             self.renew_at = now + options.lease * 1000 // 3
         group: list[LeasedBatch] = []
         ordinary: list[LeasedBatch] = []
-        answered = self._now()
+        answered, expires = self._now(), now + options.lease * 1000
         for claim in got.claims:
             try:
-                batch, damage = batches.open_batch(self._store, options, claim)
+                batch, held = batches.open_batch(self._store, options, claim)
             except StoreError as error:  # that key waits for its lease to end, and the others run
                 got = got._replace(trouble=error)
                 continue
-            if damage:
-                self._dead(batch.tenant, batch.key, damage)
+            if held.damage:
+                self._dead(batch.tenant, batch.key, held.damage)
             if not batch.tasks:
                 continue
-            key = QueueKey(options.queue, claim.key)
-            leased = LeasedBatch(batch, key, answered, now + options.lease * 1000)
+            key = QueueKey(f"{options.queue}\t{claim.key}")
+            leased = LeasedBatch(batch, held, key, answered, expires)
             if earlier := self.held.get(leased.key):
                 self._lose(earlier)
             self.held[leased.key] = leased
             group.append(leased)
-            if batches.must_run_alone(options, claim):
+            if claim.crashed and batches.must_run_alone(options, claim):
                 self._alone.append(leased)
                 self._running_keys.last_attempts.append(leased)
             else:
@@ -175,15 +177,15 @@ class Leases:
     def _in_steps(self, group: Iterable[LeasedBatch]) -> Iterator[list[LeasedBatch]]:
         lanes: dict[int, list[LeasedBatch]] = {}
         for leased in group:
-            lanes.setdefault(batches.lane_of(leased.batch), []).append(leased)
+            lanes.setdefault(leased.held.lane, []).append(leased)
         for of_lane in lanes.values():
-            yield from in_steps(of_lane, lambda leased: batches.size_of(leased.batch))
+            yield from in_steps(of_lane, operator.attrgetter("held.size"))
 
     def _send(self, outcomes: dict[LeasedBatch, Settlement]) -> None:
         """Lane by lane, so that one which fails holds up no other."""
         troubles: dict[int, StoreError] = {}
         for group in self._in_steps(outcomes):
-            if (lane := batches.lane_of(group[0].batch)) in troubles:
+            if (lane := group[0].held.lane) in troubles:
                 continue
             expires = self._now() + self._options.lease * 1000
             try:
@@ -196,11 +198,11 @@ class Leases:
             for leased, count in zip(group, left, strict=True):
                 if count is None:
                     self._lose(leased)
-                elif outcomes[leased].action in (Action.TOUCH, Action.ISOLATE):
+                elif (outcome := outcomes[leased]).action in _RENEWALS:
                     leased.expires = expires
                     leased.excused &= leased.called_off
                 else:
-                    self._settled(leased, outcomes[leased])
+                    self._settled(leased, outcome)
         for error in troubles.values():
             raise error
 
@@ -215,7 +217,7 @@ class Leases:
 
     def _lose(self, leased: LeasedBatch) -> None:
         self._forget(leased)
-        if not batches.held(leased.batch).ended_by_hand:
+        if not leased.held.ended_by_hand:
             leased.call_off()
             self._report_loss(leased)
 

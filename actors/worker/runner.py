@@ -181,7 +181,9 @@ class Runner:
 
     def _pick(self) -> LeasedBatch | None:
         running_keys, now = self._running_keys, self._now()
-        while self.waiting and not running_keys.holds_back_others(now):
+        if running_keys.last_attempts and running_keys.holds_back_others(now):
+            return None
+        while self.waiting:
             leased = self.waiting.popleft()
             stale = now >= min(leased.expires, leased.claimed + START_WITHIN)
             if stale or leased.key in running_keys.keys or leased.called_off:

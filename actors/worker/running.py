@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NewType
 
 _SECOND = 10**9
 
@@ -14,11 +14,7 @@ _NEXT_HOLD = 5 * _SECOND
 _PATIENCE = 2 * _SECOND  # with the handlers that are running
 
 
-class QueueKey(NamedTuple):
-    """Both as they are stored."""
-
-    queue: str
-    key: str
+QueueKey = NewType("QueueKey", str)  # both as they are stored, joined by a tab
 
 
 class RunningKeys:

@@ -25,7 +25,7 @@ def settle_later(leased: LeasedBatch, context: Context) -> None:
     def settle(outcome: Settlement) -> None:
         services.at_exit.pop(at_exit, None)
         try:
-            link.calls.run(lambda store: store.backlog.settle(leased.key.queue, [outcome]))
+            link.calls.run(lambda store: store.backlog.settle(leased.held.options.queue, [outcome]))
         except StoreError as error:
             log.warning("%s stays leased until its lease runs out: %s", leased, error)
 
