@@ -11,6 +11,7 @@ from ..messages import InvalidType, ScanReport, StoreError, StoreUnavailable, Ti
 from ..stores.wakeups import Missed, TimerDue, WakeUp
 from .actor import Actor
 from .client.clock_watch import ClockWatch
+from .client.housekeeping import Housekeeping
 from .client.outage import Outage
 from .runtime.clock import NEVER
 from .runtime.reminder import Reminder
@@ -32,6 +33,7 @@ class ShardScanner(Actor):
         batch: The most timers that one pass takes from a shard.
     """
 
+    _is_built_in = True
     interval: checks.Duration = attrs.field(default=2.0, kw_only=True)
     batch: int = attrs.field(default=1000, kw_only=True)
     _due: list[int] = attrs.field(init=False, repr=False)  # by shard, on the monotonic clock
@@ -64,7 +66,11 @@ class ShardScanner(Actor):
         if isinstance(message, Tick):
             with self._lock:
                 self._due = [0] * len(self._due)
-            return self._scan(range(len(self._due)))
+            report = self._scan(range(len(self._due)))
+            self._keep_house(ticked=True)
+            if not report.errors:
+                self.context.skip_idle_ticks()
+            return report
         if not isinstance(message, _Due):
             raise InvalidType(f"a ShardScanner takes Tick, not {type(message).__name__}")
         self._reminder.taken()
@@ -72,7 +78,13 @@ class ShardScanner(Actor):
             now = self.context.clock.monotonic_ns()
             by_urgency = sorted(zip(self._due, itertools.count()))
             self._scan([shard for due, shard in by_urgency if due <= now])
+            self._keep_house(ticked=False)
         return None
+
+    def _keep_house(self, *, ticked: bool) -> None:
+        housekeeping = self.context.services.shared(Housekeeping)
+        if not self._outage.lasts and housekeeping.step(self.context.link, ticked=ticked):
+            self._reminder.now()
 
     def on_pause(self, paused: bool) -> None:
         self._hear(Missed())

@@ -7,7 +7,7 @@ import atexit
 import os
 import socket
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Self
 
 import attrs
@@ -24,6 +24,7 @@ from ..messages import (
     checks,
 )
 from ..stores import forks
+from ..stores.contract import Store
 from ..stores.opening import make_store
 from ..stores.url import StoreUrl, parse
 from .client.backlog import Backlog
@@ -41,6 +42,7 @@ from .runtime.context import BaseContext
 from .runtime.driver import Thread
 from .runtime.events import Events, Subscriber
 from .runtime.idle import Idle
+from .runtime.middleware import Layer, Middleware
 from .runtime.ref import ActorRef
 from .runtime.registry import Registry
 from .runtime.scheduler import Scheduler
@@ -62,6 +64,9 @@ class ActorSystem(Supervisor):
         node: This system's name among those on the store. By default a unique one.
         clock: A `ManualClock`, for tests.
         create: With False, a store that doesn't exist is an error.
+        middleware: Functions from a `Work` to a context manager, which is entered around each
+            handler, on its thread or in its task. The first is outermost. One that has a method
+            `headers()` adds what that returns to each `set` and `publish`.
 
     Attributes:
         timers: Durable timers. See `Timers`.
@@ -89,12 +94,14 @@ class ActorSystem(Supervisor):
         node: str | None = None,
         clock: Clock | None = None,
         create: bool = True,
+        middleware: Iterable[Layer] = (),
     ) -> None:
         super().__init__("system", "one_for_one", None, None)
         self._host = _Host(self)
         self.node = _unique_node() if node is None else checks.name("node", node)
         self.clock = Clock() if clock is None else checks.instance("clock", clock, Clock)
         self._link = self._new_link(attrs.evolve(parse(store), create=create))
+        self._link.middleware = Middleware(middleware)
         self._scheduler = self._link.scheduler
         self.timers = Timers(self._link)
         self.backlog = Backlog(self._link, lambda event, error: self._events.emit(event, error))
@@ -237,8 +244,12 @@ class ActorSystem(Supervisor):
             self._link.lease.renew()
 
     async def _store_problems(self) -> list[str]:
+        def problems(store: Store) -> list[str]:
+            self._link.declarations.restore(store)
+            return store_problems(store)
+
         try:
-            return await self._link.calls.read(store_problems)
+            return await self._link.calls.read(problems)
         except StoreError as error:
             return [str(error)]
 
@@ -248,7 +259,9 @@ class ActorSystem(Supervisor):
                 raise ActorStopped("this system has been stopped: make a new one")
             if self._registry is None:
                 link = self._link
-                services = Services(self.node, self.clock, self._scheduler, self._events)
+                services = Services(
+                    self.node, self.clock, self._scheduler, self._events, link.middleware
+                )
                 link.lease = NodeLease(services, link.calls, link.messenger, self._status)
                 self._registry = Registry(services)
                 atexit.register(self._at_exit)

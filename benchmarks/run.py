@@ -12,6 +12,7 @@ GROUPS = [
     "mail_and_spots",
     "timers",
     "scale",
+    "steering",
     "stalls",
     "footprint",
     "moves",

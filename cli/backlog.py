@@ -1,16 +1,22 @@
-"""`tickwright backlog`."""
+"""`tickwright backlog`, and its subcommands for dead letters."""
 
 from typing import Annotated
 
 import typer
 
 from ..messages import InvalidValue
+from . import queues, tasks
 from .common import DEFAULT_STORE, Json, Store, Tenant, console, existing, print_json, report, table
 
 Ids = Annotated[list[str] | None, typer.Argument(help="As `backlog dead` shows them.")]
 All = Annotated[bool, typer.Option("--all", help="All of the queue's dead letters.")]
 
-app = typer.Typer(help="Dead letters.", no_args_is_help=True)
+app = typer.Typer(help="Queues, their tasks and their dead letters.", no_args_is_help=True)
+for command in (queues.configure, queues.settings, queues.pause, queues.resume, queues.history):
+    app.command()(command)
+app.command("list")(tasks.list_tasks)
+for command in (tasks.publish, tasks.get, tasks.wait, tasks.cancel):
+    app.command()(command)
 
 
 @app.command()
@@ -23,14 +29,14 @@ def dead(
 ) -> None:
     """List a queue's dead letters, oldest first."""
     with existing(store) as system:
-        tasks = system.backlog.dead(queue, tenant=tenant, limit=limit)
+        found = system.backlog.dead(queue, tenant=tenant, limit=limit)
     rows = (
         (t.id, f"{t.tenant}/{t.key}" if t.tenant else t.key, t.died_at, t.error[:200])
-        for t in tasks
+        for t in found
     )
     shown = table("", ["Id", "Key", "Died", "Error"], rows)
     shown.columns[0].no_wrap = True
-    print_json(tasks) if json else console().print(shown)
+    print_json(found) if json else console().print(shown)
 
 
 @app.command()

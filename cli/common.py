@@ -21,6 +21,7 @@ DEFAULT_STORE = "sqlite:///tickwright.db"
 Store = Annotated[str, typer.Option(envvar="TICKWRIGHT_STORE", help="The store's URL.")]
 Tenant = Annotated[str | None, typer.Option(help="Only this tenant's.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
+Headers = Annotated[list[str] | None, typer.Option(help="NAME=VALUE; may be repeated.")]
 
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _PART = r"([0-9]{1,12}(?:\.[0-9]{1,9})?)\s*(ms|[smhdw])\s*"
@@ -38,6 +39,19 @@ def duration(option: str, text: str) -> float:
     if text != "0" and not re.fullmatch(f"(?:{_PART})+", text):
         raise InvalidValue(f"{option} must read like 30s, 5m, 12h or 30d, not {text[:40]!r}")
     return sum(float(number) * _UNITS[unit] for number, unit in re.findall(_PART, text))
+
+
+def json_of(option: str, text: str | bytes) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InvalidValue(f"{option} is not JSON: {error}") from None
+
+
+def headers_of(given: list[str] | None) -> dict[str, str]:
+    for header in (header for header in given or () if "=" not in header):
+        raise InvalidValue(f"--header must read like request=r1, not {header[:40]!r}")
+    return {name: value for name, _, value in (header.partition("=") for header in given or ())}
 
 
 def span(seconds: float) -> str:

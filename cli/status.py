@@ -12,7 +12,15 @@ from rich.live import Live
 from rich.text import Text
 
 from ..actors import ActorSystem
-from ..messages import ActorStats, NodeInfo, Quarantined, QueueStats, StoreError, TimerStats
+from ..messages import (
+    ActorStats,
+    NodeInfo,
+    Quarantined,
+    QueueSettings,
+    QueueStats,
+    StoreError,
+    TimerStats,
+)
 from .common import DEFAULT_STORE, Json, Store, console, existing, print_json, safe, span, table
 
 _MOST = 20  # rows of queues and of files
@@ -38,6 +46,7 @@ class Status:
     queues: dict[str, QueueStats]
     parked_spots: int
     quarantined: list[Quarantined]
+    settings: dict[str, QueueSettings]
 
 
 def status(
@@ -72,6 +81,7 @@ def _look(system: ActorSystem) -> Status:
         system.backlog.stats(),
         system.spots.stats().get(None, 0),
         system.quarantine.list(),
+        system.backlog.all_settings(),
     )
 
 
@@ -93,6 +103,13 @@ def _show(now: Status, detailed: int | None = None) -> Iterator[RenderableType]:
         )
         columns = ["Queue", ">Depth", ">Leased keys", ">Longest wait", ">Oldest task", ">Dead"]
         yield from ("", table(_some("Queues", len(deepest)), columns, rows))
+    paused = [
+        name if each.paused else f"{len(each.paused_tenants):,} of the tenants of {name}"
+        for name, each in now.settings.items()
+        if each.paused or each.paused_tenants
+    ]
+    if paused:
+        yield Text(safe(f"Paused: {', '.join(paused[:_MOST])}"), "yellow")
     if now.quarantined:
         rows = ((held.item, held.error[:200]) for held in now.quarantined[:_MOST])
         yield from ("", table(_some("Quarantine", len(now.quarantined)), ["File", "Error"], rows))

@@ -1,21 +1,24 @@
 """`tickwright timers`."""
 
-import json as jsonlib
 from datetime import datetime
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any, cast
 
 import typer
 
 from ..actors import ActorSystem
-from ..messages import InvalidValue
+from ..messages import InvalidValue, Timer
 from .common import (
     DEFAULT_STORE,
+    Headers,
     Json,
     Store,
     Tenant,
     console,
     duration,
     existing,
+    headers_of,
+    json_of,
     print_json,
     report,
     say,
@@ -63,23 +66,13 @@ def set_timer(
     tenant: str = "",
     payload: Annotated[str, typer.Option(help="JSON.")] = "null",
     priority: int = 0,
+    header: Headers = None,
+    if_exists: Annotated[str, typer.Option(help="replace, keep, earlier or update.")] = "replace",
     json: Json = False,
 ) -> None:
     """Set a timer, or replace it."""
-    try:
-        content, instant = (
-            jsonlib.loads(payload),
-            None if at is None else datetime.fromisoformat(at),
-        )
-    except (jsonlib.JSONDecodeError, RecursionError) as error:
-        raise InvalidValue(f"--payload is not JSON: {error}") from None
-    except ValueError:
-        raise InvalidValue(f"--at must read like 2030-01-31T09:00Z, not {at!r}") from None
-    if instant is not None and instant.tzinfo is None:
-        raise InvalidValue(
-            f"--at needs a time zone: write {instant.isoformat()}Z for UTC, "
-            f"or with its offset, like {instant.isoformat()}+02:00"
-        )
+    content, instant = json_of("--payload", payload), None if at is None else _instant("--at", at)
+    choice: Any = if_exists
     with ActorSystem(store) as system:
         system.timers.set(
             queue,
@@ -94,6 +87,8 @@ def set_timer(
             tenant=tenant,
             payload=content,
             priority=priority,
+            headers=headers_of(header),
+            if_exists=choice,
         )
         timer = system.timers.get(queue, key, name=name, tenant=tenant)
     when = f"Due at {timer.due_at.astimezone():%Y-%m-%d %H:%M:%S %Z}." if timer else "It has fired."
@@ -114,3 +109,51 @@ def cancel(
         if not system.timers.cancel(queue, key, name=name, tenant=tenant):
             raise InvalidValue(f"no timer named {name!r} waits for key {key!r} of queue {queue!r}")
     report(json, {"cancelled": True}, "Cancelled.")
+
+
+@app.command()
+def declare(
+    group: str,
+    file: Annotated[
+        Path, typer.Argument(help="A JSON list of objects, with the arguments of `set`.")
+    ],
+    store: Store = DEFAULT_STORE,
+    json: Json = False,
+) -> None:
+    """Make a group's timers exactly those of a file."""
+    listed: Any = json_of(str(file), file.read_bytes())
+    if not isinstance(listed, list):
+        raise InvalidValue(f"{file} must hold a list of timers")
+    timers = [
+        _timer(f"timer {number} of {file}", fields)
+        for number, fields in enumerate(cast("list[Any]", listed), 1)
+    ]
+    with ActorSystem(store) as system:
+        system.timers.declare(group, timers)
+    report(json, {"declared": len(timers)}, f"{len(timers):,} declared.")
+
+
+def _timer(where: str, fields: Any) -> Timer:
+    """Its durations may be seconds, or read as in the options."""
+    try:
+        for name in ("delay", "every", "max_wait", "at"):
+            if isinstance(text := fields.get(name), str):
+                fields[name] = (_instant if name == "at" else duration)(f"{name} of {where}", text)
+        return Timer(**fields)
+    except (AttributeError, TypeError) as error:
+        raise InvalidValue(
+            f"{where} must be an object with the arguments of set: {error}"
+        ) from None
+
+
+def _instant(option: str, text: str) -> datetime:
+    try:
+        instant = datetime.fromisoformat(text)
+    except ValueError:
+        raise InvalidValue(f"{option} must read like 2030-01-31T09:00Z, not {text!r}") from None
+    if instant.tzinfo is None:
+        raise InvalidValue(
+            f"{option} needs a time zone: write {instant.isoformat()}Z for UTC, "
+            f"or with its offset, like {instant.isoformat()}+02:00"
+        )
+    return instant

@@ -7,7 +7,15 @@ from typing import Any
 
 from ..actors.runtime.histogram import BOUNDS
 from ..actors.system import ActorSystem
-from ..messages import ActorStats, InvalidValue, QueueStats, StoreError, TimerStats, checks
+from ..messages import (
+    ActorStats,
+    InvalidValue,
+    QueueSettings,
+    QueueStats,
+    StoreError,
+    TimerStats,
+    checks,
+)
 
 MAX_LABELS = 100  # actors, and queues; the rest are summed under one label
 _OTHER = "(other)"
@@ -19,7 +27,9 @@ _COUNTERS = (
     ("restarts", "Restarts by a supervisor.", "restarts"),
     ("timers_fired", "Durable timers moved to the backlog.", "timers_fired"),
     ("tasks", "Tasks acknowledged.", "tasks"),
+    ("tasks_dead", "Tasks that became dead letters.", "dead"),
     ("handler_failures", "Handlers of batches and spots that failed.", "failures"),
+    ("batches_put_off", "Batches whose handler raised RetryAfter.", "put_off"),
     ("leases_lost", "Batches or spots that another node took over.", "lost"),
     ("relocations_out", "Spots moved away.", "moved_out"),
     ("relocations_in", "Spots moved here.", "moved_in"),
@@ -41,6 +51,7 @@ _HISTOGRAMS = (
 )
 _QUEUE_GAUGES = (
     ("queue_depth", "Entries in the queue.", "depth", sum),
+    ("queue_running", "Its keys under lease.", "leased_keys", sum),
     ("queue_dead", "Its dead letters.", "dead", sum),
     ("queue_oldest_age_seconds", "The longest wait of a ready key.", "oldest_age", max),
     ("queue_oldest_task_age_seconds", "Since its oldest task came due.", "oldest_task_age", max),
@@ -61,7 +72,7 @@ class PrometheusCollector:
     def describe(self) -> list[Any]:
         """All families, without samples, so that registering calls no store."""
         families = [*_of_actors({}), _healthy(True), _store_up(True)]
-        families += _of_store(TimerStats(0, 0, 0), {})
+        families += _of_store(TimerStats(0, 0, 0), {}) + _of_settings({})
         for family in families:
             family.samples = []
         return families
@@ -74,6 +85,7 @@ class PrometheusCollector:
         if system._link.calls.used:  # pyright: ignore[reportPrivateUsage]
             try:
                 figures = _of_store(system.timers.stats(), system.backlog.stats())
+                figures += _of_settings(system.backlog.all_settings())
             except StoreError:
                 figures = []
             yield _store_up(bool(figures))
@@ -135,6 +147,21 @@ def _of_store(timers: TimerStats, queues: Mapping[str, QueueStats]) -> list[Any]
         for label, group in groups.items():
             family.add_metric([label], total(getattr(stats, field) for stats in group))
     return families
+
+
+def _of_settings(queues: Mapping[str, QueueSettings]) -> list[Any]:
+    paused = _gauge("queue_paused", "1 for a queue that is paused.", None, "queue")
+    tenants = _gauge("queue_paused_tenants", "Its tenants that are paused.", None, "queue")
+    limits = _gauge(
+        "queue_limit", "Its limits, in keys or in tasks a second.", None, "queue", "limit"
+    )
+    for label, group in _bounded(queues).items():
+        paused.add_metric([label], sum(each.paused for each in group))
+        tenants.add_metric([label], sum(len(each.paused_tenants) for each in group))
+        for name in ("rate", "tenant_rate", "running", "tenant_running") if label != _OTHER else ():
+            if limit := getattr(group[0], name):
+                limits.add_metric([label, name], limit[0] / limit[1] if "rate" in name else limit)
+    return [paused, tenants, limits]
 
 
 def _label(name: str) -> str:

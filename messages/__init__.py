@@ -1,6 +1,6 @@
 """Frozen values: commands, replies, events, captured state and errors."""
 
-from .backlog import Batch, DeadTask, Entry, QueueStats, Task, WorkReport
+from .backlog import Batch, DeadTask, Entry, QueueStats, Task, Work, WorkReport
 from .capture import (
     CaptureFailed,
     CaptureOff,
@@ -47,6 +47,7 @@ from .errors import (
     StoreError,
     StoreMismatch,
     StoreUnavailable,
+    TaskNotFound,
     TickwrightError,
 )
 from .events import (
@@ -73,6 +74,8 @@ from .events import (
     WorkAbandoned,
 )
 from .nodes import DrainNode, DrainReport, NodeInfo, RelocateSpot, SpotInfo
+from .outcomes import GiveUp, RetryAfter
+from .queues import QueueMinute, QueueSettings, TaskInfo, TaskPage
 from .spots import (
     AbortRelocation,
     CaptureSpot,
@@ -118,6 +121,7 @@ __all__ = [
     "ExpireAll",
     "Forked",
     "GetStats",
+    "GiveUp",
     "HandlerExited",
     "Health",
     "InvalidType",
@@ -129,6 +133,8 @@ __all__ = [
     "NodeNotFound",
     "Pause",
     "Quarantined",
+    "QueueMinute",
+    "QueueSettings",
     "QueueStats",
     "Refused",
     "RelocateSpot",
@@ -136,6 +142,7 @@ __all__ = [
     "RemoteError",
     "RestoreSpot",
     "Resume",
+    "RetryAfter",
     "RowsExpired",
     "RowsUnreadable",
     "ScanReport",
@@ -169,6 +176,9 @@ __all__ = [
     "SweepReport",
     "Task",
     "TaskDead",
+    "TaskInfo",
+    "TaskNotFound",
+    "TaskPage",
     "Tick",
     "TickwrightError",
     "Timer",
@@ -181,6 +191,7 @@ __all__ = [
     "Transcript",
     "Turn",
     "WaitingTimer",
+    "Work",
     "WorkAbandoned",
     "WorkReport",
 ]

@@ -1,8 +1,8 @@
 """Backlog entries: to publish, as claimed, and as dead letters."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
-from typing import Any, overload
+from typing import Any, Literal, overload
 
 import attrs
 
@@ -22,6 +22,7 @@ class Entry:
     id: str | None = attrs.field(default=None, kw_only=True)
     priority: int = attrs.field(default=0, kw_only=True)
     tenant: str = attrs.field(default="", kw_only=True)
+    headers: Mapping[str, str] | None = attrs.field(default=None, kw_only=True, hash=False)
 
 
 @attrs.frozen(weakref_slot=False)
@@ -33,6 +34,8 @@ class Task:
         kind: As published, or the timer's name.
         payload: As published or set.
         seq: As published, or None.
+        headers: As published or set, with those of the middleware.
+        progress: What an earlier attempt last gave to `batch.progress`, or None.
     """
 
     id: str
@@ -41,6 +44,8 @@ class Task:
     seq: int | None
     set_at_unix_us: int
     due_at_unix_us: int
+    headers: dict[str, str] = attrs.field(factory=dict, kw_only=True, hash=False)  # pyright: ignore[reportUnknownVariableType]
+    progress: Any = attrs.field(default=None, kw_only=True, hash=False)
 
     @property
     def set_at(self) -> datetime:
@@ -55,7 +60,10 @@ class Task:
 
 @attrs.frozen
 class DeadTask(Task):
-    """A task that ran out of attempts. One that can't be decoded has its bytes as `payload`."""
+    """A task that ran out of attempts, or gave up. If it can't be decoded, `payload` is its bytes.
+
+    `traceback` is the last 8,000 characters of that of its last failure, if that had one.
+    """
 
     queue: str
     tenant: str
@@ -63,6 +71,7 @@ class DeadTask(Task):
     attempts: int
     error: str
     died_at: datetime
+    traceback: str | None = attrs.field(default=None, kw_only=True, hash=False)
 
 
 @attrs.define(eq=False)
@@ -100,14 +109,52 @@ class Batch(Sequence[Task]):
     def lost(self, lost: bool) -> None:
         self._lost = lost
 
-    def done(self, task: Task) -> None:
+    @property
+    def stopping(self) -> bool:
+        """Whether the node or the worker is shutting down. The lease still holds.
+
+        A long handler should then note its progress, and raise `RetryAfter(0)`.
+        """
+        return self._claim is not None and self._claim.options.is_stopping()
+
+    def done(self, task: Task, *, result: Any = None) -> None:
         """Mark a `task` as finished, so that it is not retried if a later one fails.
 
-        Raises `InvalidValue` if it is not of this batch.
+        The store has that within about a second. `result` is any JSON value of up to 1 MiB, and is
+        kept for the queue's `keep_done`.
+
+        Raises:
+            InvalidValue: The task is not of this batch, or the result is too big.
+            InvalidType: The result is not JSON.
         """
+        index = self._index_of(task)
+        if self._claim is not None:
+            self._claim.note_result(index, result)
+        self._finished += (task,)
+        if self._claim is not None:
+            self._claim.note_change()
+
+    def progress(self, task: Task, value: Any) -> None:
+        """Note how far a `task` is, as any JSON `value` of up to 64 KiB.
+
+        The store has it within about a second, for `backlog.get` and for a later attempt's
+        `task.progress`.
+
+        Raises:
+            InvalidValue: The task is not of this batch, or the value is too big.
+            InvalidType: The value is not JSON.
+        """
+        index = self._index_of(task)
+        if self._claim is not None:
+            self._claim.note_progress(index, value)
+
+    def _index_of(self, task: Task) -> int:
+        for index, each in enumerate(self.tasks):  # an equal one may have been published twice
+            if each is task:
+                return index
         if task not in self.tasks:
             raise InvalidValue(f"task {getattr(task, 'id', task)!r} is not of this batch")
-        self._finished += (task,)
+        return self.tasks.index(task)
 
     def __len__(self) -> int:
         return len(self.tasks)
@@ -121,6 +168,20 @@ class Batch(Sequence[Task]):
     def __getitem__(self, index: slice) -> Sequence[Task]: ...
     def __getitem__(self, index: int | slice) -> Task | Sequence[Task]:
         return self.tasks[index]
+
+
+@attrs.frozen
+class Work:
+    """What a middleware is about to be around.
+
+    Attributes:
+        name: The batch's queue, the spot's id, the actor's name, or the id of the captured item.
+        batch: Only for the kind "batch".
+    """
+
+    kind: Literal["batch", "spot", "actor", "capture"]
+    name: str
+    batch: Batch | None = None
 
 
 @attrs.frozen

@@ -109,3 +109,7 @@ class DestinationUnavailable(TickwrightError):
 
 class Forked(TickwrightError):
     """The actor or supervisor belongs to the process that this one was forked from."""
+
+
+class TaskNotFound(TickwrightError, LookupError):
+    """The backlog has no such task, or keeps it no longer."""

@@ -1,12 +1,14 @@
 """Durable timers: to set, as they wait, and the scanner's report."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any, Literal, overload
 
 import attrs
 
 from .checks import Duration
+
+IfExists = Literal["replace", "keep", "earlier", "update"]
 
 
 @attrs.frozen(slots=False)  # which makes it twice as quick to build
@@ -23,9 +25,10 @@ class Timer:
     max_wait: Duration | None = attrs.field(default=None, kw_only=True)
     name: str = attrs.field(default="timer", kw_only=True)
     payload: Any = attrs.field(default=None, kw_only=True)
-    if_exists: Literal["replace", "keep", "earlier"] = attrs.field(default="replace", kw_only=True)
+    if_exists: IfExists = attrs.field(default="replace", kw_only=True)
     priority: int = attrs.field(default=0, kw_only=True)
     tenant: str = attrs.field(default="", kw_only=True)
+    headers: Mapping[str, str] | None = attrs.field(default=None, kw_only=True, hash=False)
 
 
 @attrs.frozen
@@ -43,6 +46,7 @@ class WaitingTimer:
     every: float | None
     cron: str | None
     tz: str | None
+    headers: dict[str, str] = attrs.field(factory=dict[str, str], kw_only=True, hash=False)
 
 
 @attrs.frozen

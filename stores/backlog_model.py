@@ -7,9 +7,12 @@ claimer's part of the rules, which workers call.
 In short: an attempt is counted at the claim. The entries of a batch that fails are retried singly,
 and only one that fails alone becomes a dead letter. A crash is blamed on an entry only if that ran
 alone in its process.
+
+A task that ends while its batch runs on, as a cancelled one does, stays as a placeholder until the
+lease ends. `limits` has the rules of a queue's settings.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from .contract import PRIORITY_LOOKAHEAD, Action, Settlement
@@ -18,6 +21,8 @@ from .contract import PRIORITY_LOOKAHEAD, Action, Settlement
 class Entry(NamedTuple):
     position: int
     priority: int = 0
+    ended: bool = False  # it is only a placeholder
+    untried: bool = False  # it is tried singly although it has had no attempt
 
 
 class Lease(NamedTuple):
@@ -26,6 +31,7 @@ class Lease(NamedTuple):
     held: int  # the key's first so many entries are the batch
     alone: bool = False  # in its process, so if the lease runs out, its entry is to blame
     abandoned: bool = False  # by a graceful stop, so if the lease runs out, no attempt is spent
+    cancelled: bool = False  # one of its tasks is, so a failure spends no attempt either
 
 
 class Key(NamedTuple):
@@ -53,6 +59,41 @@ class Dead(NamedTuple):
     attempts: int
 
 
+class Outcome(NamedTuple):
+    """What a settlement comes to. The lists have positions."""
+
+    action: Action
+    delay: int
+    done: list[int]
+    dead: list[int]
+    gone: list[int]  # from the key. One that is done and not gone becomes a placeholder.
+
+
+_FAILURES = (Action.FAIL, Action.BURY, Action.GIVE_UP)
+_RENEWALS = (Action.TOUCH, Action.ISOLATE)
+
+
+def outcome(
+    settlement: Settlement, batch: Sequence[int], ended: Collection[int], *, cancelled: bool
+) -> Outcome:
+    action, delay, named = settlement.action, settlement.delay, set(settlement.done)
+    if action is Action.ACK_ALL:
+        named = set(batch)
+    elif cancelled and action in _FAILURES:
+        action, delay, named = Action.RELEASE, 0, set[int]() if action is Action.BURY else named
+    fresh = [position for position in batch if position in named and position not in ended]
+    done, dead = ([], fresh) if action is Action.BURY else (fresh, [])
+    if action not in (*_RENEWALS, Action.ABANDON):
+        named.update(ended)
+    gone = [position for position in batch if position in named]
+    rest = [position for position in batch if position not in named]
+    if action in _RENEWALS and not rest:
+        gone.pop()
+    elif action is Action.GIVE_UP and len(rest) == 1:
+        dead, gone = rest, list(batch)
+    return Outcome(action, delay, done, dead, gone)
+
+
 def published(key: Key, entry: Entry, since: int) -> Key:
     """`since` is when the entry was due. Its priority counts until the key's next batch ends."""
     if not key.entries:
@@ -69,7 +110,7 @@ def rank(key: Key, now: int) -> Rank | None:
 
 def claimed(key: Key, now: int, fence: int, limit: int, lease: int) -> tuple[Key, list[Dead]]:
     """For a key that has a rank. It gets no lease if its only entry turns out to be dead."""
-    key, dead = _after_its_lease_ran_out(key, now)
+    key, dead = recovered(key, now)
     if not key.entries:
         return key, dead
     held = 1 if key.singly else min(len(key.entries), limit)
@@ -78,12 +119,14 @@ def claimed(key: Key, now: int, fence: int, limit: int, lease: int) -> tuple[Key
 
 def settled(key: Key, now: int, settlement: Settlement) -> tuple[Key, list[Dead]] | None:
     """None if the fence is stale. A lease that has run out is good until a claim takes over."""
-    _, fence, action, done, delay, _ = settlement
-    if key.lease is None or key.lease.fence != fence:
+    if key.lease is None or key.lease.fence != settlement.fence:
         return None
-    gone = [e.position for e in key.batch if action is Action.ACK_ALL or e.position in done]
-    dead = [Dead(position, key.attempt) for position in gone if action is Action.BURY]
-    key = _without(key, gone, now)
+    batch, ended = [e.position for e in key.batch], [e.position for e in key.batch if e.ended]
+    action, delay, done, buried, gone = outcome(
+        settlement, batch, ended, cancelled=key.lease.cancelled
+    )
+    dead = [Dead(position, key.attempt) for position in buried]
+    key = _without(_marked(key, done, ended=True), gone, now)
     if (lease := key.lease) is None:
         return key, dead
     match action:
@@ -94,9 +137,11 @@ def settled(key: Key, now: int, settlement: Settlement) -> tuple[Key, list[Dead]
         case Action.TOUCH:
             key = key._replace(lease=lease._replace(until=now + delay))
         case Action.ISOLATE:
-            key = key._replace(
-                lease=Lease(fence, now + delay, lease.held, alone=True), crashed=True
-            )
+            lease = lease._replace(until=now + delay, alone=True, abandoned=False)
+            key = key._replace(lease=lease, crashed=True)
+        case Action.GIVE_UP:
+            key = _marked(key, [entry.position for entry in key.batch], untried=True)
+            key = _handed_back(key)._replace(singly=max(key.singly, lease.held))
         case Action.ABANDON:
             key = key._replace(lease=lease._replace(alone=False, abandoned=True))
         case Action.ACK_ALL | Action.ACK | Action.BURY:
@@ -104,7 +149,25 @@ def settled(key: Key, now: int, settlement: Settlement) -> tuple[Key, list[Dead]
     return key, dead
 
 
-def _after_its_lease_ran_out(key: Key, now: int) -> tuple[Key, list[Dead]]:
+def cancelled(key: Key, position: int, now: int) -> Key | None:
+    """None if that entry has already ended."""
+    waiting = [entry.position for entry in key.entries if not entry.ended]
+    if position not in waiting:
+        return None
+    index = [entry.position for entry in key.entries].index(position)
+    if key.lease and index < key.lease.held:
+        lease = key.lease._replace(alone=False, abandoned=True, cancelled=True)
+        return _marked(key, [position], ended=True)._replace(lease=lease)
+    if index == 0 and key.attempt:  # its backoff goes with it
+        return _without(key._replace(lease=Lease(0, now, held=1)), [position], now)
+    entries = key.entries[:index] + key.entries[index + 1 :]
+    return key._replace(entries=entries, singly=key.singly - (index < key.singly))
+
+
+def recovered(key: Key, now: int) -> tuple[Key, list[Dead]]:
+    """End a lease that has run out. A queue with limits does so before it ranks its keys."""
+    if key.lease:
+        key = _without(key, [entry.position for entry in key.batch if entry.ended], now)
     if key.lease is None:
         return key, []
     if key.lease.alone:
@@ -113,6 +176,11 @@ def _after_its_lease_ran_out(key: Key, now: int) -> tuple[Key, list[Dead]]:
     if key.lease.abandoned:
         return _handed_back(key), []
     return _failed(key, key.lease)._replace(crashed=True), []
+
+
+def _marked(key: Key, positions: Collection[int], **marks: bool) -> Key:
+    entries = (e._replace(**marks) if e.position in positions else e for e in key.entries)
+    return key._replace(entries=tuple(entries))
 
 
 def _failed(key: Key, lease: Lease) -> Key:
@@ -132,7 +200,8 @@ def _without(key: Key, gone: Collection[int], now: int) -> Key:
         return key._replace(entries=entries, singly=singly, lease=key.lease._replace(held=held))
     priority = max((entry.priority for entry in entries[:PRIORITY_LOOKAHEAD]), default=0)
     # An entry that waits to be retried singly has had one attempt, in the batch that failed.
-    return Key(entries, priority, now, attempt=1 if singly else 0, singly=singly)
+    attempt = 1 if singly and not entries[0].untried else 0
+    return Key(entries, priority, now, attempt=attempt, singly=singly)
 
 
 def batch_limit(wanted: int, attempts: int) -> int:

@@ -6,20 +6,23 @@ Times are microseconds on the store's clock. A method raises `StoreError` or one
 The caller divides what it writes into `steps`. Where only the store knows the sizes, it does so
 itself: it stops early and says so, or gives an iterator that takes a step at a time.
 
-A call that fails may have acted, and may yet. One that sets or cancels a timer, publishes, or posts
-to a spot must land before its sender's next call or never, or it could undo what was confirmed
-later. All others carry a fence or an epoch, and may land at any time.
+A call that fails may have acted, and may yet. One that sets or cancels a timer, publishes, steers a
+queue or posts to a spot must land before its sender's next call or never, or it could undo what was
+confirmed later. All others carry a fence or an epoch, and may land at any time.
 
 `backlog_model.py` has the backlog's rules, and docs/architecture.md says how a store is added.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from enum import IntEnum
 from typing import NamedTuple, Protocol
 
 from ..messages import StoreError, StoreMismatch
 from .cluster import NodeStore, SpotStore
+from .limits import QueueStore
 from .records import RecordStore
+from .scope import Scope
+from .tasks import TaskStore
 
 FORMAT = 2
 LAST_US = 7_258_118_400_000_000  # the year 2200; Redis' scores are exact up to 2255
@@ -33,6 +36,9 @@ class IfExists(IntEnum):
     REPLACE = 0
     KEEP = 1
     EARLIER = 2
+    # These keep the old due time and `set_at` if the period and the cron are the same, and if:
+    UPDATE = 3  # it repeats, or was set with the same delay
+    UPDATE_AT = 4  # the new due time is the old one, or an earlier beat of it
 
 
 class NewTimer(NamedTuple):
@@ -62,21 +68,6 @@ class StoredTimer(NamedTuple):
     cron: str | None
     payload: str
     first_set_at: int
-
-
-class Scope(NamedTuple):
-    """Narrows to a queue, and to a tenant or one of its keys. None matches all."""
-
-    queue: str | None = None
-    tenant: str | None = None
-    key: str | None = None  # with its tenant, as everywhere
-
-    def covers(self, queue: str, key: str) -> bool:
-        return (
-            self.queue in (None, queue)
-            and self.key in (None, key)
-            and (self.tenant is None or key.startswith(f"{self.tenant}\t"))
-        )
 
 
 class Fired(NamedTuple):
@@ -155,6 +146,7 @@ class Claim(NamedTuple):
     attempt: int
     crashed: bool  # the attempt before ended by its lease running out
     entries: Sequence[ClaimedEntry]
+    progress: Mapping[int, str] | None = None  # by position
 
 
 class Claimed(NamedTuple):
@@ -162,6 +154,7 @@ class Claimed(NamedTuple):
     wait: int | None  # until another claim could find something
     buried: list[str]  # keys whose first entry was found to have killed its process
     trouble: StoreError | None = None  # a part of the store could not be asked
+    start_within: int | None = None  # see `Settings`
 
 
 class Action(IntEnum):
@@ -170,9 +163,10 @@ class Action(IntEnum):
     BURY = 2  # the same, to the dead letters
     FAIL = 3  # remove `done`; the rest are retried singly, after `delay`
     RELEASE = 4  # give the attempt back; claimable after `delay`
-    TOUCH = 5  # the lease ends `delay` from now
+    TOUCH = 5  # remove `done`; the lease ends `delay` from now, even if all are done
     ISOLATE = 6  # the same, and if it runs out, the entry is to blame
     ABANDON = 7  # remove `done`; if the lease runs out, the attempt is given back
+    GIVE_UP = 8  # remove `done`; bury a single other, or give the attempt back and try them singly
 
 
 class Settlement(NamedTuple):
@@ -181,7 +175,9 @@ class Settlement(NamedTuple):
     action: Action
     done: Sequence[int] = ()  # positions
     delay: int = 0
-    error: str = ""
+    error: str = ""  # and after a tab, its traceback
+    progress: Mapping[int, str] | None = None  # JSON, by position
+    results: Mapping[int, str] | None = None  # of those that are done
 
 
 class DeadEntry(NamedTuple):
@@ -234,7 +230,8 @@ class BacklogStore(Protocol):
     def claim(self, queue: str, key: str | None, keys: int, limit: int, lease: int) -> Claimed:
         """Lease up to `keys` keys: those whose lease ran out, then by priority and waiting.
 
-        It ends at `CLAIM_BYTES`, even within a key's batch.
+        It obeys the queue's `Settings`, and ends at `CLAIM_BYTES`, even within a key's batch.
+        It may take fewer than it could, or none, and then says that there is no need to wait.
         """
         ...
 
@@ -262,13 +259,13 @@ class BacklogStore(Protocol):
         ...
 
     def queues(self) -> list[str]:
-        """Those that have entries or dead letters."""
+        """Those that have entries, dead letters or kept tasks."""
         ...
 
     def counts(self) -> dict[str, QueueCounts]: ...
 
     def purge(self, queue: str, scope: Scope) -> Iterator[Purged]:
-        """Remove entries, and with them the leases. The scope has a tenant."""
+        """Remove entries with their leases, and kept tasks. The scope has a tenant."""
         ...
 
 
@@ -279,6 +276,10 @@ class Store(Protocol):
     def timers(self) -> TimerStore: ...
     @property
     def backlog(self) -> BacklogStore: ...
+    @property
+    def queues(self) -> QueueStore: ...
+    @property
+    def tasks(self) -> TaskStore: ...
     @property
     def nodes(self) -> NodeStore: ...
     @property

@@ -4,15 +4,22 @@ So a tab can join fields, no NUL cuts text short in SQLite, and a store stays re
 own shell.
 """
 
+import itertools
 import json
 import re
 import reprlib
+from collections.abc import Mapping
 from typing import Any, cast
 
 from ..messages import InvalidType, InvalidValue, checks
 
 MAX_PAYLOAD_BYTES = 1 << 20
+MAX_HEADER_BYTES = 8192
 MAX_DEPTH = 100
+
+_SPACE = " \t\n\r"
+_AS_SPACE = ["".join(digits) for digits in itertools.product(_SPACE, repeat=4)]
+_AS_DIGITS = str.maketrans(_SPACE, "0123")
 
 _special = re.compile(r"[\x00-\x1f\\\ud800-\udfff]").search
 _encode = json.JSONEncoder(
@@ -78,6 +85,46 @@ def dump(payload: object) -> str:
     if size > MAX_PAYLOAD_BYTES:
         raise _too_big()
     return text
+
+
+def dump_named(what: str, value: object, most: int = MAX_PAYLOAD_BYTES) -> str:
+    """Like `dump`, for a value that is no payload."""
+    try:
+        text = dump(value)
+    except (InvalidType, InvalidValue) as error:
+        raise type(error)(str(error).replace("payload", what, 1)) from None
+    if len(to_bytes(text)) > most:
+        raise InvalidValue(f"{what} is over {most} bytes as JSON")
+    return text
+
+
+def dump_headers(own: Mapping[str, str] | None, added: Mapping[str, str] | None = None) -> str:
+    """What follows a payload: the JSON of both, with each byte as four characters of white space.
+
+    A format-1 process takes that for a part of the payload's JSON. So it runs such a task, and
+    keeps its headers as it fires, fails or retries it.
+    """
+    if own is None and not added:
+        return ""
+    headers: dict[Any, Any] = {**(added or {})}
+    headers |= {} if own is None else checks.instance("headers", own, Mapping)  # pyright: ignore
+    if not all(isinstance(part, str) for pair in headers.items() for part in pair):
+        raise InvalidType(f"headers must map strings to strings, not {reprlib.repr(headers)}")
+    raw = json.dumps(headers, separators=(",", ":")).encode()
+    if len(raw) > MAX_HEADER_BYTES:
+        raise InvalidValue(f"headers are over {MAX_HEADER_BYTES} bytes as JSON")
+    return "".join(map(_AS_SPACE.__getitem__, raw)) if headers else ""
+
+
+def load_headers(text: str) -> dict[str, str]:
+    """Those that follow a payload. Raises `ValueError` if they are damaged."""
+    space = text[len(text.rstrip(_SPACE)) :]
+    if not space:
+        return {}
+    headers = json.loads(int(space.translate(_AS_DIGITS), 4).to_bytes(len(space) // 4 + 1)[1:])
+    if not isinstance(headers, dict):
+        raise ValueError("its headers are damaged")
+    return cast("dict[str, str]", headers)
 
 
 def load(text: str) -> Any:

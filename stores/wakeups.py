@@ -19,7 +19,7 @@ class WorkReady(NamedTuple):
 
 
 class LeasesRevoked(NamedTuple):
-    """By a purge."""
+    """By a purge, a cancel or a change of settings. Workers hand back what has not started."""
 
     queue: str
 

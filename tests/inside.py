@@ -28,11 +28,19 @@ def leftovers(store):
     if store.startswith("sqlite"):
         with sqlite_of(store) as connection:
             tables = ("timers", "entries", "keys", "dead", "seen", "spots", "letters", "records")
-            tables += ("payloads",)
+            tables += ("payloads", "notes", "kept", "turns", "buckets")
             return [t for t in tables if connection.execute(f"SELECT 1 FROM {t}").fetchall()]
     with redis_of(store) as (_, keys):
         names = {key.split(b"}:", 1)[1].split(b":")[0].decode() for key in keys}
         return sorted(names - {"meta", "nodes", "leases"})
+
+
+def has_history(store):
+    if store.startswith("sqlite"):
+        with sqlite_of(store) as connection:
+            return bool(connection.execute("SELECT 1 FROM history").fetchall())
+    with redis_of(store) as (_, keys):
+        return any(b":history:" in key or b":expiring" in key for key in keys)
 
 
 def damage(store, good, bad):

@@ -2,7 +2,7 @@
 
 import os
 
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 from hypothesis.stateful import run_state_machine_as_test
 
 
@@ -13,6 +13,7 @@ def check_model(make_machine, *, examples):
         derandomize=True,
         deadline=None,
         database=None,
+        phases=[Phase.generate, Phase.shrink] if "SHRINK" in os.environ else [Phase.generate],
         suppress_health_check=list(HealthCheck),
     )
     run_state_machine_as_test(make_machine, settings=quick)

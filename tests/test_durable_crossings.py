@@ -1,8 +1,11 @@
 """Durable spots, where two things happen at once or the host's own code misbehaves."""
 
+from unittest import mock
+
 import attrs
 import pytest
 from helpers import Gate, Probe, both_stores, in_thread, until
+from inside import sqlite_of
 from rooms import Room
 
 from tickwright import messages
@@ -136,3 +139,15 @@ def test_a_message_class_may_have_the_name_of_one_of_ours(node):
     a.nodes.ask("a", "p", messages.Pause())
     assert probe.ask(GetStats()).paused
     assert a.spots.ask("r", Pause(3), start=Room()) == Pause(3)
+
+
+def test_a_spot_does_not_move_while_a_deadly_letter_is_looked_for(node, system, store, log):
+    system.spots.tell("r", "one", start=Room())
+    with sqlite_of(store) as connection:  # as two deaths leave it
+        connection.execute("UPDATE spots SET owner = 'gone', note = 'replay 9 0 0'")
+    with Gate() as gate, mock.patch.object(Room, "on_message", gate):
+        a = node("a")
+        gate.wait()
+        node("b")
+        with pytest.raises(RelocationError, match="one by one"):
+            a.host.ask(RelocateSpot("r", "b"))

@@ -11,7 +11,7 @@ from helpers import all_stores
 from inside import redis_of
 
 from tickwright.actors import CaptureSweeper, ShardScanner, SpotHost
-from tickwright.messages import RestoreSpot, SendToSpot, SpotState, Tick
+from tickwright.messages import QueueSettings, RestoreSpot, SendToSpot, SpotState, Tick
 from tickwright.stores import search_archive
 
 pytestmark = pytest.mark.parametrize(
@@ -75,11 +75,27 @@ def check_all_is_there(system, clock):
     }
 
 
+def check_steering_is_there(backlog):
+    limits = {"tenant_rate": (2, 600), "running": 9, "fair": True, "keep_done": 3600}
+    assert backlog.settings("s") == QueueSettings(**limits, paused_tenants=("t",))
+    assert [
+        (t.headers["a"], t.state, t.progress, t.error, t.result) for t in backlog.list("s")
+    ] == [
+        ("y", "retrying", 0.5, "once", None),
+        ("z", "waiting", None, None, None),
+        ("x", "done", None, None, "kept"),
+    ]
+    assert backlog.claim("s") is None  # its tokens are spent
+    assert [(m.published, m.done, m.failed) for m in backlog.history("s")] == [(3, 1, 1)]
+
+
 @all_stores
 def test_a_store(folder, kind, store, system, clock):
     put_back(folder, kind, store)
     assert system.backlog.claim("w", "leased") is system.backlog.claim("w", "retrying") is None
     system.backlog.publish("w", "k", "a repeat", id="e0")
+    if folder.name != "format-1":
+        check_steering_is_there(system.backlog)
     check_all_is_there(system, clock)
 
 

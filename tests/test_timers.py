@@ -228,7 +228,7 @@ def doubling(depth):
         ({"delay": None, "cron": "0 0 30 2 *"}, "cron"),
         ({"delay": None, "cron": "* * * * *", "tz": "../Mars"}, "tz"),
         ({"every": 0}, "every"),
-        ({"if_exists": "update"}, "if_exists"),
+        ({"if_exists": "update_at"}, "if_exists"),
         ({"priority": 1.5}, "priority"),
         ({"name": "é" * 513}, "1024 bytes"),
         ({"tenant": 7}, "tenant"),

@@ -94,8 +94,8 @@ def test_a_bad_export_adds_nothing(exported, system, store, edit, cause):
 
 
 def test_a_newer_export_is_refused(system, tmp_path):
-    (tmp_path / "x").write_text('{"type": "tickwright", "format": 2}')
-    with pytest.raises(StoreMismatch, match="format 2"):
+    (tmp_path / "x").write_text('{"type": "tickwright", "format": 3}')
+    with pytest.raises(StoreMismatch, match="format 3"):
         system.transfer.load(tmp_path / "x")
 
 

@@ -13,7 +13,7 @@ from inside import leftovers
 from releases import FORMAT_1, check_out
 
 from tickwright.actors import BacklogWorker, ShardScanner
-from tickwright.messages import Tick, Timer
+from tickwright.messages import GiveUp, Tick, Timer
 
 BIG = "x" * 10_000
 # It runs each line that it is sent, and prints the outcome. Its clock stands where ours begins.
@@ -68,7 +68,7 @@ def old(start_old):
 
 
 @all_stores
-def test_old_and_new_share_a_store_through_a_rolling_deploy(old, start_old, system, store):
+def test_old_and_new_share_a_store_through_a_rolling_deploy(old, start_old, system, store, clock):
     old("backlog.publish('q', 'held', 1), (held := backlog.claim('q'))")
     timers, backlog = system.timers, system.backlog
     timers.set("q", "new", delay=0, tenant="t", payload=BIG)
@@ -85,7 +85,47 @@ def test_old_and_new_share_a_store_through_a_rolling_deploy(old, start_old, syst
     assert old("(batch := backlog.claim('q')).attempt, batch[0].payload") == [2, BIG]
     assert old("backlog.ack(batch)") == 0
     assert (backlog.purge(tenant="t"), backlog.stats()) == (1, {})
+    clock.jump(8 * 86400)
+    system.spawn(ShardScanner()).ask(Tick())
     assert set(leftovers(store)) <= {"begun"}  # which goes with the queue's next batch
+
+
+@all_stores
+def test_an_old_process_works_on_in_a_queue_that_is_steered(old, system, clock):
+    backlog = system.backlog
+    old("backlog.publish('q', 'dies', 0), backlog.fail(backlog.claim('q', attempts=1))")
+    held = old("backlog.publish('q', 'held', 1, tenant='t'), (held := backlog.claim('q'))")[0]
+    backlog.configure("q", fair=True, tenant_running=1, keep_done=60)
+    old("backlog.publish('q', 'old', 2, tenant='t'), backlog.publish('q', 'old', 3, tenant='u')")
+    assert backlog.get("q", "held", held, tenant="t").state == "running"
+    assert [task.payload for task in backlog.list("q", key="dies")] == [0]
+    assert (backlog.claim("q").tenant, backlog.claim("q")) == ("u", None)
+    assert old("backlog.ack(held)") == 0
+    clock.jump(120)  # it can't tell the others that its lease has ended
+    assert {backlog.claim("q")[0].payload for _ in range(2)} == {2, 3}
+
+
+@all_stores
+def test_headers_pass_through_an_old_process(old, system):
+    system.timers.set("q", "k", delay=0, payload={"n": 1}, headers={"request": "r1"})
+    system.backlog.pause("q")  # which binds only new nodes
+    assert old("scanner.ask(Tick()).fired") == 1
+    assert old("(batch := backlog.claim('q', attempts=1))[0].payload") == {"n": 1}
+    assert old("backlog.fail(batch), backlog.retry('q')") == [0, 1]
+    system.backlog.resume("q")
+    batch = system.backlog.claim("q")
+    assert batch[0].headers == {"request": "r1"}
+    system.backlog.fail(batch, GiveUp("never"))
+    assert old("[task.error for task in backlog.dead('q')]") == ["never"]
+
+
+def test_the_release_refuses_only_an_export_that_it_cannot_read(old, system, tmp_path):
+    system.backlog.publish("q", "k")
+    system.transfer.export(tmp_path / "plain")
+    system.backlog.publish("q", "k", headers={"a": "b"})
+    system.transfer.export(tmp_path / "new")
+    assert old(f"system.transfer.load('{tmp_path}/plain')") == {"entry": 1}
+    assert old(f"system.transfer.load('{tmp_path}/new')") == "raised StoreMismatch"
 
 
 @all_stores

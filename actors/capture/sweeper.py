@@ -35,6 +35,7 @@ class CaptureSweeper(Actor):
         enabled: With False it does nothing, and says so once.
     """
 
+    _is_built_in = True
     sources: tuple[CaptureSource, ...] = attrs.field(converter=_listed)
     idle_after: checks.Duration = attrs.field(default=120.0, kw_only=True)
     batch: int = attrs.field(default=5, kw_only=True)

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import inspect
 import sqlite3
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
@@ -14,6 +15,7 @@ from ...messages import (
     SourceFailed,
     StoreError,
     SweepReport,
+    Work,
 )
 from ...stores.files.source import CaptureSource, Item
 from ..actor import Context
@@ -235,16 +237,27 @@ class Sweeps:
             raise
 
     def _import(self, source: CaptureSource, item: Item) -> bool:
-        result = source.capture(item)
+        middleware, work = self._context.services.middleware, Work("capture", item.id)
+        if middleware is None:
+            taken = self._finish(item, source.capture(item))
+        elif getattr(source, "_is_async", inspect.iscoroutinefunction(source.capture)):
+            rest = source.capture(item)
+            taken = self._finish(item, rest and middleware.awaiting(work, lambda: rest))
+        else:
+            taken = True  # if the middleware swallows an error
+            with middleware.around(work):
+                taken = self._finish(item, source.capture(item))
+        if taken:
+            source.mark(item)
+        return taken
+
+    def _finish(self, item: Item, result: object) -> bool:
         if rest := work_left_in(result, futures=True):
             running = self._coroutine = self._context.run_async(f"the import of {item.id}", rest)
             if self._closing:
                 running.cancel()
             running.wait()
-        elif result is False:
-            return False
-        source.mark(item)
-        return True
+        return result is not False
 
     def _renew_later(self) -> None:
         def renew() -> None:

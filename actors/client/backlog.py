@@ -1,7 +1,7 @@
 """`system.backlog`."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from ...messages import (
@@ -18,21 +18,20 @@ from ...messages import (
 )
 from ...messages.checks import Duration
 from ...stores import text
-from ...stores.contract import CRASHED, Action, DeadEntry, NewEntry, Scope, Settlement, Store
+from ...stores.contract import CRASHED, Action, DeadEntry, NewEntry, Settlement, Store
+from ...stores.scope import Scope
 from ...stores.steps import in_steps
-from ..runtime.clock import ManualClock
-from ..runtime.events import in_words
 from ..runtime.scheduler import Scheduler
-from ..runtime.twins import HasTwins, twin
-from ..runtime.waits import Reply
+from ..runtime.twins import twin
 from . import batches
-from .batches import START_WITHIN, ClaimOptions
+from .batches import ClaimOptions
 from .calls import CHECKED_AT_ONCE
 from .link import StoreLink
+from .queues import QueueCalls
+from .tasks import TaskCalls
 from .timers import checked_priority, micros, scope_of
 
 MAX_BATCH = 1000
-_LATENCY = 0.1  # seconds allowed for a claim's answer to reach its worker
 
 Which = Task | str | Iterable[Task | str] | None
 Emit = Callable[[Event, BaseException | None], None]
@@ -47,7 +46,7 @@ def claim_options(queue: object, lease: object, attempts: object, backoff: objec
     )
 
 
-class Backlog(HasTwins):
+class Backlog(QueueCalls, TaskCalls):
     """Queues of tasks, ordered and leased by key, as `system.backlog`.
 
     A `BacklogWorker` does the claiming and settling for you. Each call may raise `InvalidValue` or
@@ -73,6 +72,7 @@ class Backlog(HasTwins):
         id: str | None = None,
         priority: int = 0,
         tenant: str = "",
+        headers: Mapping[str, str] | None = None,
     ) -> str:
         """Append a task to its key, and return its id.
 
@@ -85,11 +85,20 @@ class Backlog(HasTwins):
             id: By default a new one. To repeat a key's id within ten minutes adds nothing.
             priority: From -32,768 to 32,767. Keys with a higher one go first.
             tenant: Sets apart equal keys, and can be purged as a whole.
+            headers: Strings about the task rather than for it, of up to 8 KiB as JSON.
         """
         entry = Entry(
-            queue, key, payload, kind=kind, seq=seq, id=id, priority=priority, tenant=tenant
+            queue,
+            key,
+            payload,
+            kind=kind,
+            seq=seq,
+            id=id,
+            priority=priority,
+            tenant=tenant,
+            headers=headers,
         )
-        task_id, checked = _checked(entry, self._scheduler)
+        task_id, checked = _checked(entry, self._scheduler, self._link.middleware.headers())
         await self._calls.merged(_publish, checked, size_of(checked))
         return task_id
 
@@ -100,11 +109,11 @@ class Backlog(HasTwins):
         They are checked 5,000 at a time and stored in steps, so an error may leave some stored.
         """
         ids: list[str] = []
-        rest = checks.several("entries", entries)
+        rest, headers = checks.several("entries", entries), self._link.middleware.headers()
 
         def publish(store: Store, some: list[Entry]) -> Iterator[None]:
             pairs = [
-                _checked(checks.instance("each entry", entry, Entry), self._scheduler)
+                _checked(checks.instance("each entry", entry, Entry), self._scheduler, headers)
                 for entry in some
             ]
             ids.extend(task_id for task_id, _ in pairs)
@@ -161,7 +170,11 @@ class Backlog(HasTwins):
                         return batch
                 if got.trouble:
                     raise got.trouble
-                if not got.claims and not got.buried:
+                if not (
+                    got.claims
+                    or got.buried
+                    or (key is None and got.wait is not None and got.wait <= 0)
+                ):
                     return None
 
         return await self._calls.quick(claim)
@@ -169,6 +182,8 @@ class Backlog(HasTwins):
     @twin
     async def touch(self, batch: Batch, *, lease: Duration | None = None) -> None:
         """Make the lease of a `batch` last from now: for `lease`, or as long as at the claim.
+
+        It also stores what `batch.done` and `batch.progress` have marked.
 
         Raises:
             ClaimLost: Another claim has taken over, or the batch was already settled or purged.
@@ -189,8 +204,9 @@ class Backlog(HasTwins):
         if tasks is None:
             return await self._settle(batch, batches.settlement(batch, Action.ACK_ALL), ends=True)
         done = batches.positions(batch, checks.several("tasks", tasks))
-        outcome = batches.settlement(batch, Action.ACK)._replace(done=done)
-        so_far = held.acknowledged.union(done)
+        outcome = batches.settlement(batch, Action.ACK)
+        outcome = outcome._replace(done=[*outcome.done, *done])
+        so_far = held.acknowledged.union(outcome.done)
         left = await self._settle(batch, outcome, ends=len(so_far) == len(batch))
         held.acknowledged = so_far
         return left
@@ -202,7 +218,8 @@ class Backlog(HasTwins):
         """End the lease of a `batch`, and have the tasks that are not done retried singly.
 
         They wait for `delay`, by default the backoff. A task that fails alone on its last attempt
-        becomes a dead letter, with this `error`. Returns how many tasks the key still has.
+        becomes a dead letter, with this `error`, which may also be `RetryAfter` or `GiveUp`.
+        Returns how many tasks the key still has.
 
         Raises:
             ClaimLost: Another claim has taken over, or the batch was already settled or purged.
@@ -212,10 +229,10 @@ class Backlog(HasTwins):
             delay = batches.retry_delay(batch, self._scheduler.random())
         wait = checks.seconds("delay", delay, zero=True)
         raised = error if isinstance(error, BaseException) else None
-        reason = checks.instance("error", error, str) if raised is None else in_words(raised)
-        return await self._settle(
-            batch, batches.failure(batch, reason, wait), ends=True, cause=raised
+        outcome = batches.failure(
+            batch, raised if raised is not None else checks.instance("error", error, str), wait
         )
+        return await self._settle(batch, outcome, ends=True, cause=raised)
 
     @twin
     async def dead(
@@ -282,10 +299,8 @@ class Backlog(HasTwins):
                 yield from _remove_dead(store, name, scope, lambda _: True, retry=False)
 
         count = sum(await self._calls.steps(purge))
-        # Workers are told to drop what they have claimed ahead, but a wake-up is only a hint.
-        if claimed_ago and not isinstance(self._link.clock, ManualClock):
-            wait = START_WITHIN / 1e9 + _LATENCY - max(min(claimed_ago), 0) / 1e6
-            await self._scheduler.answered(Reply(), max(wait, 0))
+        if claimed_ago:
+            await self._outwait_claims(max(min(claimed_ago), 0) / 1e6)
         return count
 
     @twin
@@ -312,8 +327,8 @@ class Backlog(HasTwins):
             finally:
                 if left is None:
                     held.ended_by_hand = before
-            if left is not None and outcome.action is Action.BURY:
-                reason = text.unescape(outcome.error)
+            if left is not None and batches.buries(batch, outcome):
+                reason, _ = batches.split_error(outcome.error)
                 self._emit(TaskDead(batch.queue, batch.tenant, batch.key, reason), cause)
             return left
 
@@ -368,14 +383,13 @@ def _publish(store: Store, entries: list[NewEntry]) -> None:
     store.backlog.publish(entries)
 
 
-def _checked(entry: Entry, scheduler: Scheduler) -> tuple[str, NewEntry]:
+def _checked(entry: Entry, scheduler: Scheduler, headers: dict[str, str]) -> tuple[str, NewEntry]:
     if entry.id == "":
         raise InvalidValue("id must not be empty: leave it out to have one made")
     unique = None if entry.id is None else text.stored_name("id", entry.id)
     id = entry.id or scheduler.new_id(12)
     seq = None if entry.seq is None else checks.whole("seq", entry.seq, -(2**63), 2**64)
-    body = batches.body_of(
-        unique or id, text.stored_name("kind", entry.kind), seq, text.dump(entry.payload)
-    )
+    content = text.dump(entry.payload) + text.dump_headers(entry.headers, headers)
+    body = batches.body_of(unique or id, text.stored_name("kind", entry.kind), seq, content)
     queue, key = text.stored_name("queue", entry.queue), text.stored_key(entry.tenant, entry.key)
     return id, NewEntry(queue, key, checked_priority(entry.priority), body, unique)

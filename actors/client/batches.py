@@ -2,16 +2,18 @@
 
 # pyright: reportPrivateUsage=false
 
-from collections.abc import Iterable
-from typing import NamedTuple
+import traceback
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
 import attrs
 
-from ...messages import Batch, DeadTask, InvalidType, InvalidValue, Task, checks
+from ...messages import Batch, DeadTask, GiveUp, InvalidType, InvalidValue, RetryAfter, Task, checks
 from ...messages.instants import from_us
 from ...stores import backlog_model, text
 from ...stores.contract import Action, Claim, DeadEntry, Settlement, Store
 from ...stores.steps import ROW_BYTES
+from ..runtime.events import in_words
 from .outage import backoff
 
 # Nanoseconds. A worker hands back a batch that has waited this long since its claim, for other
@@ -19,7 +21,8 @@ from .outage import backoff
 START_WITHIN = 10**9
 
 MAX_BACKOFF = 3600.0
-MAX_ERROR = 2000  # characters
+MAX_ERROR, MAX_TRACEBACK = 2000, 8000  # characters
+MAX_PROGRESS_BYTES = 1 << 16
 
 
 class ClaimOptions(NamedTuple):
@@ -29,6 +32,8 @@ class ClaimOptions(NamedTuple):
     lease: int
     attempts: int
     backoff: float
+    is_stopping: Callable[[], bool] = bool  # the claimer
+    on_mark: Callable[[], object] = bool  # a handler has marked a task
 
     def batch_limit(self, wanted: int) -> int:
         return backlog_model.batch_limit(wanted, self.attempts)
@@ -49,13 +54,40 @@ class Held:
     damage: str | None  # why some of its entries went to the dead letters at the claim
     acknowledged: frozenset[int] = frozenset()  # positions, by a call to `backlog.ack`
     ended_by_hand: bool = False  # the lease, by `backlog.ack` or `backlog.fail`
+    # What its handler has marked, as JSON by position.
+    progress: dict[int, str] | None = None
+    results: dict[int, str] | None = None
+    marks: int = 0  # how many there have been
+
+    def note_progress(self, index: int, value: Any) -> None:
+        stored = text.dump_named("progress", value, MAX_PROGRESS_BYTES)
+        self.progress = (self.progress or {}) | {self.positions[index]: stored}
+        self.note_change()
+
+    def note_result(self, index: int, value: Any) -> None:
+        if value is not None:
+            stored = text.dump_named("result", value)
+            self.results = {} if self.results is None else self.results
+            self.results[self.positions[index]] = stored
+            self.size += len(stored)
+
+    def note_change(self) -> None:
+        self.marks += 1
+        self.options.on_mark()
+
+    def forget_results(self, stored: Iterable[int]) -> None:
+        for position in stored if self.results else ():
+            (self.results or {}).pop(position, None)
 
 
 def body_of(id: str, kind: str, seq: int | None, payload: str) -> str:
     return f"{id}\t{kind}\t{'' if seq is None else seq}\t{payload}"
 
 
-def task_of(position: int, lane: int, set_at: int, due_at: int, body: str) -> Task:
+def task_of(
+    position: int, lane: int, set_at: int, due_at: int, body: str, progress: str | None = None
+) -> Task:
+    """Raises `ValueError` if it is damaged."""
     id, kind, seq, payload = body.split("\t", 3)
     if body[0] == "\n":
         raise ValueError("its record is damaged")
@@ -66,7 +98,18 @@ def task_of(position: int, lane: int, set_at: int, due_at: int, body: str) -> Ta
         int(seq) if seq else None,
         set_at,
         due_at,
+        headers=text.load_headers(payload) if payload[-1:] <= " " else {},
+        progress=progress and text.load(progress),
     )
+
+
+def task_fields(set_at: int, due_at: int, body: str, id_if_damaged: str) -> dict[str, Any]:
+    """Those of `Task`, for a body that has its id. One that is damaged becomes the payload."""
+    try:
+        task = task_of(0, 0, set_at, due_at, body)
+    except ValueError:
+        task = Task(id_if_damaged, "", text.to_bytes(body), None, set_at, due_at)
+    return attrs.asdict(task, recurse=False)
 
 
 def open_batch(store: Store, options: ClaimOptions, claim: Claim) -> tuple[Batch, Held]:
@@ -77,13 +120,14 @@ def open_batch(store: Store, options: ClaimOptions, claim: Claim) -> tuple[Batch
     for position, set_at, due_at, body in claim.entries:
         size += len(body)
         try:
-            tasks.append(task_of(position, claim.lane, set_at, due_at, body))
+            progress = claim.progress.get(position) if claim.progress else None
+            tasks.append(task_of(position, claim.lane, set_at, due_at, body, progress))
             whole.append(position)
         except ValueError as error:
             reason = f"it can't be decoded: {error}"
     if reason:
         damaged = [entry.position for entry in claim.entries if entry.position not in whole]
-        bury = Settlement(claim.key, claim.fence, Action.BURY, damaged, 0, _stored(reason))
+        bury = Settlement(claim.key, claim.fence, Action.BURY, damaged, 0, stored_error(reason))
         store.backlog.settle(options.queue, [bury])
     tenant, key = text.split_key(claim.key)
     queue = text.unescape(options.queue)
@@ -112,9 +156,23 @@ def must_run_alone(options: ClaimOptions, claim: Claim) -> bool:
 
 
 def settlement(batch: Batch, action: Action, delay: int = 0) -> Settlement:
+    """With all that the handler has marked."""
     held: Held = batch._claim
     done = held.positions if action is Action.ACK_ALL else ()
-    return Settlement(held.key, batch.fence, action, done, delay)
+    if not held.marks:
+        return Settlement(held.key, batch.fence, action, done, delay)
+    # In this order, so that no task is done without its result.
+    done = done or finished(batch)
+    return Settlement(
+        held.key,
+        batch.fence,
+        action,
+        done,
+        delay,
+        "",
+        held.progress,
+        held.results and held.results.copy(),
+    )
 
 
 def positions(batch: Batch, tasks: Iterable[Task]) -> list[int]:
@@ -132,7 +190,7 @@ def finished(batch: Batch) -> list[int]:
 
 def handing_back(batch: Batch, action: Action = Action.RELEASE, delay: int = 0) -> Settlement:
     """Only what the handler has marked is done, and no attempt is spent."""
-    return settlement(batch, action, delay)._replace(done=finished(batch))
+    return settlement(batch, action, delay)
 
 
 def retry_delay(batch: Batch, chance: float) -> float:
@@ -140,31 +198,55 @@ def retry_delay(batch: Batch, chance: float) -> float:
     return backoff(first, max(first, MAX_BACKOFF), batch.attempt - 1, chance)
 
 
-def failure(batch: Batch, error: str, delay: float) -> Settlement:
-    done, attempts = finished(batch), held(batch).options.attempts
-    action = backlog_model.action_after_failure(len(batch), len(done), batch.attempt, attempts)
+def failure(batch: Batch, error: BaseException | str, delay: float) -> Settlement:
+    """What comes of an error, which may be the handler's own word on that."""
+    if isinstance(error, RetryAfter):
+        return handing_back(batch, delay=round(error.delay * 1e6))
+    outcome = settlement(batch, Action.FAIL, round(delay * 1e6))._replace(error=stored_error(error))
+    if isinstance(error, GiveUp):
+        return outcome._replace(action=Action.GIVE_UP, delay=0)
+    attempts = held(batch).options.attempts
+    action = backlog_model.action_after_failure(
+        len(batch), len(outcome.done), batch.attempt, attempts
+    )
     if action is Action.BURY:
-        return settlement(batch, action)._replace(done=held(batch).positions, error=_stored(error))
-    return settlement(batch, action, round(delay * 1e6))._replace(done=done)
+        return outcome._replace(action=action, done=held(batch).positions, delay=0)
+    return outcome
+
+
+def buries(batch: Batch, outcome: Settlement) -> bool:
+    if outcome.action is Action.GIVE_UP:
+        return len(set(held(batch).positions) - {*outcome.done} - held(batch).acknowledged) == 1
+    return outcome.action is Action.BURY
 
 
 def dead_task(queue: str, entry: DeadEntry) -> DeadTask:
-    try:
-        task = task_of(0, 0, 0, 0, entry.body)
-        content = (task.id, task.kind, task.payload, task.seq)
-    except ValueError:
-        content = ("damaged-{}-{}".format(*entry.ref), "", text.to_bytes(entry.body), None)
+    (tenant, key), (error, its_traceback) = text.split_key(entry.key), split_error(entry.error)
     return DeadTask(
-        *content,
-        entry.set_at,
-        entry.due_at,
-        queue,
-        *text.split_key(entry.key),
-        entry.attempts,
-        text.unescape(entry.error),
-        from_us(entry.died_at),
+        **task_fields(entry.set_at, entry.due_at, entry.body, "damaged-{}-{}".format(*entry.ref)),
+        queue=queue,
+        tenant=tenant,
+        key=key,
+        attempts=entry.attempts,
+        error=error,
+        died_at=from_us(entry.died_at),
+        traceback=its_traceback,
     )
 
 
-def _stored(error: str) -> str:
-    return text.escape(error[:MAX_ERROR])
+def stored_error(error: BaseException | str) -> str:
+    if isinstance(error, str):
+        return join_error(error, None)
+    words = error.reason if isinstance(error, GiveUp) else in_words(error)
+    return join_error(words, error.__traceback__ and "".join(traceback.format_exception(error)))
+
+
+def join_error(words: str, its_traceback: str | None) -> str:
+    stored = text.escape(words[:MAX_ERROR])
+    return f"{stored}\t{text.escape(its_traceback[-MAX_TRACEBACK:])}" if its_traceback else stored
+
+
+def split_error(stored: str) -> tuple[str, str | None]:
+    """The error in words, and its traceback."""
+    words, _, its_traceback = stored.partition("\t")
+    return text.unescape(words), text.unescape(its_traceback) or None

@@ -3,7 +3,8 @@
 import itertools
 import logging
 
-from ...stores.contract import Scope, StoredTimer, TimerStore
+from ...stores.contract import StoredTimer, TimerStore
+from ...stores.scope import Scope
 from ..runtime.context import BaseContext
 
 log = logging.getLogger("tickwright")

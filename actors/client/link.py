@@ -4,8 +4,10 @@ from ...stores.contract import Store
 from ...stores.opening import OpenStore
 from ...stores.url import StoreUrl
 from ..runtime.clock import Clock
+from ..runtime.middleware import Middleware
 from ..runtime.scheduler import Scheduler
 from .calls import StoreCalls
+from .declarations import Declarations
 from .messenger import Messenger
 from .node_lease import NodeLease
 from .wakeups import WakeUps
@@ -17,6 +19,7 @@ class StoreLink:
     """
 
     lease: NodeLease  # once the system has started
+    middleware = Middleware(())  # for the headers that it adds
 
     def __init__(
         self, url: StoreUrl, clock: Clock, scheduler: Scheduler, open_store: OpenStore
@@ -26,6 +29,7 @@ class StoreLink:
         self.scheduler = scheduler
         self.wakeups = WakeUps(clock, lambda: self.store.listen())
         self.calls = StoreCalls(url, clock, scheduler, open_store, self.wakeups.deliver)
+        self.declarations = Declarations(scheduler)
         self.messenger = Messenger(self.calls, self.wakeups, scheduler)
 
     @property

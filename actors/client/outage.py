@@ -18,6 +18,10 @@ class Outage:
         self._context = context
         self._failures: dict[object, int] = {}
 
+    @property
+    def lasts(self) -> bool:
+        return bool(self._failures)
+
     def failed(self, error: Exception, part: object = None) -> int:
         """Returns when to try this part of the store again, on the monotonic clock."""
         context = self._context

@@ -2,22 +2,28 @@
 
 import itertools
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime, tzinfo
-from typing import Any, Literal
+from typing import Any
+
+import attrs
 
 from ...messages import InvalidValue, Timer, TimerPage, TimerStats, WaitingTimer, checks
 from ...messages.checks import Duration
 from ...messages.instants import from_us, to_us
+from ...messages.timers import IfExists as Choice
 from ...stores import text
-from ...stores.contract import LAST_US, IfExists, NewTimer, Scope, Store, StoredTimer
+from ...stores.contract import LAST_US, IfExists, NewTimer, Store, StoredTimer
 from ...stores.cron import next_after, stored_cron
+from ...stores.scope import Scope
 from ...stores.steps import in_steps
 from ..runtime.twins import HasTwins, twin
 from .calls import CHECKED_AT_ONCE
 from .link import StoreLink
 
-_IF_EXISTS = {choice.name.lower(): int(choice) for choice in IfExists}
+_IF_EXISTS = {
+    choice.name.lower(): int(choice) for choice in IfExists if choice is not IfExists.UPDATE_AT
+}
 
 
 def micros(option: str, value: object, *, zero: bool = False) -> int:
@@ -66,9 +72,10 @@ class Timers(HasTwins):
         max_wait: Duration | None = None,
         name: str = "timer",
         payload: Any = None,
-        if_exists: Literal["replace", "keep", "earlier"] = "replace",
+        if_exists: Choice = "replace",
         priority: int = 0,
         tenant: str = "",
+        headers: Mapping[str, str] | None = None,
     ) -> bool:
         """Set a timer, and return whether it was stored rather than giving way to another.
 
@@ -84,14 +91,17 @@ class Timers(HasTwins):
             name: Sets apart several timers of one key, and becomes the task's `kind`.
             payload: Any JSON value of up to 1 MiB, for the task.
             if_exists: Whether the new timer wins, the old one, or the one that is due earlier.
+                "update" keeps the due time if the schedule is the same, and takes the rest anew.
             priority: Of the task. Higher goes first.
             tenant: Sets apart equal keys, and can be listed and purged as a whole.
+            headers: Strings about the task rather than for it, of up to 8 KiB as JSON.
 
         Example:
             system.timers.set("summaries", "chat:42", delay=30, max_wait=300)
         """
         when = (delay, at, every, cron, tz, max_wait)
-        timer = self._checked(queue, tenant, key, name, when, payload, if_exists, priority)
+        content = text.dump(payload) + text.dump_headers(headers, self._link.middleware.headers())
+        timer = self._checked(queue, tenant, key, name, when, content, if_exists, priority)
         if timer.if_exists != IfExists.REPLACE:
             return await self._calls.quick(lambda store: _set(store, [timer])) > 0
         await self._calls.merged(_set, timer, _size(timer))
@@ -105,13 +115,7 @@ class Timers(HasTwins):
         """
         stored, rest = 0, checks.several("timers", timers)
 
-        def check(t: Timer) -> NewTimer:
-            if type(t) is not Timer:
-                checks.instance("each timer", t, Timer)
-            when = (t.delay, t.at, t.every, t.cron, t.tz, t.max_wait)
-            return self._checked(
-                t.queue, t.tenant, t.key, t.name, when, t.payload, t.if_exists, t.priority
-            )
+        check = self._checker(self._link.middleware.headers())
 
         def store_all(store: Store, some: list[Timer]) -> Iterator[int]:
             yield from map(store.timers.set, in_steps([*map(check, some)], _size))
@@ -119,6 +123,29 @@ class Timers(HasTwins):
         while some := [*itertools.islice(rest, CHECKED_AT_ONCE)]:
             stored += sum(await self._calls.steps(lambda store, some=some: store_all(store, some)))
         return stored
+
+    @twin
+    async def declare(self, group: str, timers: Iterable[Timer]) -> None:
+        """Make a `group`'s `timers` exactly these, as at each start of a service.
+
+        Each is set as with `if_exists="update"`, and what the group no longer lists is cancelled.
+        The last caller wins. If the store comes back empty, a system that has declared timers and
+        runs a scanner or a worker sets them again.
+
+        Raises:
+            InvalidValue: A timer is wrong, or is listed twice. Nothing has been changed.
+        """
+        name, check = (
+            text.stored_name("group", group),
+            self._checker(self._link.middleware.headers()),
+        )
+        listed = [
+            attrs.evolve(checks.instance("each timer", timer, Timer), if_exists="update")
+            for timer in checks.several("timers", timers)
+        ]
+        await self._calls.steps(
+            self._link.declarations.declare(name, lambda: [*map(check, listed)])
+        )
 
     @twin
     async def get(
@@ -182,6 +209,19 @@ class Timers(HasTwins):
         waiting, overdue, latest_by = await self._calls.read(lambda store: store.timers.counts())
         return TimerStats(waiting, overdue, latest_by / 1e6)
 
+    def _checker(self, added: dict[str, str]) -> Callable[[Timer], NewTimer]:
+        def check(t: Timer) -> NewTimer:
+            if type(t) is not Timer:
+                checks.instance("each timer", t, Timer)
+            when, content = (t.delay, t.at, t.every, t.cron, t.tz, t.max_wait), text.dump(t.payload)
+            if added or t.headers is not None:
+                content += text.dump_headers(t.headers, added)
+            return self._checked(
+                t.queue, t.tenant, t.key, t.name, when, content, t.if_exists, t.priority
+            )
+
+        return check
+
     def _checked(
         self,
         queue: str,
@@ -189,7 +229,7 @@ class Timers(HasTwins):
         key: str,
         name: str,
         when: tuple[Any, ...],
-        payload: Any,
+        content: str,
         if_exists: str,
         priority: int,
     ) -> NewTimer:
@@ -198,8 +238,10 @@ class Timers(HasTwins):
             checks.choice("if_exists", if_exists, _IF_EXISTS)
         if type(priority) is not int or priority:
             checked_priority(priority)
-        what = (_IF_EXISTS[if_exists], priority, text.dump(payload))
-        return NewTimer._make(which + what + self._schedule(*when))
+        choice, at = _IF_EXISTS[if_exists], when[1]
+        if at is not None and choice == IfExists.UPDATE:
+            choice = IfExists.UPDATE_AT
+        return NewTimer._make((*which, choice, priority, content, *self._schedule(*when)))
 
     def _schedule(
         self, delay: Any, at: Any, every: Any, cron: Any, tz: Any, max_wait: Any
@@ -252,15 +294,20 @@ def _position(after: str) -> tuple[int, str, str, str]:
 
 def waiting_timer(timer: StoredTimer) -> WaitingTimer:
     zone, _, cron = (timer.cron or "").partition(" ")
+    try:
+        payload, headers = text.load(timer.payload), text.load_headers(timer.payload)
+    except ValueError:
+        payload, headers = text.to_bytes(timer.payload), {}
     return WaitingTimer(
         text.unescape(timer.queue),
         *text.split_key(timer.key),
         text.unescape(timer.name),
         due_at=from_us(timer.due),
         set_at=from_us(timer.set_at),
-        payload=text.load_or_bytes(timer.payload),
+        payload=payload,
         priority=timer.priority,
         every=timer.every and timer.every / 1e6,
         cron=cron or None,
         tz=zone or None,
+        headers=headers,
     )

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Iterable, Mapping
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import attrs
 
@@ -11,6 +11,7 @@ class BaseActor:
     """The hooks that the runtime calls. Subclass `Actor`, which also knows its context's type."""
 
     __slots__ = ("_arguments", "context")
+    _is_built_in: ClassVar[bool] = False  # and so its own handlers get no middleware
     _arguments: tuple[tuple[Any, ...], dict[str, Any]]
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:

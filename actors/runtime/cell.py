@@ -43,6 +43,7 @@ class SpawnOptions(NamedTuple):
 class CellRegistry(Protocol):
     """What an actor knows of the others. `registry.Registry` is the one there is."""
 
+    closed: bool
     inherited: bool
 
     def retire(self, cell: "Cell") -> bool: ...

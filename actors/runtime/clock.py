@@ -86,7 +86,7 @@ class ManualClock(Clock, HasTwins):
     """
 
     def __init__(self, start: datetime = datetime(2040, 1, 1, tzinfo=UTC)) -> None:
-        self._now = 10**18
+        self._now = self._target = 10**18  # the latter is where the last `advance` ends
         self._wall_offset = unix_ns(checks.instant("start", start)) - self._now
         self._changed = threading.Condition()
         self._activities: list[Activity] = []
@@ -127,6 +127,7 @@ class ManualClock(Clock, HasTwins):
         await Blocking(lambda: self._run_until(self._now + step, patience))
 
     def _run_until(self, target: int, patience: float | None) -> None:
+        self._target = target
         while True:
             self._settle(patience)
             systems = self._systems()

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from ...messages import Event, TickwrightError, checks
 from .cell import Cell
-from .clock import nanoseconds
+from .clock import ManualClock, nanoseconds
 from .coroutines import Done, Running
 from .pool import Pool
 from .ref import ActorRef
@@ -38,6 +38,19 @@ class BaseContext:
         """Real seconds until a shutdown's deadline. None unless the actor is ending for good."""
         deadline, now = self._cell.deadline, self.services.scheduler.monotonic
         return None if deadline is None else max(deadline - now(), 0)
+
+    @property
+    def is_stopping(self) -> bool:
+        """Whether the system has begun to stop, or the actor is ending for good."""
+        return self._cell.registry.closed or self._cell.deadline is not None
+
+    def skip_idle_ticks(self) -> None:
+        """Under a `ManualClock`, skip the ticks before the last one of the running `advance`.
+
+        This is for an actor that ticks only in case it has missed a wake-up, as none is then.
+        """
+        if isinstance(self.clock, ManualClock):
+            self._cell.ticks.skip_to(self.clock._target)  # pyright: ignore[reportPrivateUsage]
 
     def kept(
         self, name: str, make: Callable[[], T], *, close: Callable[[T], object] | None = None

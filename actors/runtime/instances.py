@@ -5,7 +5,7 @@ from collections.abc import Callable
 from types import CoroutineType
 from typing import Any, cast
 
-from ...messages import ActorFailed, ActorRestarted, Tick, TickwrightError
+from ...messages import ActorFailed, ActorRestarted, Tick, TickwrightError, Work
 from .actor import BaseActor, successor
 from .events import describe, in_words
 from .results import work_left_in
@@ -33,6 +33,7 @@ class Instances:
         self.last_error: str | None = None
         self.handled = self.ticked = self.restarts = 0
         self._services = services
+        self._middleware = None if actor._is_built_in else services.middleware  # pyright: ignore[reportPrivateUsage]
         self._name = name
         self._on_failure = on_failure
         self._now = services.clock.monotonic_ns
@@ -87,7 +88,7 @@ class Instances:
         if self.live:
             self.live = False
             self.reply = None
-            self.call_or_report(self.current.on_stop)
+            self.call_or_report(lambda: self._call(self.current.on_stop))
 
     def handle(self, message: object, reply: Reply | None) -> None:
         if type(message) is Tick:
@@ -98,7 +99,10 @@ class Instances:
         self.handled += 1
         try:
             variables = self._variables.copy()
-            result = variables.run(self.current.on_receive, message)
+            if self._middleware:
+                result = variables.run(self._call, self.current.on_receive, message)
+            else:
+                result = variables.run(self.current.on_receive, message)
             if type(result) is CoroutineType:
                 result = variables.run(self._run_async, cast("Steps[Any]", result))
             if result is not None and reply is None:  # an asker takes whatever it is
@@ -137,7 +141,13 @@ class Instances:
             self.current = successor(self.current)
         object.__setattr__(self.current, "context", self.context)
         self._variables = contextvars.Context()
-        self._variables.run(lambda: self._finish(self.current.on_start()))
+        self._variables.run(lambda: self._finish(self._call(self.current.on_start)))
+
+    def _call(self, handler: Callable[..., Any], *args: Any) -> Any:
+        is_the_hosts = getattr(handler, "__module__", None) != BaseActor.__module__
+        if self._middleware and is_the_hosts:
+            return self._middleware.call(Work("actor", self._name), handler, *args)
+        return handler(*args)
 
     def _run_async(self, coroutine: Steps[Any]) -> Any:
         return self._services.coroutines.start(self._name, coroutine).wait()

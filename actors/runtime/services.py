@@ -8,6 +8,7 @@ from .clock import Activity, Clock, ManualClock
 from .coroutines import Coroutines
 from .deadlocks import Waiter
 from .events import Events
+from .middleware import Middleware
 from .pool import Pool
 from .scheduler import Scheduler
 from .ticker import Ticker
@@ -17,7 +18,10 @@ T = TypeVar("T")
 
 
 class Services:
-    def __init__(self, node: str, clock: Clock, scheduler: Scheduler, events: Events) -> None:
+    def __init__(
+        self, node: str, clock: Clock, scheduler: Scheduler, events: Events, middleware: Middleware
+    ) -> None:
+        self.middleware = middleware if middleware.layers else None
         self.node = node
         self.clock = clock
         self.scheduler = scheduler

@@ -20,6 +20,7 @@ class Ticks:
         self._enqueue = enqueue
         self._alarm: Alarm | None = None
         self._beat = 0  # rises with each change, so that a stale alarm knows itself
+        self._due = 0
         self._queued = False
         self._wanted = False
         self._closed = False
@@ -38,6 +39,15 @@ class Ticks:
             if self.interval and not self.paused and not self._closed:
                 self._arm(self._clock.monotonic_ns(), max(nanoseconds(self.interval), 1000))
 
+    def skip_to(self, time: int) -> None:
+        """The next tick is the last that is due by then. The beat stays as it is."""
+        with self._lock:
+            if self.interval and not self.paused and not self._closed:
+                period = max(nanoseconds(self.interval), 1000)
+                if time >= self._due + period:
+                    self._ticker.cancel(self._alarm)
+                    self._arm_for(time - (time - self._due) % period, period)
+
     def take(self) -> bool:
         """Whether the tick that was enqueued should still run."""
         with self._lock:
@@ -50,8 +60,11 @@ class Ticks:
         self.change()
 
     def _arm(self, last: int, period: int) -> None:
-        beat, now = self._beat, self._clock.monotonic_ns()
-        due = now + period - (now - last) % period
+        now = self._clock.monotonic_ns()
+        self._arm_for(now + period - (now - last) % period, period)
+
+    def _arm_for(self, due: int, period: int) -> None:
+        beat, self._due = self._beat, due
         self._alarm = self._ticker.call_at(due, lambda: self._fire(beat, due, period))
 
     def _fire(self, beat: int, due: int, period: int) -> None:

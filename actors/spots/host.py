@@ -59,6 +59,7 @@ class SpotHost(Actor):
         mailbox: How many messages may wait for one spot.
     """
 
+    _is_built_in = True
     types: tuple[type[Spot], ...] = attrs.field(converter=_listed)
     resources: Any = attrs.field(default=None, kw_only=True)
     messages: tuple[type, ...] = attrs.field(default=(), converter=_listed, kw_only=True)

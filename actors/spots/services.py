@@ -18,6 +18,7 @@ class HostServices:
         self.call_at = context.call_at
         self.submit = context.pool(threads).submit
         self.thread_id = context.services.scheduler.thread_id
+        self.middleware = context.services.middleware
         self.types = types
         self.resources = resources
         self.mailbox = mailbox

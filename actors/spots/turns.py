@@ -15,6 +15,7 @@ from ...messages import (
     SpotHandlerFailed,
     SpotNotFound,
     TickwrightError,
+    Work,
 )
 from ..actor import Context
 from ..client.spot_types import SpotTypes
@@ -191,7 +192,7 @@ class SpotCell(Timetable[HostedSpots]):
             self.discard(self.gone(), stopped=True)
             return error
 
-        return Step(StepKind.ON_STOP, self.spot.on_stop, reply, then)
+        return Step(StepKind.ON_STOP, lambda: self.call(self.spot.on_stop), reply, then)
 
     def dispose(self, *, stopped: bool = False) -> list[Mail]:
         """End the spot without a word to it, and return its waiting mail."""
@@ -265,10 +266,12 @@ class SpotCell(Timetable[HostedSpots]):
                 method = getattr(self.spot, turn.rule.handler)
                 if method.__code__.co_flags & inspect.CO_COROUTINE:
                     result = self._tick_on_loop(turn, method)
+                elif host.middleware:
+                    result = self.call(method, turn.deliver(self.began))
                 else:
                     result = method(turn.deliver(self.began))
             elif type(turn) is Mail:
-                result = self.spot.on_message(turn.message)
+                result = self.call(self.spot.on_message, turn.message)
             elif type(turn) is Step:
                 result = turn.run()
             if result is not None and not _is_asked(turn) and not inspect.iscoroutine(result):
@@ -280,6 +283,12 @@ class SpotCell(Timetable[HostedSpots]):
             self._go_on_loop(cast("Steps[Any]", result))
         else:
             self._finish(result, error)
+
+    def call(self, handler: Callable[..., Any], *args: Any) -> Any:
+        """One of the spot's own methods, inside the middleware."""
+        if self.host.middleware and getattr(handler, "__module__", None) != Spot.__module__:
+            return self.host.middleware.call(Work("spot", self.id), handler, *args)
+        return handler(*args)
 
     def _finish_unrun(self) -> None:
         """The spot was disposed of while this turn waited for a thread."""
@@ -297,7 +306,7 @@ class SpotCell(Timetable[HostedSpots]):
             self._dispatch()
 
     async def _tick_on_loop(self, timer: SpotTimer, method: Callable[..., Any]) -> Any:
-        return await method(timer.deliver(self.host.clock.monotonic_ns()))
+        return await self.call(method, timer.deliver(self.host.clock.monotonic_ns()))
 
     def _go_on_loop(self, coroutine: Steps[Any]) -> None:
         async def turn() -> Any:

@@ -31,6 +31,7 @@ class TtlExpirer(Actor):
         rate: The most rows a second. By default there is no limit.
     """
 
+    _is_built_in = True
     shapes: Shapes = attrs.field(converter=_listed)
     interval: checks.Duration = attrs.field(default=60.0, kw_only=True)
     batch: int = attrs.field(default=1000, kw_only=True)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import attrs
 
-from ...messages import Batch
+from ...messages import Batch, RetryAfter
 from ..client import batches
 from ..runtime.coroutines import Running
 from ..runtime.ticker import Alarm
@@ -19,11 +19,14 @@ class LeasedBatch:
     key: QueueKey
     claimed: int  # when the claim's answer came, on the monotonic clock
     expires: int  # the soonest that its lease can end
+    start_by: int  # or else it is handed back
+    marks_stored: int = 0
     ran: bool = False
     ended: bool = False  # its outcome is known
     error: BaseException | None = None
     excused: bool = False  # a stop or an outage has come since its lease was last renewed
     timed_out: bool = False
+    cancelled: bool = False  # one of its tasks is
     coroutine: Running | None = None
     thread: str = ""  # the name of a plain handler's
     alarm: Alarm | None = None  # for its timeout
@@ -44,14 +47,14 @@ class LeasedBatch:
 
     @property
     def failed(self) -> bool:
-        """Whether its handler raised, other than by our cancelling it."""
+        """Whether its handler raised, other than `RetryAfter` or by our cancelling it."""
         cancelled = self.called_off and isinstance(self.error, asyncio.CancelledError)
-        return self.error is not None and not cancelled
+        return self.error is not None and not cancelled and not isinstance(self.error, RetryAfter)
 
     @property
     def blameless(self) -> bool:
         """Whether it was called off through no fault of its own, and so spends no attempt."""
-        return self.called_off and self.excused and not self.timed_out
+        return self.cancelled or (self.called_off and self.excused and not self.timed_out)
 
     def as_abandoned(self) -> str:
         """For a stop's report. Its pool or its loop names it in the same words."""

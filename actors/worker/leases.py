@@ -4,13 +4,13 @@ import operator
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from ...messages import BatchFailed, LeaseLost, StoreError, TaskDead
+from ...messages import BatchFailed, LeaseLost, RetryAfter, StoreError, TaskDead
 from ...stores import text
 from ...stores.contract import CRASHED, Action, Claimed, Settlement
 from ...stores.steps import in_steps
 from ..actor import Context
 from ..client import batches
-from ..client.batches import ClaimOptions
+from ..client.batches import START_WITHIN, ClaimOptions
 from ..runtime.events import in_words
 from ..runtime.ticker import Alarm
 from .leased import LeasedBatch
@@ -22,6 +22,7 @@ _ALONE_PATIENCE = 10 * 10**9  # a last attempt that hasn't had its turn by then 
 _ALONE_RETRY_US = 5_000_000
 _OUTLASTED = "its lease ran out before it could be renewed: did the handler keep the GIL?"
 _BUSY_RETRY_US = 1_000_000
+_CHECK_EVERY = 500_000_000
 _RENEWALS = frozenset({Action.TOUCH, Action.ISOLATE})
 
 
@@ -30,8 +31,9 @@ class Leases:
 
     def __init__(self, context: Context, options: ClaimOptions, runner: Runner) -> None:
         self.held: dict[QueueKey, LeasedBatch] = {}
-        self.figures = Counter(batches=0, tasks=0, failures=0, dead=0, lost=0)
-        self.renew_at = 0
+        self.figures = Counter(batches=0, tasks=0, failures=0, dead=0, lost=0, put_off=0)
+        self.renew_at = self.check_at = 0
+        self.start_within: int | None = None  # as the queue's settings were at the last claim
         self.stopping = False
         self._context = context
         self._now = context.clock.monotonic_ns
@@ -51,10 +53,13 @@ class Leases:
         for key in got.buried:
             self._dead(*text.split_key(key), CRASHED)
         if not self.held:
-            self.renew_at = now + options.lease * 1000 // 3
+            self.renew_at, self.check_at = now + options.lease * 1000 // 3, now + _CHECK_EVERY
+        if got.claims:
+            self.start_within = got.start_within
         group: list[LeasedBatch] = []
         ordinary: list[LeasedBatch] = []
         answered, expires = self._now(), now + options.lease * 1000
+        start_by = min(expires, answered + START_WITHIN)
         for claim in got.claims:
             try:
                 batch, held = batches.open_batch(self._store, options, claim)
@@ -66,7 +71,7 @@ class Leases:
             if not batch.tasks:
                 continue
             key = QueueKey(f"{options.queue}\t{claim.key}")
-            leased = LeasedBatch(batch, held, key, answered, expires)
+            leased = LeasedBatch(batch, held, key, answered, expires, start_by)
             if earlier := self.held.get(leased.key):
                 self._lose(earlier)
             self.held[leased.key] = leased
@@ -76,7 +81,8 @@ class Leases:
                 self._running_keys.last_attempts.append(leased)
             else:
                 ordinary.append(leased)
-        self._runner.admit(ordinary, revocations)
+        within = got.start_within
+        self._runner.admit(ordinary, revocations, None if within is None else now + within * 1000)
         if group and self._watchdog is None:
             self._watch()
         return got, group
@@ -100,8 +106,23 @@ class Leases:
         if self.held and (now := self._now()) >= self.renew_at:
             lease = self._options.lease
             held = [leased for leased in self.held.values() if leased not in self._unsettled]
-            self._send({each: batches.settlement(each.batch, Action.TOUCH, lease) for each in held})
+            self._touch(held)
             self.renew_at = now + lease * 1000 // 3
+
+    def check(self) -> None:
+        """Twice a second, store what the running handlers have marked, and look for cancels."""
+        if not self.held or (now := self._now()) < self.check_at:
+            return
+        self.check_at = now + _CHECK_EVERY  # first, so that a call for another during it is kept
+        going_on = [leased for leased in self.held.values() if not leased.ended]
+        self._touch([each for each in going_on if each.held.marks != each.marks_stored])
+        queue = self._options.queue
+        for lane in sorted({leased.held.lane for leased in going_on}):
+            for key, fence in self._store.tasks.cancelled_leases(queue, lane):
+                leased = self.held.get(QueueKey(f"{queue}\t{key}"))
+                if leased and leased.batch.fence == fence and not leased.cancelled:
+                    leased.cancelled = True
+                    leased.call_off()
 
     def start_last_attempts(self, *, give_up: bool) -> None:
         """Start a last attempt once nothing else runs, and have the store note that it is alone."""
@@ -145,13 +166,24 @@ class Leases:
         for leased in list(self.held.values()):
             self._forget(leased)
 
+    def _touch(self, group: list[LeasedBatch]) -> None:
+        marks, lease = [leased.held.marks for leased in group], self._options.lease
+        outcomes = {each: batches.settlement(each.batch, Action.TOUCH, lease) for each in group}
+        self._send(outcomes)
+        for leased, count in zip(group, marks, strict=True):
+            leased.marks_stored = count
+            leased.held.forget_results(outcomes[leased].done)
+
     def _outcome(self, leased: LeasedBatch) -> Settlement:
         batch = leased.batch
         if leased.completed:
             return batches.settlement(batch, Action.ACK_ALL)
+        if isinstance(leased.error, RetryAfter):
+            self.figures["put_off"] += 1
+            return batches.failure(batch, leased.error, 0)
         if leased.error and leased.failed and not leased.blameless:
             delay = batches.retry_delay(batch, self._context.services.scheduler.random())
-            outcome = batches.failure(batch, in_words(leased.error), delay)
+            outcome = batches.failure(batch, leased.error, delay)
             self._report_failure(leased, outcome)
             return outcome
         if leased.failed:
@@ -168,7 +200,7 @@ class Leases:
     def _report_failure(self, leased: LeasedBatch, outcome: Settlement | None) -> None:
         batch, error = leased.batch, leased.error
         assert error is not None
-        last = outcome is not None and outcome.action is Action.BURY
+        last = outcome is not None and batches.buries(batch, outcome)
         retry_in = None if last else outcome.delay / 1e6 if outcome else 0.0
         self.figures["failures"] += 1
         where = (batch.queue, batch.tenant, batch.key)
@@ -208,12 +240,12 @@ class Leases:
 
     def _settled(self, leased: LeasedBatch, outcome: Settlement) -> None:
         self._forget(leased)
-        if outcome.action is Action.BURY:
-            batch, cause = leased.batch, leased.error if leased.failed else None
-            self._dead(batch.tenant, batch.key, text.unescape(outcome.error), cause)
-        else:
+        if outcome.action is not Action.BURY:
             self.figures["batches"] += outcome.action is Action.ACK_ALL
             self.figures["tasks"] += len(outcome.done)
+        if outcome.action is not Action.ACK_ALL and batches.buries(leased.batch, outcome):
+            batch, cause = leased.batch, leased.error if leased.failed else None
+            self._dead(batch.tenant, batch.key, batches.split_error(outcome.error)[0], cause)
 
     def _lose(self, leased: LeasedBatch) -> None:
         self._forget(leased)

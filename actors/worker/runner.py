@@ -4,12 +4,12 @@ import inspect
 import threading
 from collections import deque
 from collections.abc import Callable
+from contextlib import nullcontext
 from contextvars import Context as Variables
 from typing import Any
 
-from ...messages import Batch
+from ...messages import Batch, Work
 from ..actor import Context
-from ..client.batches import START_WITHIN
 from ..runtime.clock import NEVER
 from ..runtime.coroutines import Done, Running
 from ..runtime.histogram import Histogram
@@ -55,14 +55,21 @@ class Runner:
         self._now = context.clock.monotonic_ns
         self._running_keys = context.services.shared(RunningKeys)
         self._handler = handler
+        self._middleware = context.services.middleware
         self._concurrency = concurrency
         self._timeout_ns = timeout_ns
         self._on_end = on_end
         self._pool = None if inspect.iscoroutinefunction(handler) else context.pool(concurrency)
 
-    def admit(self, group: list[LeasedBatch], revocations: int) -> None:
-        """Have these wait for a thread, unless there was a revocation since before their claim."""
+    def admit(self, group: list[LeasedBatch], revocations: int, start_by: int | None) -> None:
+        """Have these wait for a thread, unless there was a revocation since before their claim.
+
+        Those for which no thread is free now are handed back unless they `start_by` then.
+        """
         with self._running_keys.lock:
+            if start_by is not None:
+                for leased in group[max(self._concurrency - self.active - len(self.waiting), 0) :]:
+                    leased.start_by = min(leased.start_by, start_by)
             if revocations == self.revocations:
                 self.waiting += group
             else:
@@ -111,12 +118,21 @@ class Runner:
         error = None
         self._begin(leased)
         try:
-            # As from a lambda or a decorator around an async def.
-            if rest := work_left_in(self._handler(leased.batch), futures=True):
-                self._run_async(leased, rest, None).wait()
+            if self._middleware:
+                with self._middleware.around(_work_of(leased)):
+                    self._call_plain(leased)
+            else:
+                self._call_plain(leased)
         except BaseException as raised:
             error = raised
         return self._handler_ended(leased, error)
+
+    def _call_plain(self, leased: LeasedBatch) -> None:
+        # As from a lambda or a decorator around an async def.
+        if (result := self._handler(leased.batch)) is not None and (
+            rest := work_left_in(result, futures=True)
+        ):
+            self._run_async(leased, rest, None).wait()
 
     def _launch(self, leased: LeasedBatch) -> None:
         if self._pool:
@@ -125,8 +141,9 @@ class Runner:
 
         async def run() -> None:
             self._begin(leased)
-            if rest := work_left_in(await self._handler(leased.batch), futures=True):
-                await rest
+            with self._middleware.around(_work_of(leased)) if self._middleware else nullcontext():
+                if rest := work_left_in(await self._handler(leased.batch), futures=True):
+                    await rest
 
         def done(_: object, error: BaseException | None) -> None:
             if following := self._handler_ended(leased, error):
@@ -185,10 +202,13 @@ class Runner:
             return None
         while self.waiting:
             leased = self.waiting.popleft()
-            stale = now >= min(leased.expires, leased.claimed + START_WITHIN)
-            if stale or leased.key in running_keys.keys or leased.called_off:
+            if now >= leased.start_by or leased.key in running_keys.keys or leased.called_off:
                 self.end(leased, None)
             else:
                 running_keys.keys.add(leased.key)
                 return leased
         return None
+
+
+def _work_of(leased: LeasedBatch) -> Work:
+    return Work("batch", leased.batch.queue, leased.batch)

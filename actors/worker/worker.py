@@ -12,6 +12,7 @@ from ...stores.wakeups import LeasesRevoked, Missed, WakeUp, WorkReady
 from ..actor import Actor, Context
 from ..client.backlog import MAX_BATCH, claim_options
 from ..client.batches import START_WITHIN, ClaimOptions
+from ..client.housekeeping import Housekeeping
 from ..client.outage import Outage
 from ..runtime.clock import NEVER, nanoseconds
 from ..runtime.reminder import Reminder
@@ -51,11 +52,18 @@ class _Work:
             timeout or None,
             self.poke,
         )
+        options = options._replace(is_stopping=lambda: context.is_stopping)
+        if context.services.activity:  # a `ManualClock` stands still while a handler runs
+            options = options._replace(on_mark=self.check_now)
         self.leases = Leases(context, options, self.runner)
         self.recent: deque[_Settled] = deque()
         self.askers: list[tuple[Reply, list[LeasedBatch]]] = []
         self.claim_at = 0  # NEVER while the queue is known to be empty
         self.retry_at = 0  # after a failure of the store
+
+    def check_now(self) -> None:
+        self.leases.check_at = 0
+        self.poke()
 
     def poke(self) -> None:
         if self.leases.stopping:
@@ -83,6 +91,7 @@ class BacklogWorker(Actor):
         system.spawn(BacklogWorker("emails", lambda batch: [send(t.payload) for t in batch]))
     """
 
+    _is_built_in = True
     queue: str
     handler: Callable[[Batch], Any]
     concurrency: int = attrs.field(default=8, kw_only=True)
@@ -118,19 +127,26 @@ class BacklogWorker(Actor):
     def on_receive(self, message: Any) -> None:
         work = self._work
         if isinstance(message, Tick):
-            work.claim_at = work.retry_at = 0
+            work.claim_at = work.retry_at = work.leases.check_at = 0
             reply = self.context.reply_later()
             claimed, error = self._pass(claim=True)
             if reply and error and not claimed:
                 reply.fail(error)
             elif reply:
                 work.askers.append((reply, claimed))
+            if not error:
+                self.context.skip_idle_ticks()
         elif isinstance(message, _Pass):
             work.reminder.taken()
-            self._pass(claim=not self.context.paused)
+            self._pass(claim=not (self.context.paused or self.context.is_stopping))
         else:
             raise InvalidType(f"a BacklogWorker takes Tick, not {type(message).__name__}")
         self._answer_askers()
+        housekeeping = self.context.services.shared(Housekeeping)
+        if not work.outage.lasts and housekeeping.step(
+            self.context.link, ticked=isinstance(message, Tick)
+        ):
+            work.reminder.now()
 
     def on_pause(self, paused: bool) -> None:
         if paused:
@@ -187,6 +203,7 @@ class BacklogWorker(Actor):
         with contextlib.suppress(StoreError):  # tried until the deadline, then named as abandoned
             work.leases.settle()
             work.leases.renew()
+            work.leases.check()
         if work.leases.held:
             work.scheduler.answered(work.changed, patience).block()
         return bool(work.leases.held)
@@ -198,6 +215,7 @@ class BacklogWorker(Actor):
             self._work.reminder.now()
         elif type(wakeup) is LeasesRevoked and wakeup.queue == queue:
             self._work.runner.revoke()
+            self._work.check_now()
 
     def _pass(self, *, claim: bool) -> tuple[list[LeasedBatch], StoreError | None]:
         work, now = self._work, self.context.clock.monotonic_ns()
@@ -213,7 +231,7 @@ class BacklogWorker(Actor):
                 work.recent.append(_Settled(work.scheduler.monotonic(), ran))
 
         if now >= work.retry_at:
-            steps: list[Callable[[], object]] = [settle, leases.renew]
+            steps: list[Callable[[], object]] = [settle, leases.renew, leases.check]
             if claim:
                 steps.append(lambda: self._claim(claimed))
             steps.append(lambda: leases.start_last_attempts(give_up=False))
@@ -242,8 +260,10 @@ class BacklogWorker(Actor):
         work = self._work
         while work.recent and work.recent[0].at < work.scheduler.monotonic() - _RECENT:
             work.recent.popleft()
-        ahead = min(2 * sum(settled.batches for settled in work.recent), _MOST_AHEAD)
-        waiting = len(work.runner.waiting)
+        ahead = 2 * sum(settled.batches for settled in work.recent)
+        if (within := work.leases.start_within) is not None:
+            ahead = int(ahead * within / 1e6 / (2 * _RECENT) / 4)  # a quarter of what may wait
+        ahead, waiting = min(ahead, _MOST_AHEAD), len(work.runner.waiting)
         held = work.running_keys.holds_back_others(self.context.clock.monotonic_ns())
         if held or waiting > ahead // 2:
             return 0
@@ -270,7 +290,9 @@ class BacklogWorker(Actor):
 
     def _plan(self, now: int) -> None:
         work = self._work
-        times = [work.claim_at, work.retry_at, work.leases.renew_at if work.leases.held else 0]
+        times = [work.claim_at, work.retry_at]
+        if work.leases.held:
+            times += (work.leases.renew_at, work.leases.check_at)
         times.append(work.running_keys.next_look(now))
         with contextlib.suppress(IndexError):
             times.append(work.runner.waiting[0].claimed + START_WITHIN)

@@ -1,6 +1,7 @@
 """A folder of files, and a function that imports one."""
 
 import fnmatch
+import inspect
 import os
 import re
 from collections.abc import Callable, Mapping
@@ -42,6 +43,7 @@ class Folder:
                 f'pattern must lie within the root, like "**/*.csv", not {pattern!r}'
             )
         self._load = load
+        self._is_async = inspect.iscoroutinefunction(load)  # so the middleware goes in its task
         self._settling = Settling(checks.seconds("settle", settle, zero=True))
         self.identity = f"{os.path.join(self._root, pattern)} {checks.name('name', name)}".strip()
 

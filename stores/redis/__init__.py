@@ -7,9 +7,11 @@ from ..wakeups import OnWake
 from .backlog import RedisBacklog
 from .listener import Listener
 from .nodes import RedisNodes
+from .queues import RedisQueues
 from .records import RedisRecords
 from .server import Server
 from .spots import RedisSpots
+from .tasks import RedisTasks
 from .timers import RedisTimers
 
 
@@ -19,6 +21,8 @@ class RedisStore:
         self._listener = None if now else Listener(server, on_wake)
         self.timers = RedisTimers(server)
         self.backlog = RedisBacklog(server)
+        self.queues = RedisQueues(server)
+        self.tasks = RedisTasks(server)
         self.nodes = RedisNodes(server)
         self.spots = RedisSpots(server)
         self.records = RedisRecords(server)

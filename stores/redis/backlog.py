@@ -1,6 +1,7 @@
 """The backlog in Redis."""
 
 import heapq
+import itertools
 import json
 import struct
 from collections.abc import Iterator, Sequence
@@ -10,27 +11,24 @@ from ...messages import StoreError
 from ..contract import (
     CRASHED,
     DEDUPLICATE_US,
-    LAST_US,
     Action,
     Claim,
     Claimed,
-    ClaimedEntry,
     DeadEntry,
     KeptEntry,
     NewEntry,
     Purged,
     QueueCounts,
-    Scope,
     Settlement,
 )
-from ..text import from_bytes
+from ..limits import WHOLE_QUEUE
+from ..scope import Scope
+from ..text import from_bytes, to_bytes
+from .entries import POSITION, dead_entry, entry_of, priority_of
+from .home import Home, as_json
 from .server import Server
 
-# See lua/keys.lua. A position is a whole double, and is read here as its eight bytes.
-_ENTRY = struct.Struct(">qddh")
-_DEAD = struct.Struct(">ddI")
 _SETTLEMENT = struct.Struct(">dBd")
-_POSITION = struct.Struct(">q")
 _CALL = 1000  # entries in one script call
 _QUEUES_A_CALL = 50
 
@@ -55,7 +53,7 @@ class RedisBacklog:
     def claim(self, queue: str, key: str | None, keys: int, limit: int, lease: int) -> Claimed:
         if key is not None or not self._layout.clustered:
             lane = 0 if key is None else self._lane(queue, key)
-            return self._claim(lane, queue, key, keys, limit, lease)
+            return self._claim(lane, queue, key, keys, limit, lease)[0]
         # Look at the head of each lane, and take from the best first.
         heads, errors = dict[int, Any](), list[StoreError]()
         for lane in self._layout.lanes:
@@ -67,37 +65,50 @@ class RedisBacklog:
         claims: list[Claim] = []
         buried: list[str] = []
         waits = {lane: head[0] for lane, head in heads.items()}
+        start_within = None
         for _, _, count, lane in ready:
             if len(claims) == keys:
                 break
+            if count < 0:  # its keys are sorted by tenant, and the lanes take equal shares
+                count = -(-keys // len(ready))
             try:
-                got = self._claim(lane, queue, None, min(count, keys - len(claims)), limit, lease)
+                got, held_back = self._claim(
+                    lane, queue, None, min(count, keys - len(claims)), limit, lease
+                )
             except StoreError as error:
                 errors.append(error)
                 del waits[lane]
                 continue
             claims += got.claims
             buried += got.buried
-            waits[lane] = got.wait
+            waits[lane], start_within = got.wait, got.start_within
+            if held_back:
+                waits = dict.fromkeys(waits, got.wait)
+                break
         if errors and not heads:
             raise errors[0]
         wait = min((wait for wait in waits.values() if wait is not None), default=None)
-        return Claimed(claims, wait, buried, errors[0] if errors else None)
+        return Claimed(claims, wait, buried, errors[0] if errors else None, start_within)
 
     def settle(self, queue: str, settlements: Sequence[Settlement]) -> list[int | None]:
         args: list[str | bytes] = []
-        for key, fence, action, done, delay, error in settlements:
+        for settlement in settlements:
+            key, fence, action, done, delay, error, progress, results = settlement
             head = _SETTLEMENT.pack(fence, action, delay)
-            tail = b"" if action is Action.ACK_ALL else b"".join(map(_POSITION.pack, done))
-            args += (key, head + tail, error)
-        return self._server.run("settle", self._lane(queue, settlements[0].key), queue, *args)
+            tail = b"" if action is Action.ACK_ALL else b"".join(map(POSITION.pack, done))
+            args += (key, head + tail, _extras(settlement) if progress or results else error)
+        lane = self._lane(queue, settlements[0].key)
+        left, leases = self._server.run("settle", lane, queue, *args)
+        if leases:
+            Home(self._server, queue).count(leases)
+        return left
 
     def dead(self, queue: str, scope: Scope) -> Iterator[DeadEntry]:
         def of_lane(lane: int) -> Iterator[DeadEntry]:
             least, more = 0, True
             while more:
                 more, records = self._server.run("dead", lane, "list", queue, least)
-                for entry in (_dead_entry(lane, record) for record in records):
+                for entry in (dead_entry(lane, record) for record in records):
                     least = entry.ref[0] + 1
                     if scope.covers(queue, entry.key):
                         yield entry
@@ -150,10 +161,13 @@ class RedisBacklog:
             cursor = None
             while cursor != b"0":
                 match = (scope.key or "", f"{scope.tenant}\t", cursor or 0)
-                cursor, count, claimed_ago = self._server.run(
+                cursor, count, claimed_ago, leases = self._server.run(
                     "queues", lane, "purge", queue, *match
                 )
+                Home(self._server, queue).count(leases)
                 yield Purged(count, claimed_ago)
+            while self._server.run("tasks", lane, "purge", queue, f"{scope.key or scope.tenant}\t"):
+                yield Purged(0, None)
 
     def _lanes(self, queue: str, scope: Scope) -> Sequence[int]:
         return self._layout.lanes if scope.key is None else [self._lane(queue, scope.key)]
@@ -167,22 +181,44 @@ class RedisBacklog:
             more, lists = self._server.run("queues", lane, "entries", queue, skip, *keys)
             for key, entries in zip(keys, lists, strict=False):
                 for raw in entries:
-                    position, set_at, due_at, body = _entry(raw)
+                    position, set_at, due_at, body = entry_of(raw)
                     body = f"{position:x}-{lane}{body}" if body[:1] == "\t" else body
-                    yield KeptEntry(queue, from_bytes(key), _priority(raw), set_at, due_at, body)
+                    yield KeptEntry(queue, from_bytes(key), priority_of(raw), set_at, due_at, body)
             skip = len(lists[-1]) + (skip if len(lists) == 1 else 0)
             keys = keys[len(lists) - 1 :] if more else []
 
     def _claim(
         self, lane: int, queue: str, key: str | None, keys: int, limit: int, lease: int
-    ) -> Claimed:
-        options = (key or "", keys, limit, lease, CRASHED)
-        fence, wait, buried, rows = self._server.run("claim", lane, queue, *options)
-        claims = [
-            Claim(from_bytes(name), lane, fence, attempt, crashed > 0, list(map(_entry, entries)))
-            for name, attempt, crashed, entries in rows
-        ]
-        return Claimed(claims, wait, list(map(from_bytes, buried)))
+    ) -> tuple[Claimed, bool]:
+        """Also returns whether a limit of the whole queue holds back all lanes."""
+        options = (queue, key or "", keys, limit, lease, CRASHED)
+        got, to_ask = self._claim_once(lane, *options)
+        if to_ask is None:
+            return got, False
+        home = Home(self._server, queue)
+        allowed = home.allowances(to_ask)
+        if not (whole := allowed[WHOLE_QUEUE]).is_open:
+            return got._replace(wait=whole.wait), True
+        given = as_json({tenant: each._asdict() for tenant, each in allowed.items()})
+        buried, (got, _) = got.buried, self._claim_once(lane, *options, given)
+        resting = [tenant for tenant, each in allowed.items() if not each.is_open]
+        verdicts = [False] * len(got.claims)
+        try:
+            verdicts = home.admit(lane, got.claims, lease, resting)
+        finally:
+            refused = [claim for claim, fits in zip(got.claims, verdicts, strict=True) if not fits]
+            if refused:
+                self.settle(queue, [Settlement(c.key, c.fence, Action.RELEASE) for c in refused])
+        claims = list(itertools.compress(got.claims, verdicts))
+        return got._replace(
+            claims=claims, buried=buried + got.buried, wait=0 if refused else got.wait
+        ), False
+
+    def _claim_once(self, lane: int, *args: Any) -> tuple[Claimed, list[str] | None]:
+        fence, wait, buried, rows, start_within, to_ask = self._server.run("claim", lane, *args)
+        claims = [_claim_of(lane, fence, row) for row in rows]
+        got = Claimed(claims, wait, list(map(from_bytes, buried)), None, start_within)
+        return got, None if to_ask is None else list(map(from_bytes, to_ask))
 
 
 def _together(one: QueueCounts | None, other: QueueCounts) -> QueueCounts:
@@ -198,22 +234,19 @@ def _together(one: QueueCounts | None, other: QueueCounts) -> QueueCounts:
     )
 
 
-def _dead_entry(lane: int, record: bytes) -> DeadEntry:
-    ref, died_at, attempts = _DEAD.unpack_from(record)
-    key, error, entry = record[_DEAD.size :].split(b"\t\t\n", 2)
-    _, set_at, due_at, body = _entry(entry)
-    death = (int(died_at), attempts, from_bytes(error))
-    return DeadEntry(
-        (int(ref), lane), from_bytes(key), set_at, due_at, *death, body, _priority(entry)
-    )
+def _extras(settlement: Settlement) -> bytes:
+    """See `read_extras` in lua/settle.lua."""
+    parts = [to_bytes(settlement.error), b"\0"]
+    for letter, values in ((b"p", settlement.progress), (b"r", settlement.results)):
+        for position, value in (values or {}).items():
+            raw = to_bytes(value)
+            parts += (letter, POSITION.pack(position), len(raw).to_bytes(4), raw)
+    return b"".join(parts)
 
 
-def _priority(raw: bytes) -> int:
-    return _ENTRY.unpack_from(raw.ljust(_ENTRY.size, b"\0"))[3]
-
-
-def _entry(raw: bytes) -> ClaimedEntry:
-    position, set_at, due_at, _ = _ENTRY.unpack_from(raw.ljust(_ENTRY.size, b"\0"))
-    if len(raw) < _ENTRY.size or not (0 <= set_at <= LAST_US and 0 <= due_at <= LAST_US):
-        return ClaimedEntry(position, 0, 0, f"\n{from_bytes(raw)}")  # damaged, so it won't decode
-    return ClaimedEntry(position, int(set_at), int(due_at), from_bytes(raw[_ENTRY.size :]))
+def _claim_of(lane: int, fence: int, row: list[Any]) -> Claim:
+    name, attempt, crashed, raw, *noted = row
+    entries, progress = list(map(entry_of, raw)), None
+    if noted:
+        progress = {e.position: from_bytes(p) for e, p in zip(entries, noted, strict=True) if p}
+    return Claim(from_bytes(name), lane, fence, attempt, crashed > 0, entries, progress)

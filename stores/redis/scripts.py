@@ -15,6 +15,8 @@ _HARMLESS_ACTIONS = {
     "timers": ("get", "page", "count", "index"),
     "queues": ("names", "keys", "entries", "count"),
     "dead": ("list",),
+    "steer": ("names", "read", "paused", "allow"),
+    "tasks": ("queued", "kept", "dead", "cancelled", "history", "tidy"),
     "nodes": ("alive",),
     "records": ("read", "spaces"),
     "spots": ("look", "holdings", "page"),

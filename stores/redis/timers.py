@@ -5,8 +5,9 @@ import struct
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ..contract import Fired, NewTimer, Scope, StoredTimer, TimerCounts
+from ..contract import Fired, NewTimer, StoredTimer, TimerCounts
 from ..cron import next_or_parked
+from ..scope import Scope
 from ..text import from_bytes, to_bytes
 from .server import Server
 

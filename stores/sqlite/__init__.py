@@ -9,8 +9,10 @@ from .awaiting import AwaitedCalls
 from .backlog import SqliteBacklog
 from .database import Database
 from .nodes import SqliteNodes
+from .queues import SqliteQueues
 from .records import SqliteRecords
 from .spots import SqliteSpots
+from .tasks import SqliteTasks
 from .timers import SqliteTimers
 
 # A full disk may still take a write of a few bytes.
@@ -23,6 +25,8 @@ class SqliteStore:
         self._awaited = AwaitedCalls(database)
         self.timers = SqliteTimers(database)
         self.backlog = SqliteBacklog(database)
+        self.queues = SqliteQueues(database)
+        self.tasks = SqliteTasks(database)
         self.nodes = SqliteNodes(database)
         self.spots = SqliteSpots(database)
         self.records = SqliteRecords(database)

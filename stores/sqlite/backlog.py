@@ -13,14 +13,18 @@ from ..contract import (
     NewEntry,
     Purged,
     QueueCounts,
-    Scope,
     Settlement,
 )
+from ..scope import Scope
+from ..tasks import MINUTE_US
 from ..text import to_bytes
 from ..wakeups import LeasesRevoked, WorkReady
 from . import leases
+from . import settlements as settling
 from .database import Database
+from .entries import WITH_ID
 from .queries import array, bytes_of, fitting, one_step, queues_in, value, within
+from .turns import SORTED, TENANT, Turns, steering_of
 
 E = TypeVar("E", NewEntry, KeptEntry)
 
@@ -31,13 +35,23 @@ _LOAD_DEAD = """
 INSERT INTO dead (queue, key, priority, set_at, due_at, body, died_at, attempts, error)
 VALUES (?, ?, ?, ?, ?, CAST(? AS TEXT), ?, ?, ?)
 """
+_NEW = "entries NOT INDEXED WHERE position > :after"
+_QUEUES_OF_NEW = (
+    f"SELECT queue, sorted FROM (SELECT DISTINCT queue FROM {_NEW}) LEFT JOIN queues USING (queue)"
+)
+_COUNT_NEW = f"""
+INSERT INTO history (queue, minute, published)
+SELECT queue, :minute, count(*) FROM {_NEW} GROUP BY queue
+ON CONFLICT DO UPDATE SET published = published + excluded.published
+RETURNING queue, (SELECT sorted FROM queues WHERE queues.queue = history.queue)
+"""
 _REFS = "queue = ? AND ref IN (SELECT value FROM json_each(?))"
 
 # Until a key's first claim, `since` is when its first entry was due.
-_COUNTS = """
+_COUNTS = f"""
 SELECT queue, sum(depth), sum(leased), sum(dead), max(waited), max(age) FROM (
     SELECT queue, sum(size) AS depth, count(fence) AS leased, 0 AS dead,
-           max(iif(until IS NULL, :now - since, 0)) AS waited,
+           max(iif(coalesce(until, {SORTED}) = {SORTED}, :now - since, 0)) AS waited,
            :now - min(iif(attempt, coalesce((
                SELECT due_at FROM entries WHERE queue = keys.queue AND key = keys.key
                ORDER BY position LIMIT 1), since), since)) AS age
@@ -69,7 +83,7 @@ class SqliteBacklog:
                     values += (queue, key, priority, now, now, body)
                 rows = ",".join(["(?,?,?,?,?,?)"] * (len(values) // 6))
                 connection.execute(f"{_INSERT} VALUES {rows}", values)
-            return register_entries(connection, before)
+            return register_entries(connection, now, before)
 
         for queue in self._database.write(work):
             self._database.wakeups.send(WorkReady(queue))
@@ -85,7 +99,7 @@ class SqliteBacklog:
 
     def settle(self, queue: str, settlements: Sequence[Settlement]) -> list[int | None]:
         left, freed = self._database.write(
-            lambda connection, now: leases.settle(connection, now, queue, settlements)
+            lambda connection, now: settling.settle(connection, now, queue, settlements)
         )
         if freed:
             self._database.wakeups.send(WorkReady(queue))
@@ -109,7 +123,7 @@ class SqliteBacklog:
                 connection.execute(
                     f"{_INSERT} SELECT {columns} FROM dead WHERE {_REFS} ORDER BY ref", which
                 )
-                register_entries(connection, before)
+                register_entries(connection, now, before, are_new=False)
             return connection.execute(f"DELETE FROM dead WHERE {_REFS}", which).rowcount
 
         count = self._database.write(work)
@@ -119,7 +133,7 @@ class SqliteBacklog:
 
     def entries(self) -> Iterator[KeptEntry]:
         sql = (
-            f"SELECT position, queue, key, priority, set_at, due_at, CAST({leases.WITH_ID} AS TEXT)"
+            f"SELECT position, queue, key, priority, set_at, due_at, CAST({WITH_ID} AS TEXT)"
             " FROM entries WHERE position > :after ORDER BY position"
         )
         return (KeptEntry(*row[1:]) for row in self._walk(sql, {}))
@@ -130,7 +144,7 @@ class SqliteBacklog:
             for entry in fresh:
                 row = (*entry[:5], to_bytes(entry.body), *(entry.death or ()))
                 connection.execute(_LOAD_DEAD if entry.death else _LOAD, row)
-            return len(fresh), register_entries(connection, before)
+            return len(fresh), register_entries(connection, now, before, are_new=False)
 
         added, queues = self._database.write(work)
         for queue in queues:
@@ -138,7 +152,8 @@ class SqliteBacklog:
         return added
 
     def queues(self) -> list[str]:
-        names = f"SELECT * FROM ({queues_in('keys')}) UNION SELECT * FROM ({queues_in('dead')})"
+        tables = ("keys", "dead", "kept")
+        names = " UNION ".join(f"SELECT * FROM ({queues_in(table)})" for table in tables)
         sql = f"SELECT json_group_array(name) FROM ({names})"
         return self._database.read(lambda connection, _: array(connection, sql))
 
@@ -160,8 +175,17 @@ class SqliteBacklog:
             ago = value(connection, f"SELECT :now - max(fence) FROM keys WHERE {its_keys}", bound)
             connection.execute(_REVOKE.format(f"SELECT key {some}"), bound)
             connection.execute(f"DELETE FROM keys WHERE {its_keys} AND size <= 0", bound)
-            sql = f"DELETE FROM entries WHERE position IN (SELECT position {some})"
-            return Purged(connection.execute(sql, bound).rowcount, ago), bool(count)
+            those = f"WHERE position IN (SELECT position {some})"
+            connection.execute(f"DELETE FROM notes {those}", bound)
+            gone = connection.execute(f"DELETE FROM entries {those}", bound).rowcount
+            settings, is_sorted = steering_of(connection, queue)
+            if is_sorted:
+                Turns(connection, now, queue, settings).place([scope.tenant or ""])
+            return Purged(gone, ago), bool(count)
+
+        def forget_kept(connection: Connection, _: int) -> int:
+            some = f"SELECT rowid FROM kept WHERE {condition} LIMIT 100"
+            return connection.execute(f"DELETE FROM kept WHERE rowid IN ({some})", scoped).rowcount
 
         more = True
         while more:
@@ -169,6 +193,8 @@ class SqliteBacklog:
             if purged.claimed_ago is not None:
                 self._database.wakeups.send(LeasesRevoked(queue))
             yield purged
+        while self._database.write(forget_kept):
+            yield Purged(0, None)
 
     def _walk(self, sql: str, bound: dict[str, Any]) -> Iterator[Any]:
         """All rows of a query that goes on `:after` a value of its first column."""
@@ -182,7 +208,9 @@ def last_position(connection: Connection) -> int:
     return value(connection, "SELECT seq FROM sqlite_sequence WHERE name = 'entries'")
 
 
-def register_entries(connection: Connection, after: int) -> list[str]:
+def register_entries(
+    connection: Connection, now: int, after: int, *, are_new: bool = True
+) -> list[str]:
     """Count the entries past that position into their keys, and return their queues."""
     connection.execute(
         "INSERT INTO keys (queue, key, size, priority, since, turn)"
@@ -190,8 +218,13 @@ def register_entries(connection: Connection, after: int) -> list[str]:
         " ON CONFLICT DO UPDATE SET size = size + 1, priority = max(priority, excluded.priority)",
         (after,),
     )
-    sql = "SELECT json_group_array(DISTINCT queue) FROM entries NOT INDEXED WHERE position > ?"
-    return array(connection, sql, (after,))
+    bound = {"after": after, "minute": now // MINUTE_US}
+    queues = connection.execute(_COUNT_NEW if are_new else _QUEUES_OF_NEW, bound).fetchall()
+    for queue in (queue for queue, is_sorted in queues if is_sorted):
+        sql = f"SELECT json_group_array(DISTINCT {TENANT}) FROM {_NEW} AND +queue = :queue"
+        turns = Turns(connection, now, queue, steering_of(connection, queue).settings)
+        turns.sort(also=array(connection, sql, bound | {"queue": queue}))
+    return [queue for queue, _ in queues]
 
 
 def forget_ids(connection: Connection, now: int) -> None:

@@ -10,7 +10,7 @@ import json
 from sqlite3 import Connection
 from typing import Any
 
-from ..contract import Scope
+from ..scope import Scope
 from ..steps import ROW_BYTES, STEP_BYTES
 
 Bound = dict[str, Any]  # a statement's named parameters
@@ -46,13 +46,13 @@ def fitting(connection: Connection, sizes: str, bound: Bound, room: int = STEP_B
 
 
 def one_step(connection: Connection, sql: str, bound: Bound) -> list[Any]:
-    """The first rows of a query whose last column is their content."""
+    """The first rows of a query, as many as make a step."""
     rows: list[Any] = []
     room = STEP_BYTES
     with contextlib.closing(connection.execute(sql, bound)) as cursor:
         while room > 0 and (row := cursor.fetchone()):
             rows.append(row)
-            room -= len(row[-1]) + ROW_BYTES
+            room -= ROW_BYTES + sum(len(field) for field in row if type(field) is str)
     return rows
 
 

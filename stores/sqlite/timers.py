@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from sqlite3 import Connection
 from typing import Any
 
-from ..contract import LAST_US, Fired, IfExists, NewTimer, Scope, StoredTimer, TimerCounts
+from ..contract import LAST_US, Fired, IfExists, NewTimer, StoredTimer, TimerCounts
+from ..scope import Scope
 from ..steps import CLAIM_BYTES
 from ..text import to_bytes
 from ..wakeups import TimerDue, WorkReady
@@ -33,10 +34,22 @@ _REPLACE = """ ON CONFLICT DO UPDATE SET
     first_set_at = coalesce(first_set_at, set_at), set_at = excluded.set_at,
     max_wait = excluded.max_wait, priority = excluded.priority,
     every = excluded.every, cron = excluded.cron, payload = excluded.payload"""
+_SAME_PERIOD = "every IS excluded.every AND cron IS excluded.cron"
+_SAME_DELAY = f"""{_SAME_PERIOD} AND due < {LAST_US}
+    AND (coalesce(every, cron) NOT NULL OR due - set_at = excluded.due - excluded.set_at)"""
+_SAME_INSTANT = f"""{_SAME_PERIOD} AND (due = excluded.due
+    OR due > excluded.due AND (due - excluded.due) % every = 0
+    AND due - every <= excluded.set_at)"""
+_UPDATE = """ ON CONFLICT DO UPDATE SET due = iif({0}, due, excluded.due),
+    set_at = iif({0}, set_at, excluded.set_at), first_set_at = iif({0}, first_set_at, NULL),
+    max_wait = excluded.max_wait, priority = excluded.priority,
+    every = excluded.every, cron = excluded.cron, payload = excluded.payload"""
 _ON_CONFLICT: dict[int, str] = {
     IfExists.REPLACE: _REPLACE,
     IfExists.KEEP: f"{_REPLACE} WHERE due = {LAST_US}",  # a cron that was parked
     IfExists.EARLIER: _REPLACE + " WHERE excluded.due < due",
+    IfExists.UPDATE: _UPDATE.format(_SAME_DELAY),
+    IfExists.UPDATE_AT: _UPDATE.format(_SAME_INSTANT),
 }
 _ROW = "(?,?,?,?,?,?,?,?,?,?)"
 _WAIT_IF_NEW = """
@@ -263,4 +276,4 @@ def _fire(connection: Connection, which: str, bound: Bound) -> tuple[int, list[s
     fired = connection.execute(_FIRE.format(which), bound).rowcount
     connection.execute(f"DELETE FROM timers WHERE {which} AND coalesce(every, cron) IS NULL", bound)
     connection.execute(_REPEAT.format(which), bound)
-    return fired, register_entries(connection, before)
+    return fired, register_entries(connection, bound["now"], before)

@@ -7,6 +7,9 @@ from collections import Counter, defaultdict
 
 SLACK = 1.0  # seconds between a turn or a handler and the write that records it, under load
 
+JOB_LIMITS = {"rate": (6, 0.5), "tenant_rate": (3, 0.5), "running": 3, "tenant_running": 2}
+LATENCY = 0.25  # seconds from a claim in the store to its handler's start
+
 
 class Run:
     def __init__(self, records):
@@ -76,6 +79,50 @@ def check_work(run):
     return {"timers": timers, "repeats": repeats}
 
 
+def check_jobs(run):
+    events = run.events
+    states = {number: (state, result) for _, _, number, state, result in events["job state"]}
+    cancels = {number: (outcome, went) for _, _, outcome, went, number in events["job cancelled"]}
+    run.require(len(states) == len(events["job state"]), "a job ends once")
+    for _, _, outcome, number, kind in events["job"]:
+        ends = [("dead", None) if kind == "hopeless" else ("done", f"j{number}")]
+        cancelled, went = cancels.get(number, ("ok", False))
+        ends = [("cancelled", None)] if went else ends + [("cancelled", None)] * (cancelled != "ok")
+        run.require(
+            states.get(number) in ends + [None] * (outcome != "ok"),
+            "a job ends as it should",
+            number,
+            states.get(number),
+        )
+
+    # What a struck process does late, or after its lease, no limit can answer for.
+    began = [event for event in events["job began"] if not run.struck(event[1], event[0])]
+    ended = {(key, fence, tenant): at for at, _, tenant, key, fence in events["job ended"]}
+    for tenant in {None, *(event[2] for event in began)}:
+        its, prefix = (
+            [event for event in began if tenant in (None, event[2])],
+            "tenant_" * bool(tenant),
+        )
+        (tasks, seconds), level, last, running = JOB_LIMITS[f"{prefix}rate"], 0, 0, []
+        for at, pid, its_tenant, key, fence, size in its:
+            level, last = max(level - (at - last) * tasks / seconds, 0) + size, at
+            run.require(level <= tasks * (1 + LATENCY / seconds), "a rate holds", tenant, at)
+            end = ended.get((key, fence, its_tenant), at)
+            running = [each for each in running if each > at] + [end] * (
+                not run.struck(pid, at, end)
+            )
+            run.require(
+                len(running) <= JOB_LIMITS[f"{prefix}running"], "a running limit holds", tenant, at
+            )
+    for paused_at, _, tenant in events["paused"]:
+        until = min(at for at, _, _ in events["resuming"] if at >= paused_at)
+        for at, _, its_tenant, *_ in began:
+            run.require(
+                not paused_at < at < until or tenant not in (None, its_tenant), "a pause holds", at
+            )
+    return {"jobs": len(states)}
+
+
 def check_stops(run):
     named = {pid: " ".join(names) for _, pid, names in run.events["cut short"]}
     for _, pid, name, attempt, by_a_stop in run.events["called off"]:
@@ -113,9 +160,21 @@ def check_spots(run):
     kept = defaultdict(dict)  # what the last owner's state has seen, by count
     for _, _, room, _, count, number in sorted(events["heard"], key=lambda event: event[3]):
         kept[room][count] = number
+    # A letter that was running at several deaths can't be told from a deadly one.
+    heard = Counter((room, number) for _, _, room, _, _, number in events["heard"])
+    aside = [
+        (room, json.loads(letter)[-1])
+        for _, _, room, letter in events["set aside"]
+        if "poison" not in letter
+    ]
+    run.require(all(heard[each] >= 2 for each in aside), "no other letter is set aside", aside)
     for _, _, room, final in events["final count"]:
         numbers = [kept[room].get(count, -1) for count in range(1, final + 1)]
-        told = {number: outcome for _, _, outcome, to, number in events["told"] if to == room}
+        told = {
+            number: outcome
+            for _, _, outcome, to, number in events["told"]
+            if to == room and (room, number) not in aside
+        }
         sure = [number for number in numbers if told.get(number) == "ok"]
         run.require(
             sure == [n for n in told if told[n] == "ok"], "mail arrives once, in order", room
@@ -129,7 +188,6 @@ def check_spots(run):
     poisoned = Counter(room for _, _, room in events["poisoned"])
     set_aside = Counter(room for _, _, room, letter in events["set aside"] if "poison" in letter)
     run.require(set_aside == poisoned, "a deadly letter is set aside", poisoned, set_aside)
-    run.require(len(events["set aside"]) == set_aside.total(), "no other letter is set aside")
     deaths = len(events["deadly letter"])
     run.require(deaths <= 4 * poisoned.total(), "a letter kills four nodes at most", deaths)
     return {"ticks": len(events["tick"]), "messages": len(events["told"])}
@@ -159,7 +217,7 @@ def check_cluster(run):
         run.require(restarts == 0, "no fault crashes an actor", pid)
     run.require(events["drained"][0][2], "everything drains")
     run.require(not events["error"], "only known errors come", events["error"])
-    return check_work(run) | check_spots(run)
+    return check_work(run) | check_jobs(run) | check_spots(run)
 
 
 def check_processes(run):

@@ -20,6 +20,7 @@ from tickwright.actors import (
 from tickwright.messages import DeadLetter, Shutdown, StoreFailed
 from tickwright.stores import Folder, Shape, SqliteTable
 
+from . import jobs
 from .common import LEASE, Room, log
 
 stopping = threading.Event()
@@ -86,6 +87,8 @@ def main(store, name, skew, *planted):
         long = system.spawn(
             BacklogWorker("long", work, **limits | {"timeout": None, "attempts": 2})
         )
+        system.spawn(BacklogWorker("mixed", work, **limits))
+        system.spawn(BacklogWorker("jobs", jobs.handler(log, lambda: time.sleep(0.03)), **limits))
         system.spawn(BacklogWorker("gone", announced, **limits))
         system.spawn(TtlExpirer([shape], interval=1, batch=500))
         system.spawn(CaptureSweeper(inbox, idle_after=0, attempts=20), tick=0.5)

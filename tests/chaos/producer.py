@@ -13,6 +13,7 @@ from pathlib import Path
 from tickwright.actors import ActorSystem
 from tickwright.messages import MailboxFull, StoreUnavailable, Timer
 
+from . import jobs as steered
 from .common import ROOMS, log
 
 stopping = threading.Event()
@@ -93,6 +94,28 @@ def ordered(system):
         log("submitted", "ok", name, due)
 
 
+def mixed(system):
+    """Tasks with headers, in the queue that the release's process works on too."""
+    for number in rounds(0.05):
+        name, due = f"m{number}", time.time()
+        outcome, _ = attempt(
+            system.timers.set, "mixed", name, delay=0, payload=name, headers={"a": "b"}
+        )
+        log("submitted", outcome, name, due)
+
+
+def jobs(system):
+    for number in rounds(0.15):
+        steered.submit(system, number, attempt, log, lambda: time.sleep(0.02))
+
+
+def pauses(system):
+    for number in itertools.count():
+        if stopping.wait(4):
+            return
+        steered.pause_for_a_while(system, number, attempt, log, lambda: time.sleep(0.5))
+
+
 def mail(system):
     for number in rounds(0.03):
         room = ROOMS[number % len(ROOMS)]
@@ -118,7 +141,10 @@ def main(store, rate):
     signal.signal(signal.SIGTERM, lambda *_: stopping.set())
     threading.excepthook = lambda failure: log("error", repr(failure.exc_value))
     with ActorSystem(store) as system:
-        jobs = [
+        work = [
+            (mixed, system),
+            (jobs, system),
+            (pauses, system),
             (timers, system, int(rate)),
             (changes, system),
             (interrupted, system),
@@ -126,7 +152,7 @@ def main(store, rate):
             (mail, system),
             (rows_and_files,),
         ]
-        threads = [threading.Thread(target=job, args=args) for job, *args in jobs]
+        threads = [threading.Thread(target=job, args=args) for job, *args in work]
         for thread in threads:
             thread.start()
         for thread in threads:

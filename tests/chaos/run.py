@@ -14,15 +14,17 @@ import time
 from pathlib import Path
 
 from inside import leftovers
+from releases import FORMAT_1, check_out
 from servers import Cluster, Proxy, Redis
 
 from tickwright.actors import ActorSystem
 from tickwright.messages import StoreUnavailable
 
-from . import checker, faults
+from . import checker, faults, jobs
 from .common import ROOMS, Room, log
 
-EXPIRING = {"seen", "box", "news", "void"}  # the store removes these by itself
+# The store removes these by itself, or they are the queues' settings.
+EXPIRING = {"seen", "box", "news", "void", "bucket", "buckets", "running", "waiting", "settings"}
 PARKED = "tickwright.parked-mail"
 
 
@@ -68,9 +70,11 @@ class World(contextlib.ExitStack):
     def log(self, *what):
         log(*what, to=self.events)
 
-    def spawn(self, module, *args):
+    def spawn(self, module, *args, library=""):
         words = [sys.executable, "-m", f"chaos.{module}", self.store, *map(str, args)]
-        environment = os.environ | {"PYTHONPATH": str(Path(__file__).parent.parent)}
+        environment = os.environ | {
+            "PYTHONPATH": f"{library or self.folder}:{Path(__file__).parent.parent}"
+        }
         process = subprocess.Popen(
             words, cwd=self.folder, env=environment, stdout=self.events, stderr=self.errors
         )
@@ -137,9 +141,14 @@ class World(contextlib.ExitStack):
         self.read_from, files = 0, sorted(os.listdir(self.folder / "inbox"), key=len)[-3:]
         self.wait(lambda: all(self.has_logged("captured", name) for name in files), 90)
         self.log("drained", self.wait(lambda: drained() and not time.sleep(2) and drained(), 90))
+        jobs.take_stock(client, self.log)
         for room in ROOMS:
             self.log("final count", room, self.patiently(client.spots.ask, room, None))
-        for task in [*client.backlog.dead("work"), *client.backlog.dead("long")]:
+        for task in [
+            *client.backlog.dead("work"),
+            *client.backlog.dead("long"),
+            *client.backlog.dead("mixed"),
+        ]:
             self.log("dead", task.key, task.error)
         while batch := client.backlog.claim(PARKED):
             for task in batch:
@@ -154,6 +163,8 @@ class World(contextlib.ExitStack):
         for room in ROOMS:
             client.spots.stop(room)
         client.backlog.discard("work")
+        for tenant in jobs.TENANTS:
+            client.backlog.purge("jobs", tenant=tenant)
         for path in (self.folder / "inbox").iterdir():
             path.unlink()
         self.wait(lambda: not set(leftovers(self.bare_store)) - EXPIRING, 20)
@@ -165,6 +176,11 @@ class World(contextlib.ExitStack):
 def run(kind, folder, *, seed, seconds, rate, only=None, planted=()):
     """Injects every fault once, then more until `seconds` are up. Returns the verdict."""
     with World(kind, folder, seed, planted) as world:
+        check_out(FORMAT_1, folder / "release")
+        released = world.spawn("released", library=folder / "release")
+        assert world.wait(lambda: world.has_logged("ran on the release"))
+        jobs.configure(world.client)  # which upgrades the store
+        world.client.backlog.configure("mixed", fair=True, tenant_running=50)
         for name in "abc":
             assert world.start(name)
         for room in ROOMS:
@@ -189,8 +205,9 @@ def run(kind, folder, *, seed, seconds, rate, only=None, planted=()):
                 break
             time.sleep(1.5)
             world.inject(fault)
-        producer.terminate()
-        producer.wait(60)
+        for process in (producer, released):
+            process.terminate()
+            assert process.wait(60) == 0
         world.drain_and_take_stock()
     return checker.check(folder / "events.log")
 

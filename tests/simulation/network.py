@@ -12,6 +12,7 @@ from .scheduler import EPOCH, SECOND, running_process
 FAILURES = ("before it acts", "after it acts", "and lands late")
 # As `stores/contract.py` demands, these land before their sender's next call, or never.
 IN_ORDER = {"timers.set", "timers.cancel", "backlog.publish", "spots.post", "spots.news"}
+IN_ORDER |= {"queues.configure", "queues.pause_tenant"}
 
 
 class Network:
@@ -49,7 +50,7 @@ class Connection:
         self.lost_a_lease_at = []
         self._calls = 0
         self.lane = network.store.lane
-        for name in ("timers", "backlog", "nodes", "spots", "records"):
+        for name in ("timers", "backlog", "queues", "tasks", "nodes", "spots", "records"):
             setattr(self, name, _Part(self, name))
         network.connections.append(self)
 

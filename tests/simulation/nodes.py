@@ -1,6 +1,7 @@
 """The application that the simulated nodes run. It logs what the chaos run's nodes do."""
 
 import attrs
+from chaos import jobs
 
 from tickwright.actors import ActorSystem, BacklogWorker, ShardScanner, Spot, SpotHost, every
 from tickwright.actors.client.link import StoreLink
@@ -95,6 +96,11 @@ class Node:
         try:
             system.spawn(ShardScanner(interval=1))
             system.spawn(BacklogWorker("work", self._work, concurrency=2, **limits))
+            system.spawn(
+                BacklogWorker(
+                    "jobs", jobs.handler(self.log, self.maybe_take_time), concurrency=2, **limits
+                )
+            )
             system.spawn(SpotHost([Room], durable=True, resources=self, lease=LEASE))
         except NodeNameTaken:  # a renewal by the process before has landed late
             self.stopping.answer(5)

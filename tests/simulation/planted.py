@@ -4,19 +4,20 @@ from tickwright.actors.client import node_lease
 from tickwright.actors.spots.durable import held, life, signals
 from tickwright.actors.spots.durable.spot import DurableSpot
 from tickwright.actors.worker.runner import Runner
-from tickwright.stores.sqlite import backlog, leases, spots
+from tickwright.stores import limits
+from tickwright.stores.sqlite import backlog, settlements, spots
 
 
 def unfenced_ack():
     """The store takes a settlement from a holder whose lease has been taken over."""
-    settle = leases.settle
+    settle = settlements.settle
 
-    def settle_for_anyone(connection, now, queue, settlements):
+    def settle_for_anyone(connection, now, queue, given):
         fences = dict(connection.execute("SELECT key, fence FROM keys WHERE fence IS NOT NULL"))
-        current = [each._replace(fence=fences.get(each.key, 0)) for each in settlements]
+        current = [each._replace(fence=fences.get(each.key, 0)) for each in given]
         return settle(connection, now, queue, current)
 
-    leases.settle = settle_for_anyone
+    settlements.settle = settle_for_anyone
 
 
 def ack_before_the_handler():
@@ -72,6 +73,15 @@ def checkpoint_without_its_cursor():
     DurableSpot.checkpoint = lambda self: checkpoint(self)._replace(cursor=self.last_fetched)
 
 
+def tokens_never_spent():
+    limits.spent = lambda rate, bucket, now, tasks: limits.Bucket(rate.tasks, now)
+
+
+def leases_never_counted():
+    allowance = limits.allowance
+    limits.allowance = lambda *args: allowance(*args[:3], limits.Running(), args[4])
+
+
 PLANTED = {
     fault.__name__: fault
     for fault in (
@@ -83,5 +93,7 @@ PLANTED = {
         turns_without_a_lease,
         lease_relied_on_for_too_long,
         checkpoint_without_its_cursor,
+        tokens_never_spent,
+        leases_never_counted,
     )
 }

@@ -1,5 +1,7 @@
 """What the producer and the operator do. Each function makes one round of its calls."""
 
+from chaos import jobs
+
 from tickwright.messages import (
     ActorNotFound,
     ActorStopped,
@@ -70,6 +72,26 @@ def poison(world, number):
         world.note("submitted", attempt(world.client.backlog.publish, "work", name)[0], name, due)
 
 
+def job(world, number):
+    jobs.submit(
+        world.client,
+        number,
+        attempt,
+        world.note,
+        lambda: world.producer.sleep(world.random.random() / 10),
+    )
+
+
+def pauses(world, number):
+    jobs.pause_for_a_while(
+        world.client,
+        world.random.randrange(4),
+        attempt,
+        world.note,
+        lambda: world.producer.sleep(world.random.random()),
+    )
+
+
 def mail(world, number):
     room, spots = world.random.choice(world.rooms), world.client.spots
     if number % 3:
@@ -91,4 +113,4 @@ def drain(world, node):
     command(world, node.name, DrainNode())
 
 
-WORK = (timers, changes, ordered, poison, mail, mail, moves)
+WORK = (timers, changes, ordered, poison, mail, mail, moves, job, job, job, pauses)

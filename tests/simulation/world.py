@@ -5,7 +5,7 @@ import logging
 import random
 import reprlib
 
-from chaos import checker
+from chaos import checker, jobs
 
 from tickwright.messages import ActorFailed, Event
 
@@ -35,7 +35,7 @@ class World(logging.Handler):
         self.nodes = {name: Node(self, name) for name in "abcde"[: choose.choice([3, 3, 4, 5])]}
         self.outages, self.poisoned = [], False
         # Each seed has its own few kinds of work and fault, and so goes deeper into those.
-        self._work = choose.sample(workload.WORK, choose.randint(3, 6))
+        self._work = choose.sample(workload.WORK, choose.randint(4, 8))
         self._faults = choose.sample(faults.FAULTS, choose.randint(1, 5))
         if choose.random() < 0.03:
             self._faults = [faults.deadly_letter, faults.clock_step]
@@ -80,6 +80,7 @@ class World(logging.Handler):
             self.log(process, "error", self.format(record))
 
     def _story(self):
+        jobs.configure(self.inspector)
         self._wait(lambda: all(node.up for node in self.nodes.values()))
         for room in self.rooms:
             self.inspector.spots.start(room, Room())
@@ -117,8 +118,8 @@ class World(logging.Handler):
         system = self.inspector
 
         def is_drained():
-            queue = system.backlog.stats().get("work")
-            return not system.timers.stats().waiting and not (queue and queue.depth)
+            depths = [each.depth for name, each in system.backlog.stats().items() if name != PARKED]
+            return not system.timers.stats().waiting and not any(depths)
 
         if self.outages:  # for the calls that are yet to land
             self.operator.sleep(max(end for *_, end in self.outages) + 3.1 - self.loop.seconds)
@@ -130,11 +131,13 @@ class World(logging.Handler):
         drained &= self._wait(is_drained)
         self.note("drained", drained)
         self._wait(lambda: system.backlog.stats().get(PARKED) or not self.poisoned, LEASE)
+        jobs.take_stock(system, self.note)
         for task in system.backlog.dead("work"):
             self.note("dead", task.key, task.error)
         while batch := system.backlog.claim(PARKED):
             for task in batch:
                 self.note("set aside", batch.key, task.payload)
+        self._wait(lambda: not any(node.stopping.done for node in self.nodes.values()))
         for node in self.nodes.values():
             if node.up:
                 node.sample()

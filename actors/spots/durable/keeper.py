@@ -52,7 +52,7 @@ class Keeper:
         self._arrivals = Arrivals(hosted, round, agenda, held, self._adoption, letters, replays)
         self._records = Records(round, agenda, held, self._arrivals, letters, replays, now)
         self._checkpoints = Checkpoints(held, nanoseconds(checkpoint))
-        self._moves = Moves(context, round, agenda, held)
+        self._moves = Moves(context, round, agenda, held, self._replays)
         self.figures = held.figures
         self._joined = Reply()
         self._membership = Membership(lease, Role(tuple(hosted.types.by_name)), wake, self._joined)

@@ -82,7 +82,7 @@ class Letters:
             except InvalidValue as error:
                 return self._park(spot, asked, body, error)
             ran = True
-            return cell.spot.on_message(message)
+            return cell.call(cell.spot.on_message, message)
 
         def then(error: BaseException | None) -> BaseException | None:
             spot.last_handled = number

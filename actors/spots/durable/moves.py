@@ -25,6 +25,7 @@ from ..turns import SpotCell
 from .agenda import Agenda
 from .held import HeldSpots
 from .life import Phase
+from .replays import Replays
 from .rounds import Round
 from .signals import Move, MoveAsked, MoveCancelled, MoveTimedOut
 from .spot import DurableSpot, Waiter
@@ -58,13 +59,16 @@ class _Drain:
 class Moves:
     """For the keeper's thread."""
 
-    def __init__(self, context: Context, round: Round, agenda: Agenda, held: HeldSpots) -> None:
+    def __init__(
+        self, context: Context, round: Round, agenda: Agenda, held: HeldSpots, replays: Replays
+    ) -> None:
         self.next_deadline = NEVER
         self._context = context
         self._now = context.clock.monotonic_ns
         self._round = round
         self._agenda = agenda
         self._held = held
+        self._replays = replays
         self._numbers = itertools.count()
         self._moving: dict[DurableSpot, _Limit] = {}
         self._requests: list[_Request] = []
@@ -175,6 +179,11 @@ class Moves:
                 tell(here, None)
             elif spot is None or spot.cell is not cell or not _is_free(spot):
                 why = "is starting, stopping or already moving"
+                tell("", RelocationError(f"spot {command.id!r} {why}"))
+            elif self._replays.is_searching(spot):
+                why = (
+                    "stays while it handles, one by one, the mail that two of its owners died with"
+                )
                 tell("", RelocationError(f"spot {command.id!r} {why}"))
             elif not able:
                 why = f"no other live node takes {kind}" if to is None else f"node {to!r} "

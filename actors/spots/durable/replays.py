@@ -94,6 +94,10 @@ class Replays:
         replay = self._of.get(spot)
         return replay.mark.dump() if replay and spot.last_handled < replay.mark.until else ""
 
+    def is_searching(self, spot: DurableSpot) -> bool:
+        """For a deadly letter. A move would lose what is known so far."""
+        return bool(self.note_for(spot)) and self._of[spot].singly
+
     def advance(self) -> None:
         """Begin the next last try, or let the other replays go on."""
         if not (self._last_tries or self._trying):

@@ -1,30 +1,45 @@
 #!lua flags=allow-oom
--- Arguments: queue, a key or empty, most keys, most entries a key, lease, and the error for an
--- entry that killed its process.
+-- Arguments: queue, a key or empty, most keys, most entries a key, lease, the error for an entry
+-- that killed its process, and on a Cluster the allowances that the home lane has given, as JSON.
+-- Without those, a Cluster's queue with limits gives no batch, but the tenants to ask about.
 --use prelude
 --use keys
 local queue, only = queue_of(ARGV[4]), ARGV[5]
-local count = math.min(tonumber(ARGV[6]), STEP_BYTES / ROW_BYTES)
+local wanted = math.min(tonumber(ARGV[6]), STEP_BYTES / ROW_BYTES)
 local limit, lease = tonumber(ARGV[7]), tonumber(ARGV[8])
+local settings, fence, rows, buried, to_ask = queue.settings, 0, {}, {}, false
 room = CLAIM_BYTES
-local fence, rows, buried = 0, {}, {}
 
-local function take(key)
-  if key.size == 0 or key.ends > now or #rows == count or room <= 0 then return end
-  local list = queue.lists .. key.name
-  if key.fence == 0 and key.ends > 0 then key.since = key.ends end  -- claimed by name, after a backoff
+-- End a lease that has run out.
+local function recover(key)
+  if has_notes(queue, key) then
+    local batch, placeholders = call('LRANGE', queue.lists .. key.name, 0, key.held - 1), {}
+    for i, entry in ipairs(batch) do placeholders[i] = note_of(queue, key, ENDED, entry) end
+    take_out(queue, key, batch, placeholders)
+    if key.fence == 0 then return end
+  end
+  changed(queue, key)
+  if key.crashed >= ABANDONED then return release(key, 0) end
+  count(queue, 'f')
   if key.crashed == ALONE then
-    local entry = call('LINDEX', list, 0) or ''
+    local entry = call('LINDEX', queue.lists .. key.name, 0) or ''
     bury(queue, key, entry, ARGV[9])
-    call('LPOP', list)
-    removed(queue, key, 1)
+    take_out(queue, key, {entry}, {true})
     buried[#buried + 1], room = key.name, room - #entry
-  elseif key.fence > 0 and key.crashed >= ABANDONED then
-    release(key, 0)
-  elseif key.fence > 0 then
+  else
     key.singly, key.crashed, key.held, key.fence, key.ends = math.max(key.singly, key.held), 1, 0, 0, 0
   end
-  local entries, cut = read_list(list, 0, key.singly > 0 and 1 or math.min(key.size, limit))
+end
+
+-- Lease up to `most` of its entries. Returns its row, if it did.
+local function take(key, most)
+  if key.size == 0 or key.ends > now or #rows == wanted or room <= 0 then return end
+  if key.fence > 0 then
+    recover(key)
+  elseif key.ends > 0 then  -- claimed by name, after a backoff
+    key.since = key.ends
+  end
+  local entries, cut = read_list(queue.lists .. key.name, 0, key.singly > 0 and 1 or math.min(key.size, most or limit))
   changed(queue, key)
   -- A batch is cut short only if it has the whole claim to itself.
   if cut and (#rows > 0 or #entries == 0) then return end
@@ -35,39 +50,43 @@ local function take(key)
   key.first_due = due_of(entries[1])
   if fence == 0 then fence = next_number() end
   key.fence, key.ends, key.held, key.attempt = fence, now + lease, #entries, key.attempt + 1
-  rows[#rows + 1] = {key.name, key.attempt, key.crashed, entries}
-end
-
--- `members` are in `set`. One whose state says otherwise is what damage left behind.
-local function visit(set, members, skip, action)
-  local names = {}
-  for i = 1, #members do names[i] = sub(members[i], skip + 1) end
-  for i, key in ipairs(load(queue, names)) do
-    if key.set ~= set or key.member ~= members[i] then
-      call('ZREM', set, members[i])
-      if not key.set then key.size = call('LLEN', queue.lists .. key.name) end
-      changed(queue, key)
-    else
-      action(key)
+  local row = {key.name, key.attempt, key.crashed, entries}
+  if queue.noted ~= false and has_notes(queue, key) then
+    for i, entry in ipairs(entries) do
+      row[4 + i] = note_of(queue, key, PROGRESS, entry) or ''
+      room = room - #row[4 + i]
     end
   end
+  rows[#rows + 1] = row
+  return row
 end
 
-if only ~= '' then
-  take(load(queue, {only})[1])
-else
-  local rested = call('ZRANGEBYSCORE', queue.delayed, '-inf', now, 'LIMIT', 0, 1000)
-  if #rested > 0 then
-    visit(queue.delayed, rested, 0, function(key)
-      key.since, key.ends = key.ends, 0
-      changed(queue, key)
-    end)
-    save()
-  end
-  visit(queue.leased, call('ZRANGEBYSCORE', queue.leased, '-inf', now, 'LIMIT', 0, count), 0, take)
-  if #rows < count then
-    visit(queue.ready, call('ZRANGE', queue.ready, 0, count - #rows - 1), 8, take)
+local function due_in(set, most)
+  return call('ZRANGEBYSCORE', set, '-inf', format('%d', now), 'LIMIT', '0', most or '1000')
+end
+
+local function end_backoffs()
+  visit(queue, queue.delayed, due_in(queue.delayed), 0, function(key)
+    key.since, key.ends = key.ends, 0
+    changed(queue, key)
+  end)
+end
+
+local function claim_in_order()
+  if only ~= '' then return take(load(queue, {only})[1]) end
+  end_backoffs()
+  save()
+  visit(queue, queue.leased, due_in(queue.leased, wanted), 0, take)
+  if #rows < wanted then
+    visit(queue, queue.ready, call('ZRANGE', queue.ready, 0, wanted - #rows - 1), 8, take)
   end
 end
+
+--use claim_in_turn
+
+if queue.sorted and not settings.paused then claim_in_turn() elseif not settings.paused then claim_in_order() end
 save()
-return {woken, {fence, wait_of(queue), buried, rows}}
+if queue.sorted and not settings.needs_turns and call('EXISTS', part(queue, 'tenants'), part(queue, 'paused')) == 0 then
+  call('HDEL', root .. 'settings', queue.name .. '\t')
+end
+return {woken, {fence, wait_of(queue), buried, rows, settings.start_within or false, to_ask}}

@@ -49,6 +49,7 @@ for i = 1, #ids do
   if every == '' and cron == '' then
     append(queue, key, priority, set_at, due_at, due_at, body)
     fired, gone[#gone + 1] = fired + 1, id
+    count(queue, 'p')
   else
     local next_due = plans[cron]
     if due > now then
@@ -59,6 +60,7 @@ for i = 1, #ids do
     if next_due and next_due > now then
       if not still_waits(queue, key, last) then
         last, fired = append(queue, key, priority, set_at, due_at, due_at, body), fired + 1
+        count(queue, 'p')
       end
       local n = #new_dues
       new_dues[n + 1], new_dues[n + 2], new_records[n + 1] = next_due, id, id

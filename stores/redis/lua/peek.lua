@@ -4,6 +4,15 @@
 --use keys
 local queue = queue_of(ARGV[4])
 local function head()
+  if queue.settings.paused then return 0, 0, 0 end
+  if queue.sorted then  -- how many it has is not known
+    local first = call('ZRANGE', part(queue, 'turns'), 0, 0, 'WITHSCORES')
+    local due = call('ZCOUNT', queue.leased, '-inf', now) + call('ZCOUNT', queue.delayed, '-inf', now)
+      + call('ZCOUNT', part(queue, 'resting'), '-inf', now) + call('EXISTS', queue.ready)
+    if due > 0 then return 65536, 0, -1 end
+    if not first[1] then return 0, 0, 0 end
+    return -first[2], unpack_struct('>d', first[1]) + 0, -1
+  end
   local expired = call('ZCOUNT', queue.leased, '-inf', now)
   if expired > 0 then return 65536, first_score(queue.leased), expired end
   local priority, since, count = -65536, 0, 0

@@ -10,6 +10,7 @@ for i = 5, #ARGV, 5 do
     local queue = queue_of(ARGV[i])
     local key = queue.loaded[ARGV[i + 1]] or load(queue, {ARGV[i + 1]})[1]
     append(queue, key, tonumber(ARGV[i + 2]), now, now, nil, ARGV[i + 3])
+    count(queue, 'p')
     if seen then call('SET', seen, now + span, 'PX', span / 1000) end
   end
 end

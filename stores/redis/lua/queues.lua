@@ -10,10 +10,10 @@ local function first_due(queue, name)
 end
 
 -- Since when the key that has waited longest is ready, and its name.
-local function longest_ready(queue)
+local function longest_ready(set)
   local oldest, name, above = math.huge, nil, '-inf'
   for _ = 1, 100 do  -- the head of each priority
-    local head = call('ZRANGEBYSCORE', queue.ready, above, '+inf', 'WITHSCORES', 'LIMIT', 0, 1)
+    local head = call('ZRANGEBYSCORE', set, above, '+inf', 'WITHSCORES', 'LIMIT', 0, 1)
     if not head[1] then break end
     local since = unpack_struct('>d', head[1])
     if since < oldest then oldest, name = since, sub(head[1], 9) end
@@ -47,7 +47,11 @@ function actions.count(...)
   local rows = {}
   for i, name in ipairs({...}) do
     local queue = queue_of(name)
-    local since, key = longest_ready(queue)
+    local since, key = longest_ready(queue.ready)
+    -- Of a sorted queue, only as far as a hundred of its tenants show.
+    for _, tenant in ipairs(queue.sorted and call('HRANDFIELD', part(queue, 'tenants'), 100) or {}) do
+      since = math.min(since, (longest_ready(part(queue, 'ready', tenant))))
+    end
     local oldest = math.min(key and first_due(queue, key) or now, oldest_begun(queue) or now, since)
     rows[i] = {tonumber(call('HGET', root .. 'queues', name)) or 0, call('ZCARD', queue.leased),
       call('ZCARD', queue.dead), math.max(now - since, 0), now - oldest}
@@ -74,9 +78,9 @@ function actions.entries(name, skip)
 end
 
 -- One key or, with that empty, those of a tenant. Returns where to go on, how many entries went,
--- and how long ago the newest lease among them was taken.
+-- how long ago the newest lease among them was taken, and the leases for a Cluster's home lane.
 function actions.purge(name, only, tenant, cursor)
-  local queue, names, count, fence = queue_of(name), {only}, 0, 0
+  local queue, names, total, fence = queue_of(name), {only}, 0, 0
   if only == '' then
     local all
     cursor, all = unpack(actions.keys(name, cursor))
@@ -87,13 +91,13 @@ function actions.purge(name, only, tenant, cursor)
   end
   for _, key in ipairs(load(queue, names)) do
     call('UNLINK', queue.lists .. key.name)
-    count, queue.added, key.size = count + key.size, queue.added - key.size, 0
+    total, queue.added, key.size = total + key.size, queue.added - key.size, 0
     fence = math.max(fence, key.fence)
     changed(queue, key)
   end
   save()
   if fence > 0 then wake('r' .. name, 0) end
-  return {cursor, count, fence > 0 and now - fence}
+  return {cursor, total, fence > 0 and now - fence, lease_changes}
 end
 
 return {woken, actions[ARGV[4]](unpack(ARGV, 5))}

@@ -3,7 +3,7 @@
 -- Returns false, and changes nothing, if the timers to be replaced are too big for one call.
 --use prelude
 --use shard
-local REPLACE, EARLIER = 0, 2
+local REPLACE, EARLIER, UPDATE = 0, 2, 3
 local PARKED = 7258118400000000  -- LAST_US of the contract
 local byte, sub, pack, unpack_struct = string.byte, string.sub, struct.pack, struct.unpack
 local stored, ids_at, settings_at = 0, {}, {}
@@ -12,6 +12,14 @@ for i = 5, #ARGV, 2 do
   local place = byte(ARGV[i + 1]) + 1
   local n = #ids_at[place] + 1
   ids_at[place][n], settings_at[place][n] = ARGV[i], ARGV[i + 1]
+end
+
+-- See `IfExists`. Both texts begin with the period and the cron.
+local function is_same_schedule(if_exists, due, new, old_due, set_at, old)
+  local every, cron = string.match(new, '^(%d*)\t([^\t]*)\t')
+  if sub(old, 1, #every + #cron + 2) ~= sub(new, 1, #every + #cron + 2) or old_due == PARKED then return false end
+  if if_exists == UPDATE then return every .. cron ~= '' or old_due - set_at == due - now end
+  return old_due == due or (every ~= '' and old_due > due and (old_due - due) % every == 0 and old_due - every <= now)
 end
 
 local shards, olds_at = {}, {}
@@ -31,15 +39,21 @@ for place, ids in ipairs(ids_at) do
     local id = ids[i]
     local _, if_exists, relative, due, max_wait, priority, rest = unpack_struct('>BBBddh', settings[i])
     if relative == 1 then due = due + now end
-    local old, first, last, wins = new[id] or olds[i], now, 0, true
+    local old, set_at, first, last, wins = new[id] or olds[i], now, now, 0, true
     if old and #old >= RECORD_SIZE then
-      local old_due
-      old_due, _, first, last = unpack_struct(RECORD, old)
-      wins = if_exists == REPLACE or (if_exists == EARLIER and due < old_due) or old_due == PARKED
-      if max_wait >= 0 and first + max_wait < due then due = first + max_wait end
+      local old_due, old_set_at
+      old_due, old_set_at, first, last = unpack_struct(RECORD, old)
+      if if_exists < UPDATE then
+        wins = if_exists == REPLACE or (if_exists == EARLIER and due < old_due) or old_due == PARKED
+        if max_wait >= 0 and first + max_wait < due then due = first + max_wait end
+      elseif is_same_schedule(if_exists, due, sub(settings[i], rest), old_due, old_set_at, sub(old, RECORD_SIZE + 1)) then
+        due, set_at = old_due, old_set_at
+      else
+        first = now
+      end
     end
     if wins then
-      local record = pack(RECORD, due, now, first, last, priority) .. sub(settings[i], rest)
+      local record = pack(RECORD, due, set_at, first, last, priority) .. sub(settings[i], rest)
       if due ~= score_of then score, score_of = string.format('%d', due), due end
       new[id], dues[n + 1], dues[n + 2], records[n + 1], records[n + 2] = record, score, id, id, record
       n, stored = n + 2, stored + 1

@@ -1,0 +1,94 @@
+"""Groups of timers that are declared as a whole. Each has a space, with a record for each timer."""
+
+import contextlib
+from collections import Counter
+from collections.abc import Callable, Generator, Iterator, Mapping
+
+from ...messages import InvalidValue, StoreUnavailable
+from ...stores import text
+from ...stores.contract import NewTimer, Store
+from ...stores.steps import in_steps
+from ..runtime.scheduler import Scheduler
+from ..runtime.waits import Reply
+
+_GROUPS = "declared:"
+_EXISTS = ""  # a record that even an empty group has
+_LOCK = "declaring"  # a space whose holder may change the groups
+_LEASE_US = 10_000_000
+_PATIENCE = 30.0
+
+MakeTimers = Callable[[], list[NewTimer]]  # anew each time, as a cron's first time moves on
+
+
+class Declarations:
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler = scheduler
+        self._own: dict[str, MakeTimers] = {}  # this system's last, by group
+
+    def declare(self, group: str, make: MakeTimers) -> Callable[[Store], Iterator[None]]:
+        """Checks the timers, and returns the steps that store them."""
+        for name, count in Counter(map(_name_of, timers := make())).items():
+            if count > 1:
+                queue, _, key, timer = map(text.unescape, name.split("\t"))
+                raise InvalidValue(
+                    f"timer {timer!r} of key {key!r} in queue {queue!r} is listed twice"
+                )
+
+        def steps(store: Store) -> Iterator[None]:
+            with self._locked(store) as renew:
+                for _ in _replace(store, group, timers):
+                    yield renew()
+            self._own[group] = make
+
+        return steps
+
+    def restore(self, store: Store) -> None:
+        """Declare again the groups that have gone with an emptied store."""
+        for group, make in list(self._own.items()):
+            if _GROUPS + group not in store.records.spaces(_GROUPS + group):
+                list(self.declare(group, make)(store))
+
+    @contextlib.contextmanager
+    def _locked(self, store: Store) -> Generator[Callable[[], None]]:
+        scheduler, holder = self._scheduler, self._scheduler.new_id(8)
+        deadline = scheduler.monotonic() + _PATIENCE
+
+        def hold() -> None:
+            while store.records.hold(_LOCK, holder, _LEASE_US)[0] != holder:
+                if scheduler.monotonic() > deadline:
+                    raise StoreUnavailable(f"others have been declaring timers for {_PATIENCE} s")
+                scheduler.answered(Reply(), 0.02 * scheduler.random()).block()
+
+        try:
+            hold()
+            yield hold
+        finally:
+            store.records.release(_LOCK, holder)
+
+
+def _replace(store: Store, group: str, timers: list[NewTimer]) -> Iterator[None]:
+    """In this order, a crash at any step leaves no timer that the group has forgotten."""
+    space, names = _GROUPS + group, dict.fromkeys(map(_name_of, timers), "1")
+    unlisted = sorted(store.records.read(space).keys() - names.keys() - {_EXISTS})
+    _write(store, space, names | {_EXISTS: "1"})
+    for other in store.records.spaces(_GROUPS):
+        if other != space and (moved := store.records.read(other).keys() & names.keys()):
+            _write(store, other, dict.fromkeys(sorted(moved)))
+    for step in in_steps(timers, lambda timer: len(timer.payload)):
+        store.timers.set(step)
+        yield
+    for name in unlisted:
+        queue, tenant, key, timer = name.split("\t")
+        store.timers.cancel(queue, f"{tenant}\t{key}", timer)
+        yield
+    if unlisted:
+        _write(store, space, dict.fromkeys(unlisted))
+
+
+def _write(store: Store, space: str, changes: Mapping[str, str | None]) -> None:
+    store.records.hold(space, _LOCK, 1)  # which makes the space
+    store.records.write(space, None, changes)
+
+
+def _name_of(timer: NewTimer) -> str:
+    return f"{timer.queue}\t{timer.key}\t{timer.name}"

@@ -1,0 +1,40 @@
+"""What the store needs now and then, whichever queues this node works on."""
+
+import logging
+
+from ...messages import StoreError
+from ..runtime.clock import ManualClock
+from .link import StoreLink
+
+log = logging.getLogger("tickwright")
+
+_SECOND = 10**9
+_LONGEST_PAUSE = 30 * _SECOND  # as others may add what expires sooner
+
+
+class Housekeeping:
+    """Removes old tasks and history, and restores declared timers.
+
+    A system's scanners and workers share one, and call it in their passes.
+    """
+
+    def __init__(self) -> None:
+        self._tidy_at = 0
+        self._has_more = False
+
+    def step(self, link: StoreLink, *, ticked: bool) -> bool:
+        """Returns whether there is more to do at once."""
+        if not (ticked or self._has_more):
+            return False
+        now, self._has_more = link.clock.monotonic_ns(), False
+        try:
+            if ticked:
+                link.declarations.restore(link.store)
+            if now >= self._tidy_at or isinstance(link.clock, ManualClock):
+                self._tidy_at = now + _LONGEST_PAUSE
+                if (wait := link.store.tasks.tidy()) is not None:
+                    self._tidy_at = min(self._tidy_at, now + wait * 1000)
+                    self._has_more = wait <= 0
+        except StoreError as error:  # the caller's own calls report an outage
+            log.info("housekeeping is put off: %s", error)
+        return self._has_more

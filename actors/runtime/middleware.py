@@ -1,0 +1,55 @@
+"""The host's context managers, around each of its handlers."""
+
+import contextlib
+import inspect
+from collections.abc import Callable, Generator, Iterable
+from typing import Any
+
+from ...messages import InvalidType, Work, checks
+
+Layer = Callable[[Work], contextlib.AbstractContextManager[Any]]
+
+
+class Middleware:
+    def __init__(self, layers: Iterable[Layer]) -> None:
+        self.layers = tuple(checks.several("middleware", layers))
+        for layer in self.layers:
+            if inspect.isgeneratorfunction(layer):
+                raise InvalidType(f"middleware {layer!r} needs @contextlib.contextmanager")
+            if not callable(layer) or _is_async(layer):
+                raise InvalidType(
+                    f"a middleware must return a plain context manager, not be {layer!r}"
+                )
+        self._header_sources: list[Any] = [it for it in self.layers if hasattr(it, "headers")]
+
+    def headers(self) -> dict[str, str]:
+        """Those to add to a task that the calling code sets or publishes."""
+        headers: dict[str, str] = {}
+        for source in self._header_sources:
+            headers.update(source.headers() or {})
+        return headers
+
+    @contextlib.contextmanager
+    def around(self, work: Work) -> Generator[None]:
+        with contextlib.ExitStack() as stack:
+            for layer in self.layers:
+                stack.enter_context(layer(work))
+            yield
+
+    def call(self, work: Work, handler: Callable[..., Any], *args: Any) -> Any:
+        """What the handler returns. A coroutine gets the layers around it in its own task."""
+        if inspect.iscoroutinefunction(handler):
+            return self.awaiting(work, lambda: handler(*args))
+        result = None
+        with self.around(work):
+            result = handler(*args)
+        return self.awaiting(work, lambda: result) if inspect.iscoroutine(result) else result
+
+    async def awaiting(self, work: Work, start: Callable[[], Any]) -> Any:
+        with self.around(work):
+            return await start()
+
+
+def _is_async(layer: Callable[..., Any]) -> bool:
+    function = inspect.unwrap(layer)
+    return inspect.isasyncgenfunction(function) or inspect.iscoroutinefunction(function)

@@ -1,0 +1,121 @@
+"""Limits, fairness and looking at tasks: what they cost, and that it doesn't grow with the queue."""
+
+import statistics
+import threading
+import time
+from functools import partial
+
+from empty import KINDS, empty_store
+from harness import figure, median, p99, row, side_by_side, under
+
+from tickwright.actors import ActorSystem, BacklogWorker, ManualClock, ShardScanner
+from tickwright.messages import Entry, GetStats, Timer
+
+ALL_ON = {"fair": True, "rate": (10**7, 1.0), "keep_done": 3600}
+MILLION = 1_000_000
+
+
+def drain(kind, settings, count=60_000):
+    """Due timers a second, of a hundred tenants."""
+    with empty_store(kind) as store, ActorSystem(store) as system:
+        system.backlog.configure("q", **settings)
+        system.timers.set_many(
+            Timer("q", str(n), delay=0, tenant=f"t{n % 100}") for n in range(count)
+        )
+        began = time.perf_counter()
+        system.spawn(ShardScanner())
+        worker = system.spawn(BacklogWorker("q", len))
+        while worker.ask(GetStats()).details["tasks"] < count:
+            time.sleep(0.005)
+        return count / (time.perf_counter() - began)
+
+
+def milliseconds(call, times=200):
+    def once():
+        began = time.perf_counter()
+        call()
+        return (time.perf_counter() - began) * 1000
+
+    return statistics.median(once() for _ in range(times))
+
+
+def big_queue(kind, count):
+    """Milliseconds for a `get`, for a page, and at p99 from a quiet tenant's publish to its start."""
+    with empty_store(kind) as store, ActorSystem(store) as system:
+        backlog, started = system.backlog, threading.Event()
+        backlog.configure("q", fair=True)
+        ids = backlog.publish_many(Entry("q", str(n // 2), tenant="big") for n in range(count))
+        key, id = str(count // 4), ids[count // 2]
+        assert backlog.get("q", key, id, tenant="big")
+        after = backlog.list("q", limit=1000).next
+        looks = (
+            milliseconds(partial(backlog.get, "q", key, id, tenant="big")),
+            milliseconds(lambda: backlog.list("q", after=after)[99]),
+        )
+        system.spawn(BacklogWorker("q", lambda batch: batch.tenant == "quiet" and started.set()))
+        waits = []
+        for _ in range(100 if count == MILLION else 1):
+            time.sleep(0.03)
+            started.clear()
+            began = time.perf_counter()
+            backlog.publish("q", "k", tenant="quiet")
+            assert started.wait(10)
+            waits.append((time.perf_counter() - began) * 1000)
+        assert backlog.stats()["q"].depth > count / 2
+        return *looks, p99(waits)
+
+
+def claim(kind, tenants, how):
+    """Milliseconds for one claim. Ten tenants may always start; the others are as `how` says."""
+    with empty_store(kind) as store, ActorSystem(store) as system:
+        backlog, others = system.backlog, [f"t{n}" for n in range(tenants - 10)]
+        backlog.configure("q", fair=True, tenant_running=1)
+        backlog.publish_many(Entry("q", key, tenant=tenant) for tenant in others for key in "ab")
+        for tenant in others if how == "paused" else ():
+            backlog.pause("q", tenant=tenant)
+        for _ in others if how == "at their limit" else ():
+            assert backlog.claim("q", lease=3600)
+        backlog.publish_many(Entry("q", str(n), tenant=f"free{n % 10}") for n in range(2000))
+        return milliseconds(lambda: backlog.ack(backlog.claim("q")), times=1000)
+
+
+def manual_day(kind):
+    clock, ran = ManualClock(), []
+    with empty_store(kind) as store, ActorSystem(store, clock=clock) as system:
+        system.spawn(ShardScanner())
+        system.spawn(BacklogWorker("q", ran.append))
+        for key, cron in enumerate(["@hourly", "@daily", "0 7,19 * * *"]):
+            system.timers.set("q", str(key), cron=cron)
+        began = time.perf_counter()
+        clock.advance(86400)
+        assert len(ran) == 27
+        return time.perf_counter() - began
+
+
+def within(title, ours, name, theirs):
+    ratio, beside = median(ours) / median(theirs), f"{name}: {figure(theirs, ' ms')}"
+    row(title, figure(ours, " ms"), beside, "within 1.5x", ratio <= 1.5, f"{ratio:.2f}x")
+
+
+def main():
+    for kind, name in KINDS.items():
+        steered, plain = side_by_side((drain, kind, ALL_ON), (drain, kind, {}))
+        ratio, beside = median(steered) / median(plain), f"with none: {figure(plain)}"
+        title = f"Drain a second with `fair`, a rate and `keep_done`, {name}"
+        row(title, figure(steered), beside, "0.5x", ratio >= 0.5, f"{ratio:.2f}x")
+        runs = side_by_side((big_queue, kind, MILLION), (big_queue, kind, MILLION // 10))
+        (get, page, wait), (small_get, small_page, _) = (zip(*each, strict=True) for each in runs)
+        under(f"p99 wait of a quiet tenant behind 1,000,000 tasks, {name}", wait, 100, " ms")
+        within(f"`get` among 1,000,000 tasks, {name}", get, "a tenth as many", small_get)
+        within(f"A page of `list` among them, {name}", page, "a tenth as many", small_page)
+        for how in ("ready", "paused", "at their limit"):
+            many, few = side_by_side((claim, kind, 100_000, how), (claim, kind, 10, how))
+            within(
+                f"A claim and its ack with 100,000 tenants {how}, {name}", many, "10 tenants", few
+            )
+        under(
+            f"A day on a `ManualClock`, with 27 runs, {name}",
+            side_by_side((manual_day, kind))[0],
+            0.2,
+            " s",
+        )

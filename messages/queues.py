@@ -1,0 +1,84 @@
+"""A queue's settings and history, and its tasks one by one."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any, Literal, overload
+
+import attrs
+
+from .backlog import Task
+
+TaskState = Literal["waiting", "running", "retrying", "done", "dead", "cancelled"]
+
+
+@attrs.frozen(kw_only=True)
+class QueueSettings:
+    """What `backlog.configure` and `backlog.pause` have set. A rate is tasks, and per seconds."""
+
+    rate: tuple[int, float] | None = None
+    tenant_rate: tuple[int, float] | None = None
+    running: int | None = None
+    tenant_running: int | None = None
+    fair: bool = False
+    keep_done: float = 0.0
+    paused: bool = False
+    paused_tenants: tuple[str, ...] = ()
+
+
+@attrs.frozen(kw_only=True)
+class TaskInfo(Task):
+    """A task, and how far it is. One that can't be decoded has its bytes as `payload`.
+
+    Attributes:
+        state: "running" means that a worker has claimed it, and "retrying" that it waits after an
+            attempt.
+        attempts: With the one that is running.
+        error: Of its last failure, while it waits for a retry or is dead.
+        traceback: Of that failure.
+        result: As given to `batch.done`.
+    """
+
+    queue: str
+    tenant: str
+    key: str
+    state: TaskState
+    priority: int
+    attempts: int
+    error: str | None
+    traceback: str | None
+    result: Any = attrs.field(hash=False)
+
+
+@attrs.frozen
+class TaskPage(Sequence[TaskInfo]):
+    """Some tasks. Pass `next` as `after=` for more, even if these are few or none.
+
+    It is None on the last page.
+    """
+
+    tasks: tuple[TaskInfo, ...]
+    next: str | None
+
+    def __len__(self) -> int:
+        return len(self.tasks)
+
+    @overload
+    def __getitem__(self, index: int) -> TaskInfo: ...
+    @overload
+    def __getitem__(self, index: slice) -> Sequence[TaskInfo]: ...
+    def __getitem__(self, index: int | slice) -> TaskInfo | Sequence[TaskInfo]:
+        return self.tasks[index]
+
+
+@attrs.frozen
+class QueueMinute:
+    """What happened in the minute that began `at`.
+
+    `published` counts fired timers too. `failed` counts attempts, and the others count tasks.
+    """
+
+    at: datetime
+    published: int
+    done: int
+    failed: int
+    dead: int

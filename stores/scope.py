@@ -1,0 +1,18 @@
+"""Which keys a listing or a purge is about."""
+
+from typing import NamedTuple
+
+
+class Scope(NamedTuple):
+    """Narrows to a queue, and to a tenant or one of its keys. None matches all."""
+
+    queue: str | None = None
+    tenant: str | None = None
+    key: str | None = None  # with its tenant, as everywhere
+
+    def covers(self, queue: str, key: str) -> bool:
+        return (
+            self.queue in (None, queue)
+            and self.key in (None, key)
+            and (self.tenant is None or key.startswith(f"{self.tenant}\t"))
+        )

@@ -1,0 +1,116 @@
+"""Timers that a service sets at every start."""
+
+from datetime import timedelta
+
+import pytest
+from helpers import all_stores, both_stores, in_thread
+
+from tickwright.actors import BacklogWorker, ShardScanner
+from tickwright.messages import GetStats, InvalidValue, Timer
+
+
+def keys(system):
+    return sorted(timer.key for timer in system.timers.list())
+
+
+@both_stores
+@pytest.mark.parametrize(
+    ("first", "second", "due"),
+    [
+        ({"every": 100}, {"every": 100}, 100),
+        ({"every": 100}, {"every": 200}, 230),
+        ({"every": 100, "delay": 50}, {"every": 100, "delay": 50}, 50),
+        ({"delay": 100}, {"delay": 100}, 100),
+        ({"delay": 100}, {"delay": 70.5}, 100.5),
+        ({"delay": 100}, {"every": 100}, 130),
+        ({"at": 100}, {"at": 130}, 130),
+        ({"at": 50, "every": 100}, {"at": 60, "every": 100}, 60),
+        ({"at": 150, "every": 100}, {"at": 50, "every": 100}, 50),
+        ({"cron": "10 * * * * *"}, {"cron": "10 * * * * *"}, 10),  # overdue, and it still fires
+        ({"cron": "0 7 * * *"}, {"cron": "0 7 * * *", "tz": "Europe/Paris"}, 6 * 3600),
+    ],
+)
+def test_an_update_keeps_the_due_time_of_the_same_schedule(system, clock, first, second, due):
+    began = clock.now()
+    for payload, schedule in enumerate([first, second, second]):
+        at = {"at": began + timedelta(seconds=schedule["at"])} if "at" in schedule else {}
+        options = schedule | at | {"payload": payload, "priority": payload}
+        assert system.timers.set("q", "k", **options, if_exists="update")
+        clock.jump(1 if payload else 30)
+    timer = system.timers.get("q", "k")
+    assert ((timer.due_at - began).total_seconds(), timer.payload, timer.priority) == (due, 2, 2)
+
+
+@both_stores
+def test_an_update_does_not_fire_a_beat_again(system, clock):
+    ran, anchor = [], clock.now()
+    system.spawn(ShardScanner())
+    system.spawn(BacklogWorker("q", ran.append))
+    for _ in range(5):
+        system.timers.set("q", "k", at=anchor, every=100, if_exists="update")
+        clock.advance(30)
+    assert len(ran) == 2
+
+
+@all_stores
+def test_a_group_is_exactly_what_was_last_declared(new_system, clock):
+    old, new = new_system(), new_system()
+    old.timers.set("q", "by hand", delay=999)
+    old.timers.declare("g", [Timer("q", key, every=100, tenant="t\t") for key in "abc"])
+    due = old.timers.get("q", "a", tenant="t\t").due_at
+    clock.jump(10)
+    new.timers.declare(
+        "g2", [Timer("q", "c", every=100, tenant="t\t")]
+    )  # it moves to another group
+    new.timers.declare("g", [Timer("q", key, every=100, tenant="t\t", payload=1) for key in "ad"])
+    assert keys(new) == ["a", "by hand", "c", "d"]
+    timer = new.timers.get("q", "a", tenant="t\t")
+    assert (timer.due_at, timer.payload) == (due, 1)
+    old.spawn(ShardScanner())
+    clock.advance(10)  # and the earlier caller doesn't declare again
+    new.timers.declare("g", [])
+    clock.advance(10)
+    assert keys(new) == ["by hand", "c"]
+
+
+@both_stores
+def test_of_many_who_declare_at_once_one_wins_whole(new_system):
+    systems = [new_system(clock=None) for _ in range(6)]
+    lists = [[Timer("q", f"{n}-{i}", every=999) for i in range(5)] for n in range(6)]
+    calls = [in_thread(s.timers.declare, "g", each) for s, each in zip(systems, lists, strict=True)]
+    assert [call.result() for call in calls] == [None] * 6
+    assert keys(systems[0]) in [[timer.key for timer in each] for each in lists]
+
+
+@pytest.mark.parametrize(
+    ("second", "cause"),
+    [(Timer("q", "b", every=2), "listed twice"), (Timer("q", "c"), "needs one of")],
+)
+def test_a_bad_declaration_changes_nothing(system, second, cause):
+    system.timers.declare("g", [Timer("q", "a", every=1)])
+    with pytest.raises(InvalidValue, match=cause):
+        system.timers.declare("g", [Timer("q", "b", every=1), second])
+    assert keys(system) == ["a"]
+
+
+@pytest.mark.parametrize("by", ["scanner", "health"])
+def test_declared_timers_come_back_to_an_emptied_store(own_redis, new_system, clock, by):
+    system = new_system(own_redis.url)
+    system.timers.declare("g", [Timer("q", "a", cron="@daily"), Timer("q", "b", every=999)])
+    system.timers.cancel("q", "b")
+    if by == "scanner":
+        system.spawn(ShardScanner())
+    clock.advance(5)
+    assert system.health().ok and keys(system) == ["a"]
+    own_redis.client.flushall()
+    clock.advance(5) if by == "scanner" else system.health()
+    assert keys(system) == ["a", "b"]
+
+
+@both_stores
+def test_a_day_on_a_manual_clock_polls_only_at_its_ends(system, clock):
+    ran = []
+    actors = [system.spawn(ShardScanner()), system.spawn(BacklogWorker("q", ran.append))]
+    system.timers.set("q", "k", cron="@hourly")
+    clock.advance(86400)
+    assert (len(ran), [actor.ask(GetStats()).ticks for actor in actors]) == (24, [2, 2])

@@ -1,0 +1,264 @@
+"""Rates, running limits, fairness and pauses, over several nodes."""
+
+import itertools
+import time
+from collections import Counter
+from datetime import timedelta
+
+import pytest
+from helpers import Gate, all_stores, both_stores, until
+from inside import leftovers
+from servers import Proxy
+
+from tickwright.actors import BacklogWorker, ShardScanner
+from tickwright.messages import Entry, InvalidType, InvalidValue, QueueSettings, Timer
+
+
+def publish(system, count, tenant="", each=1, **options):
+    keys = [f"k{n}" for n in range(count)] * each
+    system.backlog.publish_many(Entry("q", key, tenant=tenant, **options) for key in keys)
+
+
+def claim_all(system, **options):
+    return list(iter(lambda: system.backlog.claim("q", **options), None))
+
+
+def most_over(starts, tasks, seconds):
+    """By how many tasks the fullest span exceeds the rate."""
+    pairs = itertools.combinations_with_replacement(enumerate(sorted(starts)), 2)
+    return max(j - i + 1 - tasks - tasks * (b - a) / seconds for (i, a), (j, b) in pairs)
+
+
+@all_stores
+def test_settings_are_stored_and_changed_one_by_one(new_system, store):
+    one, other = new_system().backlog, new_system().backlog
+    assert one.settings("q") == QueueSettings()
+    one.configure("q", rate=(100, timedelta(minutes=1)), running=5, fair=True)
+    other.configure("q", running=None, keep_done=60, tenant_rate=[3, 0.5])
+    other.pause("q", tenant="é\t")
+    other.pause("other")
+    expected = {"rate": (100, 60), "tenant_rate": (3, 0.5), "fair": True, "keep_done": 60}
+    assert one.all_settings() == {
+        "q": QueueSettings(**expected, paused_tenants=("é\t",)),
+        "other": QueueSettings(paused=True),
+    }
+    one.configure("q", **dict.fromkeys(expected))
+    one.resume("q", tenant="é\t")
+    one.resume("other")
+    assert other.all_settings() == {}
+
+
+@pytest.mark.parametrize(
+    ("setting", "error", "cause"),
+    [
+        ({"rate": 100}, InvalidType, r"\(tasks, seconds\)"),
+        ({"rate": "10"}, InvalidType, r"\(tasks, seconds\)"),
+        ({"rate": (0, 1)}, InvalidValue, "pause the queue"),
+        ({"tenant_rate": (1.5, 1)}, InvalidType, "the tasks of tenant_rate"),
+        ({"rate": (1, 0)}, InvalidValue, "the seconds of rate"),
+        ({"running": -1}, InvalidValue, "running"),
+        ({"tenant_running": True}, InvalidType, "tenant_running"),
+        ({"fair": "yes"}, InvalidType, "fair"),
+        ({"keep_done": float("nan")}, InvalidValue, "keep_done"),
+    ],
+)
+def test_a_bad_setting_is_refused_and_changes_nothing(system, setting, error, cause):
+    with pytest.raises(error, match=cause):
+        system.backlog.configure("q", **{"running": 3} | setting)
+    assert system.backlog.all_settings() == {}
+
+
+@all_stores
+@pytest.mark.parametrize("each", [1, 7])
+def test_a_rate_holds_over_all_nodes_and_is_used(new_system, clock, each):
+    nodes, starts = [new_system(), new_system()], []
+    nodes[0].backlog.configure("q", rate=(10, 1.0))
+    publish(nodes[0], 70 // each, each=each)
+    for node in nodes:
+        node.spawn(BacklogWorker("q", lambda b: starts.extend([clock.time_ns() / 1e9] * len(b))))
+    clock.advance(0)
+    assert len(starts) == 10
+    nodes[1].backlog.configure("q", rate=(10, 1.0))  # as at a start, which gives no new burst
+    clock.advance(3.05)
+    assert len(starts) == 40 and most_over(starts, 10, 1) < 0.01
+
+
+@both_stores
+def test_claiming_ahead_does_not_get_round_a_high_rate(new_system):
+    system, starts = new_system(clock=None), []
+    system.backlog.configure("q", rate=(1000, 1.0))
+    publish(system, 1500)
+    with Gate() as gate:
+
+        def handle(batch):
+            starts.append(time.monotonic())
+            if len(starts) == 500:
+                gate()
+
+        system.spawn(BacklogWorker("q", handle, concurrency=1))
+        gate.wait()
+        time.sleep(0.9)  # for which others wait that were claimed with it, as the bucket fills
+    until(lambda: len(starts) == 1500)
+    assert most_over(starts[500:], 1000, 1) <= 1
+
+
+@all_stores
+def test_each_tenant_has_a_rate_of_its_own(system, clock):
+    ran = Counter()
+    system.backlog.configure("q", tenant_rate=(2, 10))
+    for tenant in ("a", "b"):
+        publish(system, 9, tenant)
+    system.spawn(BacklogWorker("q", lambda batch: ran.update([batch.tenant])))
+    clock.advance(4.9)
+    publish(system, 9, "c")
+    clock.advance(0)
+    assert ran == {"a": 2, "b": 2, "c": 2}
+    clock.advance(0.2)
+    assert ran == {"a": 3, "b": 3, "c": 2}
+    system.backlog.configure("q", tenant_rate=None)
+    clock.advance(0)
+    assert ran.total() == 27
+
+
+@all_stores
+def test_running_limits_count_leases_through_crashes_and_purges(system, clock, store):
+    backlog = system.backlog
+    publish(system, 9, "a")
+    earlier = backlog.claim("q", lease=100)
+    backlog.configure("q", running=3, tenant_running=2)
+    publish(system, 9, "b")
+    held = claim_all(system, lease=10)
+    assert sorted(Counter(batch.tenant for batch in [earlier, *held]).values()) == [1, 2]
+    backlog.ack(earlier)
+    assert len(claim_all(system, lease=10)) == 1
+    assert backlog.claim("q", "k8", tenant="b") is None
+    clock.jump(9)
+    backlog.touch(held[0])
+    clock.jump(1)
+    assert len(claim_all(system)) == 2
+    backlog.configure("q", running=None)
+    assert len(claim_all(system)) == 1
+    backlog.purge(tenant="a")
+    publish(system, 9, "a")
+    assert [batch.tenant for batch in claim_all(system)] == ["a", "a"]
+
+
+@all_stores
+def test_a_freed_place_is_taken_at_once_on_another_node(new_system):
+    one, other, running, most = new_system(clock=None), new_system(clock=None), set(), []
+
+    def handle(batch):
+        running.add(batch.key)
+        most.append(len(running))
+        time.sleep(0.002)
+        running.discard(batch.key)
+
+    one.backlog.configure("q", tenant_running=2)
+    publish(one, 60)
+    held = claim_all(one)
+    for node in (other, new_system(clock=None)):
+        node.spawn(BacklogWorker("q", handle, interval=3600))
+    for batch in held:
+        one.backlog.ack(batch)
+    until(lambda: len(most) == 58)
+    assert max(most) <= 2
+
+
+@all_stores
+def test_tenants_take_turns_and_priority_counts_within_one(system, kind):
+    publish(system, 3000, "big", priority=9)
+    system.backlog.configure("q", fair=True)
+    system.backlog.publish("q", "low", tenant="quiet")
+    system.timers.set("q", "high", delay=0, tenant="quiet", priority=1)
+    system.timers.flush("q", "high", tenant="quiet")
+    first = [system.backlog.claim("q") for _ in range(400 if kind == "cluster" else 4)]
+    quiet = [batch.key for batch in first if batch.tenant == "quiet"]
+    assert quiet == ["high", "low"] or (kind == "cluster" and len(quiet) == 2)
+
+
+@both_stores
+def test_a_worker_alternates_between_tenants(system, clock):
+    order = []
+    system.backlog.configure("q", fair=True)
+    for tenant in "abc":
+        publish(system, 20, tenant)
+    system.spawn(BacklogWorker("q", lambda batch: order.append(batch.tenant), concurrency=1))
+    clock.advance(0)
+    gaps = [
+        max(counts.values()) - min(counts.values())
+        for counts in (Counter([*order[:n], *"abc"]) for n in range(60))
+    ]
+    assert len(order) == 60 and max(gaps) <= 2
+
+
+@all_stores
+@pytest.mark.parametrize("tenant", [None, "a"])
+def test_a_pause_outlasts_its_node_and_publishing_goes_on(new_system, clock, tenant, store):
+    first, ran = new_system(), Counter()
+    publish(first, 3, "a")
+    first.backlog.pause("q", tenant=tenant)
+    first.stop()
+    system = new_system()
+    system.spawn(ShardScanner())
+    system.spawn(BacklogWorker("q", lambda batch: ran.update([batch.tenant]), interval=3600))
+    system.timers.set_many([Timer("q", "t", delay=1, tenant=each) for each in "ab"])
+    clock.advance(5)
+    assert (
+        ran == ({"b": 1} if tenant else {}) and system.backlog.claim("q", "k0", tenant="a") is None
+    )
+    assert system.backlog.stats()["q"].oldest_task_age == 5
+    system.backlog.resume("q", tenant=tenant)
+    clock.advance(0)
+    assert ran == {"a": 4, "b": 1}
+    assert set(leftovers(store)) <= {"settings"}
+
+
+@all_stores
+def test_nothing_that_was_claimed_ahead_starts_after_a_pause(new_system):
+    worker, operator, started = new_system(clock=None), new_system(clock=None), []
+    publish(worker, 3000)
+    with Gate() as gate:
+
+        def handle(batch):
+            started.append(batch.attempt)
+            if len(started) == 1000:
+                gate()
+
+        worker.spawn(BacklogWorker("q", handle, concurrency=1))
+        gate.wait()
+        assert operator.backlog.stats()["q"].leased_keys > 1
+        operator.backlog.pause("q")
+    until(lambda: operator.backlog.stats()["q"].leased_keys == 0)
+    assert len(started) == 1000
+    operator.backlog.resume("q")
+    until(lambda: not operator.backlog.stats())
+    assert started == [1] * 3000
+
+
+@pytest.mark.parametrize(
+    "setting", [{"rate": (1, 3600)}, {"tenant_rate": (1, 3600)}, {"running": 1}, {}]
+)
+def test_a_queue_that_is_held_back_is_not_polled(own_redis, new_system, clock, setting):
+    client = new_system(own_redis.url)
+    client.backlog.configure("q", **setting) if setting else client.backlog.pause("q")
+    publish(client, 50)
+    client.backlog.claim("q", lease=3600)
+    with Proxy(own_redis.port) as proxy:
+        system = new_system(proxy.url)
+        system.spawn(BacklogWorker("q", print, interval=3600))
+        clock.advance(1)
+        calls = proxy.fail_nth(-1, None)
+        for _ in range(100):
+            clock.advance(1)
+        assert calls == []
+        system.stop()
+
+
+@all_stores
+def test_a_change_of_order_applies_to_what_already_waits(system, kind):
+    backlog = system.backlog
+    backlog.configure("q", fair=True)
+    publish(system, 2, "a")
+    publish(system, 2, "b", priority=1)
+    backlog.configure("q", fair=False)
+    assert [batch.tenant for batch in claim_all(system)] == [*"bbaa"]
