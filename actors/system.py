@@ -245,8 +245,12 @@ class ActorSystem(Supervisor):
 
     async def _store_problems(self) -> list[str]:
         def problems(store: Store) -> list[str]:
-            self._link.declarations.restore(store)
-            return store_problems(store)
+            found = store_problems(store)
+            try:
+                self._link.declarations.restore(store)
+            except StoreError as error:
+                found = found or [str(error)]
+            return found
 
         try:
             return await self._link.calls.read(problems)

@@ -1,4 +1,4 @@
-"""Limits, fairness and looking at tasks: what they cost, and that it doesn't grow with the queue."""
+"""What limits, fairness and looking at tasks cost, and that it doesn't grow with the queue."""
 
 import statistics
 import threading
@@ -40,7 +40,7 @@ def milliseconds(call, times=200):
 
 
 def big_queue(kind, count):
-    """Milliseconds for a `get`, for a page, and at p99 from a quiet tenant's publish to its start."""
+    """Milliseconds for a `get`, for a page, and at p99 for a quiet tenant's task to start."""
     with empty_store(kind) as store, ActorSystem(store) as system:
         backlog, started = system.backlog, threading.Event()
         backlog.configure("q", fair=True)

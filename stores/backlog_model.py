@@ -70,7 +70,7 @@ class Outcome(NamedTuple):
 
 
 _FAILURES = (Action.FAIL, Action.BURY, Action.GIVE_UP)
-_RENEWALS = (Action.TOUCH, Action.ISOLATE)
+RENEWALS = (Action.TOUCH, Action.ISOLATE)
 
 
 def outcome(
@@ -83,11 +83,11 @@ def outcome(
         action, delay, named = Action.RELEASE, 0, set[int]() if action is Action.BURY else named
     fresh = [position for position in batch if position in named and position not in ended]
     done, dead = ([], fresh) if action is Action.BURY else (fresh, [])
-    if action not in (*_RENEWALS, Action.ABANDON):
+    if action not in (*RENEWALS, Action.ABANDON):
         named.update(ended)
     gone = [position for position in batch if position in named]
     rest = [position for position in batch if position not in named]
-    if action in _RENEWALS and not rest:
+    if action in RENEWALS and not rest:
         gone.pop()
     elif action is Action.GIVE_UP and len(rest) == 1:
         dead, gone = rest, list(batch)
@@ -117,9 +117,16 @@ def claimed(key: Key, now: int, fence: int, limit: int, lease: int) -> tuple[Key
     return key._replace(lease=Lease(fence, now + lease, held), attempt=key.attempt + 1), dead
 
 
-def settled(key: Key, now: int, settlement: Settlement) -> tuple[Key, list[Dead]] | None:
-    """None if the fence is stale. A lease that has run out is good until a claim takes over."""
+def settled(
+    key: Key, now: int, settlement: Settlement, *, counted: bool = False
+) -> tuple[Key, list[Dead]] | None:
+    """None if the fence is stale. A lease that has run out is good until a claim takes over.
+
+    Only one that a running limit has `counted` can't be renewed then, as its place may be taken.
+    """
     if key.lease is None or key.lease.fence != settlement.fence:
+        return None
+    if counted and key.lease.until <= now and settlement.action in RENEWALS:
         return None
     batch, ended = [e.position for e in key.batch], [e.position for e in key.batch if e.ended]
     action, delay, done, buried, gone = outcome(

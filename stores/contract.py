@@ -299,6 +299,11 @@ class Store(Protocol):
         """Whether what it has seen so far gives a reason to `probe`. This does no I/O."""
         ...
 
+    @property
+    def times_emptied(self) -> int:
+        """How often it has seen a part of the store come back empty. This does no I/O."""
+        ...
+
     def probe(self) -> None:
         """Try a write. Raises if that is refused, or if the store has lost what it held."""
 

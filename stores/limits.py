@@ -150,6 +150,9 @@ class QueueStore(Protocol):
         """
         ...
 
+    def mend(self) -> None:
+        """Finish the changes that were cut short, in a store that needs several steps for one."""
+
     def pause_tenant(self, queue: str, tenant: str, paused: bool) -> Iterator[bool]:
         """Like `configure`."""
         ...

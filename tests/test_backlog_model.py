@@ -137,7 +137,9 @@ class Machine(RuleBasedStateMachine):
             asked = asked._replace(progress={claim.entries[-1].position: str(self.now)})
         (left,) = self.backlog.settle("q", [asked])
         numbered = asked._replace(done=[number_of(entry) for entry in done])
-        expected = model.settled(self.keys[claim.key], self.now, numbered)
+        expected = model.settled(
+            self.keys[claim.key], self.now, numbered, counted=bool(self.settings.running)
+        )
         assert left == (expected and len(expected[0].entries))
         if expected:
             before, (after, dead) = self.keys[claim.key], expected

@@ -4,6 +4,7 @@ from datetime import timedelta
 
 import pytest
 from helpers import all_stores, both_stores, in_thread
+from servers import Cluster, Proxy
 
 from tickwright.actors import BacklogWorker, ShardScanner
 from tickwright.messages import GetStats, InvalidValue, Timer
@@ -114,3 +115,28 @@ def test_a_day_on_a_manual_clock_polls_only_at_its_ends(system, clock):
     system.timers.set("q", "k", cron="@hourly")
     clock.advance(86400)
     assert (len(ran), [actor.ask(GetStats()).ticks for actor in actors]) == (24, [2, 2])
+
+
+@pytest.mark.parametrize("failing", range(12))
+def test_a_restore_that_fails_midway_is_repeated(own_redis, new_system, failing):
+    with Proxy(own_redis.port) as proxy:
+        system = new_system(proxy.url)
+        system.timers.declare("g", [Timer("q", key, every=999) for key in "ab"])
+        own_redis.client.flushall()
+        proxy.fail_nth(failing, "before")
+        system.health()
+        proxy.fault = lambda request: None
+        system.health()
+        assert keys(system) == ["a", "b"]
+        system.stop()
+
+
+def test_declared_timers_come_back_to_one_emptied_server_of_a_cluster(new_system, tmp_path):
+    with Cluster(tmp_path) as cluster:
+        system = new_system(cluster.url)
+        system.timers.declare("g", [Timer("q", f"k{n}", every=999) for n in range(30)])
+        for server in cluster.nodes:
+            server.client.flushall()
+            system.health()
+            assert len(keys(system)) == 30
+        system.stop()

@@ -11,7 +11,7 @@ from inside import leftovers
 from servers import Proxy
 
 from tickwright.actors import BacklogWorker, ShardScanner
-from tickwright.messages import Entry, InvalidType, InvalidValue, QueueSettings, Timer
+from tickwright.messages import ClaimLost, Entry, InvalidType, InvalidValue, QueueSettings, Timer
 
 
 def publish(system, count, tenant="", each=1, **options):
@@ -262,3 +262,62 @@ def test_a_change_of_order_applies_to_what_already_waits(system, kind):
     publish(system, 2, "b", priority=1)
     backlog.configure("q", fair=False)
     assert [batch.tenant for batch in claim_all(system)] == [*"bbaa"]
+
+
+@all_stores
+@pytest.mark.parametrize("limit", ["running", "tenant_running"])
+def test_a_limit_that_comes_back_counts_only_the_leases_of_now(system, limit):
+    backlog = system.backlog
+    publish(system, 3)
+    backlog.configure("q", **{limit: 1})
+    batch = backlog.claim("q")
+    backlog.configure("q", **{limit: None})
+    backlog.ack(batch)
+    backlog.configure("q", **{limit: 1})
+    assert len(claim_all(system)) == 1
+
+
+@all_stores
+def test_a_lease_whose_place_was_given_away_is_not_renewed(system, clock):
+    system.backlog.configure("q", running=1)
+    publish(system, 2)
+    batch = system.backlog.claim("q", "k0", lease=1)
+    clock.jump(1)
+    assert system.backlog.claim("q", "k1")
+    with pytest.raises(ClaimLost):
+        system.backlog.touch(batch)
+
+
+def test_a_last_attempt_that_waits_to_run_alone_obeys_a_pause(system, clock):
+    ran = []
+    publish(system, 1)
+    system.backlog.claim("q", lease=1)
+    clock.jump(1)
+    with Gate() as gate:
+        system.backlog.publish("other", "k")
+        system.spawn(BacklogWorker("other", gate))
+        gate.wait()
+        system.spawn(BacklogWorker("q", ran.append, attempts=2))
+        until(lambda: system.backlog.list("q")[0].attempts == 2)
+        system.backlog.pause("q")
+    clock.advance(60)
+    assert ran == []
+    system.backlog.resume("q")
+    clock.advance(0)
+    assert [batch.attempt for batch in ran] == [2]
+
+
+@pytest.mark.parametrize("kind", ["cluster"])
+@pytest.mark.parametrize("tenant", [None, ""])
+def test_a_resume_that_was_cut_short_on_a_cluster_is_finished(system, clock, tenant):
+    ran, queues = [], system._link.store.queues
+    publish(system, 50)
+    system.backlog.pause("q", tenant=tenant)
+    next(
+        queues.configure("q", {"paused": False})
+        if tenant is None
+        else queues.pause_tenant("q", "", False)
+    )
+    system.spawn(BacklogWorker("q", ran.append))
+    clock.advance(2)
+    assert len(ran) == 50

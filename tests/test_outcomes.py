@@ -209,3 +209,47 @@ def test_a_batch_that_a_test_has_made_takes_marks():
     batch.progress(task, 1)
     batch.done(task, result=2)
     assert (batch.stopping, task.headers, task.progress) == (False, {}, None)
+
+
+class Odd(Exception):
+    def __getattr__(self, name):
+        return {}[name]
+
+
+class Never(GiveUp):
+    def __init__(self):
+        pass
+
+
+class Later(RetryAfter):
+    def __init__(self):
+        pass
+
+
+@pytest.mark.parametrize("error", [Odd, Never, Later])
+def test_an_odd_exception_is_a_failure_like_any_other(system, clock, error):
+    def handle(batch):
+        raise error
+
+    publish(system, 1)
+    system.spawn(BacklogWorker("q", handle, attempts=1))
+    clock.advance(0)
+    assert [
+        error.__name__ in task.error and "handle" in task.traceback
+        for task in system.backlog.dead("q")
+    ] == [True]
+
+
+@pytest.mark.parametrize(("word", "state"), [(RetryAfter(60), "waiting"), (GiveUp("no"), "dead")])
+def test_a_handlers_word_counts_from_inside_a_task_group(system, clock, word, state):
+    async def call():
+        raise word
+
+    async def handle(batch):
+        async with asyncio.TaskGroup() as group:
+            group.create_task(call())
+
+    publish(system, 1)
+    system.spawn(BacklogWorker("q", handle))
+    clock.advance(30)
+    assert [task.state for task in system.backlog.list("q")] == [state]

@@ -269,3 +269,21 @@ def test_an_export_has_settings_headers_and_tracebacks(
         listed(other.backlog) == listed(backlog) and "1 / 0" in other.backlog.dead("q")[0].traceback
     )
     assert other.timers.list() == system.timers.list()
+
+
+@all_stores
+def test_an_id_that_was_used_before_shows_its_latest_task(backlog, clock):
+    for payload, end in enumerate([backlog.ack, backlog.fail, backlog.ack]):
+        backlog.publish("q", "k", payload, id="x")
+        end(backlog.claim("q", attempts=1))
+        assert backlog.wait("q", "k", "x").payload == payload
+        clock.jump(700)
+
+
+@both_stores
+def test_a_touch_tells_of_a_cancel(backlog):
+    id, batch = backlog.publish("q", "k"), backlog.claim("q")
+    backlog.touch(batch)
+    assert not batch.lost and backlog.cancel("q", "k", id)
+    backlog.touch(batch)
+    assert batch.lost

@@ -183,13 +183,20 @@ class Backlog(QueueCalls, TaskCalls):
     async def touch(self, batch: Batch, *, lease: Duration | None = None) -> None:
         """Make the lease of a `batch` last from now: for `lease`, or as long as at the claim.
 
-        It also stores what `batch.done` and `batch.progress` have marked.
+        It also stores what `batch.done` and `batch.progress` have marked, and sets `batch.lost`
+        if a task has been cancelled.
 
         Raises:
             ClaimLost: Another claim has taken over, or the batch was already settled or purged.
         """
         length = batches.held(batch).options.lease if lease is None else micros("lease", lease)
         await self._settle(batch, batches.settlement(batch, Action.TOUCH, length), ends=False)
+        held = batches.held(batch)
+        where = (held.options.queue, held.lane)
+        if (held.key, batch.fence) in await self._calls.quick(
+            lambda s: s.tasks.cancelled_leases(*where)
+        ):
+            batch.lost = True
 
     @twin
     async def ack(self, batch: Batch, tasks: Iterable[Task] | None = None) -> int:

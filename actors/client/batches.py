@@ -4,7 +4,7 @@
 
 import traceback
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import attrs
 
@@ -198,12 +198,36 @@ def retry_delay(batch: Batch, chance: float) -> float:
     return backoff(first, max(first, MAX_BACKOFF), batch.attempt - 1, chance)
 
 
+def _raised(error: object) -> list[object]:
+    """The error, or all that an `asyncio.TaskGroup` has gathered in it."""
+    if isinstance(error, BaseExceptionGroup):
+        group = cast("BaseExceptionGroup[BaseException]", error)
+        return [leaf for each in group.exceptions for leaf in _raised(each)]
+    return [error]
+
+
+def put_off_by(error: object) -> float | None:
+    """The seconds of a `RetryAfter`. One whose subclass has set none is an ordinary failure."""
+    try:
+        delays = [
+            getattr(each, "delay", None) if isinstance(each, RetryAfter) else None
+            for each in _raised(error)
+        ]
+        return max(checks.seconds("delay", delay, zero=True) for delay in delays)
+    except (InvalidType, InvalidValue):
+        return None
+
+
+def gives_up(error: object) -> bool:
+    return all(isinstance(each, GiveUp) for each in _raised(error))
+
+
 def failure(batch: Batch, error: BaseException | str, delay: float) -> Settlement:
     """What comes of an error, which may be the handler's own word on that."""
-    if isinstance(error, RetryAfter):
-        return handing_back(batch, delay=round(error.delay * 1e6))
+    if (wait := put_off_by(error)) is not None:
+        return handing_back(batch, delay=round(wait * 1e6))
     outcome = settlement(batch, Action.FAIL, round(delay * 1e6))._replace(error=stored_error(error))
-    if isinstance(error, GiveUp):
+    if gives_up(error):
         return outcome._replace(action=Action.GIVE_UP, delay=0)
     attempts = held(batch).options.attempts
     action = backlog_model.action_after_failure(
@@ -237,8 +261,13 @@ def dead_task(queue: str, entry: DeadEntry) -> DeadTask:
 def stored_error(error: BaseException | str) -> str:
     if isinstance(error, str):
         return join_error(error, None)
-    words = error.reason if isinstance(error, GiveUp) else in_words(error)
-    return join_error(words, error.__traceback__ and "".join(traceback.format_exception(error)))
+    reason = getattr(_raised(error)[0], "reason", None) if gives_up(error) else None
+    try:
+        lines = traceback.format_exception(error)
+    except Exception:  # its class has odd attributes
+        lines = [*traceback.format_tb(error.__traceback__), in_words(error)]
+    words = reason if isinstance(reason, str) else in_words(error)
+    return join_error(words, error.__traceback__ and "".join(lines))
 
 
 def join_error(words: str, its_traceback: str | None) -> str:

@@ -24,6 +24,7 @@ class Declarations:
     def __init__(self, scheduler: Scheduler) -> None:
         self._scheduler = scheduler
         self._own: dict[str, MakeTimers] = {}  # this system's last, by group
+        self._stored_at: dict[str, int] = {}  # the store's `times_emptied`, when each was whole
 
     def declare(self, group: str, make: MakeTimers) -> Callable[[Store], Iterator[None]]:
         """Checks the timers, and returns the steps that store them."""
@@ -35,17 +36,20 @@ class Declarations:
                 )
 
         def steps(store: Store) -> Iterator[None]:
+            times_emptied = store.times_emptied
             with self._locked(store) as renew:
                 for _ in _replace(store, group, timers):
                     yield renew()
-            self._own[group] = make
+            self._own[group], self._stored_at[group] = make, times_emptied
 
         return steps
 
     def restore(self, store: Store) -> None:
         """Declare again the groups that have gone with an emptied store."""
         for group, make in list(self._own.items()):
-            if _GROUPS + group not in store.records.spaces(_GROUPS + group):
+            is_there = _GROUPS + group in store.records.spaces(_GROUPS + group)
+            if not is_there or self._stored_at.get(group) != store.times_emptied:
+                self._stored_at.pop(group, None)  # so that it is tried until it works
                 list(self.declare(group, make)(store))
 
     @contextlib.contextmanager

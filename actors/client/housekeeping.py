@@ -9,17 +9,18 @@ from .link import StoreLink
 log = logging.getLogger("tickwright")
 
 _SECOND = 10**9
+_MEND_EVERY = 10 * _SECOND
 _LONGEST_PAUSE = 30 * _SECOND  # as others may add what expires sooner
 
 
 class Housekeeping:
-    """Removes old tasks and history, and restores declared timers.
+    """Removes old tasks and history, and restores declared timers and settings.
 
     A system's scanners and workers share one, and call it in their passes.
     """
 
     def __init__(self) -> None:
-        self._tidy_at = 0
+        self._tidy_at = self._mend_at = 0
         self._has_more = False
 
     def step(self, link: StoreLink, *, ticked: bool) -> bool:
@@ -30,6 +31,9 @@ class Housekeeping:
         try:
             if ticked:
                 link.declarations.restore(link.store)
+            if ticked and now >= self._mend_at:
+                link.store.queues.mend()
+                self._mend_at = now + _MEND_EVERY
             if now >= self._tidy_at or isinstance(link.clock, ManualClock):
                 self._tidy_at = now + _LONGEST_PAUSE
                 if (wait := link.store.tasks.tidy()) is not None:

@@ -79,7 +79,8 @@ class TaskCalls(HasTwins):
         wanted, patience = _Wanted(queue, tenant, key, id), checks.timeout(timeout)
         calls, scheduler = self._link.calls, self._link.scheduler
         deadline = scheduler.monotonic() + (checks.MAX_SECONDS if patience is None else patience)
-        if not (await calls.quick(lambda store: store.queues.settings(wanted.queue))).keep_done:
+        settings = await calls.quick(lambda store: store.queues.settings(wanted.queue))
+        if not settings.keep_done:
             raise InvalidValue(
                 f"to wait for a task, first call configure({queue!r}, keep_done=...)"
             )
@@ -88,7 +89,7 @@ class TaskCalls(HasTwins):
             if (left := deadline - scheduler.monotonic()) <= 0:
                 raise AskTimeout(f"task {id!r} is still {row.state.value} after {patience} s")
             await scheduler.answered(Reply(), min(pause, left))
-            pause = min(pause * 1.5, _LONGEST_PAUSE)
+            pause = min(pause * 1.5, _LONGEST_PAUSE, settings.keep_done / 4e6)
             if was_open and calls.closed:
                 raise ActorStopped(f"this system stopped before task {id!r} ended")
         if row is None:
@@ -103,7 +104,7 @@ class TaskCalls(HasTwins):
         a second, and the batch's unfinished tasks go back with no attempt spent.
         """
         wanted = _Wanted(queue, tenant, key, id)
-        row = await self._link.calls.read(lambda store: wanted.find(store, (Place.QUEUED,)))
+        row = await self._link.calls.read(lambda store: wanted.find(store, queued_only=True))
         if row is None:
             return False
         where = (wanted.queue, row.key, row.position)
@@ -189,17 +190,22 @@ class _Wanted:
         self._scope: Scope = scope_of(queue, checks.name("key", key), checks.name("tenant", tenant))
         self._id = text.stored_name("id", id)
 
-    def find(self, store: Store, places: tuple[Place, ...] = _EVERYWHERE) -> TaskRow | None:
-        return next(self._rows(store, places), None) if self._id else None
+    def find(self, store: Store, *, queued_only: bool = False) -> TaskRow | None:
+        """Of several that have had this id, the one that is queued, or else the latest."""
+        if queued := self._id and next(self._rows(store, Place.QUEUED), None):
+            return queued
+        ended = (row for place in (Place.KEPT, Place.DEAD) for row in self._rows(store, place))
+        return (
+            max(ended, key=lambda row: row.set_at, default=None)
+            if self._id and not queued_only
+            else None
+        )
 
-    def _rows(self, store: Store, places: tuple[Place, ...]) -> Iterator[TaskRow]:
-        for place in places:
-            cursor: Any = ()
-            while cursor is not None:
-                rows, cursor = store.tasks.page(
-                    self.queue, place, self._scope, self._id, cursor, 100
-                )
-                yield from rows if place is Place.QUEUED else reversed(rows)
+    def _rows(self, store: Store, place: Place) -> Iterator[TaskRow]:
+        cursor: Any = ()
+        while cursor is not None:
+            rows, cursor = store.tasks.page(self.queue, place, self._scope, self._id, cursor, 100)
+            yield from rows
 
 
 def _info(queue: str, row: TaskRow) -> TaskInfo:

@@ -146,7 +146,9 @@ class Instances:
     def _call(self, handler: Callable[..., Any], *args: Any) -> Any:
         is_the_hosts = getattr(handler, "__module__", None) != BaseActor.__module__
         if self._middleware and is_the_hosts:
-            return self._middleware.call(Work("actor", self._name), handler, *args)
+            return self._middleware.call(
+                Work("actor", self._name), handler, *args, wait=self._run_async
+            )
         return handler(*args)
 
     def _run_async(self, coroutine: Steps[Any]) -> Any:

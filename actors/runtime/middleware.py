@@ -36,13 +36,25 @@ class Middleware:
                 stack.enter_context(layer(work))
             yield
 
-    def call(self, work: Work, handler: Callable[..., Any], *args: Any) -> Any:
-        """What the handler returns. A coroutine gets the layers around it in its own task."""
+    def call(
+        self,
+        work: Work,
+        handler: Callable[..., Any],
+        *args: Any,
+        wait: Callable[[Any], Any] | None = None,
+    ) -> Any:
+        """What the handler returns. A coroutine gets the layers around it in its own task.
+
+        If a plain handler returns one, they are entered a second time, unless it can `wait` here.
+        """
         if inspect.iscoroutinefunction(handler):
             return self.awaiting(work, lambda: handler(*args))
         result = None
         with self.around(work):
             result = handler(*args)
+            if wait and inspect.iscoroutine(result):
+                coroutine, result = result, None
+                result = wait(coroutine)
         return self.awaiting(work, lambda: result) if inspect.iscoroutine(result) else result
 
     async def awaiting(self, work: Work, start: Callable[[], Any]) -> Any:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import attrs
 
-from ...messages import Batch, RetryAfter
+from ...messages import Batch
 from ..client import batches
 from ..runtime.coroutines import Running
 from ..runtime.ticker import Alarm
@@ -49,7 +49,7 @@ class LeasedBatch:
     def failed(self) -> bool:
         """Whether its handler raised, other than `RetryAfter` or by our cancelling it."""
         cancelled = self.called_off and isinstance(self.error, asyncio.CancelledError)
-        return self.error is not None and not cancelled and not isinstance(self.error, RetryAfter)
+        return self.error is not None and not cancelled and batches.put_off_by(self.error) is None
 
     @property
     def blameless(self) -> bool:

@@ -4,7 +4,7 @@ import operator
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from ...messages import BatchFailed, LeaseLost, RetryAfter, StoreError, TaskDead
+from ...messages import BatchFailed, LeaseLost, StoreError, TaskDead
 from ...stores import text
 from ...stores.contract import CRASHED, Action, Claimed, Settlement
 from ...stores.steps import in_steps
@@ -94,7 +94,12 @@ class Leases:
             leased = ended.popleft()
             ran += leased.ran
             if self.held.get(leased.key) is leased:
-                unsettled[leased] = self._outcome(leased)
+                try:
+                    unsettled[leased] = self._outcome(leased)
+                except BaseException as error:  # as from the host's logging; it must still end
+                    delay = batches.retry_delay(leased.batch, 1)
+                    unsettled[leased] = batches.failure(leased.batch, leased.error or error, delay)
+                    raise
             elif leased.failed:  # its lease is gone, and the error must not go with it
                 self._report_failure(leased, None)
         if unsettled:
@@ -137,6 +142,10 @@ class Leases:
             elif running_keys.hold_for(leased, leased.claimed, now) and self._runner.has_room_for(
                 leased
             ):
+                if self._is_paused(leased):  # since its claim, which may be seconds ago
+                    with running_keys.lock:
+                        self._runner.end(leased, None)
+                    continue
                 self._send(
                     {leased: batches.settlement(leased.batch, Action.ISOLATE, self._options.lease)}
                 )
@@ -166,6 +175,12 @@ class Leases:
         for leased in list(self.held.values()):
             self._forget(leased)
 
+    def _is_paused(self, leased: LeasedBatch) -> bool:
+        queues, queue = self._store.queues, self._options.queue
+        return queues.settings(queue).paused or text.escape(
+            leased.batch.tenant
+        ) in queues.paused_tenants(queue)
+
     def _touch(self, group: list[LeasedBatch]) -> None:
         marks, lease = [leased.held.marks for leased in group], self._options.lease
         outcomes = {each: batches.settlement(each.batch, Action.TOUCH, lease) for each in group}
@@ -178,7 +193,7 @@ class Leases:
         batch = leased.batch
         if leased.completed:
             return batches.settlement(batch, Action.ACK_ALL)
-        if isinstance(leased.error, RetryAfter):
+        if leased.error and batches.put_off_by(leased.error) is not None:
             self.figures["put_off"] += 1
             return batches.failure(batch, leased.error, 0)
         if leased.error and leased.failed and not leased.blameless:

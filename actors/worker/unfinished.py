@@ -7,7 +7,7 @@ that this is to cost no attempt.
 
 import logging
 
-from ...messages import GiveUp, RetryAfter, StoreError
+from ...messages import StoreError
 from ...stores.contract import Action, Settlement
 from ..actor import Context
 from ..client import batches
@@ -34,7 +34,9 @@ def settle_later(leased: LeasedBatch, context: Context) -> None:
             log.warning("%s failed after its worker had stopped", leased, exc_info=leased.error)
         if leased.completed:
             settle(batches.settlement(batch, Action.ACK_ALL))
-        elif isinstance(leased.error, RetryAfter | GiveUp):
+        elif leased.error and (
+            batches.put_off_by(leased.error) is not None or batches.gives_up(leased.error)
+        ):
             settle(batches.failure(batch, leased.error, 0))
         else:
             settle(batches.handing_back(batch))

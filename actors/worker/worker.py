@@ -262,7 +262,7 @@ class BacklogWorker(Actor):
             work.recent.popleft()
         ahead = 2 * sum(settled.batches for settled in work.recent)
         if (within := work.leases.start_within) is not None:
-            ahead = int(ahead * within / 1e6 / (2 * _RECENT) / 4)  # a quarter of what may wait
+            ahead = int(ahead * within / 1e6 / (2 * _RECENT) / 2)  # half of what may wait
         ahead, waiting = min(ahead, _MOST_AHEAD), len(work.runner.waiting)
         held = work.running_keys.holds_back_others(self.context.clock.monotonic_ns())
         if held or waiting > ahead // 2:

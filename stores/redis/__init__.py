@@ -38,6 +38,10 @@ class RedisStore:
     def troubled(self) -> bool:
         return self._server.troubled
 
+    @property
+    def times_emptied(self) -> int:
+        return self._server.times_emptied
+
     def probe(self) -> None:
         self._server.probe()
 

@@ -1,18 +1,13 @@
 """The backlog in Redis."""
 
 import heapq
-import itertools
 import json
 import struct
 from collections.abc import Iterator, Sequence
-from typing import Any
 
-from ...messages import StoreError
 from ..contract import (
-    CRASHED,
     DEDUPLICATE_US,
     Action,
-    Claim,
     Claimed,
     DeadEntry,
     KeptEntry,
@@ -21,11 +16,11 @@ from ..contract import (
     QueueCounts,
     Settlement,
 )
-from ..limits import WHOLE_QUEUE
 from ..scope import Scope
 from ..text import from_bytes, to_bytes
+from .claims import Claims
 from .entries import POSITION, dead_entry, entry_of, priority_of
-from .home import Home, as_json
+from .home import Home
 from .server import Server
 
 _SETTLEMENT = struct.Struct(">dBd")
@@ -37,6 +32,7 @@ class RedisBacklog:
     def __init__(self, server: Server) -> None:
         self._server = server
         self._layout = server.layout
+        self._claims = Claims(server, self.settle)
         self._lane = server.layout.lane_of
 
     def publish(self, entries: Sequence[NewEntry]) -> None:
@@ -51,44 +47,7 @@ class RedisBacklog:
             self._server.run("publish", lane, DEDUPLICATE_US, *args)
 
     def claim(self, queue: str, key: str | None, keys: int, limit: int, lease: int) -> Claimed:
-        if key is not None or not self._layout.clustered:
-            lane = 0 if key is None else self._lane(queue, key)
-            return self._claim(lane, queue, key, keys, limit, lease)[0]
-        # Look at the head of each lane, and take from the best first.
-        heads, errors = dict[int, Any](), list[StoreError]()
-        for lane in self._layout.lanes:
-            try:
-                heads[lane] = self._server.run("peek", lane, queue)
-            except StoreError as error:
-                errors.append(error)
-        ready = sorted((-head[1], head[2], head[3], n) for n, head in heads.items() if head[3])
-        claims: list[Claim] = []
-        buried: list[str] = []
-        waits = {lane: head[0] for lane, head in heads.items()}
-        start_within = None
-        for _, _, count, lane in ready:
-            if len(claims) == keys:
-                break
-            if count < 0:  # its keys are sorted by tenant, and the lanes take equal shares
-                count = -(-keys // len(ready))
-            try:
-                got, held_back = self._claim(
-                    lane, queue, None, min(count, keys - len(claims)), limit, lease
-                )
-            except StoreError as error:
-                errors.append(error)
-                del waits[lane]
-                continue
-            claims += got.claims
-            buried += got.buried
-            waits[lane], start_within = got.wait, got.start_within
-            if held_back:
-                waits = dict.fromkeys(waits, got.wait)
-                break
-        if errors and not heads:
-            raise errors[0]
-        wait = min((wait for wait in waits.values() if wait is not None), default=None)
-        return Claimed(claims, wait, buried, errors[0] if errors else None, start_within)
+        return self._claims.claim(queue, key, keys, limit, lease)
 
     def settle(self, queue: str, settlements: Sequence[Settlement]) -> list[int | None]:
         args: list[str | bytes] = []
@@ -187,39 +146,6 @@ class RedisBacklog:
             skip = len(lists[-1]) + (skip if len(lists) == 1 else 0)
             keys = keys[len(lists) - 1 :] if more else []
 
-    def _claim(
-        self, lane: int, queue: str, key: str | None, keys: int, limit: int, lease: int
-    ) -> tuple[Claimed, bool]:
-        """Also returns whether a limit of the whole queue holds back all lanes."""
-        options = (queue, key or "", keys, limit, lease, CRASHED)
-        got, to_ask = self._claim_once(lane, *options)
-        if to_ask is None:
-            return got, False
-        home = Home(self._server, queue)
-        allowed = home.allowances(to_ask)
-        if not (whole := allowed[WHOLE_QUEUE]).is_open:
-            return got._replace(wait=whole.wait), True
-        given = as_json({tenant: each._asdict() for tenant, each in allowed.items()})
-        buried, (got, _) = got.buried, self._claim_once(lane, *options, given)
-        resting = [tenant for tenant, each in allowed.items() if not each.is_open]
-        verdicts = [False] * len(got.claims)
-        try:
-            verdicts = home.admit(lane, got.claims, lease, resting)
-        finally:
-            refused = [claim for claim, fits in zip(got.claims, verdicts, strict=True) if not fits]
-            if refused:
-                self.settle(queue, [Settlement(c.key, c.fence, Action.RELEASE) for c in refused])
-        claims = list(itertools.compress(got.claims, verdicts))
-        return got._replace(
-            claims=claims, buried=buried + got.buried, wait=0 if refused else got.wait
-        ), False
-
-    def _claim_once(self, lane: int, *args: Any) -> tuple[Claimed, list[str] | None]:
-        fence, wait, buried, rows, start_within, to_ask = self._server.run("claim", lane, *args)
-        claims = [_claim_of(lane, fence, row) for row in rows]
-        got = Claimed(claims, wait, list(map(from_bytes, buried)), None, start_within)
-        return got, None if to_ask is None else list(map(from_bytes, to_ask))
-
 
 def _together(one: QueueCounts | None, other: QueueCounts) -> QueueCounts:
     """The figures of two lanes."""
@@ -242,11 +168,3 @@ def _extras(settlement: Settlement) -> bytes:
             raw = to_bytes(value)
             parts += (letter, POSITION.pack(position), len(raw).to_bytes(4), raw)
     return b"".join(parts)
-
-
-def _claim_of(lane: int, fence: int, row: list[Any]) -> Claim:
-    name, attempt, crashed, raw, *noted = row
-    entries, progress = list(map(entry_of, raw)), None
-    if noted:
-        progress = {e.position: from_bytes(p) for e, p in zip(entries, noted, strict=True) if p}
-    return Claim(from_bytes(name), lane, fence, attempt, crashed > 0, entries, progress)

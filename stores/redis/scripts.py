@@ -15,7 +15,7 @@ _HARMLESS_ACTIONS = {
     "timers": ("get", "page", "count", "index"),
     "queues": ("names", "keys", "entries", "count"),
     "dead": ("list",),
-    "steer": ("names", "read", "paused", "allow"),
+    "steer": ("overview", "read", "paused", "allow"),
     "tasks": ("queued", "kept", "dead", "cancelled", "history", "tidy"),
     "nodes": ("alive",),
     "records": ("read", "spaces"),

@@ -39,7 +39,8 @@ class Server:
         self._lock = threading.RLock()  # which knows its owner, unlike a plain one
         self._ids: dict[int, bytes] = {}  # of the lanes that have been opened
         self._shared_until = b""
-        self._emptied = self._refusing = self._warned = False
+        self.times_emptied = 0
+        self._refusing = self._warned = False
         self._wake_prefix = f"{self.layout.channel}\t{self.sender}".encode()
         self._void = f"void:{self.sender}:%d".encode()
         self._calls = itertools.count()
@@ -67,7 +68,7 @@ class Server:
 
     @property
     def troubled(self) -> bool:
-        return self._emptied or self._refusing
+        return bool(self.times_emptied) or self._refusing
 
     def probe(self) -> None:
         for lane in self.layout.lanes:
@@ -75,7 +76,7 @@ class Server:
                 with self._in_our_terms():
                     self._open(self.client(), lane)
         self._refusing = False
-        if self._emptied:
+        if self.times_emptied:
             raise StoreError(
                 f"{self._url} came back empty, and what it held is lost: check its persistence, "
                 "and restart this process so that it sets its timers again"
@@ -175,9 +176,10 @@ class Server:
         if lane == 0:
             self._check_recorded(*recorded)
             self._shared_until = shared_until or b""
-        if self._ids.get(lane, id) != id and not self._emptied:
-            self._emptied = True
-            log.error("%s came back empty: what it held is lost", url)
+        if self._ids.get(lane, id) != id:
+            self.times_emptied += 1
+            if self.times_emptied == 1:
+                log.error("%s came back empty: what it held is lost", url)
         self._ids[lane] = id
         if not may_wake:
             self.warn_of_no_wake_ups()

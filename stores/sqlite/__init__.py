@@ -42,6 +42,10 @@ class SqliteStore:
     def troubled(self) -> bool:
         return self._database.replaced
 
+    @property
+    def times_emptied(self) -> int:
+        return 0
+
     def probe(self) -> None:
         database = self._database
         if database.replaced:

@@ -20,7 +20,8 @@ CREATE TABLE payloads (
 CREATE TABLE queues (queue TEXT PRIMARY KEY, settings TEXT NOT NULL, sorted INTEGER NOT NULL) WITHOUT ROWID;
 CREATE TABLE paused (queue TEXT, tenant TEXT, PRIMARY KEY (queue, tenant)) WITHOUT ROWID;
 
--- A key has its tenant once it has been sorted. While it is ready, its `until` is then turns.SORTED.
+-- A key has its tenant while it is sorted, and its `until` is then turns.SORTED. It also has it under
+-- a lease that `tenant_running` counts.
 ALTER TABLE keys ADD COLUMN tenant TEXT;
 CREATE INDEX keys_sorted ON keys (queue, tenant, priority DESC, since, turn) WHERE until = 9000000000000000;
 CREATE INDEX keys_running ON keys (queue, tenant, until) WHERE tenant IS NOT NULL AND fence IS NOT NULL;

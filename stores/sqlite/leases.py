@@ -83,7 +83,11 @@ def claim(
     recovered, buried = _recover(
         connection, bound | {"count": _KEYS_A_STEP if is_sorted else count}
     )
-    bound |= {"fence": _next_fence(connection, now), "lease": lease}
+    bound |= {
+        "fence": _next_fence(connection, now),
+        "lease": lease,
+        "counted": settings.tenant_running,
+    }
     if is_sorted:
         claims = _claim_in_turn(connection, bound, settings, recovered)
     else:
@@ -118,8 +122,6 @@ def _claim_in_turn(
             claims[index] = claim._replace(entries=claim.entries[:size])
             sql = "UPDATE keys SET held = ? WHERE queue = ? AND key = ?"
             connection.execute(sql, (size, queue, claim.key))
-    if key is not None:  # it may not have been sorted yet
-        connection.execute(f"UPDATE keys SET tenant = {TENANT} WHERE {LISTED}", bound | keys)
     turns.spend({claim.key: len(claim.entries) for claim in claims})
     if not settings.needs_turns:
         queues.save(connection, queue, settings)
@@ -149,6 +151,7 @@ def _lease(connection: Connection, rows: str, bound: Bound, room: int) -> tuple[
     last = {"last": claims[-1].key if claims else None, "held": len(batch)}
     connection.execute(
         "UPDATE keys SET fence = :fence, until = :now + :lease, attempt = attempt + 1,"
+        f" tenant = iif(:counted, {TENANT}, NULL),"
         f" held = iif(key = :last, :held, iif(singly, 1, min(size, :limit))) WHERE {LISTED}",
         bound | last | {"keys": json.dumps([claim.key for claim in claims])},
     )

@@ -18,6 +18,10 @@ class Marks(NamedTuple):
     cancelled_under: set[int]
 
 
+# The first part is worked out once, and spares a search for each key.
+_OF_KEYS = f"EXISTS (SELECT 1 FROM notes WHERE queue = :queue) AND {LISTED}"
+
+
 def write(connection: Connection, column: Column, values: Mapping[int, object]) -> None:
     """By position. An entry that is gone gets none."""
     if values:
@@ -35,7 +39,7 @@ def marks(connection: Connection, queue: str, keys: Sequence[str]) -> dict[str, 
     sql = "SELECT json_group_array(json_array(key, position, ended, cancelled_under)) FROM notes"
     found: dict[str, Marks] = {}
     bound = {"queue": queue, "keys": json.dumps(keys)}
-    for key, position, ended, fence in array(connection, f"{sql} WHERE {LISTED}", bound):
+    for key, position, ended, fence in array(connection, f"{sql} WHERE {_OF_KEYS}", bound):
         of_key = found.setdefault(key, Marks([], set()))
         of_key.ended.extend([position] if ended else [])
         of_key.cancelled_under.add(fence)
@@ -47,7 +51,7 @@ def progress(connection: Connection, queue: str, keys: Sequence[str]) -> dict[st
     found: dict[str, dict[int, str]] = {}
     bound = {"queue": queue, "keys": json.dumps(keys)}
     for key, position, text in array(
-        connection, f"{sql} WHERE {LISTED} AND progress NOT NULL", bound
+        connection, f"{sql} WHERE {_OF_KEYS} AND progress NOT NULL", bound
     ):
         found.setdefault(key, {})[position] = text
     return found

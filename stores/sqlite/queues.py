@@ -68,11 +68,14 @@ class SqliteQueues:
         yield from self._change(queue, change)
         self._database.wakeups.send(WorkReady(queue))
 
+    def mend(self) -> None:
+        """A change is one step here, and claims sort what it has left."""
+
     def _change(self, queue: str, change: Callable[[Connection, int], bool]) -> Iterator[bool]:
         def first_step(connection: Connection, now: int) -> bool:
             leased = f"SELECT 1 FROM {_LEASED} LIMIT 1"
             changed = change(connection, now)
-            if steering_of(connection, queue).is_sorted:
+            if steering_of(connection, queue).settings.tenant_running:
                 connection.execute(_COUNT_LEASES, {"queue": queue})
             return changed and value(connection, leased, {"queue": queue}) is not None
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from sqlite3 import Connection
 
-from ..backlog_model import Outcome, outcome
+from ..backlog_model import RENEWALS, Outcome, outcome
 from ..contract import Action, Settlement
 from ..tasks import State
 from . import entries, notes
@@ -36,27 +36,31 @@ def settle(
     keys = [settlement.key for settlement in settlements]
     rows = array(
         connection,
-        f"SELECT json_group_array(json_array(key, fence, size, held)) FROM keys WHERE {LISTED}",
+        f"SELECT json_group_array(json_array(key, fence, size, held, until))"
+        f" FROM keys WHERE {LISTED}",
         {"queue": queue, "keys": json.dumps(keys)},
     )
     states, marks = {row[0]: row for row in rows}, notes.marks(connection, queue, keys)
     settings, is_sorted = steering_of(connection, queue)
     changes = _Changes(connection, now, queue, settings.keep_done)
+    counted = bool(settings.running or settings.tenant_running)
     left: list[int | None] = []
     for settlement in settlements:
         key = settlement.key
-        _, fence, size, held = states.get(key, (key, None, 0, 0))
-        if fence != settlement.fence:
+        _, fence, size, held, until = states.get(key, (key, None, 0, 0, 0))
+        if fence != settlement.fence or (
+            counted and until <= now and settlement.action in RENEWALS
+        ):
             left.append(None)
         else:
             left.append(size - changes.add(settlement, held, marks.get(key, _NO_MARKS)))
     changes.write(noted=bool(marks))
     if is_sorted:
-        counted = map(tenant_of, keys) if settings.tenant_running else ()
-        Turns(connection, now, queue, settings).sort(also=counted)
+        freed = map(tenant_of, keys) if settings.tenant_running else ()
+        Turns(connection, now, queue, settings).sort(also=freed)
     ended = set(changes.ended)
     has_more = any(count for key, count in zip(keys, left, strict=True) if key in ended)
-    return left, has_more or changes.hands_back or bool(settings.running or settings.tenant_running)
+    return left, has_more or changes.hands_back or counted
 
 
 class _Changes:

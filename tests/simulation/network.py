@@ -41,7 +41,7 @@ class Network:
 class Connection:
     """A `Store`, as one process sees it."""
 
-    troubled, lanes = False, 1
+    troubled, lanes, times_emptied = False, 1, 0
 
     def __init__(self, network, process, on_wake):
         self.network, self.process, self.on_wake = network, process, on_wake

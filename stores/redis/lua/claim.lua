@@ -39,7 +39,13 @@ local function take(key, most)
   elseif key.ends > 0 then  -- claimed by name, after a backoff
     key.since = key.ends
   end
-  local entries, cut = read_list(queue.lists .. key.name, 0, key.singly > 0 and 1 or math.min(key.size, most or limit))
+  local list, entries, cut = queue.lists .. key.name, nil, false
+  if key.size == 1 or key.singly > 0 then
+    entries = call('LRANGE', list, '0', '0')
+    room = room - ROW_BYTES - #(entries[1] or '')
+  else
+    entries, cut = read_list(list, 0, math.min(key.size, most or limit))
+  end
   changed(queue, key)
   -- A batch is cut short only if it has the whole claim to itself.
   if cut and (#rows > 0 or #entries == 0) then return end
@@ -72,14 +78,48 @@ local function end_backoffs()
   end)
 end
 
+-- The short way takes the state of a ready key with one untried entry, and changes two parts of it.
+local READY, ONE_NEW, ONE_HELD = pack('>dd', 0, 0), pack('>III', 1, 0, 0), pack('>III', 1, 1, 1)
+
+local function take_ready(members)
+  local names, taken, states, leases = {}, {}, {}, {}
+  for i = 1, #members do names[i] = sub(members[i], 9) end
+  local records, ends, leased = read_all(queue.states, names), format('%d', now + lease), nil
+  local may_go_short = call('EXISTS', part(queue, 'noted')) == 0
+  for i = 1, #members do
+    if room <= 0 then break end
+    local name, record, entries = names[i], records[i] or '', nil
+    if may_go_short and #record == STATE_SIZE and sub(record, 1, 36) == READY .. sub(members[i], 1, 8) .. ONE_NEW
+      and not queue.loaded[name] then
+      entries = call('LRANGE', queue.lists .. name, '0', '0')
+    end
+    if entries and entries[1] then
+      if fence == 0 then fence = next_number() end
+      leased = leased or pack('>dd', fence, now + lease)
+      local n = #states
+      states[n + 1], states[n + 2] = name, leased .. sub(record, 17, 24) .. ONE_HELD .. sub(record, 37)
+      leases[n + 1], leases[n + 2], taken[#taken + 1] = ends, name, members[i]
+      rows[#rows + 1], room = {name, 1, string.byte(record, STATE_SIZE), entries}, room - ROW_BYTES - #entries[1]
+    else
+      local key = key_of(queue, name, records[i])
+      if is_member(queue, key, queue.ready, members[i]) then take(key) end
+    end
+  end
+  call_all('HSET', queue.states, states)
+  call_all('ZADD', queue.leased, leases)
+  if taken[1] and #taken == #members then
+    call('ZREMRANGEBYRANK', queue.ready, '0', #taken - 1)
+  else
+    call_all('ZREM', queue.ready, taken)
+  end
+end
+
 local function claim_in_order()
   if only ~= '' then return take(load(queue, {only})[1]) end
   end_backoffs()
   save()
   visit(queue, queue.leased, due_in(queue.leased, wanted), 0, take)
-  if #rows < wanted then
-    visit(queue, queue.ready, call('ZRANGE', queue.ready, 0, wanted - #rows - 1), 8, take)
-  end
+  if #rows < wanted then take_ready(call('ZRANGE', queue.ready, 0, wanted - #rows - 1)) end
 end
 
 --use claim_in_turn

@@ -3,9 +3,12 @@
 --   list:<queue>\t<key>     its entries, oldest first: the ENTRY header, then the body
 --   ready:<queue>           sorted by priority, then by member: since when, and the key
 --   leased:, delayed:       sorted by when the lease or the backoff ends
---   begun:<queue>           the keys that have had a claim or are sorted, by when their first entry was due
+--   begun:<queue>           the keys that have had a claim or are sorted, by when their first entry
+--                           was due. A claim by the short way leaves that to the first renewal.
 -- and `queues`, a hash from each queue in use to its number of entries.
 -- A script loads keys, changes them as tables, and calls `save`, which writes in bulk.
+-- Most of its time would go into those tables. So fire.lua, claim.lua and settle.lua each have a
+-- short way for the usual case: a key with a single entry, in a queue with no settings.
 --use queue
 --use limits
 --use turns
@@ -26,27 +29,27 @@ end
 -- `crashed` is 1 after a lease ran out, and 2 while the entry runs alone in its process.
 -- It has ABANDONED added once a graceful stop has left the batch.
 local ALONE, ABANDONED = 2, 4
-local function load(queue, names)
-  local records, keys = read_all(queue.states, names), {}
-  for i = 1, #names do
-    local name, record = names[i], records[i]
-    local key = queue.loaded[name]
-    if not key then
-      key = {name = name, fence = 0, ends = 0, since = now, size = 0, held = 0, attempt = 0,
-        singly = 0, priority = 0, crashed = 0, set = false, member = false, changed = false,
-        first_due = false, saved_fence = 0}
-      if record and #record == STATE_SIZE then
-        key.fence, key.ends, key.since, key.size, key.held, key.attempt, key.singly, key.priority,
-          key.crashed = unpack_struct(STATE, record)
-        local set, _, member = place(queue, key)
-        key.set, key.member, key.saved_fence = set, member, key.fence
-      elseif record then  -- damaged: the entries are what counts
-        key.size = call('LLEN', queue.lists .. name)
-      end
-      queue.loaded[name] = key
-    end
-    keys[i] = key
+local function key_of(queue, name, record)
+  local key = queue.loaded[name]
+  if key then return key end
+  key = {name = name, fence = 0, ends = 0, since = now, size = 0, held = 0, attempt = 0,
+    singly = 0, priority = 0, crashed = 0, set = false, member = false, changed = false,
+    first_due = false, saved_fence = 0}
+  if record and #record == STATE_SIZE then
+    key.fence, key.ends, key.since, key.size, key.held, key.attempt, key.singly, key.priority,
+      key.crashed = unpack_struct(STATE, record)
+    local set, _, member = place(queue, key)
+    key.set, key.member, key.saved_fence = set, member, key.fence
+  elseif record then  -- damaged: the entries are what counts
+    key.size = call('LLEN', queue.lists .. name)
   end
+  queue.loaded[name] = key
+  return key
+end
+
+local function load(queue, names)
+  local keys = read_all(queue.states, names)
+  for i = 1, #names do keys[i] = key_of(queue, names[i], keys[i]) end
   return keys
 end
 
@@ -197,19 +200,20 @@ local function save()
   counter_moved = false
 end
 
+-- Whether the key's state agrees that it is this member. If not, it is put where it belongs.
+local function is_member(queue, key, set, member)
+  if key.set == set and key.member == member then return true end
+  call('ZREM', set, member)
+  if not key.set then key.size = call('LLEN', queue.lists .. key.name) end
+  changed(queue, key)
+end
+
 -- Calls `action` for the keys of these `members` of `set`, whose names begin after `skip` bytes.
--- One whose state says otherwise is put where it belongs.
 local function visit(queue, set, members, skip, action)
   local names = {}
   for i = 1, #members do names[i] = sub(members[i], skip + 1) end
   for i, key in ipairs(load(queue, names)) do
-    if key.set ~= set or key.member ~= members[i] then
-      call('ZREM', set, members[i])
-      if not key.set then key.size = call('LLEN', queue.lists .. key.name) end
-      changed(queue, key)
-    else
-      action(key)
-    end
+    if is_member(queue, key, set, members[i]) then action(key) end
   end
 end
 

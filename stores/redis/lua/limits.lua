@@ -1,12 +1,17 @@
 -- A queue's limits, as in limits.py. On a Cluster only its home lane has these:
---   bucket:<queue>\t<tenant>     its tokens, and when it had them
---   running:<queue>\t<tenant>    its leases, each as a fence and a key, sorted by when they end
+--   bucket:<queue>\t<tenant>         its tokens, and when it had them
+--   running:<queue>\t<id><tenant>    its leases, each as a fence and a key, sorted by when they end
 local WHOLE_QUEUE, UNLIMITED = '\t', 2 ^ 40
 
 local function limits_of(queue, tenant)
   local settings = queue.settings
   if tenant == WHOLE_QUEUE then return settings.rate, settings.running end
   return settings.tenant_rate, settings.tenant_running
+end
+
+local function running_set(queue, tenant)
+  local settings = queue.settings
+  return part(queue, 'running', (tenant == WHOLE_QUEUE and settings.running_id or settings.tenant_running_id) .. tenant)
 end
 
 local function tokens(queue, tenant, rate)
@@ -27,7 +32,7 @@ local function allowance(queue, tenant)
     end
   end
   if most then
-    local set, later = part(queue, 'running', tenant), format('(%d', now)
+    local set, later = running_set(queue, tenant), format('(%d', now)
     keys = math.max(most - call('ZCOUNT', set, later, '+inf'), 0)
     if keys == 0 then
       wait = math.max(wait, call('ZRANGEBYSCORE', set, later, '+inf', 'WITHSCORES', 'LIMIT', 0, 1)[2] - now)
@@ -59,7 +64,7 @@ local function count_leases(queue, leases)
     local name, fence, lasts = unpack(lease)
     for _, tenant in ipairs({WHOLE_QUEUE, tenant_of(name)}) do
       if select(2, limits_of(queue, tenant)) then
-        local set, member = part(queue, 'running', tenant), pack('>d', fence) .. name
+        local set, member = running_set(queue, tenant), pack('>d', fence) .. name
         if lasts > 0 then
           call('ZADD', set, format('%d', now + lasts), member)
           last_ends[set] = math.max(last_ends[set] or 0, now + lasts)

@@ -53,6 +53,9 @@ function actions.count(...)
       since = math.min(since, (longest_ready(part(queue, 'ready', tenant))))
     end
     local oldest = math.min(key and first_due(queue, key) or now, oldest_begun(queue) or now, since)
+    for _, leased in ipairs(call('ZRANGE', queue.leased, 0, 7)) do  -- which may not be in `begun` yet
+      oldest = math.min(oldest, first_due(queue, leased) or now)
+    end
     rows[i] = {tonumber(call('HGET', root .. 'queues', name)) or 0, call('ZCARD', queue.leased),
       call('ZCARD', queue.dead), math.max(now - since, 0), now - oldest}
   end

@@ -64,6 +64,9 @@ local function settle_entries(key, action, delay, positions, text)
 end
 
 local function settle_lease(key, action, delay)
+  if key.size == 1 and key.attempt == 1 and not call('ZSCORE', queue.begun, key.name) then
+    key.first_due = due_of(call('LINDEX', queue.lists .. key.name, '0') or '')
+  end
   if action == FAIL then
     key.singly, key.crashed = math.max(key.singly, key.held), 0
     key.held, key.fence, key.ends = 0, 0, now + delay
@@ -79,26 +82,43 @@ local function settle_lease(key, action, delay)
   changed(queue, key)
 end
 
-for n, key in ipairs(load(queue, names)) do
-  local head, text = ARGV[3 * n + 3], ARGV[3 * n + 4]
+local function settle(key, head, text)
   local fence, action, delay, rest = unpack_struct('>dBd', head)
-  left[n] = false
-  if key.fence == fence then
-    if action == ACK_ALL and not queue.settings.keep_done and (queue.noted == false or not has_notes(queue, key)) then
-      local list = queue.lists .. key.name
-      if key.held == key.size then emptied[#emptied + 1] = list else call('LTRIM', list, key.held, -1) end
-      all_done = all_done + key.held
-      removed(queue, key, key.held)
-    elseif action ~= TOUCH or rest <= #head or text ~= '' then
-      action, delay = settle_entries(key, action, delay, sub(head, rest), text)
+  if key.fence ~= fence then return false end
+  local is_counted = queue.settings.running or queue.settings.tenant_running
+  if is_counted and key.ends <= now and (action == TOUCH or action == ISOLATE) then return false end
+  if action == ACK_ALL and text == '' and not has_notes(queue, key) then
+    local list = queue.lists .. key.name
+    if queue.settings.keep_done then
+      for _, entry in ipairs(call('LRANGE', list, '0', key.held == 1 and '0' or key.held - 1)) do keep(queue, key, entry, 'd', key.attempt) end
     end
-    if key.held > 0 then settle_lease(key, action, delay) end
-    if key.noted and key.fence == 0 then call('HDEL', part(queue, 'cancelled'), key.name) end
-    left[n] = key.size
-  elseif queue.settings.remote then  -- as after a purge, which the home lane hasn't heard of
-    lease_changes[#lease_changes + 1] = {key.name, fence, 0}
+    if key.held == key.size then emptied[#emptied + 1] = list else call('LTRIM', list, key.held, -1) end
+    all_done = all_done + key.held
+    removed(queue, key, key.held)
+  elseif action ~= TOUCH or rest <= #head or text ~= '' then
+    action, delay = settle_entries(key, action, delay, sub(head, rest), text)
+  end
+  if key.held > 0 then settle_lease(key, action, delay) end
+  if key.noted and key.fence == 0 then call('HDEL', part(queue, 'cancelled'), key.name) end
+  return key.size
+end
+
+-- The short way is for the acknowledgement of a key's only entry. Both begin with the fence.
+local records, gone, ONE_HELD = read_all(queue.states, names), {}, pack('>II', 1, 1)
+queue.noted = call('EXISTS', part(queue, 'noted')) == 1
+local may_go_short = not (queue.sorted or queue.noted or queue.settings.keep_done)
+for n = 1, #names do
+  local name, record, head = names[n], records[n], ARGV[3 * n + 3]
+  if may_go_short and record and sub(head, 1, 9) == sub(record, 1, 8) .. '\0' and sub(record, 25, 32) == ONE_HELD then
+    left[n], gone[#gone + 1], emptied[#emptied + 1] = 0, name, queue.lists .. name
+  else
+    left[n] = settle(key_of(queue, name, record), head, ARGV[3 * n + 4])
   end
 end
+call_all('HDEL', queue.states, gone)
+call_all('ZREM', queue.leased, gone)
+call_all('ZREM', queue.begun, gone)
+all_done, queue.added = all_done + #gone, queue.added - #gone
 if #emptied > 0 then
   local first = table.remove(emptied)
   call('DEL', first)

@@ -5,8 +5,13 @@
 --use keys
 local queue, actions, SETTINGS = queue_of(ARGV[5]), {}, root .. 'settings'
 
-function actions.names()
-  return call('HKEYS', SETTINGS)
+function actions.overview()
+  local rows = {}
+  for i, field in ipairs(call('HKEYS', SETTINGS)) do
+    local name = string.match(field, '^[^\t]*')
+    rows[i] = {name, call('HGET', SETTINGS, name) or '', call('SCARD', part({name = name}, 'paused'))}
+  end
+  return rows
 end
 
 function actions.read()
