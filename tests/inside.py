@@ -1,6 +1,7 @@
 """Looks at a store behind the product's back."""
 
 import contextlib
+import re
 import sqlite3
 
 import redis
@@ -23,15 +24,24 @@ def redis_of(store):
         yield client, list(client.scan_iter(f"{prefix or 'tickwright'}:*", count=10_000))
 
 
-def leftovers(store):
-    """What the store holds of timers and the backlog."""
+def leftovers(store, but="no queue"):
+    """What the store holds of timers and the backlog, `but` for one queue's notes."""
     if store.startswith("sqlite"):
         with sqlite_of(store) as connection:
             tables = ("timers", "entries", "keys", "dead", "seen", "spots", "letters", "records")
             tables += ("payloads", "notes", "kept", "turns", "buckets")
-            return [t for t in tables if connection.execute(f"SELECT 1 FROM {t}").fetchall()]
+            where = {"notes": f"WHERE queue != '{but}'"}
+            rows = {
+                t: connection.execute(f"SELECT 1 FROM {t} {where.get(t, '')}").fetchall()
+                for t in tables
+            }
+            return [table for table, found in rows.items() if found]
     with redis_of(store) as (_, keys):
-        names = {key.split(b"}:", 1)[1].split(b":")[0].decode() for key in keys}
+        names = {
+            key.split(b"}:", 1)[1].split(b":")[0].decode()
+            for key in keys
+            if not re.search(f":note[sd]:{but}".encode(), key)
+        }
         return sorted(names - {"meta", "nodes", "leases"})
 
 

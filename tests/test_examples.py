@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 import pytest
-from helpers import get, run_python, until
+from helpers import both_stores, get, run_python, until
 from servers import free_port
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
@@ -25,6 +25,19 @@ def test_chat_memory():
         " 125 s  acme/support: summarize, 2 turns",
         " 680 s  acme/profile: profile, 2 conversations",
     ]
+
+
+@both_stores
+def test_emails_and_export(store):
+    command = [sys.executable, EXAMPLES / "emails_and_export.py"]
+    environment = os.environ | {"TICKWRIGHT_STORE": store}
+    result = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=100)
+    assert (result.returncode, result.stderr) == (0, "")
+    *steps, emails, fairness, dead, export = filter(None, result.stdout.splitlines())
+    assert [step.split()[0] for step in steps] == ["deploy", "kill", "deploy"]
+    assert emails.startswith("301 emails") and float(emails.split()[5]) >= 4.9
+    assert int(fairness.split()[5]) > 100 and "'nobody' is no address" in dead
+    assert export == "80 pages were exported by 4 nodes, in 2 attempts"
 
 
 @pytest.fixture

@@ -243,6 +243,7 @@ def check_processes(run):
             "memory and threads level off",
         )
     return {
+        "run by the release": sum(count for _, _, count in events["ran on the release"]),
         "cancelled calls": cancelled_calls,
         "faults": len(events["fault"]),
         "longest node life": f"{len(life)} s",

@@ -1,13 +1,14 @@
 """A process of the release, which makes the store and goes on through its upgrade: `STORE`."""
 
 import itertools
+import os
 import signal
 import sys
 import threading
 import time
 
 from tickwright.actors import ActorSystem, BacklogWorker, ShardScanner
-from tickwright.messages import StoreUnavailable
+from tickwright.messages import StoreMismatch, StoreUnavailable
 from tickwright.stores.contract import FORMAT
 
 from .common import LEASE, log
@@ -17,7 +18,7 @@ def work(batch):
     began = time.time()
     for task in batch:
         log("ran", batch.key, task.payload, batch.fence, began)
-    log("ran on the release")
+    log("ran on the release", len(batch))
 
 
 def main(store):
@@ -36,6 +37,10 @@ def main(store):
                     system.timers.set("mixed", name, delay=0.2, payload=name)
             except StoreUnavailable:
                 outcome = "unknown"
+            except StoreMismatch:  # Redis has forgotten its scripts, and so it has opened anew
+                outcome = "failed"
+                log("fault", "the release is refused", due, True, [os.getpid()])
+                stopping.set()
             log("submitted", outcome, name, due)
 
 

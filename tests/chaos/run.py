@@ -167,10 +167,14 @@ class World(contextlib.ExitStack):
             client.backlog.purge("jobs", tenant=tenant)
         for path in (self.folder / "inbox").iterdir():
             path.unlink()
-        self.wait(lambda: not set(leftovers(self.bare_store)) - EXPIRING, 20)
+        self.wait(lambda: not self.leftovers(), 20)
         for name in self.nodes:
             self.stop(name)
-        self.log("leftovers", sorted(set(leftovers(self.bare_store)) - EXPIRING))
+        self.log("leftovers", self.leftovers())
+
+    def leftovers(self):
+        """The release leaves the notes of what it ends, and they go only after an hour."""
+        return sorted(set(leftovers(self.bare_store, but="mixed")) - EXPIRING)
 
 
 def run(kind, folder, *, seed, seconds, rate, only=None, planted=()):
@@ -178,7 +182,7 @@ def run(kind, folder, *, seed, seconds, rate, only=None, planted=()):
     with World(kind, folder, seed, planted) as world:
         check_out(FORMAT_1, folder / "release")
         released = world.spawn("released", library=folder / "release")
-        assert world.wait(lambda: world.has_logged("ran on the release"))
+        assert world.wait(lambda: world.has_logged("submitted", "ok", "r40"))
         jobs.configure(world.client)  # which upgrades the store
         world.client.backlog.configure("mixed", fair=True, tenant_running=50)
         for name in "abc":
