@@ -45,6 +45,14 @@ SELECT queue, :minute, count(*) FROM {_NEW} GROUP BY queue
 ON CONFLICT DO UPDATE SET published = published + excluded.published
 RETURNING queue, (SELECT sorted FROM queues WHERE queues.queue = history.queue)
 """
+_REGISTER = f"""
+INSERT INTO keys (queue, key, size, priority, since, turn, until, tenant)
+SELECT queue, key, 1, priority, due_at, position, {{}} FROM {_NEW}
+ON CONFLICT DO UPDATE SET size = size + 1, priority = max(priority, excluded.priority)
+"""
+_AS_SORTED = (
+    f"(SELECT {SORTED} FROM queues WHERE queues.queue = entries.queue AND sorted), {TENANT}"
+)
 _REFS = "queue = ? AND ref IN (SELECT value FROM json_each(?))"
 
 # Until a key's first claim, `since` is when its first entry was due.
@@ -212,14 +220,10 @@ def register_entries(
     connection: Connection, now: int, after: int, *, are_new: bool = True
 ) -> list[str]:
     """Count the entries past that position into their keys, and return their queues."""
-    connection.execute(
-        "INSERT INTO keys (queue, key, size, priority, since, turn)"
-        " SELECT queue, key, 1, priority, due_at, position FROM entries WHERE position > ?"
-        " ON CONFLICT DO UPDATE SET size = size + 1, priority = max(priority, excluded.priority)",
-        (after,),
-    )
     bound = {"after": after, "minute": now // MINUTE_US}
     queues = connection.execute(_COUNT_NEW if are_new else _QUEUES_OF_NEW, bound).fetchall()
+    any_sorted = any(is_sorted for _, is_sorted in queues)
+    connection.execute(_REGISTER.format(_AS_SORTED if any_sorted else "NULL, NULL"), bound)
     for queue in (queue for queue, is_sorted in queues if is_sorted):
         sql = f"SELECT json_group_array(DISTINCT {TENANT}) FROM {_NEW} AND +queue = :queue"
         turns = Turns(connection, now, queue, steering_of(connection, queue).settings)

@@ -1,8 +1,8 @@
 """Whose turn it is, in a queue with limits. Each function runs inside a transaction.
 
-Whatever makes a key ready leaves it in the index `keys_ready`, as in any queue and as a format-1
-process does. From there it is sorted under its tenant. The table `turns` lists the tenants that may
-start something, so a claim never looks at one that is paused or at its limit.
+Whatever makes a key ready again leaves it in the index `keys_ready`, as in any queue and as a
+format-1 process does. From there it is sorted under its tenant. The table `turns` lists the
+tenants that may start something, so a claim never looks at one that is paused or at its limit.
 """
 
 import json

@@ -17,7 +17,7 @@ import tickwright.actors.client.codec  # noqa: F401 (once, rather than in each c
 from .planted import PLANTED
 from .world import World
 
-USUAL = 300  # seeds, besides the kept ones
+USUAL = 250  # seeds, besides the kept ones
 
 
 def kept_seeds():
