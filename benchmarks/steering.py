@@ -44,8 +44,8 @@ def big_queue(kind, count):
     with empty_store(kind) as store, ActorSystem(store) as system:
         backlog, started = system.backlog, threading.Event()
         backlog.configure("q", fair=True)
-        ids = backlog.publish_many(Entry("q", str(n // 2), tenant="big") for n in range(count))
-        key, id = str(count // 4), ids[count // 2]
+        entries = (Entry("q", str(n // 2), tenant="big") for n in range(count))
+        key, id = str(count // 4), backlog.publish_many(entries)[count // 2]
         assert backlog.get("q", key, id, tenant="big")
         after = backlog.list("q", limit=1000).next
         looks = (
@@ -54,7 +54,7 @@ def big_queue(kind, count):
         )
         system.spawn(BacklogWorker("q", lambda batch: batch.tenant == "quiet" and started.set()))
         waits = []
-        for _ in range(100 if count == MILLION else 1):
+        for _ in range(200 if count == MILLION else 1):
             time.sleep(0.03)
             started.clear()
             began = time.perf_counter()

@@ -1,6 +1,5 @@
 """How a spot arrives at a host and leaves it: start, capture, restore, commit and abort."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -62,13 +61,9 @@ def arrive(
     cell = host.spots[id] = SpotCell(host, id, spot)
     resume_timers(cell, timers or ())
     if timers is None:
-        cell.begin(
-            Step(StepKind.ON_START, functools.partial(cell.call, spot.on_start), reply, then)
-        )
+        cell.begin(Step(StepKind.ON_START, spot.on_start, reply, then))
     else:
-        cell.begin(
-            Step(StepKind.ON_RESUME, functools.partial(cell.call, spot.on_resume), reply, then)
-        )
+        cell.begin(Step(StepKind.ON_RESUME, spot.on_resume, reply, then))
 
 
 def refusal_of(id: str, error: BaseException) -> RelocationError:

@@ -28,7 +28,8 @@ class StepKind(StrEnum):
     DISCARD = "stop"
 
 
-BY_SPOT = frozenset({StepKind.ON_START, StepKind.ON_RESUME, StepKind.ON_MESSAGE, StepKind.ON_STOP})
+LIFE_CYCLE = frozenset({StepKind.ON_START, StepKind.ON_RESUME, StepKind.ON_STOP})
+BY_SPOT = LIFE_CYCLE | {StepKind.ON_MESSAGE}
 
 
 class Step(NamedTuple):

@@ -25,7 +25,7 @@ from ..runtime.results import work_left_in
 from ..runtime.waits import Reply, Steps
 from .services import HostServices
 from .spot import Spot
-from .steps import BY_SPOT, Arrival, Mail, MovePause, Step, StepKind
+from .steps import BY_SPOT, LIFE_CYCLE, Arrival, Mail, MovePause, Step, StepKind
 from .timer import SpotTimer
 from .timetable import Timetable
 
@@ -192,7 +192,7 @@ class SpotCell(Timetable[HostedSpots]):
             self.discard(self.gone(), stopped=True)
             return error
 
-        return Step(StepKind.ON_STOP, lambda: self.call(self.spot.on_stop), reply, then)
+        return Step(StepKind.ON_STOP, self.spot.on_stop, reply, then)
 
     def dispose(self, *, stopped: bool = False) -> list[Mail]:
         """End the spot without a word to it, and return its waiting mail."""
@@ -273,7 +273,7 @@ class SpotCell(Timetable[HostedSpots]):
             elif type(turn) is Mail:
                 result = self.call(self.spot.on_message, turn.message)
             elif type(turn) is Step:
-                result = turn.run()
+                result = self.call(turn.run) if turn.kind in LIFE_CYCLE else turn.run()
             if result is not None and not _is_asked(turn) and not inspect.iscoroutine(result):
                 result = work_left_in(result) or result
         except BaseException as raised:
@@ -289,6 +289,12 @@ class SpotCell(Timetable[HostedSpots]):
         if self.host.middleware and getattr(handler, "__module__", None) != Spot.__module__:
             return self.host.middleware.call(Work("spot", self.id), handler, *args)
         return handler(*args)
+
+    def _may_have_changed(self, step: Step) -> bool:
+        """Most spots have no `on_resume`, and so need no checkpoint for just arriving."""
+        if step.kind is StepKind.ON_RESUME and type(self.spot).on_resume is Spot.on_resume:
+            return self.must_save or self.ended
+        return step.kind in BY_SPOT
 
     def _finish_unrun(self) -> None:
         """The spot was disposed of while this turn waited for a thread."""
@@ -341,7 +347,7 @@ class SpotCell(Timetable[HostedSpots]):
                 self._report(_name_of(turn), error)
             if isinstance(turn, Step) and turn.then:
                 error = turn.then(error)
-        by_spot = type(turn) is not Step or turn.kind in BY_SPOT
+        by_spot = type(turn) is not Step or self._may_have_changed(turn)
         if by_spot:
             self.host.handler_time.add(self.host.clock.monotonic_ns() - self.began)
         if self.durable and by_spot and self.durable.after_turn(reply, result, error):

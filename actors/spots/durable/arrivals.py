@@ -1,6 +1,5 @@
 """How a durable spot comes to be held here: started, offered, or found in the store as ours."""
 
-import functools
 from collections.abc import Sequence
 
 from ....messages import (
@@ -190,11 +189,7 @@ class Arrivals:
         if started:
             # A move or an adoption can't be taken back, so after those a spot runs on if it raises.
             then = save_or_stop if by_hand else None
-            durable.first_step = Step(
-                StepKind.ON_RESUME, functools.partial(cell.call, spot.on_resume), reply, then
-            )
+            durable.first_step = Step(StepKind.ON_RESUME, spot.on_resume, reply, then)
         else:
-            durable.first_step = Step(
-                StepKind.ON_START, functools.partial(cell.call, spot.on_start), reply, save_or_stop
-            )
+            durable.first_step = Step(StepKind.ON_START, spot.on_start, reply, save_or_stop)
         return durable if self._hosted.spots.setdefault(id, cell) is cell else None

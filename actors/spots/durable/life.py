@@ -90,22 +90,22 @@ def may_write(life: Life, boot: str) -> bool:
 def next_change(life: Life, id: str, boot: str, write: int, cursor: int, note: str) -> Change:
     """The one write that brings the store up to date. `cursor` is the last letter handled."""
     state, seen = life.unsaved or (None, 0)
-    save = Change(id, life.epoch, write, Verb.SAVE, state=state, cursor=seen)
     match life.phase:
         case Phase.ACCEPTING:
             return Change(id, life.epoch, life.offer, Verb.ACCEPT, to=boot)
         case Phase.DELETING:
             return Change(id, life.epoch, write, Verb.DELETE, cursor=cursor + len(life.unread))
         case Phase.RELEASING:
-            return save._replace(verb=Verb.GIVE)
+            return Change(id, life.epoch, write, Verb.GIVE, state=state, cursor=seen)
         case Phase.OFFERING | Phase.OFFERED if life.move and life.move.target:
-            return save._replace(to=life.move.target.boot)
+            to = life.move.target.boot
+            return Change(id, life.epoch, write, Verb.SAVE, to=to, state=state, cursor=seen)
         case _:
-            return save._replace(note=note) if note else save
+            return Change(id, life.epoch, write, Verb.SAVE, state=state, cursor=seen, note=note)
 
 
 def _written(life: Life, event: s.Written) -> Decision:
-    gone, move = Life(Phase.GONE, life.epoch), life.move
+    move = life.move
     match life.phase:
         case Phase.ACCEPTING:
             return Life(Phase.RUNNING, life.epoch + 1, event.boot), [s.Begin(moved_in=True)]
@@ -116,11 +116,15 @@ def _written(life: Life, event: s.Written) -> Decision:
             running = life._replace(phase=Phase.RUNNING, move=None)
             return running, [s.Confirm(), s.Resume(move.number), s.ReportStayed(move.failure)]
         case Phase.RELEASING if move:
-            return gone, [s.Confirm(), s.ReportMoved(move), s.Forget()]
+            return Life(Phase.GONE, life.epoch), [s.Confirm(), s.ReportMoved(move), s.Forget()]
         case Phase.DELETING if event.unread:
             return life._replace(must_write=True, unread=(*life.unread, *event.unread)), _WRITE
         case Phase.DELETING:
-            return gone, [s.TurnAwayMail(life.unread), s.Confirm(), s.Forget()]
+            return Life(Phase.GONE, life.epoch), [
+                s.TurnAwayMail(life.unread),
+                s.Confirm(),
+                s.Forget(),
+            ]
         case _:
             return life, [s.Confirm()]
 

@@ -26,10 +26,10 @@ class Move(NamedTuple):
     failure: str = ""  # why it is being withdrawn
 
 
-# Events
+# Events. These and the effects are never changed, but to freeze them would slow every drain.
 
 
-@attrs.frozen
+@attrs.define
 class Granted:
     """The store has made its record, or was found to have it as ours."""
 
@@ -37,60 +37,60 @@ class Granted:
     boot: str
 
 
-@attrs.frozen
+@attrs.define
 class Denied:
     """Its record could not be made."""
 
     error: TickwrightError
 
 
-@attrs.frozen
+@attrs.define
 class OfferFound:
     epoch: int
     write: int  # the number of the write that made the offer
 
 
-@attrs.frozen
+@attrs.define
 class Saved:
     """Between two turns. With no checkpoint, only the record's note has changed."""
 
     checkpoint: Checkpoint | None
 
 
-@attrs.frozen
+@attrs.define
 class Stopped:
     """Its last turn is over."""
 
 
-@attrs.frozen
+@attrs.define
 class MoveAsked:
     move: Move
 
 
-@attrs.frozen
+@attrs.define
 class Captured:
     move_number: int
     checkpoint: Checkpoint
     at: int
 
 
-@attrs.frozen
+@attrs.define
 class CaptureFailed:
     move_number: int
     why: str
 
 
-@attrs.frozen
+@attrs.define
 class MoveTimedOut:
     """The running turn has not ended, or the target has not taken the spot."""
 
 
-@attrs.frozen
+@attrs.define
 class MoveCancelled:
     why: str
 
 
-@attrs.frozen
+@attrs.define
 class Written:
     """The store has taken `life.next_change`."""
 
@@ -99,12 +99,12 @@ class Written:
     unread: Sequence[str]  # the letters that have kept it from deleting the spot
 
 
-@attrs.frozen
+@attrs.define
 class WriteRefused:
     """The record is no longer as this node knew it."""
 
 
-@attrs.frozen
+@attrs.define
 class Looked:
     record: SpotRecord | None
     boot: str
@@ -131,75 +131,75 @@ Event = (
 # Effects
 
 
-@attrs.frozen
+@attrs.define
 class Begin:
     """Run `on_start` or `on_resume`, and then its ticks and mail."""
 
     moved_in: bool
 
 
-@attrs.frozen
+@attrs.define
 class Refuse:
     """It never runs. Tell whoever wanted to start it."""
 
     error: TickwrightError
 
 
-@attrs.frozen
+@attrs.define
 class Write:
     """Send `life.next_change`, again and again until the store answers."""
 
 
-@attrs.frozen
+@attrs.define
 class Look:
     """Read its record."""
 
 
-@attrs.frozen
+@attrs.define
 class Capture:
     """After the running turn, pause it and take its state."""
 
     move: Move
 
 
-@attrs.frozen
+@attrs.define
 class Resume:
     """End the pause of that move."""
 
     move_number: int
 
 
-@attrs.frozen
+@attrs.define
 class Confirm:
     """Answer those who have been waiting for its state to be stored."""
 
 
-@attrs.frozen
+@attrs.define
 class ReadMail:
     record: SpotRecord
 
 
-@attrs.frozen
+@attrs.define
 class TurnAwayMail:
     letters: Sequence[str]
 
 
-@attrs.frozen
+@attrs.define
 class ReportMoved:
     move: Move
 
 
-@attrs.frozen
+@attrs.define
 class ReportStayed:
     why: str
 
 
-@attrs.frozen
+@attrs.define
 class ReportLost:
     """Another node has it, without its turns since the last checkpoint."""
 
 
-@attrs.frozen
+@attrs.define
 class Forget:
     """Drop it from memory. Its turns that were not confirmed are void."""
 
