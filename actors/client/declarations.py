@@ -24,10 +24,13 @@ class Declarations:
     def __init__(self, scheduler: Scheduler) -> None:
         self._scheduler = scheduler
         self._own: dict[str, MakeTimers] = {}  # this system's last, by group
+        self._last_holder = ""  # whose release may have failed
         self._stored_at: dict[str, int] = {}  # the store's `times_emptied`, when each was whole
 
-    def declare(self, group: str, make: MakeTimers) -> Callable[[Store], Iterator[None]]:
-        """Checks the timers, and returns the steps that store them."""
+    def declare(
+        self, group: str, make: MakeTimers, patience: float = _PATIENCE
+    ) -> Callable[[Store], Iterator[None]]:
+        """Checks the timers, and returns the steps that store them once no other is declaring."""
         for name, count in Counter(map(_name_of, timers := make())).items():
             if count > 1:
                 queue, _, key, timer = map(text.unescape, name.split("\t"))
@@ -37,7 +40,7 @@ class Declarations:
 
         def steps(store: Store) -> Iterator[None]:
             times_emptied = store.times_emptied
-            with self._locked(store) as renew:
+            with self._locked(store, patience) as renew:
                 for _ in _replace(store, group, timers):
                     yield renew()
             self._own[group], self._stored_at[group] = make, times_emptied
@@ -50,23 +53,26 @@ class Declarations:
             is_there = _GROUPS + group in store.records.spaces(_GROUPS + group)
             if not is_there or self._stored_at.get(group) != store.times_emptied:
                 self._stored_at.pop(group, None)  # so that it is tried until it works
-                list(self.declare(group, make)(store))
+                list(self.declare(group, make, patience=0)(store))
 
     @contextlib.contextmanager
-    def _locked(self, store: Store) -> Generator[Callable[[], None]]:
+    def _locked(self, store: Store, patience: float) -> Generator[Callable[[], None]]:
         scheduler, holder = self._scheduler, self._scheduler.new_id(8)
-        deadline = scheduler.monotonic() + _PATIENCE
+        deadline = scheduler.monotonic() + patience
 
         def hold() -> None:
-            while store.records.hold(_LOCK, holder, _LEASE_US)[0] != holder:
-                if scheduler.monotonic() > deadline:
-                    raise StoreUnavailable(f"others have been declaring timers for {_PATIENCE} s")
+            while store.records.hold(_LOCK, holder, _LEASE_US, self._last_holder)[0] != holder:
+                if scheduler.monotonic() >= deadline:
+                    raise StoreUnavailable(
+                        f"another process is still declaring timers after {patience} s"
+                    )
                 scheduler.answered(Reply(), 0.02 * scheduler.random()).block()
 
         try:
             hold()
             yield hold
         finally:
+            self._last_holder = holder
             store.records.release(_LOCK, holder)
 
 
