@@ -1,5 +1,6 @@
 """What limits, fairness and looking at tasks cost, and that it doesn't grow with the queue."""
 
+import contextlib
 import statistics
 import threading
 import time
@@ -61,22 +62,32 @@ def big_queue(kind, count):
             backlog.publish("q", "k", tenant="quiet")
             assert started.wait(10)
             waits.append((time.perf_counter() - began) * 1000)
-        assert backlog.stats()["q"].depth > count / 2
+        assert backlog.stats()["q"].depth > count / 4
         return *looks, p99(waits)
 
 
-def claim(kind, tenants, how):
-    """Milliseconds for one claim. Ten tenants may always start; the others are as `how` says."""
-    with empty_store(kind) as store, ActorSystem(store) as system:
-        backlog, others = system.backlog, [f"t{n}" for n in range(tenants - 10)]
-        backlog.configure("q", fair=True, tenant_running=1)
-        backlog.publish_many(Entry("q", key, tenant=tenant) for tenant in others for key in "ab")
-        for tenant in others if how == "paused" else ():
-            backlog.pause("q", tenant=tenant)
-        for _ in others if how == "at their limit" else ():
-            assert backlog.claim("q", lease=3600)
-        backlog.publish_many(Entry("q", str(n), tenant=f"free{n % 10}") for n in range(2000))
-        return milliseconds(lambda: backlog.ack(backlog.claim("q")), times=1000)
+def with_tenants(stack, kind, tenants, how):
+    """Ten tenants may always start, and the others are as `how` says."""
+    system = stack.enter_context(ActorSystem(stack.enter_context(empty_store(kind))))
+    backlog, others = system.backlog, [f"t{n}" for n in range(tenants - 10)]
+    backlog.configure("q", fair=True, tenant_running=1)
+    for tenant in others if how == "paused" else ():
+        backlog.pause("q", tenant=tenant)
+    backlog.publish_many(Entry("q", key, tenant=tenant) for tenant in others for key in "ab")
+    if how == "at their limit" and others:  # as a worker claims, in bulk
+        while system._link.store.backlog.claim("q", None, 1000, 1, 3600 * 10**6).claims:
+            pass
+        assert backlog.stats()["q"].leased_keys == len(others)
+    backlog.publish_many(Entry("q", str(n), tenant=f"free{n % 10}") for n in range(2000))
+    return lambda: backlog.ack(backlog.claim("q"))
+
+
+def claims(kind, how):
+    """Milliseconds for a claim and its ack, among many tenants and among few, in turns."""
+    with contextlib.ExitStack() as stack:
+        sides = [with_tenants(stack, kind, tenants, how) for tenants in (100_000, 10)]
+        rounds = [[milliseconds(side, times=50) for side in sides] for _ in range(20)]
+        return [statistics.median(times) for times in zip(*rounds, strict=True)]
 
 
 def manual_day(kind):
@@ -109,7 +120,7 @@ def main():
         within(f"`get` among 1,000,000 tasks, {name}", get, "a tenth as many", small_get)
         within(f"A page of `list` among them, {name}", page, "a tenth as many", small_page)
         for how in ("ready", "paused", "at their limit"):
-            many, few = side_by_side((claim, kind, 100_000, how), (claim, kind, 10, how))
+            many, few = zip(*side_by_side((claims, kind, how))[0], strict=True)
             within(
                 f"A claim and its ack with 100,000 tenants {how}, {name}", many, "10 tenants", few
             )

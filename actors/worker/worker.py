@@ -24,6 +24,7 @@ from .running import RunningKeys
 
 _RECENT = 0.05  # it claims ahead twice what it finished in the last of these
 _MOST_AHEAD = 1024
+_MOST_AHEAD_IN_TURN = 320  # in a fair queue, a new tenant waits for about two claims
 
 
 class _Pass:
@@ -262,7 +263,8 @@ class BacklogWorker(Actor):
             work.recent.popleft()
         ahead = 2 * sum(settled.batches for settled in work.recent)
         if (within := work.leases.start_within) is not None:
-            ahead = int(ahead * within / 1e6 / (2 * _RECENT) / 2)  # half of what may wait
+            half_of_what_may_wait = int(ahead * within / 1e6 / (2 * _RECENT) / 2)
+            ahead = min(half_of_what_may_wait, _MOST_AHEAD_IN_TURN)
         ahead, waiting = min(ahead, _MOST_AHEAD), len(work.runner.waiting)
         held = work.running_keys.holds_back_others(self.context.clock.monotonic_ns())
         if held or waiting > ahead // 2:
