@@ -74,6 +74,7 @@ def say(text: str, style: str = "", *, errors: bool = False) -> None:
 
 def progress() -> Progress:
     errors = console(errors=True)
+    errors.quiet = not errors.is_terminal  # rich 13 ends even a disabled bar with an empty line
     return Progress(console=errors, transient=True, disable=not errors.is_terminal)
 
 
