@@ -72,6 +72,12 @@ class twin(Generic[S, P, T]):
         return self.function(owner, *args, **kwargs)
 
 
+class _async_property(property):
+    """From Python 3.13, `create_autospec` tells what to await by unwrapping, not by reading it."""
+
+    __wrapped__ = staticmethod(run_awaiting)
+
+
 class _BoundTwin:
     __slots__ = ("__func__", "__self__", "__weakref__")
 
@@ -82,7 +88,7 @@ class _BoundTwin:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return run_blocking(self.__func__.__wrapped__(self.__self__, *args, **kwargs))
 
-    @property
+    @_async_property
     def aio(self) -> Any:
         return MethodType(self.__func__.aio, self.__self__)
 
