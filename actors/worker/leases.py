@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from ...messages import BatchFailed, LeaseLost, StoreError, TaskDead
 from ...stores import text
+from ...stores.backlog_model import RENEWALS
 from ...stores.contract import CRASHED, Action, Claimed, Settlement
 from ...stores.steps import in_steps
 from ..actor import Context
@@ -23,7 +24,6 @@ _ALONE_RETRY_US = 5_000_000
 _OUTLASTED = "its lease ran out before it could be renewed: did the handler keep the GIL?"
 _BUSY_RETRY_US = 1_000_000
 _CHECK_EVERY = 500_000_000
-_RENEWALS = frozenset({Action.TOUCH, Action.ISOLATE})
 
 
 class Leases:
@@ -177,9 +177,8 @@ class Leases:
 
     def _is_paused(self, leased: LeasedBatch) -> bool:
         queues, queue = self._store.queues, self._options.queue
-        return queues.settings(queue).paused or text.escape(
-            leased.batch.tenant
-        ) in queues.paused_tenants(queue)
+        tenant = text.escape(leased.batch.tenant)
+        return queues.settings(queue).paused or tenant in queues.paused_tenants(queue)
 
     def _touch(self, group: list[LeasedBatch]) -> None:
         marks, lease = [leased.held.marks for leased in group], self._options.lease
@@ -245,7 +244,7 @@ class Leases:
             for leased, count in zip(group, left, strict=True):
                 if count is None:
                     self._lose(leased)
-                elif (outcome := outcomes[leased]).action in _RENEWALS:
+                elif (outcome := outcomes[leased]).action in RENEWALS:
                     leased.expires = expires
                     leased.excused &= leased.called_off
                 else:
