@@ -73,9 +73,9 @@ def main():
             assert apart(where).startswith(folder)
         for title, unit, measure in measures():
             ours, theirs = [], []
-            for _ in range(RUNS):
-                ours.append(measure())
-                with released(folder):
-                    theirs.append(measure())
+            for turn in range(2 * max(RUNS, 5)):  # ABBA, so that neither side always goes first
+                is_ours = turn % 4 in (0, 3)
+                with contextlib.nullcontext() if is_ours else released(folder):
+                    (ours if is_ours else theirs).append(measure())
             rows.append((title, unit, ours, theirs))
     return lambda: show(rows)

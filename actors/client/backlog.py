@@ -38,8 +38,10 @@ Emit = Callable[[Event, BaseException | None], None]
 
 
 def claim_options(queue: object, lease: object, attempts: object, backoff: object) -> ClaimOptions:
+    name = text.stored_name("queue", queue)
     return ClaimOptions(
-        text.stored_name("queue", queue),
+        name,
+        text.unescape(name),
         micros("lease", lease),
         checks.whole("attempts", attempts, most=10**9),
         checks.seconds("backoff", backoff, zero=True),

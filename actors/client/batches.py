@@ -29,6 +29,7 @@ class ClaimOptions(NamedTuple):
     """With which a queue's batches are claimed. `queue` is in its stored form."""
 
     queue: str
+    given_queue: str
     lease: int
     attempts: int
     backoff: float
@@ -91,6 +92,9 @@ def task_of(
     id, kind, seq, payload = body.split("\t", 3)
     if body[0] == "\n":
         raise ValueError("its record is damaged")
+    if not (progress or "\\" in body or payload[-1:] <= " "):  # the usual case, which drains feel
+        id = id or f"{position:x}-{lane}"
+        return Task(id, kind, text.load(payload), int(seq) if seq else None, set_at, due_at)
     return Task(
         text.unescape(id) if id else f"{position:x}-{lane}",
         text.unescape(kind),
@@ -114,25 +118,25 @@ def task_fields(set_at: int, due_at: int, body: str, id_if_damaged: str) -> dict
 
 def open_batch(store: Store, options: ClaimOptions, claim: Claim) -> tuple[Batch, Held]:
     """Entries that can't be decoded go to the dead letters, so the batch may be empty."""
+    stored_key, lane, fence, attempt, _, entries, progress = claim
     tasks: list[Task] = []
     whole: list[int] = []
-    reason, size = None, ROW_BYTES * (len(claim.entries) - 1)
-    for position, set_at, due_at, body in claim.entries:
-        size += len(body)
+    reason, size = None, -ROW_BYTES
+    for position, set_at, due_at, body in entries:
+        size += len(body) + ROW_BYTES
         try:
-            progress = claim.progress.get(position) if claim.progress else None
-            tasks.append(task_of(position, claim.lane, set_at, due_at, body, progress))
+            noted = progress.get(position) if progress else None
+            tasks.append(task_of(position, lane, set_at, due_at, body, noted))
             whole.append(position)
         except ValueError as error:
             reason = f"it can't be decoded: {error}"
     if reason:
-        damaged = [entry.position for entry in claim.entries if entry.position not in whole]
-        bury = Settlement(claim.key, claim.fence, Action.BURY, damaged, 0, stored_error(reason))
+        damaged = [entry.position for entry in entries if entry.position not in whole]
+        bury = Settlement(stored_key, fence, Action.BURY, damaged, 0, stored_error(reason))
         store.backlog.settle(options.queue, [bury])
-    tenant, key = text.split_key(claim.key)
-    queue = text.unescape(options.queue)
-    batch = Batch(queue, tenant, key, claim.fence, claim.attempt, tuple(tasks))
-    held = batch._claim = Held(options, claim.key, claim.lane, tuple(whole), size, reason)
+    tenant, key = text.split_key(stored_key)
+    batch = Batch(options.given_queue, tenant, key, fence, attempt, tuple(tasks))
+    held = batch._claim = Held(options, stored_key, lane, tuple(whole), size, reason)
     return batch, held
 
 

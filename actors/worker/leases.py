@@ -1,5 +1,6 @@
 """The batches that a worker holds: claiming, renewing and settling them. It outlives restarts."""
 
+import itertools
 import operator
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -24,6 +25,7 @@ _ALONE_RETRY_US = 5_000_000
 _OUTLASTED = "its lease ran out before it could be renewed: did the handler keep the GIL?"
 _BUSY_RETRY_US = 1_000_000
 _CHECK_EVERY = 500_000_000
+_ACK_ALL = Action.ACK_ALL  # to look up a member takes long enough for a drain to feel it
 
 
 class Leases:
@@ -191,7 +193,7 @@ class Leases:
     def _outcome(self, leased: LeasedBatch) -> Settlement:
         batch = leased.batch
         if leased.completed:
-            return batches.settlement(batch, Action.ACK_ALL)
+            return batches.settlement(batch, _ACK_ALL)
         if leased.error and batches.put_off_by(leased.error) is not None:
             self.figures["put_off"] += 1
             return batches.failure(batch, leased.error, 0)
@@ -221,10 +223,8 @@ class Leases:
         self._context.emit(BatchFailed(*where, batch.attempt, in_words(error), retry_in), error)
 
     def _in_steps(self, group: Iterable[LeasedBatch]) -> Iterator[list[LeasedBatch]]:
-        lanes: dict[int, list[LeasedBatch]] = {}
-        for leased in group:
-            lanes.setdefault(leased.held.lane, []).append(leased)
-        for of_lane in lanes.values():
+        by_lane = operator.attrgetter("held.lane")
+        for _, of_lane in itertools.groupby(sorted(group, key=by_lane), by_lane):
             yield from in_steps(of_lane, operator.attrgetter("held.size"))
 
     def _send(self, outcomes: dict[LeasedBatch, Settlement]) -> None:
@@ -241,23 +241,27 @@ class Leases:
             except StoreError as error:
                 troubles[lane] = error
                 continue
+            batches_done = tasks_done = 0
             for leased, count in zip(group, left, strict=True):
                 if count is None:
                     self._lose(leased)
-                elif (outcome := outcomes[leased]).action in RENEWALS:
+                elif (outcome := outcomes[leased]).action is _ACK_ALL:
+                    self._forget(leased)
+                    batches_done, tasks_done = batches_done + 1, tasks_done + len(outcome.done)
+                elif outcome.action in RENEWALS:
                     leased.expires = expires
                     leased.excused &= leased.called_off
                 else:
-                    self._settled(leased, outcome)
+                    self._ended_early(leased, outcome)
+            self.figures.update(batches=batches_done, tasks=tasks_done)
         for error in troubles.values():
             raise error
 
-    def _settled(self, leased: LeasedBatch, outcome: Settlement) -> None:
+    def _ended_early(self, leased: LeasedBatch, outcome: Settlement) -> None:
         self._forget(leased)
         if outcome.action is not Action.BURY:
-            self.figures["batches"] += outcome.action is Action.ACK_ALL
             self.figures["tasks"] += len(outcome.done)
-        if outcome.action is not Action.ACK_ALL and batches.buries(leased.batch, outcome):
+        if batches.buries(leased.batch, outcome):
             batch, cause = leased.batch, leased.error if leased.failed else None
             self._dead(batch.tenant, batch.key, batches.split_error(outcome.error)[0], cause)
 
@@ -281,7 +285,7 @@ class Leases:
 
     def _dead(self, tenant: str, key: str, error: str, cause: BaseException | None = None) -> None:
         self.figures["dead"] += 1
-        self._context.emit(TaskDead(text.unescape(self._options.queue), tenant, key, error), cause)
+        self._context.emit(TaskDead(self._options.given_queue, tenant, key, error), cause)
 
     def _watch(self) -> None:
         """Call off the handlers whose leases may have run out.

@@ -134,8 +134,8 @@ class Claims:
 
 
 def _claim_of(lane: int, fence: int, row: list[Any]) -> Claim:
-    name, attempt, crashed, raw, *noted = row
-    entries, progress = list(map(entry_of, raw)), None
-    if noted:
-        progress = {e.position: from_bytes(p) for e, p in zip(entries, noted, strict=True) if p}
-    return Claim(from_bytes(name), lane, fence, attempt, crashed > 0, entries, progress)
+    """The row has its key, attempt, crashes and entries, and then any progress of those."""
+    entries, progress = [entry_of(raw) for raw in row[3]], None
+    if len(row) > 4:
+        progress = {e.position: from_bytes(p) for e, p in zip(entries, row[4:], strict=True) if p}
+    return Claim(from_bytes(row[0]), lane, fence, row[1], row[2] > 0, entries, progress)

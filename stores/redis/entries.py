@@ -8,6 +8,7 @@ from ..text import from_bytes
 # A position is a whole double, and is read here as its eight bytes.
 POSITION = struct.Struct(">q")
 _ENTRY = struct.Struct(">qddh")
+_HEAD = _ENTRY.size
 _DEAD = struct.Struct(">ddI")
 
 
@@ -26,7 +27,7 @@ def priority_of(raw: bytes) -> int:
 
 
 def entry_of(raw: bytes) -> ClaimedEntry:
-    position, set_at, due_at, _ = _ENTRY.unpack_from(raw.ljust(_ENTRY.size, b"\0"))
-    if len(raw) < _ENTRY.size or not (0 <= set_at <= LAST_US and 0 <= due_at <= LAST_US):
+    position, set_at, due_at, _ = _ENTRY.unpack_from(raw.ljust(_HEAD, b"\0"))
+    if len(raw) < _HEAD or not (0 <= set_at <= LAST_US and 0 <= due_at <= LAST_US):
         return ClaimedEntry(position, 0, 0, f"\n{from_bytes(raw)}")  # damaged, so it won't decode
-    return ClaimedEntry(position, int(set_at), int(due_at), from_bytes(raw[_ENTRY.size :]))
+    return ClaimedEntry(position, int(set_at), int(due_at), from_bytes(raw[_HEAD:]))

@@ -8,7 +8,7 @@ from ..limits import Settings
 from ..steps import CLAIM_BYTES, ROW_BYTES, STEP_BYTES
 from . import entries, notes, queues
 from .entries import LISTED
-from .queries import Bound, array, bytes_of, fitting, value
+from .queries import SMALL, Bound, array, bytes_of, fitting, if_small, value
 from .settlements import ABANDONED, ALONE, CHANGES
 from .turns import SORTED, TENANT, Turns, steering_of, tenant_of
 
@@ -44,10 +44,11 @@ _CHOSEN = _BATCHES.format(
     f"SELECT {_FIELDS} FROM json_each(:keys) AS chosen CROSS JOIN keys ON queue = :queue"
     f" AND keys.key = chosen.value AND coalesce(until, {SORTED}) = {SORTED} LIMIT :count"
 )
-_AS_JSON = f"""
-SELECT json_group_array(json_array(key, attempt, crashed, size, position, set_at, due_at,
-    iif(size > {_INLINE}, NULL, CAST(body AS TEXT)))) FROM ({{}})
-"""
+_ROW = "json_array(key, attempt, crashed, size, position, set_at, due_at, {})"
+_SMALL_ROW = _ROW.format("CAST(body AS TEXT)")
+_AS_JSON = "SELECT json_group_array({}) FROM ({{}})".format(
+    _ROW.format(f"iif(size > {_INLINE}, NULL, CAST(body AS TEXT))")
+)
 
 
 def wait(connection: Connection, now: int, queue: str) -> int | None:
@@ -92,7 +93,7 @@ def claim(
         claims = _claim_in_turn(connection, bound, settings, recovered)
     else:
         claims = _claim_in_order(connection, bound, recovered if key is None else [key])
-    if progress := notes.progress(connection, queue, [claim.key for claim in claims]):
+    if progress := notes.progress(connection, queue, (claim.key for claim in claims)):
         claims = [claim._replace(progress=progress.get(claim.key)) for claim in claims]
     return Claimed(claims, wait(connection, now, queue), buried, None, settings.start_within)
 
@@ -133,8 +134,11 @@ def _lease(connection: Connection, rows: str, bound: Bound, room: int) -> tuple[
 
     A batch is cut short only if it has the whole claim to itself.
     """
-    cut = fitting(connection, rows, bound | {"rows": -1}, room)
-    found = array(connection, _AS_JSON.format(rows), bound | {"rows": cut or -1})
+    most = room // (SMALL + ROW_BYTES)
+    cut, found = None, if_small(connection, _SMALL_ROW, rows, bound | {"rows": most + 1})
+    if found is None or len(found) > most:
+        cut = fitting(connection, rows, bound | {"rows": -1}, room)
+        found = array(connection, _AS_JSON.format(rows), bound | {"rows": cut or -1})
     if cut and (room < CLAIM_BYTES or found[0][0] != found[-1][0]):
         found = [row for row in found if row[0] != found[-1][0]]
     claims: list[Claim] = []

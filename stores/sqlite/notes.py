@@ -1,12 +1,12 @@
 """What is known of a few entries besides their content. A queue that has none pays nothing."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from sqlite3 import Connection
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from .entries import LISTED
-from .queries import array
+from .queries import array, value
 
 Column = Literal["untried", "ended", "cancelled_under", "error", "progress", "result"]
 
@@ -16,10 +16,6 @@ class Marks(NamedTuple):
 
     ended: list[int]
     cancelled_under: set[int]
-
-
-# The first part is worked out once, and spares a search for each key.
-_OF_KEYS = f"EXISTS (SELECT 1 FROM notes WHERE queue = :queue) AND {LISTED}"
 
 
 def write(connection: Connection, column: Column, values: Mapping[int, object]) -> None:
@@ -34,24 +30,26 @@ def write(connection: Connection, column: Column, values: Mapping[int, object]) 
         )
 
 
-def marks(connection: Connection, queue: str, keys: Sequence[str]) -> dict[str, Marks]:
+def marks(connection: Connection, queue: str, keys: Iterable[str]) -> dict[str, Marks]:
     """For those of the keys that have any note."""
-    sql = "SELECT json_group_array(json_array(key, position, ended, cancelled_under)) FROM notes"
     found: dict[str, Marks] = {}
-    bound = {"queue": queue, "keys": json.dumps(keys)}
-    for key, position, ended, fence in array(connection, f"{sql} WHERE {_OF_KEYS}", bound):
+    for key, position, ended, fence in _read(connection, queue, keys, "ended, cancelled_under"):
         of_key = found.setdefault(key, Marks([], set()))
         of_key.ended.extend([position] if ended else [])
         of_key.cancelled_under.add(fence)
     return found
 
 
-def progress(connection: Connection, queue: str, keys: Sequence[str]) -> dict[str, dict[int, str]]:
-    sql = "SELECT json_group_array(json_array(key, position, progress)) FROM notes"
+def progress(connection: Connection, queue: str, keys: Iterable[str]) -> dict[str, dict[int, str]]:
     found: dict[str, dict[int, str]] = {}
-    bound = {"queue": queue, "keys": json.dumps(keys)}
-    for key, position, text in array(
-        connection, f"{sql} WHERE {_OF_KEYS} AND progress NOT NULL", bound
-    ):
-        found.setdefault(key, {})[position] = text
+    for key, position, text in _read(connection, queue, keys, "progress"):
+        if text is not None:
+            found.setdefault(key, {})[position] = text
     return found
+
+
+def _read(connection: Connection, queue: str, keys: Iterable[str], columns: str) -> list[Any]:
+    if not value(connection, "SELECT 1 FROM notes WHERE queue = ? LIMIT 1", (queue,)):
+        return []
+    sql = f"SELECT json_group_array(json_array(key, position, {columns})) FROM notes WHERE {LISTED}"
+    return array(connection, sql, {"queue": queue, "keys": json.dumps(list(keys))})

@@ -7,13 +7,17 @@ JSON array.
 
 import contextlib
 import json
-from sqlite3 import Connection
+from sqlite3 import Connection, OperationalError
 from typing import Any
 
 from ..scope import Scope
 from ..steps import ROW_BYTES, STEP_BYTES
 
 Bound = dict[str, Any]  # a statement's named parameters
+
+SMALL = 3072  # bytes: as many rows of that size as a claim takes keys make `CLAIM_BYTES`
+
+_OVERFLOW = "abs(size - size - 9223372036854775807 - 1)"
 
 
 def value(connection: Connection, sql: str, parameters: Any = ()) -> Any:
@@ -29,6 +33,20 @@ def array(connection: Connection, sql: str, parameters: Any = ()) -> list[Any]:
 
 def bytes_of(column: str) -> str:
     return f"length(CAST({column} AS BLOB))"
+
+
+def if_small(connection: Connection, column: str, rows: str, bound: Bound) -> list[Any] | None:
+    """That column of the query `rows`, or None if one of them has a `size` above `SMALL`.
+
+    It ends at the first such row. SQL has no way to break off but an error, so it has one.
+    """
+    sql = f"SELECT json_group_array(iif(size > {SMALL}, {_OVERFLOW}, {column})) FROM ({rows})"
+    try:
+        return array(connection, sql, bound)
+    except OperationalError as error:
+        if "integer overflow" not in str(error):
+            raise
+        return None
 
 
 def fitting(connection: Connection, sizes: str, bound: Bound, room: int = STEP_BYTES) -> int | None:

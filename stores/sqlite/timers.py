@@ -7,13 +7,13 @@ from typing import Any
 
 from ..contract import LAST_US, Fired, IfExists, NewTimer, StoredTimer, TimerCounts
 from ..scope import Scope
-from ..steps import CLAIM_BYTES
+from ..steps import CLAIM_BYTES, ROW_BYTES, STEP_BYTES
 from ..text import to_bytes
 from ..wakeups import TimerDue, WorkReady
 from . import payloads
 from .backlog import forget_ids, last_position, register_entries
 from .database import Database
-from .queries import Bound, fitting, one_step, queues_in, value, within
+from .queries import Bound, fitting, if_small, one_step, queues_in, value, within
 
 _ROWS = 200  # in one statement
 _FIELDS = "due, queue, key, name, set_at, priority, every, cron"
@@ -166,7 +166,7 @@ class SqliteTimers:
             forget_ids(connection, now)
             due = f"FROM timers AS t WHERE due <= :now ORDER BY {_ORDER}"
             bound: Bound = {"now": now, "limit": limit}
-            count = fitting(connection, f"SELECT {_SIZE} {due} LIMIT :limit", bound) or limit
+            count = _fitting(connection, f"SELECT {_SIZE} {due} LIMIT :limit", bound)
             last = connection.execute(
                 f"SELECT {_ORDER} {due} LIMIT 1 OFFSET :count - 1", bound | {"count": count}
             ).fetchall() or [(now + 1, "", "", "")]
@@ -232,6 +232,15 @@ class SqliteTimers:
         condition, bound = _of_tenant(scope)
         sql = f"SELECT 1 FROM timers WHERE {condition} LIMIT 1 OFFSET {_FEW}"
         return self._database.read(lambda connection, _: value(connection, sql, bound)) is None
+
+
+def _fitting(connection: Connection, sizes: str, bound: Bound) -> int:
+    """How many of up to `:limit` timers make a step. Mostly all do, which is quick to tell."""
+    most = min(bound["limit"], STEP_BYTES // ROW_BYTES)
+    small = if_small(connection, "size", sizes, bound | {"limit": most})
+    if small is not None and sum(small) + len(small) * ROW_BYTES <= STEP_BYTES:
+        return most
+    return fitting(connection, sizes, bound) or bound["limit"]
 
 
 def _kind(timer: NewTimer) -> tuple[int, bool]:
