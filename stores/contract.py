@@ -53,6 +53,7 @@ class NewTimer(NamedTuple):
     max_wait: int | None
     every: int | None
     cron: str | None
+    ago: int = 0  # it counts as set so long before now, as it has waited in an outbox
 
 
 class StoredTimer(NamedTuple):
@@ -269,6 +270,27 @@ class BacklogStore(Protocol):
         ...
 
 
+class Cancel(NamedTuple):
+    queue: str
+    key: str
+    name: str
+
+
+class Numbered(NamedTuple):
+    number: int
+    call: NewTimer | NewEntry | Cancel
+
+
+class RelayStore(Protocol):
+    """An outbox's calls, which take effect once however often they come. See `relayed`."""
+
+    def apply(self, sender: str, calls: Sequence[Numbered]) -> None:
+        """A step of them, in order. If it raises, some may have taken effect."""
+
+    def retire(self, sender: str, last: int) -> None:
+        """Nobody will begin to send these again. Unless more follow, the receipts can soon go."""
+
+
 class Store(Protocol):
     """Making one does no I/O. It connects on first use, and any thread may call it."""
 
@@ -286,6 +308,8 @@ class Store(Protocol):
     def spots(self) -> SpotStore: ...
     @property
     def records(self) -> RecordStore: ...
+    @property
+    def relayed(self) -> RelayStore: ...
 
     @property
     def lanes(self) -> int: ...

@@ -15,6 +15,10 @@ def make_store(url: StoreUrl, now: Callable[[], int] | None, on_wake: OnWake) ->
         from .sqlite import SqliteStore
 
         return SqliteStore(url, now, on_wake)
+    if url.scheme == "postgresql":
+        from .postgres import PostgresStore
+
+        return PostgresStore(url, now, on_wake)
     from .redis import RedisStore
 
     return RedisStore(url, now, on_wake)

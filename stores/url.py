@@ -1,5 +1,6 @@
 """Store URLs. No error here repeats a part of one that could be a password."""
 
+import importlib.util
 import os
 import re
 from urllib.parse import parse_qsl, unquote
@@ -7,6 +8,7 @@ from urllib.parse import parse_qsl, unquote
 import attrs
 
 from ..messages import InvalidType, InvalidValue, checks
+from .dsn import parse_dsn
 from .paths import absolute
 
 MEMORY = ":memory:"
@@ -36,6 +38,8 @@ _OTHER_SPELLINGS = {
     "sqlite+aiosqlite": "sqlite",
     "sqlite+pysqlite": "sqlite",
 }
+_POSTGRES = re.compile(r"(?:jdbc:)?postgres(?:ql)?(?:\+\w+)?")
+_NOT_FOR_LIBPQ = ("connection_limit", "pgbouncer", "pool_timeout", "prepared_statement_cache_size")
 _TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _ADDRESS = re.compile(r"(?:\[([0-9A-Fa-f:.]+)\]|([\w.-]*))(?::([0-9]{1,5}))?")
 _QUOTING = "In a password, write / ? # as %2F %3F %23"
@@ -57,8 +61,14 @@ class StoreUrl:
     credentials: dict[str, str] = attrs.field(factory=dict[str, str], repr=False)
     sentinel_password: str | None = attrs.field(default=None, repr=False)
     tls: dict[str, str | bool] | None = None
+    dsn: str = attrs.field(default="", repr=False)  # for libpq
+    server: str = ""  # PostgreSQL's, in words
+    schema: str = ""
+    connections: int = 4
 
     def __str__(self) -> str:
+        if self.scheme == "postgresql":
+            return f"{self.server} (schema {self.schema})" if self.schema else self.server
         where = ",".join(f"{host}:{port}" for host, port in self.addresses)
         return (
             f"SQLite at {self.path}"
@@ -67,16 +77,17 @@ class StoreUrl:
         )
 
 
-def parse(url: object) -> StoreUrl:
+def parse(url: object, *, default_schema: str = "tickwright") -> StoreUrl:
     if not isinstance(url, str):
         raise InvalidType(f"store must be a URL as a string, not a {type(url).__name__}")
     text = url.strip()
     scheme, separator, rest = text.partition("://")
     scheme = _OTHER_SPELLINGS.get(scheme.lower(), scheme.lower())
-    if not separator or scheme not in ("sqlite", *_REDIS, *_SENTINEL):
+    scheme = "postgresql" if _POSTGRES.fullmatch(scheme) else scheme
+    if not separator or scheme not in ("sqlite", "postgresql", *_REDIS, *_SENTINEL):
         raise InvalidValue(
-            "store must be a URL that begins with sqlite:///, redis://, rediss://, unix://, "
-            "redis+cluster:// or redis+sentinel://"
+            "store must be a URL that begins with sqlite:///, postgresql://, redis://, rediss://, "
+            "unix://, redis+cluster:// or redis+sentinel://"
         )
     place, _, query = rest.partition("?")
     options = dict(parse_qsl(query, keep_blank_values=True))
@@ -87,6 +98,8 @@ def parse(url: object) -> StoreUrl:
     except ValueError:
         raise InvalidValue("timeout in the store URL must be seconds, above 0") from None
     common = StoreUrl(scheme=scheme, shards=shards, timeout=timeout)
+    if scheme == "postgresql":
+        return _postgres(attrs.evolve(common, schema=default_schema), place, query)
     parsed = (
         _sqlite(common, place, options) if scheme == "sqlite" else _redis(common, place, options)
     )
@@ -115,6 +128,21 @@ def _sqlite(url: StoreUrl, place: str, options: dict[str, str]) -> StoreUrl:
     synchronous = checks.choice("synchronous", level, ("normal", "full"))
     path = MEMORY if place[1:] == MEMORY else os.path.abspath(absolute(place[1:]))
     return attrs.evolve(url, path=path, synchronous=synchronous)
+
+
+def _postgres(url: StoreUrl, place: str, query: str) -> StoreUrl:
+    """Its other options are libpq's, and stay as they are spelled."""
+    if importlib.util.find_spec("psycopg") is None:
+        raise InvalidValue("PostgreSQL needs psycopg: pip install 'tickwright[postgres]'")
+    ours = ("shards", "timeout", "connections", *_NOT_FOR_LIBPQ)
+    others = [option for option in query.split("&") if option.partition("=")[0] not in ours]
+    dsn, schema, server = parse_dsn(f"postgresql://{place}?{'&'.join(filter(None, others))}")
+    if schema is not None and not (schema.isprintable() and 0 < len(schema.encode()) <= 63):
+        raise InvalidValue("schema must be 1 to 63 bytes, without control codes")
+    connections = _number("connections", dict(parse_qsl(query)).get("connections", "4"), 1, 100)
+    return attrs.evolve(
+        url, dsn=dsn, server=server, schema=schema or url.schema, connections=connections
+    )
 
 
 def _redis(url: StoreUrl, place: str, options: dict[str, str]) -> StoreUrl:

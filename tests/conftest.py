@@ -4,7 +4,7 @@ import uuid
 
 import pytest
 from rooms import Bid, Room
-from servers import Cluster, Redis, postgres
+from servers import Cluster, Postgres, Redis
 from tables import Database
 
 from tickwright.actors import ActorSystem, ManualClock, SpotHost, TtlExpirer
@@ -40,8 +40,8 @@ def redis_cluster(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def postgres_server():
-    with postgres() as dsn:
-        yield dsn
+    with Postgres() as server:
+        yield server
 
 
 @pytest.fixture
@@ -64,6 +64,8 @@ def new_store(kind, request, tmp_path):
         name = uuid.uuid4().hex
         if kind == "sqlite":
             return f"sqlite:///{tmp_path}/{name}.db"
+        if kind == "postgres":
+            return f"{request.getfixturevalue('postgres_server').url}?schema={name}"
         server = request.getfixturevalue(
             {"redis": "redis_server", "cluster": "redis_cluster"}[kind]
         )
@@ -114,7 +116,7 @@ def db(request, tmp_path):
     if request.param == "sqlite":
         database = Database(str(tmp_path / "app #1?.db"))
     else:
-        database = Database(request.getfixturevalue("postgres_server"))
+        database = Database(request.getfixturevalue("postgres_server").url)
         database.run("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
     with contextlib.closing(database.connection):
         yield database

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import attrs
 from inside import redis_of
-from servers import Cluster, Redis
+from servers import Cluster, Postgres, Redis
 
 from tickwright.actors import (
     ActorSystem,
@@ -148,6 +148,9 @@ def main(folder):
                 fill(running.url)
                 lines = (json.dumps(words) + "\n" for words in dump_redis(running.url))
                 (folder / f"{kind}.jsonl").write_text("".join(lines))
+    with Postgres() as server:
+        fill(f"{server.url}?schema=the_schema")
+        (folder / "postgres.sql").write_text(server.dump("the_schema"))
     (folder / "state.json").write_text(captured_state() + "\n")
     archive(folder / "archive", "old", "remember the lighthouse")
 

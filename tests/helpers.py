@@ -13,8 +13,8 @@ import pytest
 from tickwright.actors import Actor
 from tickwright.messages import Tick
 
-all_stores = pytest.mark.parametrize("kind", ["sqlite", "redis", "cluster"])
-both_stores = pytest.mark.parametrize("kind", ["sqlite", "redis"])
+all_stores = pytest.mark.parametrize("kind", ["sqlite", "redis", "cluster", "postgres"])
+each_kind_of_store = pytest.mark.parametrize("kind", ["sqlite", "redis", "postgres"])
 
 
 class Gate:

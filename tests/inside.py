@@ -4,6 +4,7 @@ import contextlib
 import re
 import sqlite3
 
+import psycopg
 import redis
 
 
@@ -24,6 +25,14 @@ def redis_of(store):
         yield client, list(client.scan_iter(f"{prefix or 'tickwright'}:*", count=10_000))
 
 
+@contextlib.contextmanager
+def postgres_of(store):
+    url, _, schema = store.partition("?schema=")
+    with psycopg.connect(url, autocommit=True) as connection:
+        connection.execute(f'SET search_path = "{schema or "tickwright"}"')
+        yield connection
+
+
 def leftovers(store, but="no queue"):
     """What the store holds of timers and the backlog, `but` for one queue's notes."""
     if store.startswith("sqlite"):
@@ -36,6 +45,11 @@ def leftovers(store, but="no queue"):
                 for t in tables
             }
             return [table for table, found in rows.items() if found]
+    if store.startswith("postgres"):
+        with postgres_of(store) as connection:
+            tables = ("timers", "entries", "keys", "dead", "seen", "spots", "letters", "records")
+            tables += ("kept", "turns", "stale_turns", "buckets", "holdings")
+            return [t for t in tables if connection.execute(f"TABLE {t} LIMIT 1").fetchall()]
     with redis_of(store) as (_, keys):
         names = {
             key.split(b"}:", 1)[1].split(b":")[0].decode()
@@ -46,8 +60,8 @@ def leftovers(store, but="no queue"):
 
 
 def has_history(store):
-    if store.startswith("sqlite"):
-        with sqlite_of(store) as connection:
+    if not store.startswith("redis"):
+        with (sqlite_of if store.startswith("sqlite") else postgres_of)(store) as connection:
             return bool(connection.execute("SELECT 1 FROM history").fetchall())
     with redis_of(store) as (_, keys):
         return any(b":history:" in key or b":expiring" in key for key in keys)
@@ -62,6 +76,14 @@ def damage(store, good, bad):
                 connection.execute(
                     f"UPDATE {table} SET {change} WHERE instr({column}, ?)", (good, bad, good)
                 )
+        return
+    if store.startswith("postgres"):
+        with postgres_of(store) as connection:
+            for table, it in (("timers", "payload"), ("entries", "body"), ("keys", "first_body")):
+                place = f"position(%(good)s IN {it})"
+                change = f"{it} = overlay({it} PLACING %(bad)s FROM {place} FOR {len(good)})"
+                sql = f"UPDATE {table} SET {change} WHERE {place} > 0"
+                connection.execute(sql, {"good": good, "bad": bad})
         return
     with redis_of(store) as (client, keys):
         for key in keys:

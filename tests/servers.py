@@ -87,35 +87,81 @@ class Cluster(contextlib.ExitStack):
         return all(b"cluster_state:ok" in state and b"slots_ok:16384" in state for state in states)
 
 
-@contextlib.contextmanager
-def postgres():
-    """Yields a DSN. The server refuses to run as root, so it then runs as Debian's user for it."""
-    found = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
-    if not found:
-        assert not os.environ.get("CI"), "PostgreSQL is missing"
-        pytest.skip("PostgreSQL is missing: apt-get install postgresql")
-    port, user = free_port(), "postgres" if os.geteuid() == 0 else None
-    with tempfile.TemporaryDirectory() as folder:
+class Postgres(contextlib.ExitStack):
+    """The server refuses to run as root, so it then runs as Debian's user for it."""
+
+    def __init__(self, *, durable=False, **settings):
+        super().__init__()
+        found = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
+        if not found:
+            assert not os.environ.get("CI"), "PostgreSQL is missing"
+            pytest.skip("PostgreSQL is missing: apt-get install postgresql")
+        self.port, self._programs = free_port(), found[-1].parent
+        self.url = f"postgresql://test@127.0.0.1:{self.port}/postgres"
+        self.folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
+        user = "postgres" if os.geteuid() == 0 else None
         if user:
-            shutil.chown(folder, user)
-        quiet = {
-            "user": user,
-            "cwd": folder,
-            "stdout": subprocess.DEVNULL,
-            "stderr": subprocess.DEVNULL,
-        }
+            shutil.chown(self.folder, user)
+        quiet = dict.fromkeys(["stdout", "stderr"], subprocess.DEVNULL)
+        self.quietly = {"user": user, "cwd": self.folder, **quiet}
         options = ["-U", "test", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync"]
-        subprocess.run([found[-1], "-D", "data", *options], check=True, **quiet)
-        options = ["-h", "127.0.0.1", "-p", str(port), "-k", "", "-F", "-c", "timezone=Asia/Tokyo"]
-        with subprocess.Popen(
-            [found[-1].with_name("postgres"), "-D", "data", *options], **quiet
-        ) as server:
-            try:
-                ready = [found[-1].with_name("pg_isready"), *options[:4], "-U", "test"]
-                until(lambda: subprocess.run(ready, **quiet).returncode == 0)
-                yield f"postgresql://test@127.0.0.1:{port}/postgres"
-            finally:
-                server.send_signal(signal.SIGQUIT)
+        subprocess.run([found[-1], "-D", "data", *options], check=True, **self.quietly)
+        settings = {"timezone": "Asia/Tokyo", "fsync": durable} | settings
+        self._options = [f"--{name}={value}" for name, value in settings.items()]
+        self.start()
+        self.callback(self.kill)
+
+    def start(self):
+        address = ["-h", "127.0.0.1", "-p", str(self.port)]
+        command = [self._programs / "postgres", "-D", "data", *address, "-k", "", *self._options]
+        self.process = subprocess.Popen(command, **self.quietly)
+        ready = [self._programs / "pg_isready", *address, "-U", "test", "-d", "postgres"]
+        until(lambda: subprocess.run(ready, **self.quietly).returncode == 0, 60)
+
+    def kill(self):
+        """As in a crash: the next start recovers from the log."""
+        self.process.send_signal(signal.SIGQUIT)
+        self.process.wait()
+
+    def dump(self, schema):
+        """As plain statements, without comments and psql's own commands."""
+        command = [self._programs / "pg_dump", self.url, "-n", schema, "--inserts", "--no-owner"]
+        lines = subprocess.check_output(command, text=True).splitlines(keepends=True)
+        return "".join(line for line in lines if not line.startswith(("--", "\\", "\n")))
+
+    def run(self, sql, *values):
+        import psycopg
+
+        with psycopg.connect(self.url, autocommit=True) as connection:
+            cursor = connection.execute(sql, values or None)
+            return cursor.description and cursor.fetchall()
+
+
+@contextlib.contextmanager
+def pgbouncer(server, *, connections):
+    """Yields the URL of a pooler in transaction mode."""
+    program = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
+    if not program:
+        assert not os.environ.get("CI"), "PgBouncer is missing"
+        pytest.skip("PgBouncer is missing: apt-get install pgbouncer")
+    port = free_port()
+    (server.folder / f"{port}.ini").write_text(
+        f"[databases]\npostgres = host=127.0.0.1 port={server.port} user=test\n"
+        f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+        f"auth_type = any\npool_mode = transaction\ndefault_pool_size = {connections}\n"
+        "server_round_robin = 1\n"
+    )
+    with subprocess.Popen([program, f"{port}.ini"], **server.quietly) as pooler:
+        try:
+            until(lambda: _listens(port))
+            yield f"postgresql://test@127.0.0.1:{port}/postgres"
+        finally:
+            pooler.kill()
+
+
+def _listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 class Proxy:

@@ -6,7 +6,7 @@ import threading
 from queue import SimpleQueue
 
 import pytest
-from helpers import Gate, all_stores, both_stores, in_thread, run_python, until
+from helpers import Gate, all_stores, each_kind_of_store, in_thread, run_python, until
 from inside import leftovers
 
 from tickwright.actors import BacklogWorker
@@ -87,7 +87,7 @@ def test_graceful_stops_spend_no_attempt_though_the_lease_runs_out(new_system, c
         assert other.backlog.dead("q") == []
 
 
-@both_stores
+@each_kind_of_store
 @pytest.mark.parametrize("stop", ["system.stop(0)", "pass"])
 def test_a_process_that_exits_hands_back_its_running_batch(new_system, store, stop):
     code = f"""
@@ -132,7 +132,7 @@ KEEPS_THE_GIL = """
 """
 
 
-@both_stores
+@each_kind_of_store
 def test_a_handler_that_keeps_the_gil_past_its_lease(store):
     assert run_python(KEEPS_THE_GIL, store, "finishes").stdout == "attempt 1\n"
     told = run_python(KEEPS_THE_GIL, store, "looks").stdout
@@ -165,7 +165,7 @@ def crash(system, clock, keys):
     clock.jump(1)
 
 
-@both_stores
+@each_kind_of_store
 def test_a_last_attempt_holds_up_other_queues_for_a_few_seconds(new_system, store):
     system, others = new_system(clock=None), SimpleQueue()
     publish(system, "a")

@@ -4,7 +4,7 @@ import asyncio
 import os
 
 import pytest
-from helpers import all_stores, both_stores, run_python, until
+from helpers import all_stores, each_kind_of_store, run_python, until
 from inside import leftovers, redis_of
 from rooms import Room
 
@@ -136,7 +136,7 @@ def test_redis_finds_a_tenants_timers_without_reading_the_others(system, store):
     assert len(system.timers.list(tenant="a")) == system.backlog.purge(tenant="a") == 5
 
 
-@both_stores
+@each_kind_of_store
 def test_running_out_of_descriptors_is_an_outage(store):
     code = """
         import asyncio, contextlib, os, resource, sys, threading
@@ -171,7 +171,7 @@ def test_running_out_of_descriptors_is_an_outage(store):
     assert result.returncode == 0 and "Exception in thread" not in result.stderr, result.stderr
 
 
-@both_stores
+@each_kind_of_store
 def test_writes_that_are_awaited_together_keep_their_order_over_steps(system):
     async def main():
         payloads = [[n, "x" * 200_000 * (n < 20)] for n in range(3000)]
@@ -185,7 +185,7 @@ def test_writes_that_are_awaited_together_keep_their_order_over_steps(system):
     assert numbers == [*range(3000)]
 
 
-@both_stores
+@each_kind_of_store
 def test_a_parked_spot_with_big_mail_is_stopped_in_steps(system, store, in_steps):
     letters = []
     system.subscribe(letters.append, DeadLetter)

@@ -4,7 +4,7 @@ import asyncio
 import random
 
 import pytest
-from helpers import Gate, all_stores, both_stores, in_thread
+from helpers import Gate, all_stores, each_kind_of_store, in_thread
 from inside import sqlite_of
 from servers import Proxy
 
@@ -80,7 +80,7 @@ def test_a_call_that_has_not_started_never_does(system, store):
     assert [batch.key for batch in iter(lambda: system.backlog.claim("q"), None)] == ["a", "c"]
 
 
-@both_stores
+@each_kind_of_store
 def test_a_cancelled_purge_goes_no_further(system):
     system.backlog.publish_many(Entry(f"q{n}", "k") for n in range(300))
 

@@ -8,7 +8,7 @@ import threading
 
 import psycopg
 import pytest
-from helpers import Gate, all_stores, both_stores, in_thread, run_python
+from helpers import Gate, all_stores, each_kind_of_store, in_thread, run_python
 from inside import leftovers
 from servers import free_port
 
@@ -181,7 +181,7 @@ def test_a_failing_destination_spends_no_attempt(system, sweeper, put, error):
     assert sweep(ref) == (1, 0, 0) and system.health().ok
 
 
-@both_stores
+@each_kind_of_store
 def test_a_file_that_kills_the_process_is_quarantined(system, sweeper, put, inbox, store):
     code = """
         import os, sys
@@ -199,7 +199,7 @@ def test_a_file_that_kills_the_process_is_quarantined(system, sweeper, put, inbo
     assert "process ended" in system.quarantine.list()[0].error
 
 
-@both_stores
+@each_kind_of_store
 def test_one_process_sweeps_and_shutdown_does_not_wait_for_an_import(
     sweeper, new_system, put, loaded
 ):

@@ -3,7 +3,7 @@
 from datetime import timedelta
 
 import pytest
-from helpers import all_stores, both_stores, in_thread
+from helpers import all_stores, each_kind_of_store, in_thread
 from servers import Cluster, Proxy
 
 from tickwright.actors import BacklogWorker, ShardScanner
@@ -14,7 +14,7 @@ def keys(system):
     return sorted(timer.key for timer in system.timers.list())
 
 
-@both_stores
+@each_kind_of_store
 @pytest.mark.parametrize(
     ("first", "second", "due"),
     [
@@ -42,7 +42,7 @@ def test_an_update_keeps_the_due_time_of_the_same_schedule(system, clock, first,
     assert ((timer.due_at - began).total_seconds(), timer.payload, timer.priority) == (due, 2, 2)
 
 
-@both_stores
+@each_kind_of_store
 def test_an_update_does_not_fire_a_beat_again(system, clock):
     ran, anchor = [], clock.now()
     system.spawn(ShardScanner())
@@ -74,7 +74,7 @@ def test_a_group_is_exactly_what_was_last_declared(new_system, clock):
     assert keys(new) == ["by hand", "c"]
 
 
-@both_stores
+@each_kind_of_store
 def test_of_many_who_declare_at_once_one_wins_whole(new_system):
     systems = [new_system(clock=None) for _ in range(6)]
     lists = [[Timer("q", f"{n}-{i}", every=999) for i in range(5)] for n in range(6)]
@@ -108,7 +108,7 @@ def test_declared_timers_come_back_to_an_emptied_store(own_redis, new_system, cl
     assert keys(system) == ["a", "b"]
 
 
-@both_stores
+@each_kind_of_store
 def test_a_day_on_a_manual_clock_polls_only_at_its_ends(system, clock):
     ran = []
     actors = [system.spawn(ShardScanner()), system.spawn(BacklogWorker("q", ran.append))]

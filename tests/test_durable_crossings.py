@@ -4,7 +4,7 @@ from unittest import mock
 
 import attrs
 import pytest
-from helpers import Gate, Probe, both_stores, in_thread, until
+from helpers import Gate, Probe, each_kind_of_store, in_thread, until
 from inside import sqlite_of
 from rooms import Room
 
@@ -72,7 +72,7 @@ def test_a_stop_wins_over_a_move_that_waits(node, clock):
     assert a.spots.list() == []
 
 
-@both_stores
+@each_kind_of_store
 def test_a_drained_node_passes_on_what_a_stale_starter_gives_it(node):
     a, b = node("a"), node("b")
     b.spots.start("first", Room())
@@ -82,7 +82,7 @@ def test_a_drained_node_passes_on_what_a_stale_starter_gives_it(node):
     assert b.spots.stats() == {"b": 7}
 
 
-@both_stores
+@each_kind_of_store
 def test_mail_with_start_outlives_a_spot_that_is_stopping(node):
     a = node("a")
     a.host.ask(StartSpot("r", Room()))

@@ -3,7 +3,7 @@ import itertools
 
 import attrs
 import pytest
-from helpers import Gate, Probe, all_stores, both_stores, in_thread, until
+from helpers import Gate, Probe, all_stores, each_kind_of_store, in_thread, until
 from rooms import Bid, Room
 from servers import Proxy
 
@@ -96,7 +96,7 @@ def test_start_ask_and_stop_from_any_process(node, new_system, log):
     assert asyncio.run(spots.locate.aio("r")) is None
 
 
-@both_stores
+@each_kind_of_store
 def test_of_many_starts_at_once_one_wins(node, log):
     nodes = [node(name) for name in "abc"]
     starts = [in_thread(system.host.ask, StartSpot("r", Room())) for system in nodes]
@@ -105,7 +105,7 @@ def test_of_many_starts_at_once_one_wins(node, log):
     assert (errors.count(SpotExists), [entry[2] for entry in log]) == (5, ["start"])
 
 
-@both_stores
+@each_kind_of_store
 def test_messages_and_errors_cross_nodes(node, new_system, clock):
     a, spots = node("a"), new_system().spots
     spots.register(Bid)
@@ -128,7 +128,7 @@ def test_messages_and_errors_cross_nodes(node, new_system, clock):
     assert "Stranger" in a.backlog.claim("tickwright.parked-mail", "r")[0].payload
 
 
-@both_stores
+@each_kind_of_store
 def test_a_target_that_cannot_take_it(node, clock, log):
     other = attrs.make_class("Room", {"score": attrs.field(type=str)}, (Spot,))
     a, _, _ = node("a"), node("b", [other]), node("c", [])
@@ -140,7 +140,7 @@ def test_a_target_that_cannot_take_it(node, clock, log):
     assert ticks(log) == [("a", 1, 1), ("a", 2, 2), ("a", 3, 3)]
 
 
-@both_stores
+@each_kind_of_store
 def test_a_move_takes_the_new_codes_declarations(system, node, clock, log, events):
     @attrs.define
     class Newer(Room):

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from formats import Letters, Room, archive
 from helpers import all_stores
-from inside import redis_of
+from inside import postgres_of, redis_of
 
 from tickwright.actors import CaptureSweeper, ShardScanner, SpotHost
 from tickwright.messages import QueueSettings, RestoreSpot, SendToSpot, SpotState, Tick
@@ -27,6 +27,13 @@ def later(clock):
 def put_back(folder, kind, store):
     if kind == "sqlite":
         shutil.copy(folder / "sqlite.db", store.removeprefix("sqlite:///"))
+        return
+    if kind == "postgres":
+        if not (folder / "postgres.sql").exists():
+            pytest.skip("that release had no such store")
+        schema = f'"{store.partition("schema=")[2]}"'
+        with postgres_of(store) as connection:
+            connection.execute((folder / "postgres.sql").read_text().replace("the_schema", schema))
         return
     with redis_of(store) as (client, _):
         for line in (folder / f"{kind}.jsonl").read_text().splitlines():

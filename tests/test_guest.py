@@ -6,7 +6,7 @@ import os
 import threading
 
 import pytest
-from helpers import Process, all_stores, both_stores, run_python, until
+from helpers import Process, all_stores, each_kind_of_store, run_python, until
 from rooms import Room
 from servers import Redis
 
@@ -142,7 +142,7 @@ def setup(system):
         assert node.wait(20) == 0
 
 
-@both_stores
+@each_kind_of_store
 def test_under_gevent(store):
     code = """
         from gevent import monkey

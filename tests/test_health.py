@@ -4,7 +4,7 @@ import os
 from datetime import timedelta
 
 import pytest
-from helpers import all_stores, both_stores, command, run_python, until
+from helpers import all_stores, command, each_kind_of_store, run_python, until
 from prometheus_client import CollectorRegistry
 from rooms import Misfit, Room
 from servers import Cluster
@@ -178,7 +178,7 @@ def test_a_clock_that_is_set_back(system, clock, caplog):
     assert problems(system) == "" and "instant" in ran
 
 
-@both_stores
+@each_kind_of_store
 def test_a_clock_that_is_set_forward_is_no_problem(system, clock):
     system.spawn(ShardScanner())
     clock.advance(2)

@@ -5,7 +5,7 @@ import io
 from wsgiref.util import FileWrapper
 
 import pytest
-from helpers import Gate, Probe, both_stores, in_thread, run_python
+from helpers import Gate, Probe, each_kind_of_store, in_thread, run_python
 from inside import sqlite_of
 from prometheus_client import CollectorRegistry, generate_latest
 
@@ -18,7 +18,7 @@ from tickwright.actors import (
 )
 
 
-@both_stores
+@each_kind_of_store
 def test_forks_of_a_busy_system(store, new_system):
     code = """
         import asyncio, os, sys, threading, warnings

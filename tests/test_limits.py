@@ -6,7 +6,7 @@ from collections import Counter
 from datetime import timedelta
 
 import pytest
-from helpers import Gate, all_stores, both_stores, until
+from helpers import Gate, all_stores, each_kind_of_store, until
 from inside import leftovers
 from servers import Proxy
 
@@ -83,7 +83,7 @@ def test_a_rate_holds_over_all_nodes_and_is_used(new_system, clock, each):
     assert len(starts) == 40 and most_over(starts, 10, 1) < 0.01
 
 
-@both_stores
+@each_kind_of_store
 def test_claiming_ahead_does_not_get_round_a_high_rate(new_system):
     system, starts = new_system(clock=None), []
     system.backlog.configure("q", rate=(1000, 1.0))
@@ -176,7 +176,7 @@ def test_tenants_take_turns_and_priority_counts_within_one(system, kind):
     assert quiet == ["high", "low"] or (kind == "cluster" and len(quiet) == 2)
 
 
-@both_stores
+@each_kind_of_store
 def test_a_worker_alternates_between_tenants(system, clock):
     order = []
     system.backlog.configure("q", fair=True)

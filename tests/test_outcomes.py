@@ -5,7 +5,7 @@ import threading
 from queue import SimpleQueue
 
 import pytest
-from helpers import Gate, Probe, all_stores, both_stores, in_thread, until
+from helpers import Gate, Probe, all_stores, each_kind_of_store, in_thread, until
 from inside import leftovers
 
 from tickwright.actors import BacklogWorker
@@ -67,7 +67,7 @@ def test_only_the_task_that_gives_up_dies(system, clock, events, store):
     assert (system.backlog.discard("q"), leftovers(store)) == (1, [])
 
 
-@both_stores
+@each_kind_of_store
 def test_the_only_unfinished_task_gives_up_at_once(system, events):
     publish(system, "a", "b")
     batch = system.backlog.claim("q")
@@ -77,7 +77,7 @@ def test_the_only_unfinished_task_gives_up_at_once(system, events):
     assert len(events(TaskDead)) == 1
 
 
-@both_stores
+@each_kind_of_store
 def test_a_traceback_is_cut_and_keeps_its_end(system, clock):
     def handle(batch):
         raise ValueError("é\t" * 9000 + "the end")
@@ -140,7 +140,7 @@ def test_progress_outlives_a_crash_and_a_failure(system, clock, store):
     assert (backlog.ack(batch), leftovers(store)) == (0, [])
 
 
-@both_stores
+@each_kind_of_store
 @pytest.mark.parametrize("is_async", [False, True])
 def test_a_long_job_goes_on_after_a_deploy_from_where_it_was(new_system, is_async):
     pages, began = [], SimpleQueue()

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import both_stores, run_python
+from helpers import each_kind_of_store, run_python
 
 ROOT = Path(__file__).parent.parent
 PAGES = [
@@ -24,10 +24,10 @@ def test_the_examples_of_a_page_run(page, tmp_path):
     assert (result.returncode, result.stderr) == (0, "")
 
 
-@both_stores
+@each_kind_of_store
 def test_the_demo(tmp_path, kind, store):
     command = [sys.executable, "-m", "tickwright.cli", "demo"]
-    command += ["--store", store] * (kind == "redis")
+    command += ["--store", store] * (kind != "sqlite")
     result = subprocess.run(command, capture_output=True, text=True, timeout=100, cwd=tmp_path)
     assert (result.returncode, result.stderr) == (0, ""), result.stdout
     assert "no index missing or repeated" in result.stdout

@@ -9,7 +9,7 @@ from datetime import timedelta
 
 import attrs
 import pytest
-from helpers import Gate, Process, all_stores, both_stores, in_thread, until
+from helpers import Gate, Process, all_stores, each_kind_of_store, in_thread, until
 from rooms import Misfit, Room
 
 from tickwright.actors import ActorSystem, Spot, SpotHost
@@ -150,7 +150,7 @@ class Diary(Spot):
         return self.lines
 
 
-@both_stores
+@each_kind_of_store
 def test_a_reply_shows_no_later_turn(new_system, tmp_path):
     def letters():
         client.transfer.export(tmp_path / "all.jsonl")
@@ -257,7 +257,7 @@ class Fragile(Spot):
         return self.heard
 
 
-@both_stores
+@each_kind_of_store
 def test_a_message_that_kills_its_process_is_set_aside(new_system, store):
     system = new_system(clock=None)
     spots, names = system.spots, ["guilty", "neighbour", "another"]

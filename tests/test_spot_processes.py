@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import pytest
 import spot_node
-from helpers import Process, both_stores, in_thread, until
+from helpers import Process, each_kind_of_store, in_thread, until
 from servers import Proxy
 from spot_node import Room
 
@@ -64,7 +64,7 @@ def populate(spots, count):
         spots.tell(str(number), None, start=Room())
 
 
-@both_stores
+@each_kind_of_store
 def test_a_rolling_restart_loses_and_repeats_nothing(start, turns, new_system):
     nodes, spots = start(*"abc"), new_system(clock=None).spots
     populate(spots, 1000)
@@ -92,7 +92,7 @@ def test_a_rolling_restart_loses_and_repeats_nothing(start, turns, new_system):
     assert {id: [turn.number for turn in some] for id, some in turns("mail").items()} == sent
 
 
-@both_stores
+@each_kind_of_store
 def test_failover_after_a_kill_and_after_a_pause(start, turns, new_system):
     lease, client = 2, new_system(clock=None)
     a, b, _ = start(*"abc", lease=lease)

@@ -10,7 +10,7 @@ from queue import SimpleQueue
 
 import pytest
 from helpers import Gate, all_stores, in_thread, run_python, until
-from inside import redis_of, sqlite_of
+from inside import postgres_of, redis_of, sqlite_of
 from servers import Cluster, Proxy, Redis
 
 from tickwright.actors import ActorSystem, BacklogWorker, ShardScanner
@@ -38,6 +38,9 @@ def test_another_shard_count_or_a_newer_format_is_refused(new_system, store, kin
     if kind == "sqlite":
         with sqlite_of(store) as connection:
             connection.execute("PRAGMA user_version = 3")
+    elif kind == "postgres":
+        with postgres_of(store) as connection:
+            connection.execute("UPDATE tickwright_store SET format = 3")
     else:
         with redis_of(store) as (client, keys):
             client.hset(next(key for key in keys if key.endswith(b":meta")), "format", 3)

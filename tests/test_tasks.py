@@ -5,7 +5,7 @@ from datetime import timedelta
 from queue import SimpleQueue
 
 import pytest
-from helpers import all_stores, both_stores, in_thread, until
+from helpers import all_stores, each_kind_of_store, in_thread, until
 from inside import damage, has_history, leftovers
 
 from tickwright.actors import BacklogWorker, ShardScanner
@@ -111,7 +111,7 @@ def test_pages_have_each_task_once_and_a_keys_in_order(backlog):
     assert backlog.get("q", "long", ids[-1]).payload == 3399
 
 
-@both_stores
+@each_kind_of_store
 def test_paging_passes_over_no_task_while_others_leave(backlog):
     backlog.publish_many(Entry("q", f"k{n % 200}", n) for n in range(1000))
     seen, page = set(), backlog.list("q", state="waiting", limit=30)
@@ -127,7 +127,7 @@ def test_paging_passes_over_no_task_while_others_leave(backlog):
     )
 
 
-@both_stores
+@each_kind_of_store
 @pytest.mark.parametrize(
     "after", ["", "x", "[9, null]", "[0, [1]]", '[0, [0, ["x", 1, 2, 3]]]', "[0, [{}, {}]]"]
 )
@@ -136,7 +136,7 @@ def test_a_strange_cursor_is_refused(backlog, after):
         backlog.list("q", after=after)
 
 
-@both_stores
+@each_kind_of_store
 def test_a_damaged_task_is_listed_with_its_bytes(backlog, store):
     backlog.publish("q", "k", "victim")
     damage(store, b'"victim"', b"\xff{")
@@ -198,7 +198,7 @@ def test_a_cancel_holds_if_the_holder_dies(backlog, clock):
     assert ([task.payload for task in batch], batch.attempt) == ([1, 2], 1)
 
 
-@both_stores
+@each_kind_of_store
 def test_waiting_for_a_task(new_system, backlog):
     id = backlog.publish("q", "k")
     with pytest.raises(AskTimeout, match="still waiting"):
@@ -244,7 +244,7 @@ def test_what_is_kept_cleans_up_after_itself(system, backlog, clock, store, acto
     assert not has_history(store)
 
 
-@both_stores
+@each_kind_of_store
 def test_an_export_has_settings_headers_and_tracebacks(
     system, backlog, new_system, new_store, clock, tmp_path
 ):
@@ -280,7 +280,7 @@ def test_an_id_that_was_used_before_shows_its_latest_task(backlog, clock):
         clock.jump(700)
 
 
-@both_stores
+@each_kind_of_store
 def test_a_touch_tells_of_a_cancel(backlog):
     id, batch = backlog.publish("q", "k"), backlog.claim("q")
     backlog.touch(batch)

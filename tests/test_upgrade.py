@@ -8,13 +8,14 @@ from pathlib import Path
 
 import pytest
 import spot_node
-from helpers import Process, all_stores, both_stores, in_thread, run_python, until
+from helpers import Process, in_thread, run_python, until
 from inside import leftovers
 from releases import FORMAT_1, check_out
 
 from tickwright.actors import BacklogWorker, ShardScanner
 from tickwright.messages import GiveUp, Tick, Timer
 
+released_stores = pytest.mark.parametrize("kind", ["sqlite", "redis", "cluster"])
 BIG = "x" * 10_000
 # It runs each line that it is sent, and prints the outcome. Its clock stands where ours begins.
 OLD_PROCESS = """
@@ -67,7 +68,7 @@ def old(start_old):
     return old
 
 
-@all_stores
+@released_stores
 def test_old_and_new_share_a_store_through_a_rolling_deploy(old, start_old, system, store, clock):
     old("backlog.publish('q', 'held', 1), (held := backlog.claim('q'))")
     timers, backlog = system.timers, system.backlog
@@ -90,7 +91,7 @@ def test_old_and_new_share_a_store_through_a_rolling_deploy(old, start_old, syst
     assert set(leftovers(store)) <= {"begun"}  # which goes with the queue's next batch
 
 
-@all_stores
+@released_stores
 def test_an_old_process_works_on_in_a_queue_that_is_steered(old, system, clock):
     backlog = system.backlog
     old("backlog.publish('q', 'dies', 0), backlog.fail(backlog.claim('q', attempts=1))")
@@ -105,7 +106,7 @@ def test_an_old_process_works_on_in_a_queue_that_is_steered(old, system, clock):
     assert {backlog.claim("q")[0].payload for _ in range(2)} == {2, 3}
 
 
-@all_stores
+@released_stores
 def test_headers_pass_through_an_old_process(old, system):
     system.timers.set("q", "k", delay=0, payload={"n": 1}, headers={"request": "r1"})
     system.backlog.pause("q")  # which binds only new nodes
@@ -128,7 +129,7 @@ def test_the_release_refuses_only_an_export_that_it_cannot_read(old, system, tmp
     assert old(f"system.transfer.load('{tmp_path}/new')") == "raised StoreMismatch"
 
 
-@all_stores
+@released_stores
 def test_a_day_later_an_old_process_fails_rather_than_do_harm(old, system, clock):
     old("timers.set_many(Timer('q', str(n), delay=n, tenant=f't{n % 3}') for n in range(9000))")
     system.timers.stats()
@@ -146,7 +147,7 @@ def test_a_day_later_an_old_process_fails_rather_than_do_harm(old, system, clock
     assert len(seen) == 6001 and [task.payload for task in seen if task.payload] == [BIG]
 
 
-@both_stores
+@pytest.mark.parametrize("kind", ["sqlite", "redis"])
 def test_processes_upgrade_a_store_at_once(old, system, store):
     code = """
         import sys
@@ -160,7 +161,7 @@ def test_processes_upgrade_a_store_at_once(old, system, store):
     assert system.backlog.stats()["q"].depth == 5
 
 
-@both_stores
+@pytest.mark.parametrize("kind", ["sqlite", "redis"])
 def test_the_old_release_imports_todays_export(system, start_old, new_system, new_store, tmp_path):
     source = new_system(new_store())
     source.timers.set_many([Timer("q", "k", delay=9, tenant="t", payload=BIG)])

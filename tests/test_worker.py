@@ -3,7 +3,7 @@ import threading
 from queue import SimpleQueue
 
 import pytest
-from helpers import Gate, Probe, all_stores, both_stores, run_python, until
+from helpers import Gate, Probe, all_stores, each_kind_of_store, run_python, until
 from inside import damage, leftovers
 from servers import Proxy
 
@@ -91,7 +91,7 @@ def test_a_paused_worker_takes_one_pass_when_asked(system, clock):
     assert system.backlog.stats() == {}
 
 
-@both_stores
+@each_kind_of_store
 def test_leases_are_renewed_while_a_handler_runs(new_system):
     system, beat = new_system(clock=None), Probe()
     with Gate() as gate:
@@ -105,7 +105,7 @@ def test_leases_are_renewed_while_a_handler_runs(new_system):
     assert system.backlog.stats() == {}
 
 
-@both_stores
+@each_kind_of_store
 def test_a_lost_lease_cancels_a_coroutine(new_system):
     system, seen = new_system(clock=None), SimpleQueue()
 
@@ -201,7 +201,7 @@ def test_a_restarted_worker_keeps_what_is_in_flight(system):
     until(lambda: not system.backlog.stats())
 
 
-@both_stores
+@each_kind_of_store
 def test_an_entry_that_kills_its_process_dies_and_its_neighbours_do_not(new_system, store):
     code = """
         import os, sys, time

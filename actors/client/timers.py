@@ -241,7 +241,7 @@ class Timers(HasTwins):
         choice, at = _IF_EXISTS[if_exists], when[1]
         if at is not None and choice == IfExists.UPDATE:
             choice = IfExists.UPDATE_AT
-        return NewTimer._make((*which, choice, priority, content, *self._schedule(*when)))
+        return NewTimer._make((*which, choice, priority, content, *self._schedule(*when), 0))
 
     def _schedule(
         self, delay: Any, at: Any, every: Any, cron: Any, tz: Any, max_wait: Any

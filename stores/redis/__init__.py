@@ -9,6 +9,7 @@ from .listener import Listener
 from .nodes import RedisNodes
 from .queues import RedisQueues
 from .records import RedisRecords
+from .relayed import RedisRelayed
 from .server import Server
 from .spots import RedisSpots
 from .tasks import RedisTasks
@@ -26,6 +27,7 @@ class RedisStore:
         self.nodes = RedisNodes(server)
         self.spots = RedisSpots(server)
         self.records = RedisRecords(server)
+        self.relayed = RedisRelayed(server)
 
     @property
     def lanes(self) -> int:

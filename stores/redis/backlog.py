@@ -21,6 +21,7 @@ from ..text import from_bytes, to_bytes
 from .claims import Claims
 from .entries import POSITION, dead_entry, entry_of, priority_of
 from .home import Home
+from .layout import Layout
 from .server import Server
 
 _SETTLEMENT = struct.Struct(">dBd")
@@ -36,15 +37,8 @@ class RedisBacklog:
         self._lane = server.layout.lane_of
 
     def publish(self, entries: Sequence[NewEntry]) -> None:
-        calls: dict[int, list[str | int]] = {}
-        for queue, key, priority, body, unique in entries:
-            lane = self._lane(queue, key)
-            args = calls.setdefault(lane, [])
-            args += (queue, key, priority, body, "" if unique is None else f"\t{unique}")
-            if len(args) == 5 * _CALL:
-                self._server.run("publish", lane, DEDUPLICATE_US, *calls.pop(lane))
-        for lane, args in calls.items():
-            self._server.run("publish", lane, DEDUPLICATE_US, *args)
+        for lane, args in calls_to_publish(self._layout, entries):
+            self._server.run("publish", lane, *args)
 
     def claim(self, queue: str, key: str | None, keys: int, limit: int, lease: int) -> Claimed:
         return self._claims.claim(queue, key, keys, limit, lease)
@@ -168,3 +162,17 @@ def _extras(settlement: Settlement) -> bytes:
             raw = to_bytes(value)
             parts += (letter, POSITION.pack(position), len(raw).to_bytes(4), raw)
     return b"".join(parts)
+
+
+def calls_to_publish(
+    layout: Layout, entries: Sequence[NewEntry]
+) -> Iterator[tuple[int, list[str | int]]]:
+    """For publish.lua: the lane, and the arguments."""
+    calls: dict[int, list[str | int]] = {}
+    for queue, key, priority, body, unique in entries:
+        lane = layout.lane_of(queue, key)
+        args = calls.get(lane) or calls.setdefault(lane, [DEDUPLICATE_US])
+        args += (queue, key, priority, body, "" if unique is None else f"\t{unique}")
+        if len(args) > 5 * _CALL:
+            yield lane, calls.pop(lane)
+    yield from calls.items()

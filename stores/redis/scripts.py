@@ -8,9 +8,9 @@ from importlib import resources
 from typing import Any, NamedTuple
 
 # Redis refuses these when it is full. The others go on, so that it can be drained.
-NEED_ROOM = frozenset({"set", "publish", "post", "load", "probe"})
+NEED_ROOM = frozenset({"set", "publish", "post", "load", "probe", "once set", "once publish"})
 
-_HARMLESS = ("open", "void", "peek", "probe")
+_HARMLESS = ("open", "void", "peek", "probe", "retire")
 _HARMLESS_ACTIONS = {
     "timers": ("get", "page", "count", "index"),
     "queues": ("names", "keys", "entries", "count"),
@@ -30,7 +30,11 @@ class Script(NamedTuple):
 
 @functools.cache
 def script_named(name: str) -> Script:
-    text = _read(name)
+    """With "once " before its name, the script changes a receipt too."""
+    text = _read(name.removeprefix("once "))
+    if name.startswith("once "):
+        flags, _, body = text.partition("\n")
+        text = f"{flags}\nlocal function script()\n{body}\nend\n{_read('once')}"
     return Script(hashlib.sha1(text.encode(), usedforsecurity=False).hexdigest(), text)
 
 

@@ -9,12 +9,13 @@ from ..contract import Fired, NewTimer, StoredTimer, TimerCounts
 from ..cron import next_or_parked
 from ..scope import Scope
 from ..text import from_bytes, to_bytes
+from .layout import Layout
 from .server import Server
 
-# The shard's place in KEYS, if_exists, relative, due, max_wait and priority.
-_NEW = struct.Struct(">BBBddh")
+# The shard's place in KEYS, if_exists, relative, due, max_wait, priority and ago.
+_NEW = struct.Struct(">BBBddhd")
 _RECORD = struct.Struct(">ddddh")  # see lua/shard.lua
-_CALL = 1000  # timers in one script call
+CALL = 1000  # timers in one script call
 _BIG_CALL = 3  # and if they replace big ones: so many always fit
 
 
@@ -25,22 +26,7 @@ class RedisTimers:
         self.shards = server.layout.shards
 
     def set(self, timers: Sequence[NewTimer]) -> int:
-        shard_of, clustered, stored = self._layout.shard, self._layout.clustered, 0
-        calls: dict[int, tuple[dict[int, int], list[bytes]]] = {}
-        for timer in timers:
-            queue, key, name, if_exists, priority, payload, relative, due, cap, every, cron = timer
-            shard = shard_of(queue, key)
-            lane = shard if clustered else 0
-            shards, args = calls.get(lane) or calls.setdefault(lane, ({}, []))
-            place = shards.setdefault(shard, len(shards))
-            args += (
-                f"{queue}\t{key}\t{name}".encode(),
-                _NEW.pack(place, if_exists, relative, due, -1 if cap is None else cap, priority)
-                + _tail(every, cron, payload),
-            )
-            if len(args) == 2 * _CALL:
-                stored += self._set(lane, *calls.pop(lane))
-        return stored + sum(self._set(lane, *call) for lane, call in calls.items())
+        return sum(self._set(*call) for call in calls_to_set(self._layout, timers))
 
     def get(self, queue: str, key: str, name: str) -> StoredTimer | None:
         found = self._one("get", queue, key, name)
@@ -138,6 +124,28 @@ class RedisTimers:
         if scope.queue is None or scope.key is None:
             return range(self.shards)
         return [self._layout.shard(scope.queue, scope.key)]
+
+
+def calls_to_set(
+    layout: Layout, timers: Sequence[NewTimer]
+) -> Iterator[tuple[int, dict[int, int], list[bytes]]]:
+    """For set.lua: the lane, the place of each shard among the keys, and the timers' arguments."""
+    shard_of, clustered = layout.shard, layout.clustered
+    calls: dict[int, tuple[dict[int, int], list[bytes]]] = {}
+    for queue, key, name, how, priority, payload, relative, due, cap, every, cron, ago in timers:
+        shard = shard_of(queue, key)
+        lane = shard if clustered else 0
+        shards, args = calls.get(lane) or calls.setdefault(lane, ({}, []))
+        place = shards.setdefault(shard, len(shards))
+        args += (
+            f"{queue}\t{key}\t{name}".encode(),
+            _NEW.pack(place, how, relative, due, -1 if cap is None else cap, priority, ago)
+            + _tail(every, cron, payload),
+        )
+        if len(args) == 2 * CALL:
+            yield lane, *calls.pop(lane)
+    for lane, (shards, args) in calls.items():
+        yield lane, shards, args
 
 
 def _tail(every: int | None, cron: str | None, payload: str) -> bytes:

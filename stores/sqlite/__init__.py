@@ -11,6 +11,7 @@ from .database import Database
 from .nodes import SqliteNodes
 from .queues import SqliteQueues
 from .records import SqliteRecords
+from .relayed import SqliteRelayed
 from .spots import SqliteSpots
 from .tasks import SqliteTasks
 from .timers import SqliteTimers
@@ -30,6 +31,7 @@ class SqliteStore:
         self.nodes = SqliteNodes(database)
         self.spots = SqliteSpots(database)
         self.records = SqliteRecords(database)
+        self.relayed = SqliteRelayed(database)
 
     @property
     def lanes(self) -> int:

@@ -24,7 +24,7 @@ from . import settlements as settling
 from .database import Database
 from .entries import WITH_ID
 from .queries import array, bytes_of, fitting, one_step, queues_in, value, within
-from .turns import SORTED, TENANT, Turns, steering_of
+from .turns import SORTED, TENANT, steering_of, turns_of
 
 E = TypeVar("E", NewEntry, KeptEntry)
 
@@ -83,17 +83,9 @@ class SqliteBacklog:
         self._database = database
 
     def publish(self, entries: Sequence[NewEntry]) -> None:
-        def work(connection: Connection, now: int) -> list[str]:
-            before, fresh = last_position(connection), _unseen(connection, now, entries)
-            for start in range(0, len(fresh), _ROWS):
-                values: list[Any] = []
-                for queue, key, priority, body, _ in fresh[start : start + _ROWS]:
-                    values += (queue, key, priority, now, now, body)
-                rows = ",".join(["(?,?,?,?,?,?)"] * (len(values) // 6))
-                connection.execute(f"{_INSERT} VALUES {rows}", values)
-            return register_entries(connection, now, before)
-
-        for queue in self._database.write(work):
+        for queue in self._database.write(
+            lambda connection, now: publish(connection, now, entries)
+        ):
             self._database.wakeups.send(WorkReady(queue))
 
     def claim(self, queue: str, key: str | None, keys: int, limit: int, lease: int) -> Claimed:
@@ -188,7 +180,7 @@ class SqliteBacklog:
             gone = connection.execute(f"DELETE FROM entries {those}", bound).rowcount
             settings, is_sorted = steering_of(connection, queue)
             if is_sorted:
-                Turns(connection, now, queue, settings).place([scope.tenant or ""])
+                turns_of(connection, now, queue, settings).place([scope.tenant or ""])
             return Purged(gone, ago), bool(count)
 
         def forget_kept(connection: Connection, _: int) -> int:
@@ -212,6 +204,18 @@ class SqliteBacklog:
             bound["after"] = rows[-1][0]
 
 
+def publish(connection: Connection, now: int, entries: Sequence[NewEntry]) -> list[str]:
+    """Returns their queues."""
+    before, fresh = last_position(connection), _unseen(connection, now, entries)
+    for start in range(0, len(fresh), _ROWS):
+        values: list[Any] = []
+        for queue, key, priority, body, _ in fresh[start : start + _ROWS]:
+            values += (queue, key, priority, now, now, body)
+        rows = ",".join(["(?,?,?,?,?,?)"] * (len(values) // 6))
+        connection.execute(f"{_INSERT} VALUES {rows}", values)
+    return register_entries(connection, now, before)
+
+
 def last_position(connection: Connection) -> int:
     return value(connection, "SELECT seq FROM sqlite_sequence WHERE name = 'entries'")
 
@@ -226,7 +230,7 @@ def register_entries(
     connection.execute(_REGISTER.format(_AS_SORTED if any_sorted else "NULL, NULL"), bound)
     for queue in (queue for queue, is_sorted in queues if is_sorted):
         sql = f"SELECT json_group_array(DISTINCT {TENANT}) FROM {_NEW} AND +queue = :queue"
-        turns = Turns(connection, now, queue, steering_of(connection, queue).settings)
+        turns = turns_of(connection, now, queue, steering_of(connection, queue).settings)
         turns.sort(also=array(connection, sql, bound | {"queue": queue}))
     return [queue for queue, _ in queues]
 

@@ -91,4 +91,7 @@ CREATE TABLE history (
 ) WITHOUT ROWID;
 CREATE INDEX history_by_age ON history (minute);
 
+-- See ../relayed.py.
+CREATE TABLE receipts (sender TEXT PRIMARY KEY, number INTEGER NOT NULL, until INTEGER) WITHOUT ROWID;
+
 -- An upgraded store has `shared_until` in `meta`: until then, format-1 processes may use its timers.

@@ -6,11 +6,12 @@ from sqlite3 import Connection
 from ..contract import CRASHED, Action, Claim, Claimed, ClaimedEntry
 from ..limits import Settings
 from ..steps import CLAIM_BYTES, ROW_BYTES, STEP_BYTES
+from ..turns import tenant_of
 from . import entries, notes, queues
 from .entries import LISTED
 from .queries import SMALL, Bound, array, bytes_of, fitting, if_small, value
 from .settlements import ABANDONED, ALONE, CHANGES
-from .turns import SORTED, TENANT, Turns, steering_of, tenant_of
+from .turns import SORTED, TENANT, steering_of, turns_of
 
 _EXPIRED = "fence IS NOT NULL AND until <= :now"
 _INLINE = 4096  # a longer body is fetched apart, which is quicker than through JSON
@@ -57,7 +58,7 @@ def wait(connection: Connection, now: int, queue: str) -> int | None:
     if settings.paused:
         return None
     for_keys = value(connection, _WAIT, {"queue": queue, "now": now})
-    return Turns(connection, now, queue, settings).wait(for_keys) if is_sorted else for_keys
+    return turns_of(connection, now, queue, settings).wait(for_keys) if is_sorted else for_keys
 
 
 def claim(
@@ -111,7 +112,7 @@ def _claim_in_turn(
     connection: Connection, bound: Bound, settings: Settings, recovered: list[str]
 ) -> list[Claim]:
     queue, key, limit = bound["queue"], bound["key"], bound["limit"]
-    turns = Turns(connection, bound["now"], queue, settings)
+    turns = turns_of(connection, bound["now"], queue, settings)
     turns.sort(also=[*map(tenant_of, recovered), *turns.rested()])
     chosen = (
         turns.choose(bound["count"], limit) if key is None else {key: turns.allowed_for(key, limit)}

@@ -6,10 +6,11 @@ from sqlite3 import Connection
 from typing import Any
 
 from ..limits import Settings
+from ..turns import A_STEP
 from ..wakeups import LeasesRevoked, WorkReady
 from .database import Database
 from .queries import array, value
-from .turns import A_STEP, SORTED, TENANT, Turns, steering_of
+from .turns import SORTED, TENANT, steering_of, turns_of
 
 _LEASED = "keys INDEXED BY keys_leased WHERE queue = :queue AND fence IS NOT NULL"
 _COUNT_LEASES = f"""
@@ -62,7 +63,7 @@ class SqliteQueues:
             changed = connection.execute(sql, (queue, tenant)).rowcount
             settings = steering_of(connection, queue).settings
             save(connection, queue, settings)
-            Turns(connection, now, queue, settings).place([tenant])
+            turns_of(connection, now, queue, settings).place([tenant])
             return changed > 0
 
         yield from self._change(queue, change)
@@ -81,7 +82,7 @@ class SqliteQueues:
 
         def sort(connection: Connection, now: int) -> bool:
             settings, is_sorted = steering_of(connection, queue)
-            return is_sorted and Turns(connection, now, queue, settings).sort()
+            return is_sorted and turns_of(connection, now, queue, settings).sort()
 
         if under_lease := self._database.write(first_step):
             self._database.wakeups.send(LeasesRevoked(queue))
@@ -103,5 +104,5 @@ def save(connection: Connection, queue: str, settings: Settings) -> None:
 def _place_again(connection: Connection, now: int, queue: str, first: str) -> str | None:
     """Some tenants, from that one on. Returns where to go on."""
     tenants = array(connection, _TENANTS, {"queue": queue, "first": first})
-    Turns(connection, now, queue, steering_of(connection, queue).settings).place(tenants)
+    turns_of(connection, now, queue, steering_of(connection, queue).settings).place(tenants)
     return tenants[-1] if len(tenants) == A_STEP else None

@@ -8,11 +8,12 @@ from sqlite3 import Connection
 from ..backlog_model import RENEWALS, Outcome, outcome
 from ..contract import Action, Settlement
 from ..tasks import State
+from ..turns import tenant_of
 from . import entries, notes
 from .entries import LISTED
 from .notes import Marks
 from .queries import array
-from .turns import Turns, steering_of, tenant_of
+from .turns import steering_of, turns_of
 
 ALONE, ABANDONED = 2, 4  # values of `crashed`
 
@@ -57,7 +58,7 @@ def settle(
     changes.write(noted=bool(marks))
     if is_sorted:
         freed = map(tenant_of, keys) if settings.tenant_running else ()
-        Turns(connection, now, queue, settings).sort(also=freed)
+        turns_of(connection, now, queue, settings).sort(also=freed)
     ended = set(changes.ended)
     has_more = any(count for key, count in zip(keys, left, strict=True) if key in ended)
     return left, has_more or changes.hands_back or counted

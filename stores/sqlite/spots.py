@@ -14,8 +14,8 @@ from ..cluster import (
     Parking,
     Posted,
     SpotRecord,
-    Verb,
 )
+from ..spot_changes import Found, Plan
 from ..wakeups import SpotNews
 from .database import Database
 from .queries import array, value
@@ -33,7 +33,7 @@ SELECT json_group_array(json_array(
         ORDER BY number LIMIT {LETTERS_A_LOOK})))))
 FROM json_each(?) AS wanted CROSS JOIN spots ON spots.id = wanted.key
 """
-# The rows are (id, write, offer, note, cursor, state).
+# The rows are those of `spot_changes.Saved`.
 _SAVE = """
 UPDATE spots SET write = column2, offer = column3, note = column4,
     cursor = max(cursor, column5), state = coalesce(column6, state)
@@ -174,38 +174,16 @@ def _change(
         f" EXISTS (SELECT 1 FROM letters WHERE spot = id))) FROM spots WHERE id {_LISTED}",
         (json.dumps([change.id for change in changes]),),
     )
-    records = {row[0]: row for row in rows}
-    absent: list[Any] = [0] * 7
-    results: list[list[str] | None] = []
-    saved: list[tuple[Any, ...]] = []
-    read: list[str] = []
-    switched: dict[str, list[str]] = {}
-    for id, epoch, write, verb, to, state, cursor, note in changes:
-        _, owner, its_epoch, its_write, offer, its_cursor, has_mail = records.get(id, absent)
-        answers = verb in (Verb.ACCEPT, Verb.DECLINE)
-        if epoch != its_epoch or not (
-            write == its_write and offer if answers else write > its_write
-        ):
-            results.append(None)
-            continue
-        results.append([])
-        if verb is Verb.DELETE:
-            results[-1] = [body for (body,) in connection.execute(_UNREAD, (id, cursor))]
-            if not results[-1]:
-                connection.execute("DELETE FROM spots WHERE id = ?", (id,))
-            continue
-        saved.append((id, write, to if verb is Verb.SAVE else "", note, cursor, state))
-        if cursor > its_cursor:
-            read.append(id)
-        if verb in (Verb.GIVE, Verb.ACCEPT):
-            switched.setdefault(to, []).append(id)
-        if answers:
-            news.append((owner, id))
-        if to and (verb is Verb.SAVE or has_mail):
-            news.append((to, id))
-    _values(connection, _SAVE, saved)
-    if read:
-        connection.execute(_TRIM, (json.dumps(read),))
-    for to, ids in switched.items():
+    plan = Plan(changes, {row[0]: Found(*row[1:]) for row in rows})
+    for index, change in plan.to_delete.items():
+        unread = connection.execute(_UNREAD, (change.id, change.cursor)).fetchall()
+        plan.results[index] = [body for (body,) in unread]
+        if not unread:
+            connection.execute("DELETE FROM spots WHERE id = ?", (change.id,))
+    _values(connection, _SAVE, plan.saved)
+    if plan.read:
+        connection.execute(_TRIM, (json.dumps(plan.read),))
+    for to, ids in plan.switched.items():
         connection.execute(f"{_SWITCH} WHERE id {_LISTED}", (to, json.dumps(ids)))
-    return results
+    news += plan.news
+    return plan.results

@@ -19,13 +19,14 @@ from ..tasks import (
     TaskRow,
     TaskRows,
 )
+from ..turns import tenant_of
 from ..wakeups import LeasesRevoked, WorkReady
 from . import entries, notes
 from .database import Database
 from .entries import ID, WITH_ID
 from .queries import Bound, array, bytes_of, fitting, one_step, value, within
 from .settlements import CHANGES
-from .turns import Turns, steering_of, tenant_of
+from .turns import steering_of, turns_of
 
 # How many entries are before `e`, as far as that matters: no batch has more than 1,000.
 _INDEX = """iif(held OR singly OR attempt, (SELECT count(*) FROM (SELECT 1 FROM entries
@@ -201,7 +202,7 @@ def _cancel(connection: Connection, now: int, queue: str, key: str, position: in
         connection.execute(f"UPDATE keys SET {fewer} {its_key}", bound)
         connection.execute(f"DELETE FROM keys {its_key} AND size = 0", bound)
     if is_sorted:
-        Turns(connection, now, queue, settings).sort(also=[tenant_of(key)])
+        turns_of(connection, now, queue, settings).sort(also=[tenant_of(key)])
     return Cancelled.WAITING
 
 

@@ -84,12 +84,7 @@ class SqliteTimers:
 
     def set(self, timers: Sequence[NewTimer]) -> int:
         def work(connection: Connection, now: int) -> tuple[int, int | None]:
-            stored = 0
-            for (_, is_big), same in itertools.groupby(timers, _kind):
-                if is_big and payloads.begin_keeping_apart(connection, now):
-                    stored += sum(_set_big(connection, now, timer) for timer in same)
-                while chunk := list(itertools.islice(same, _ROWS)):
-                    stored += _set(connection, now, chunk)
+            stored = set_timers(connection, now, timers)
             # A scanner already means to wake for an earlier timer, and will then see these.
             return stored, value(connection, _WAIT_IF_NEW, {"now": now})
 
@@ -109,8 +104,7 @@ class SqliteTimers:
         return _stored(rows[0]) if rows else None
 
     def cancel(self, queue: str, key: str, name: str) -> bool:
-        sql, one = f"DELETE FROM timers WHERE {_ONE}", {"queue": queue, "key": key, "name": name}
-        return self._database.run(lambda connection, _: connection.execute(sql, one).rowcount > 0)
+        return self._database.run(lambda connection, _: cancel_timer(connection, queue, key, name))
 
     def flush(self, queue: str, key: str, name: str) -> bool:
         def work(connection: Connection, now: int) -> bool:
@@ -234,6 +228,21 @@ class SqliteTimers:
         return self._database.read(lambda connection, _: value(connection, sql, bound)) is None
 
 
+def set_timers(connection: Connection, now: int, timers: Sequence[NewTimer]) -> int:
+    stored = 0
+    for (_, is_big), same in itertools.groupby(timers, _kind):
+        if is_big and payloads.begin_keeping_apart(connection, now):
+            stored += sum(_set_big(connection, now, timer) for timer in same)
+        while chunk := list(itertools.islice(same, _ROWS)):
+            stored += _set(connection, now, chunk)
+    return stored
+
+
+def cancel_timer(connection: Connection, queue: str, key: str, name: str) -> bool:
+    one = {"queue": queue, "key": key, "name": name}
+    return connection.execute(f"DELETE FROM timers WHERE {_ONE}", one).rowcount > 0
+
+
 def _fitting(connection: Connection, sizes: str, bound: Bound) -> int:
     """How many of up to `:limit` timers make a step. Mostly all do, which is quick to tell."""
     most = min(bound["limit"], STEP_BYTES // ROW_BYTES)
@@ -250,9 +259,9 @@ def _kind(timer: NewTimer) -> tuple[int, bool]:
 def _set(connection: Connection, now: int, timers: Sequence[NewTimer]) -> int:
     """All have the same `if_exists`."""
     values: list[Any] = []
-    for queue, key, name, _, priority, payload, relative, due, *rest in timers:
-        due += now if relative else 0
-        values += (queue, key, name, due, now, priority, payload, *rest)
+    for queue, key, name, _, priority, payload, relative, due, cap, every, cron, ago in timers:
+        due += now - ago if relative else 0
+        values += (queue, key, name, due, now - ago, priority, payload, cap, every, cron)
     sql = _INSERT + ",".join([_ROW] * len(timers)) + _ON_CONFLICT[timers[0].if_exists]
     return connection.execute(sql, values).rowcount
 

@@ -11,7 +11,7 @@ from typing import Any, Literal
 from ...messages import InvalidValue, SourceError, checks
 from ...messages.instants import from_us
 from ..contract import LAST_US
-from .dsn import parse_dsn
+from ..dsn import parse_dsn
 from .references import ForeignKey, Guards
 from .rows import Refusal
 from .shape import Row, Shape

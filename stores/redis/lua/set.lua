@@ -15,11 +15,11 @@ for i = 5, #ARGV, 2 do
 end
 
 -- See `IfExists`. Both texts begin with the period and the cron.
-local function is_same_schedule(if_exists, due, new, old_due, set_at, old)
+local function is_same_schedule(if_exists, called, due, new, old_due, set_at, old)
   local every, cron = string.match(new, '^(%d*)\t([^\t]*)\t')
   if sub(old, 1, #every + #cron + 2) ~= sub(new, 1, #every + #cron + 2) or old_due == PARKED then return false end
-  if if_exists == UPDATE then return every .. cron ~= '' or old_due - set_at == due - now end
-  return old_due == due or (every ~= '' and old_due > due and (old_due - due) % every == 0 and old_due - every <= now)
+  if if_exists == UPDATE then return every .. cron ~= '' or old_due - set_at == due - called end
+  return old_due == due or (every ~= '' and old_due > due and (old_due - due) % every == 0 and old_due - every <= called)
 end
 
 local shards, olds_at = {}, {}
@@ -37,19 +37,20 @@ for place, ids in ipairs(ids_at) do
   local new, dues, records, n, soonest = {}, {}, {}, 0, math.huge
   for i = 1, #ids do
     local id = ids[i]
-    local _, if_exists, relative, due, max_wait, priority, rest = unpack_struct('>BBBddh', settings[i])
-    if relative == 1 then due = due + now end
-    local old, set_at, first, last, wins = new[id] or olds[i], now, now, 0, true
+    local _, if_exists, relative, due, max_wait, priority, ago, rest = unpack_struct('>BBBddhd', settings[i])
+    local called = now - ago
+    if relative == 1 then due = due + called end
+    local old, set_at, first, last, wins = new[id] or olds[i], called, called, 0, true
     if old and #old >= RECORD_SIZE then
       local old_due, old_set_at
       old_due, old_set_at, first, last = unpack_struct(RECORD, old)
       if if_exists < UPDATE then
         wins = if_exists == REPLACE or (if_exists == EARLIER and due < old_due) or old_due == PARKED
         if max_wait >= 0 and first + max_wait < due then due = first + max_wait end
-      elseif is_same_schedule(if_exists, due, sub(settings[i], rest), old_due, old_set_at, sub(old, RECORD_SIZE + 1)) then
+      elseif is_same_schedule(if_exists, called, due, sub(settings[i], rest), old_due, old_set_at, sub(old, RECORD_SIZE + 1)) then
         due, set_at = old_due, old_set_at
       else
-        first = now
+        first = called
       end
     end
     if wins then

@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from ...messages import InvalidValue
+from ..messages import InvalidValue
 
 
 class Dsn(NamedTuple):

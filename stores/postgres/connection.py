@@ -1,0 +1,116 @@
+"""One connection, on which several statements make one round trip, within a deadline.
+
+psycopg's own `execute` waits for ever for a server that has gone silent. So this sends through its
+`pq` layer, and leaves the rest to psycopg: connecting, quoting values and reading rows.
+"""
+
+import math
+import select
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import psycopg
+from psycopg import conninfo, pq
+from psycopg.adapt import Transformer
+from psycopg.pq.abc import PGresult
+
+from ..text import from_bytes
+from ..url import StoreUrl
+
+Row = tuple[Any, ...]
+
+
+class Refusal(Exception):
+    """The server has answered with an error, so its transaction is over."""
+
+    def __init__(self, result: PGresult) -> None:
+        fields = (pq.DiagnosticField.SQLSTATE, pq.DiagnosticField.MESSAGE_PRIMARY)
+        self.code, text = ((result.error_field(each) or b"").decode() for each in fields)
+        super().__init__(text)
+
+
+def _connect(url: StoreUrl) -> psycopg.Connection[Any]:
+    defaults = {"connect_timeout": math.ceil(url.timeout), "application_name": "tickwright"}
+    options = defaults | conninfo.conninfo_to_dict(url.dsn) | {"client_encoding": "UTF8"}
+    return psycopg.connect(
+        conninfo.make_conninfo(**options), autocommit=True, prepare_threshold=None
+    )  # pyright: ignore[reportArgumentType]
+
+
+class Connection:
+    """Its methods raise `Refusal`, `psycopg.Error` or `TimeoutError`."""
+
+    def __init__(self, url: StoreUrl) -> None:
+        self._connection = _connect(url)
+        self._wire = self._connection.pgconn
+        self._binder = psycopg.ClientCursor(self._connection)
+        self._timeout = url.timeout
+
+    @property
+    def is_idle(self) -> bool:
+        return self._wire.transaction_status == pq.TransactionStatus.IDLE
+
+    @property
+    def is_usable(self) -> bool:
+        """An idle connection has nothing to read, unless the server has ended it."""
+        return self.is_idle and not self._wait(0)
+
+    def bind(self, sql: str, values: Mapping[str, Any]) -> str:
+        return self._binder.mogrify(sql.encode(), values)
+
+    def send(self, statements: list[str]) -> list[PGresult]:
+        wire, deadline = self._wire, time.monotonic() + self._timeout
+        wire.send_query(";\n".join(statements).encode())
+        while wire.flush():
+            self._wait_until(deadline, writing=True)
+        results: list[PGresult] = []
+        while True:
+            while wire.is_busy():
+                self._wait_until(deadline, writing=False)
+            if (result := wire.get_result()) is None:
+                break
+            results.append(result)
+        for result in results:
+            if result.status == pq.ExecStatus.FATAL_ERROR:
+                refusal = Refusal(result)
+                if refusal.code[:2] in ("", "08", "57") and refusal.code != "57014":
+                    raise psycopg.OperationalError(str(refusal))  # it may have committed first
+                raise refusal
+        return results
+
+    def rows(self, result: PGresult) -> list[Row]:
+        reader = Transformer(self._connection)
+        reader.set_pgresult(result)
+        return reader.load_rows(0, result.ntuples, tuple) if result.nfields else []
+
+    def is_pooled(self) -> bool:
+        """A pooler makes up the process id that it tells its clients."""
+        (result,) = self.send(["SELECT pg_backend_pid()"])
+        return self.rows(result)[0][0] != self._wire.backend_pid
+
+    def notifications(self, seconds: float, alarm: int) -> Iterator[str]:
+        """Those that come before the file `alarm` can be read. A silent server is asked for life."""
+        if not (first := self._wire.notifies()):
+            if self._wait(seconds, also=alarm):
+                self._wire.consume_input()
+            else:
+                self.send(["SELECT"])
+        while notification := first or self._wire.notifies():
+            first = None
+            yield from_bytes(notification.extra)
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def _wait_until(self, deadline: float, *, writing: bool) -> None:
+        if not self._wait(max(deadline - time.monotonic(), 0), writing=writing):
+            raise TimeoutError(f"no answer within {self._timeout} s")
+        self._wire.consume_input()
+
+    def _wait(self, seconds: float, *, writing: bool = False, also: int | None = None) -> bool:
+        ready = select.poll()
+        if also is not None:
+            ready.register(also, select.POLLIN)
+        ready.register(self._wire.socket, select.POLLIN | (select.POLLOUT if writing else 0))
+        return bool(ready.poll(seconds * 1000))

@@ -1,0 +1,68 @@
+"""A store's few connections. Each serves one thread at a time."""
+
+import queue
+from collections.abc import Callable
+from typing import TypeVar
+
+from ...messages import StoreUnavailable
+from ..url import StoreUrl
+from .connection import Connection
+
+T = TypeVar("T")
+
+
+class Pool:
+    def __init__(self, url: StoreUrl) -> None:
+        self._url = url
+        self._idle: list[Connection] = []
+        self._permits = queue.SimpleQueue[bool]()
+        self._closed = False
+        for _ in range(url.connections):
+            self._permits.put(True)
+
+    def use(self, work: Callable[[Connection], T]) -> T:
+        """A connection that is left within a transaction is closed, which rolls that back."""
+        permit: list[bool] = []
+        connection = None
+        try:
+            # `KeyboardInterrupt` can come after any call, and `extend` notes the permit before that.
+            permit.extend(map(self._permits.get, [True], [self._url.timeout]))
+            connection = self._take()
+            return work(connection)
+        except queue.Empty:
+            raise StoreUnavailable(f"{self._url} stayed busy for {self._url.timeout} s") from None
+        finally:
+            try:
+                if connection:
+                    self._put_back(connection)
+            finally:
+                if permit:
+                    self._permits.put(True)
+
+    def close(self) -> None:
+        self._closed = True
+        while connection := self._next_idle():
+            connection.close()
+
+    def _take(self) -> Connection:
+        if self._closed:
+            raise StoreUnavailable(f"{self._url} has been closed")
+        while connection := self._next_idle():
+            if connection.is_usable:
+                return connection
+            connection.close()
+        return Connection(self._url)
+
+    def _put_back(self, connection: Connection) -> None:
+        if not connection.is_idle:
+            connection.close()
+            return
+        self._idle.append(connection)
+        if self._closed:
+            self.close()
+
+    def _next_idle(self) -> Connection | None:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return None

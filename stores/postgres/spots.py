@@ -1,0 +1,230 @@
+"""Durable spots in PostgreSQL. Whoever changes a spot's letters has locked its row."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from ..cluster import (
+    LETTERS_A_LOOK,
+    MAX_LETTERS,
+    Change,
+    Holding,
+    NewSpot,
+    Parking,
+    Posted,
+    SpotRecord,
+    Verb,
+)
+from ..spot_changes import Found, Plan
+from ..text import from_bytes, to_bytes
+from ..wakeups import SpotNews
+from .database import Database
+from .queries import among
+from .transaction import Transaction, as_json
+
+_EPOCHS = "epochs"  # a lock, so that no spot is made while one of its id is being deleted
+
+_LISTED = "id = ANY(%(ids)s::text[])"
+_CREATE = """
+INSERT INTO spots (id, type, owner, state, epoch)
+SELECT id, type, owner, state, greatest((SELECT max(epoch) FROM last_epoch), above) + 1
+FROM json_to_recordset(%(rows)s) AS (id text, type text, owner text, state bytea, above bigint)
+ON CONFLICT DO NOTHING RETURNING id, epoch
+"""
+_POST = """
+INSERT INTO letters SELECT * FROM json_to_recordset(%(rows)s) AS (spot text, number bigint, body bytea)
+"""
+_LAST_LETTER = "SELECT number FROM letters WHERE spot = {} ORDER BY number DESC LIMIT 1"
+_UNREAD = "SELECT body FROM letters WHERE spot = {} AND number > {} ORDER BY number"
+_FIND = f"""
+SELECT id, type, owner, epoch, write, offer, cursor, EXISTS ({_UNREAD.format("id", "cursor")} OFFSET 0)
+FROM spots WHERE {_LISTED}
+"""
+_LOOK = f"""
+SELECT id, type, owner, epoch, write, offer, note, cursor, CASE WHEN last IS NULL THEN state END,
+       ARRAY({_UNREAD.format("id", "greatest(last, cursor)")} LIMIT {LETTERS_A_LOOK})
+FROM json_to_recordset(%(rows)s) AS wanted (name text, last bigint),
+     LATERAL (SELECT * FROM spots WHERE id = wanted.name OFFSET 0) AS spot
+"""
+_SAVE = """
+UPDATE spots SET write = new.write, offer = new.offer, note = new.note,
+    cursor = greatest(spots.cursor, new.cursor), state = coalesce(new.state, spots.state)
+FROM (SELECT *, (SELECT ctid FROM spots WHERE id = given.id) AS place
+      FROM json_to_recordset(%(rows)s)
+      AS given (id text, write bigint, offer text, note text, cursor bigint, state bytea)
+      OFFSET 0) AS new
+WHERE spots.ctid = new.place
+"""
+_READ_LETTERS = """
+SELECT letter.ctid FROM json_to_recordset(%(rows)s) AS read (id text, first bigint, last bigint),
+LATERAL (SELECT ctid FROM letters WHERE spot = read.id AND number > first AND number <= last
+         OFFSET 0) AS letter
+"""
+_SWITCH = "UPDATE spots SET owner = %(owner)s, epoch = epoch + 1, write = 0, offer = ''"
+# A row that is there is locked too, or its boot could take it and look before this has committed.
+_TELL = """
+INSERT INTO news SELECT * FROM json_to_recordset(%(rows)s) AS (boot text, spot text)
+WHERE boot = ANY(ARRAY(SELECT boot FROM nodes))
+ON CONFLICT (boot, spot) DO UPDATE SET spot = excluded.spot WHERE false
+"""
+_TAKE_NEWS = "SELECT ctid FROM news WHERE boot = %(boot)s ORDER BY spot LIMIT %(limit)s FOR UPDATE"
+_COUNT = """
+INSERT INTO holdings SELECT * FROM json_to_recordset(%(rows)s) AS (owner text, type text, spots bigint)
+ON CONFLICT (owner, type) DO UPDATE SET spots = holdings.spots + excluded.spots
+"""
+_ORPHANS = """
+SELECT id FROM spots WHERE owner = %(owner)s AND type = %(type)s
+ORDER BY owner, type LIMIT %(limit)s FOR UPDATE SKIP LOCKED
+"""
+
+Counts = Counter[tuple[str, str]]  # by owner and type
+
+
+class PostgresSpots:
+    lanes = (0,)
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def lane(self, id: str) -> int:
+        return 0
+
+    def create(self, spots: Sequence[NewSpot]) -> list[int]:
+        rows = as_json(
+            spot._asdict() | {"state": to_bytes(spot.state), "letters": None}
+            for spot in sorted(spots, key=lambda spot: spot.id)
+        )
+
+        def work(transaction: Transaction) -> list[int]:
+            transaction.lock(_EPOCHS, shared=True)
+            epochs = {id: epoch for id, epoch in transaction.ask(_CREATE, rows=rows).rows}
+            new = [spot for spot in spots if spot.id in epochs]
+            _post(transaction, [(s.id, *letter) for s in new for letter in enumerate(s.letters, 1)])
+            _tell(transaction, ((spot.owner, spot.id) for spot in new))
+            _count(transaction, Counts((spot.owner, spot.type) for spot in new))
+            return [epochs.get(spot.id, 0) for spot in spots]
+
+        return self._database.write(work)
+
+    def change(self, changes: Sequence[Change]) -> list[list[str] | None]:
+        return self._database.write(lambda transaction: _change(transaction, changes))
+
+    def post(self, id: str, letter: str, *, if_parked: bool = True) -> Posted:
+        def work(transaction: Transaction) -> Posted:
+            spot = transaction.ask(
+                "SELECT owner, cursor FROM spots WHERE id = %(id)s FOR UPDATE", id=id
+            )
+            last = transaction.ask(_LAST_LETTER.format("%(id)s"), id=id).value
+            for owner, cursor in spot.rows:
+                if not if_parked and Parking.of(owner):
+                    return Posted.PARKED
+                if (last or cursor) - cursor >= MAX_LETTERS:
+                    return Posted.FULL
+                _post(transaction, [(id, (last or cursor) + 1, letter)])
+                _tell(transaction, [(owner, id)])
+                return Posted.STORED
+            return Posted.NO_SPOT
+
+        return self._database.write(work)
+
+    def look(self, wanted: Sequence[tuple[str, int | None]]) -> list[SpotRecord | None]:
+        rows = as_json({"name": id, "last": last} for id, last in wanted)
+        found: dict[str, SpotRecord] = {}
+        for *fields, state, letters in self._database.read(
+            lambda tx: tx.ask(_LOOK, rows=rows).rows
+        ):
+            content = (None if state is None else from_bytes(state), list(map(from_bytes, letters)))
+            found[fields[0]] = SpotRecord._make([*fields, *content, len(letters) == LETTERS_A_LOOK])
+        return [found.get(id) for id, _ in wanted]
+
+    def news(self, lane: int, boot: str, limit: int) -> list[str]:
+        sql = f"DELETE FROM news WHERE {among(_TAKE_NEWS)} RETURNING spot"
+        return sorted(self._database.write(lambda tx: tx.ask(sql, boot=boot, limit=limit)).column)
+
+    def holdings(self, lane: int) -> list[Holding]:
+        sql = "SELECT owner, type, spots FROM holdings ORDER BY owner, type"
+        return [Holding(*row) for row in self._database.read(lambda tx: tx.ask(sql).rows)]
+
+    def adopt(self, lane: int, owner: str, type: str, boot: str, limit: int) -> list[str]:
+        def work(transaction: Transaction) -> list[str]:
+            ids = transaction.ask(_ORPHANS, owner=owner, type=type, limit=limit).column
+            transaction.ask(f"{_SWITCH} WHERE {_LISTED}", owner=boot, ids=ids)
+            _tell(transaction, ((boot, id) for id in ids))
+            counts = Counts({(boot, type): len(ids)})
+            counts[owner, type] -= len(ids)
+            _count(transaction, counts)
+            return ids
+
+        return self._database.write(work)
+
+    def remind(self, lane: int, boot: str) -> None:
+        its = "SELECT owner, id FROM spots WHERE owner = %(boot)s OFFSET 0"
+        sql = f"INSERT INTO news SELECT * FROM ({its}) AS its ORDER BY id ON CONFLICT DO NOTHING"
+        self._database.write(lambda transaction: transaction.ask(sql, boot=boot))
+
+    def page(self, lane: int, after: str | None, limit: int) -> list[str]:
+        beyond = "true" if after is None else "id > %(after)s"
+        sql = f"SELECT id FROM spots WHERE {beyond} ORDER BY id LIMIT %(limit)s"
+        return self._database.read(lambda tx: tx.ask(sql, after=after, limit=limit).column)
+
+
+def _change(transaction: Transaction, changes: Sequence[Change]) -> list[list[str] | None]:
+    if any(change.verb is Verb.DELETE for change in changes):
+        transaction.lock(_EPOCHS)
+    ids = [change.id for change in changes]
+    transaction.ask(f"SELECT FROM spots WHERE {_LISTED} ORDER BY id FOR UPDATE", ids=ids)
+    rows = transaction.ask(_FIND, ids=ids).rows
+    types, records = {row[0]: row[1] for row in rows}, {row[0]: Found(*row[2:]) for row in rows}
+    plan, counts = Plan(changes, records), Counts()
+    for index, change in plan.to_delete.items():
+        plan.results[index] = _delete(transaction, change)
+        counts[records[change.id].owner, types[change.id]] -= not plan.results[index]
+    if plan.saved:
+        saved = (s._asdict() | {"state": s.state and to_bytes(s.state)} for s in plan.saved)
+        transaction.ask(_SAVE, rows=as_json(saved))
+    if plan.read:
+        cursors = {saved.id: saved.cursor for saved in plan.saved}
+        read = ({"id": id, "first": records[id].cursor, "last": cursors[id]} for id in plan.read)
+        transaction.ask(f"DELETE FROM letters WHERE {among(_READ_LETTERS)}", rows=as_json(read))
+    for owner, its_ids in plan.switched.items():
+        transaction.ask(f"{_SWITCH} WHERE {_LISTED}", owner=owner, ids=its_ids)
+        counts.update((owner, types[id]) for id in its_ids)
+        counts.subtract((records[id].owner, types[id]) for id in its_ids)
+    _tell(transaction, plan.news)
+    _count(transaction, counts)
+    return plan.results
+
+
+def _delete(transaction: Transaction, change: Change) -> list[str]:
+    """Unless it has unread letters, which are then returned."""
+    id, sql = change.id, _UNREAD.format("%(id)s", "%(cursor)s")
+    if unread := transaction.ask(sql, id=id, cursor=change.cursor).column:
+        return list(map(from_bytes, unread))
+    transaction.ask("DELETE FROM spots WHERE id = %(id)s", id=id)
+    transaction.ask("DELETE FROM letters WHERE spot = %(id)s", id=id)
+    transaction.ask("UPDATE last_epoch SET epoch = %(it)s WHERE epoch < %(it)s", it=change.epoch)
+    return []
+
+
+def _post(transaction: Transaction, letters: Sequence[tuple[str, int, str]]) -> None:
+    if letters:
+        rows = ({"spot": id, "number": n, "body": to_bytes(body)} for id, n, body in letters)
+        transaction.ask(_POST, rows=as_json(rows))
+
+
+def _tell(transaction: Transaction, news: Iterable[tuple[str, str]]) -> None:
+    if rows := [{"boot": boot, "spot": id} for boot, id in sorted(set(news))]:
+        transaction.ask(_TELL, rows=as_json(rows))
+    for boot in dict.fromkeys(row["boot"] for row in rows):
+        transaction.wake(SpotNews(boot, 0))
+
+
+def _count(transaction: Transaction, changes: Counts) -> None:
+    """Last, so that these few rows are locked only during the commit."""
+    rows = [
+        {"owner": owner, "type": type, "spots": spots}
+        for (owner, type), spots in sorted(changes.items())
+        if spots
+    ]
+    if rows:
+        transaction.ask(_COUNT, rows=as_json(rows))
+        transaction.ask("DELETE FROM holdings WHERE spots = 0")

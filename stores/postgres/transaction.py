@@ -1,0 +1,131 @@
+"""A transaction that sends its statements only once an answer is needed, and then all together."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from psycopg.pq.abc import PGresult
+
+from ..text import to_bytes
+from ..url import StoreUrl
+from ..wakeups import WakeUp
+from .connection import Connection, Row
+
+_READ_CLOCK = (
+    "SELECT set_config('tickwright.now',"
+    " (extract(epoch FROM clock_timestamp()) * 1000000)::bigint::text, true)"
+)
+_CLOCK = "current_setting('tickwright.now')::bigint"
+
+
+def as_json(rows: Iterable[Mapping[str, Any]]) -> str:
+    """For `json_to_recordset`. Bytes are for a column of bytea."""
+    return json.dumps(list(rows), ensure_ascii=False, default=lambda raw: f"\\x{raw.hex()}")
+
+
+def lock_number(url: StoreUrl, name: str) -> int:
+    """Advisory locks are the whole database's, so their numbers must not be guessed by chance."""
+    digest = hashlib.sha256(to_bytes(f"tickwright\t{url.schema}\t{name}")).digest()
+    return int.from_bytes(digest[:7])
+
+
+class Answer:
+    """To one statement. To look at it sends all that were asked so far."""
+
+    def __init__(self, transaction: "Transaction") -> None:
+        self.result: PGresult | None = None
+        self._rows: list[Row] | None = None
+        self._transaction = transaction
+
+    @property
+    def rows(self) -> list[Row]:
+        if self._rows is None:
+            self._rows = self._transaction.connection.rows(self._received())
+        return self._rows
+
+    @property
+    def count(self) -> int:
+        """Of the rows that it has changed."""
+        return self._received().command_tuples or 0
+
+    @property
+    def column(self) -> list[Any]:
+        return [row[0] for row in self.rows]
+
+    @property
+    def value(self) -> Any:
+        """The first column of the only row, or None."""
+        return self.rows[0][0] if self.rows else None
+
+    def _received(self) -> PGresult:
+        if self.result is None:
+            self._transaction.send()
+        assert self.result is not None
+        return self.result
+
+
+class Transaction:
+    """With `only_reads`, each round trip is a transaction by itself, so that none has to end it."""
+
+    def __init__(
+        self,
+        connection: Connection,
+        url: StoreUrl,
+        beginning: list[str],
+        fixed_now: int | None,
+        *,
+        only_reads: bool,
+    ) -> None:
+        self.connection = connection
+        self.wakeups: dict[WakeUp, str] = {}  # each with a condition, for other processes
+        self.has_begun = False
+        self._url = url
+        self._beginning = beginning
+        self._fixed_now = fixed_now
+        self._only_reads = only_reads
+        self._waiting: list[tuple[str, Answer]] = []
+        self._clock: Answer | None = None
+
+    @property
+    def now(self) -> int:
+        """The store's time, as of the first use since the last `lock`. In SQL it is `%(now)s`."""
+        return int(self._read_clock().value) if self._fixed_now is None else self._fixed_now
+
+    def ask(self, sql: str, **values: Any) -> Answer:
+        """For one statement."""
+        if "%(now)s" in sql:
+            sql = sql.replace("%(now)s", self._now_in_sql())
+        answer = Answer(self)
+        self._waiting.append((self.connection.bind(sql, values) if values else sql, answer))
+        return answer
+
+    def lock(self, name: str, *, shared: bool = False) -> None:
+        """Until the transaction ends. The statements after it see all that its last holder did."""
+        function = "pg_advisory_xact_lock_shared" if shared else "pg_advisory_xact_lock"
+        self.ask(f"SELECT {function}({lock_number(self._url, name)})")
+        self._clock = None
+
+    def wake(self, wakeup: WakeUp, *, others_if: str = "true") -> None:
+        """Once it has committed."""
+        self.wakeups[wakeup] = others_if
+
+    def send(self, *ending: str) -> None:
+        waiting, self._waiting = self._waiting, []
+        beginning = [] if self.has_begun else self._beginning
+        if self._only_reads:
+            ending = ("COMMIT",)
+        else:
+            self.has_begun = True
+        results = self.connection.send([*beginning, *(sql for sql, _ in waiting), *ending])
+        for (_, answer), result in zip(waiting, results[len(beginning) :], strict=False):
+            answer.result = result
+
+    def _now_in_sql(self) -> str:
+        if self._fixed_now is None and self._read_clock().result is None:
+            return _CLOCK
+        return f"{self.now}::bigint"
+
+    def _read_clock(self) -> Answer:
+        self._clock = self._clock or self.ask(_READ_CLOCK)
+        return self._clock

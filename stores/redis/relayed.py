@@ -1,0 +1,50 @@
+"""An outbox's calls, in Redis. Each run of one kind is a script call for each of its lanes."""
+
+from collections.abc import Sequence
+from itertools import groupby
+from typing import Any
+
+from ..contract import NewEntry, NewTimer, Numbered
+from ..relayed import RECEIPT_US
+from .backlog import calls_to_publish
+from .server import Server
+from .timers import CALL, calls_to_set
+
+
+class RedisRelayed:
+    def __init__(self, server: Server) -> None:
+        self._server = server
+        self._layout = server.layout
+
+    def apply(self, sender: str, calls: Sequence[Numbered]) -> None:
+        for _, run in groupby(calls, lambda each: type(each.call)):
+            by_lane: dict[int, list[Numbered]] = {}
+            for each in run:
+                by_lane.setdefault(self._layout.lane_of(*each.call[:2]), []).append(each)
+            for lane, its_calls in by_lane.items():
+                self._apply_in(lane, sender, its_calls)
+
+    def retire(self, sender: str, last: int) -> None:
+        for lane in self._layout.lanes:
+            self._server.run("retire", lane, sender, last, RECEIPT_US)
+
+    def _apply_in(self, lane: int, sender: str, calls: list[Numbered]) -> None:
+        at_once = CALL if type(calls[0].call) in (NewTimer, NewEntry) else 1
+        while calls:
+            receipt = self._send(lane, sender, calls[:at_once])
+            if receipt < calls[0].number:  # they would replace timers that are too big together
+                at_once = max(at_once // 4, 1)
+            calls = [each for each in calls if each.number > receipt]
+
+    def _send(self, lane: int, sender: str, numbered: list[Numbered]) -> int:
+        """All take effect or none. Returns the receipt."""
+        calls: list[Any] = [each.call for each in numbered]
+        run, receipt = self._server.run, (sender, numbered[0].number, numbered[-1].number)
+        if type(calls[0]) is NewEntry:
+            ((_, args),) = calls_to_publish(self._layout, calls)
+            return run("once publish", lane, *args, *receipt)
+        if type(calls[0]) is NewTimer:
+            ((_, shards, args),) = calls_to_set(self._layout, calls)
+            return run("once set", lane, bytes(shards), *args, *receipt, shards=list(shards))
+        shard = self._layout.shard(*calls[0][:2])
+        return run("once timers", lane, "cancel", "\t".join(calls[0]), *receipt, shards=[shard])
