@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from ..hosts.metrics import PrometheusCollector
     from ..hosts.web import AsgiMiddleware, WsgiMiddleware, lifespan
     from .capture.sweeper import CaptureSweeper
+    from .client.outbox import Outbox
+    from .relay.relay import OutboxRelay
     from .spots.host import SpotHost
     from .spots.spot import Spot, every
     from .ttl.expirer import TtlExpirer
@@ -25,6 +27,8 @@ else:
     __getattr__ = lazy.exports(
         __name__,
         # Many services need none of these, and they take a while to import.
+        Outbox=".client.outbox",
+        OutboxRelay=".relay.relay",
         Spot=".spots.spot",
         SpotHost=".spots.host",
         every=".spots.spot",
@@ -47,6 +51,8 @@ __all__ = [
     "CaptureSweeper",
     "Context",
     "ManualClock",
+    "Outbox",
+    "OutboxRelay",
     "PrometheusCollector",
     "ShardScanner",
     "Spot",

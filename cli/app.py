@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from ..messages import TickwrightError
-from . import backlog, capture, demo, nodes, run, status, timers, transfer, ttl
+from . import backlog, capture, demo, nodes, outbox, run, status, timers, transfer, ttl
 from .common import say
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -21,6 +21,7 @@ app.command()(transfer.export)
 app.command("import")(transfer.load)
 app.add_typer(timers.app, name="timers")
 app.add_typer(backlog.app, name="backlog")
+app.add_typer(outbox.app, name="outbox")
 app.add_typer(nodes.spots, name="spots")
 app.add_typer(capture.quarantine, name="quarantine")
 

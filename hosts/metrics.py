@@ -36,6 +36,8 @@ _COUNTERS = (
     ("spots_adopted", "Spots taken over from a dead node.", "adopted"),
     ("ttl_rows_expired", "Rows removed.", "rows_expired"),
     ("ttl_rows_unreadable", "Rows kept, as their time can't be read.", "rows_unreadable"),
+    ("outbox_relayed", "Calls taken from an outbox to the store.", "relayed"),
+    ("outbox_refused", "Calls set aside in an outbox.", "refused"),
     ("capture_items", "Items captured.", "captured"),
     ("capture_failures", "Captures that failed.", "failed"),
 )
@@ -43,6 +45,7 @@ _GAUGES = (
     ("mailbox_depth", "Messages waiting.", "mailbox_depth"),
     ("mailbox_size", "The mailbox's bound.", "mailbox_size"),
     ("spots", "Spots held.", "spots"),
+    ("outbox_behind_seconds", "The wait of an outbox's oldest call.", "behind"),
     ("capture_quarantined", "Items in quarantine.", "quarantined"),
 )
 _HISTOGRAMS = (

@@ -74,6 +74,7 @@ from .events import (
     WorkAbandoned,
 )
 from .nodes import DrainNode, DrainReport, NodeInfo, RelocateSpot, SpotInfo
+from .outbox import CallRefused, OutboxStats, RefusedCall, RelayReport
 from .outcomes import GiveUp, RetryAfter
 from .queues import QueueMinute, QueueSettings, TaskInfo, TaskPage
 from .spots import (
@@ -102,6 +103,7 @@ __all__ = [
     "AskTimeout",
     "Batch",
     "BatchFailed",
+    "CallRefused",
     "CaptureFailed",
     "CaptureOff",
     "CaptureSpot",
@@ -131,12 +133,15 @@ __all__ = [
     "NodeInfo",
     "NodeNameTaken",
     "NodeNotFound",
+    "OutboxStats",
     "Pause",
     "Quarantined",
     "QueueMinute",
     "QueueSettings",
     "QueueStats",
     "Refused",
+    "RefusedCall",
+    "RelayReport",
     "RelocateSpot",
     "RelocationError",
     "RemoteError",

@@ -15,6 +15,8 @@ from tickwright.messages import Tick
 
 all_stores = pytest.mark.parametrize("kind", ["sqlite", "redis", "cluster", "postgres"])
 each_kind_of_store = pytest.mark.parametrize("kind", ["sqlite", "redis", "postgres"])
+_thorough = [pytest.param(kind, marks=pytest.mark.thorough) for kind in ("redis", "postgres")]
+slow_on_each_store = pytest.mark.parametrize("kind", ["sqlite", *_thorough])
 
 
 class Gate:

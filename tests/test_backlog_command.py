@@ -4,7 +4,7 @@ import json
 
 import prometheus_client
 import pytest
-from helpers import command, each_kind_of_store
+from helpers import command, slow_on_each_store
 
 from tickwright.actors import PrometheusCollector
 
@@ -19,7 +19,7 @@ def run(store):
     return run
 
 
-@each_kind_of_store
+@slow_on_each_store
 def test_steering_a_queue_and_following_a_task(run, new_system):
     id = run("backlog", "publish", "q", "[red]k", "--payload", "[1]", "--header", "a=b=c").strip()
     found = run(

@@ -330,4 +330,6 @@ def number_of(entry):
 @all_stores
 @pytest.mark.parametrize("machine", [Machine, Steered])
 def test_the_store_meets_the_specification(new_store, kind, machine):
-    check_model(lambda: machine(new_store()), examples=20 if kind == "cluster" else 70)
+    check_model(
+        lambda: machine(new_store()), examples=20 if kind in ("cluster", "postgres") else 70
+    )

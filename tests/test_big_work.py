@@ -4,7 +4,7 @@ import asyncio
 import os
 
 import pytest
-from helpers import all_stores, each_kind_of_store, run_python, until
+from helpers import all_stores, each_kind_of_store, run_python, slow_on_each_store, until
 from inside import leftovers, redis_of
 from rooms import Room
 
@@ -185,7 +185,7 @@ def test_writes_that_are_awaited_together_keep_their_order_over_steps(system):
     assert numbers == [*range(3000)]
 
 
-@each_kind_of_store
+@slow_on_each_store
 def test_a_parked_spot_with_big_mail_is_stopped_in_steps(system, store, in_steps):
     letters = []
     system.subscribe(letters.append, DeadLetter)

@@ -5,7 +5,7 @@ import signal
 import sqlite3
 
 import pytest
-from helpers import Process, command, each_kind_of_store, get, until
+from helpers import Process, command, each_kind_of_store, get, slow_on_each_store, until
 from inside import redis_of
 from servers import free_port
 
@@ -47,7 +47,7 @@ def cli(store, tmp_path):
     return run
 
 
-@each_kind_of_store
+@slow_on_each_store
 def test_an_operators_day(cli, store, tmp_path, new_system):
     client, port = new_system(clock=None), free_port()
     (tmp_path / "bad.csv").touch()

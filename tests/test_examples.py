@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 import pytest
-from helpers import each_kind_of_store, get, run_python, until
+from helpers import get, run_python, slow_on_each_store, until
 from servers import free_port
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
@@ -27,7 +27,7 @@ def test_chat_memory():
     ]
 
 
-@each_kind_of_store
+@slow_on_each_store
 def test_emails_and_export(store):
     command = [sys.executable, EXAMPLES / "emails_and_export.py"]
     environment = os.environ | {"TICKWRIGHT_STORE": store}

@@ -6,7 +6,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
 LAYERS = ["messages", "stores", "actors", "hosts", "cli"]
-CONCERNS = ["scanner", "worker", "spots", "ttl", "capture"]
+CONCERNS = ["scanner", "worker", "relay", "spots", "ttl", "capture"]
 # Inside `actors`, from the bottom up. The built-in actors are written as a user's are.
 LEVELS = {"runtime": 0, "client": 1, "system": 2, "actor": 3} | dict.fromkeys(CONCERNS, 4)
 

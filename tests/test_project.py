@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import each_kind_of_store, run_python
+from helpers import run_python, slow_on_each_store
 
 ROOT = Path(__file__).parent.parent
 PAGES = [
@@ -24,7 +24,7 @@ def test_the_examples_of_a_page_run(page, tmp_path):
     assert (result.returncode, result.stderr) == (0, "")
 
 
-@each_kind_of_store
+@slow_on_each_store
 def test_the_demo(tmp_path, kind, store):
     command = [sys.executable, "-m", "tickwright.cli", "demo"]
     command += ["--store", store] * (kind != "sqlite")

@@ -9,7 +9,15 @@ from datetime import timedelta
 
 import attrs
 import pytest
-from helpers import Gate, Process, all_stores, each_kind_of_store, in_thread, until
+from helpers import (
+    Gate,
+    Process,
+    all_stores,
+    each_kind_of_store,
+    in_thread,
+    slow_on_each_store,
+    until,
+)
 from rooms import Misfit, Room
 
 from tickwright.actors import ActorSystem, Spot, SpotHost
@@ -257,7 +265,7 @@ class Fragile(Spot):
         return self.heard
 
 
-@each_kind_of_store
+@slow_on_each_store
 def test_a_message_that_kills_its_process_is_set_aside(new_system, store):
     system = new_system(clock=None)
     spots, names = system.spots, ["guilty", "neighbour", "another"]

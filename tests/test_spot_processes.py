@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import pytest
 import spot_node
-from helpers import Process, each_kind_of_store, in_thread, until
+from helpers import Process, each_kind_of_store, in_thread, slow_on_each_store, until
 from servers import Proxy
 from spot_node import Room
 
@@ -64,7 +64,7 @@ def populate(spots, count):
         spots.tell(str(number), None, start=Room())
 
 
-@each_kind_of_store
+@slow_on_each_store
 def test_a_rolling_restart_loses_and_repeats_nothing(start, turns, new_system):
     nodes, spots = start(*"abc"), new_system(clock=None).spots
     populate(spots, 1000)

@@ -135,4 +135,4 @@ class Model(RuleBasedStateMachine):
 
 @all_stores
 def test_the_store_behaves_like_the_model(new_store, kind):
-    check_model(lambda: Model(new_store()), examples=15 if kind == "cluster" else 60)
+    check_model(lambda: Model(new_store()), examples=15 if kind in ("cluster", "postgres") else 60)

@@ -21,15 +21,14 @@ from ...stores import text
 from ...stores.contract import CRASHED, Action, DeadEntry, NewEntry, Settlement, Store
 from ...stores.scope import Scope
 from ...stores.steps import in_steps
-from ..runtime.scheduler import Scheduler
 from ..runtime.twins import twin
 from . import batches
+from .arguments import checked_entry, micros, scope_of
 from .batches import ClaimOptions
 from .calls import CHECKED_AT_ONCE
 from .link import StoreLink
 from .queues import QueueCalls
 from .tasks import TaskCalls
-from .timers import checked_priority, micros, scope_of
 
 MAX_BATCH = 1000
 
@@ -100,7 +99,9 @@ class Backlog(QueueCalls, TaskCalls):
             tenant=tenant,
             headers=headers,
         )
-        task_id, checked = _checked(entry, self._scheduler, self._link.middleware.headers())
+        task_id, checked = checked_entry(
+            entry, self._scheduler.new_id, self._link.middleware.headers()
+        )
         await self._calls.merged(_publish, checked, size_of(checked))
         return task_id
 
@@ -115,7 +116,9 @@ class Backlog(QueueCalls, TaskCalls):
 
         def publish(store: Store, some: list[Entry]) -> Iterator[None]:
             pairs = [
-                _checked(checks.instance("each entry", entry, Entry), self._scheduler, headers)
+                checked_entry(
+                    checks.instance("each entry", entry, Entry), self._scheduler.new_id, headers
+                )
                 for entry in some
             ]
             ids.extend(task_id for task_id, _ in pairs)
@@ -390,15 +393,3 @@ def size_of(entry: NewEntry | DeadEntry) -> int:
 
 def _publish(store: Store, entries: list[NewEntry]) -> None:
     store.backlog.publish(entries)
-
-
-def _checked(entry: Entry, scheduler: Scheduler, headers: dict[str, str]) -> tuple[str, NewEntry]:
-    if entry.id == "":
-        raise InvalidValue("id must not be empty: leave it out to have one made")
-    unique = None if entry.id is None else text.stored_name("id", entry.id)
-    id = entry.id or scheduler.new_id(12)
-    seq = None if entry.seq is None else checks.whole("seq", entry.seq, -(2**63), 2**64)
-    content = text.dump(entry.payload) + text.dump_headers(entry.headers, headers)
-    body = batches.body_of(unique or id, text.stored_name("kind", entry.kind), seq, content)
-    queue, key = text.stored_name("queue", entry.queue), text.stored_key(entry.tenant, entry.key)
-    return id, NewEntry(queue, key, checked_priority(entry.priority), body, unique)

@@ -16,10 +16,10 @@ from ...stores.cluster import NewSpot
 from ...stores.contract import LAST_US, Death, KeptEntry, StoredTimer
 from ...stores.cron import next_after, stored_cron
 from ...stores.limits import Settings
+from .arguments import checked_priority, micros
 from .batches import body_of, join_error
 from .export_lines import FORMAT, HEADER, Line
 from .queues import checked_settings
-from .timers import checked_priority, micros
 
 _MAX_LINE = 64 << 20
 

@@ -13,9 +13,9 @@ from ...stores.limits import Rate
 from ..runtime.clock import ManualClock
 from ..runtime.twins import HasTwins, twin
 from ..runtime.waits import Reply
+from .arguments import micros
 from .batches import START_WITHIN
 from .link import StoreLink
-from .timers import micros
 
 _LATENCY = 0.1  # seconds allowed for a claim's answer to reach its worker
 _MOST = 10**9  # tasks or keys, in a limit

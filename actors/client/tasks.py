@@ -25,9 +25,9 @@ from ...stores.tasks import HISTORY_US, MINUTE_US, Cancelled, Place, State, Task
 from ..runtime.ref import TIMEOUT
 from ..runtime.twins import HasTwins, twin
 from ..runtime.waits import Reply
+from .arguments import scope_of
 from .batches import split_error, task_fields
 from .link import StoreLink
-from .timers import scope_of
 
 _EVERYWHERE = (Place.QUEUED, Place.KEPT, Place.DEAD)  # in the order in which tasks move
 _PLACES = {

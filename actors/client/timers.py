@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime, tzinfo
 from typing import Any
 
@@ -10,40 +10,15 @@ import attrs
 
 from ...messages import InvalidValue, Timer, TimerPage, TimerStats, WaitingTimer, checks
 from ...messages.checks import Duration
-from ...messages.instants import from_us, to_us
+from ...messages.instants import from_us
 from ...messages.timers import IfExists as Choice
 from ...stores import text
-from ...stores.contract import LAST_US, IfExists, NewTimer, Store, StoredTimer
-from ...stores.cron import next_after, stored_cron
-from ...stores.scope import Scope
+from ...stores.contract import IfExists, NewTimer, Store, StoredTimer
 from ...stores.steps import in_steps
 from ..runtime.twins import HasTwins, twin
+from .arguments import TimerChecker, scope_of
 from .calls import CHECKED_AT_ONCE
 from .link import StoreLink
-
-_IF_EXISTS = {
-    choice.name.lower(): int(choice) for choice in IfExists if choice is not IfExists.UPDATE_AT
-}
-
-
-def micros(option: str, value: object, *, zero: bool = False) -> int:
-    if (type(value) is int or type(value) is float) and 1e-6 <= value <= checks.MAX_SECONDS:
-        return round(value * 1e6)  # the usual case, which bulk calls feel
-    return round(checks.seconds(option, value, zero=zero) * 1e6) or int(not zero)
-
-
-def checked_priority(priority: object) -> int:
-    return checks.whole("priority", priority, -32768, 32767)
-
-
-def scope_of(queue: str | None, key: str | None, tenant: str | None) -> Scope:
-    """A key without a tenant is the default tenant's."""
-    tenant = "" if tenant is None and key is not None else tenant
-    return Scope(
-        None if queue is None else text.stored_name("queue", queue),
-        None if tenant is None else text.stored_name("tenant", tenant),
-        None if key is None else text.stored_key(tenant, key),
-    )
 
 
 class Timers(HasTwins):
@@ -57,6 +32,7 @@ class Timers(HasTwins):
     def __init__(self, link: StoreLink) -> None:
         self._link = link
         self._calls = link.calls
+        self._checker = TimerChecker(lambda: link.clock.time_ns())
 
     @twin
     async def set(
@@ -101,7 +77,7 @@ class Timers(HasTwins):
         """
         when = (delay, at, every, cron, tz, max_wait)
         content = text.dump(payload) + text.dump_headers(headers, self._link.middleware.headers())
-        timer = self._checked(queue, tenant, key, name, when, content, if_exists, priority)
+        timer = self._checker.check(queue, tenant, key, name, when, content, if_exists, priority)
         if timer.if_exists != IfExists.REPLACE:
             return await self._calls.quick(lambda store: _set(store, [timer])) > 0
         await self._calls.merged(_set, timer, _size(timer))
@@ -115,7 +91,7 @@ class Timers(HasTwins):
         """
         stored, rest = 0, checks.several("timers", timers)
 
-        check = self._checker(self._link.middleware.headers())
+        check = self._checker.for_timers(self._link.middleware.headers())
 
         def store_all(store: Store, some: list[Timer]) -> Iterator[int]:
             yield from map(store.timers.set, in_steps([*map(check, some)], _size))
@@ -137,7 +113,7 @@ class Timers(HasTwins):
         """
         name, check = (
             text.stored_name("group", group),
-            self._checker(self._link.middleware.headers()),
+            self._checker.for_timers(self._link.middleware.headers()),
         )
         listed = [
             attrs.evolve(checks.instance("each timer", timer, Timer), if_exists="update")
@@ -208,71 +184,6 @@ class Timers(HasTwins):
         """How many timers wait, how many of them are overdue, and by how much."""
         waiting, overdue, latest_by = await self._calls.read(lambda store: store.timers.counts())
         return TimerStats(waiting, overdue, latest_by / 1e6)
-
-    def _checker(self, added: dict[str, str]) -> Callable[[Timer], NewTimer]:
-        def check(t: Timer) -> NewTimer:
-            if type(t) is not Timer:
-                checks.instance("each timer", t, Timer)
-            when, content = (t.delay, t.at, t.every, t.cron, t.tz, t.max_wait), text.dump(t.payload)
-            if added or t.headers is not None:
-                content += text.dump_headers(t.headers, added)
-            return self._checked(
-                t.queue, t.tenant, t.key, t.name, when, content, t.if_exists, t.priority
-            )
-
-        return check
-
-    def _checked(
-        self,
-        queue: str,
-        tenant: str,
-        key: str,
-        name: str,
-        when: tuple[Any, ...],
-        content: str,
-        if_exists: str,
-        priority: int,
-    ) -> NewTimer:
-        which = text.stored_identity(queue, tenant, key, name)
-        if type(if_exists) is not str or if_exists not in _IF_EXISTS:
-            checks.choice("if_exists", if_exists, _IF_EXISTS)
-        if type(priority) is not int or priority:
-            checked_priority(priority)
-        choice, at = _IF_EXISTS[if_exists], when[1]
-        if at is not None and choice == IfExists.UPDATE:
-            choice = IfExists.UPDATE_AT
-        return NewTimer._make((*which, choice, priority, content, *self._schedule(*when), 0))
-
-    def _schedule(
-        self, delay: Any, at: Any, every: Any, cron: Any, tz: Any, max_wait: Any
-    ) -> tuple[bool, int, int | None, int | None, str | None]:
-        if cron is not None:
-            if (delay, at, every, max_wait) != (None,) * 4:
-                raise InvalidValue("cron goes without delay, at, every and max_wait")
-            cron = stored_cron(cron, tz)
-            return False, next_after(cron, self._link.clock.time_ns() // 1000), None, None, cron
-        if tz is not None:
-            raise InvalidValue("tz goes only with cron")
-        if every is not None:
-            every = micros("every", every)
-            if every < 1000 or max_wait is not None:
-                raise InvalidValue(
-                    "every must be at least 0.001 seconds, and goes without max_wait"
-                )
-        if at is not None:
-            due = max(to_us(checks.instant("at", at)), 0)
-            if delay is not None or due >= LAST_US:
-                raise InvalidValue("at must be before the year 2200, and goes without delay")
-            wait = due - self._link.clock.time_ns() // 1000
-        elif delay is not None:
-            due = wait = micros("delay", delay, zero=True)
-        elif every is not None:
-            due = wait = int(every)
-        else:
-            raise InvalidValue("a timer needs one of delay, at, every and cron")
-        if max_wait is not None and (max_wait := micros("max_wait", max_wait, zero=True)) < wait:
-            raise InvalidValue(f"max_wait is {max_wait / 1e6} s, below the delay of {wait / 1e6} s")
-        return at is None, due, max_wait, every, None
 
 
 def _set(store: Store, timers: list[NewTimer]) -> int:

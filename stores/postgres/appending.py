@@ -62,7 +62,8 @@ ON CONFLICT (queue, minute, writer) DO UPDATE SET
     failed = history.failed + excluded.failed, dead = history.dead + excluded.dead
 """
 _SEE = f"""
-INSERT INTO seen SELECT digest, %(now)s + {DEDUPLICATE_US} FROM unnest(%(digests)s::bytea[]) AS digest
+INSERT INTO seen SELECT digest, %(now)s + {DEDUPLICATE_US}
+FROM unnest(%(digests)s::bytea[]) AS digest
 ON CONFLICT (digest) DO UPDATE SET until = excluded.until WHERE seen.until <= %(now)s
 RETURNING digest
 """

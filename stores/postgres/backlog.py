@@ -35,7 +35,8 @@ _FIRST_DUE = """coalesce(CASE WHEN first_position IS NOT NULL THEN first_due_at 
     SELECT due_at FROM entries WHERE queue = keys.queue AND key = keys.key AND position >= floor
     ORDER BY position LIMIT 1))"""
 _COUNTS = f"""
-SELECT queue, sum(depth)::bigint, sum(leased)::bigint, sum(dead)::bigint, max(waited), max(age) FROM (
+SELECT queue, sum(depth)::bigint, sum(leased)::bigint, sum(dead)::bigint, max(waited), max(age)
+FROM (
     SELECT queue, sum(size) AS depth, count(fence) AS leased, 0 AS dead,
            max(CASE WHEN until IS NULL THEN %(now)s - since ELSE 0 END) AS waited,
            %(now)s - min({_FIRST_DUE}) AS age
@@ -52,7 +53,8 @@ WHERE k.ctid = ANY(%(places)s::tid[]) LIMIT {ROWS_A_STEP}
 _PURGE_ENTRIES = f"DELETE FROM entries WHERE {among(one_step('place', _ITS_ENTRIES))} RETURNING key"
 # What is left of a key after a step of its purge waits a second, so that no worker takes it.
 _REVOKE = """
-UPDATE keys SET size = rest.size, since = %(now)s + 1000000, until = %(now)s + 1000000, fence = NULL,
+UPDATE keys SET size = rest.size, since = %(now)s + 1000000, until = %(now)s + 1000000,
+    fence = NULL,
     held = 0, attempt = 0, singly = 0, crashed = false, alone = false, abandoned = false,
     cancelled = false, first_position = NULL, first_body = NULL
 FROM json_to_recordset(%(rows)s) AS rest (place tid, size int) WHERE keys.ctid = rest.place
@@ -97,7 +99,8 @@ class PostgresBacklog:
         for queue in self.queues():
             values = {"queue": queue, "after_key": "", "after": 0, "rows": ROWS_A_STEP}
             while rows := self._database.read(lambda tx, at=values: tx.ask(_EXPORT, **at).rows):
-                yield from (KeptEntry(*row[:5], from_bytes(row[5])) for row in rows)
+                for _, key, priority, set_at, due_at, body, *_ in rows:
+                    yield KeptEntry(queue, key, priority, set_at, due_at, from_bytes(body))
                 values.update(after_key=rows[-1][1], after=rows[-1][-1])
 
     def load(self, entries: Sequence[KeptEntry]) -> int:

@@ -24,12 +24,14 @@ _DELAYED = "queue = %(queue)s AND fence IS NULL AND until IS NOT NULL"
 _FIRST_END = "(SELECT until FROM keys WHERE {} AND %(from_head)s ORDER BY until LIMIT 1)"
 _LOOK = f"""
 SELECT (SELECT settings::text FROM queues WHERE queue = %(queue)s), {IS_SORTED},
-       {_FIRST_END.format(_LEASED)}, {_FIRST_END.format(_DELAYED)}, %(now)s, head.*, {SECONDS_SO_FAR}
+       {_FIRST_END.format(_LEASED)}, {_FIRST_END.format(_DELAYED)}, %(now)s,
+       head.*, {SECONDS_SO_FAR}
 FROM (SELECT) AS one LEFT JOIN (
     SELECT key, {RANK} FROM keys WHERE {READY} AND {FROM_RANK} ORDER BY {RANK} LIMIT 1
 ) AS head ON true
 """
-_OVER = "SELECT {} FROM keys WHERE {} AND until <= %(now)s ORDER BY until LIMIT %(count)s FOR UPDATE SKIP LOCKED"
+_OVER = """SELECT {} FROM keys WHERE {} AND until <= %(now)s
+    ORDER BY until LIMIT %(count)s FOR UPDATE SKIP LOCKED"""
 _END_BACKOFFS = (
     f"UPDATE keys SET until = NULL WHERE {among(_OVER.format('ctid', _DELAYED))} RETURNING tenant"
 )
@@ -40,7 +42,7 @@ _LOCK_ONE = f"SELECT fence IS NOT NULL, until <= %(now)s FROM keys WHERE {_ITS} 
 class _Wanted(NamedTuple):
     queue: str
     key: str | None
-    count: int
+    keys: int
     limit: int
     lease: int
 
@@ -85,7 +87,7 @@ class Claims:
         queue = wanted.queue
         is_exclusive = queue in self._sorted
         lock_queue(transaction, queue, shared=not is_exclusive)
-        is_bulk = wanted.count > 1 and self._database.has_real_clock and not is_exclusive
+        is_bulk = wanted.keys > 1 and self._database.has_real_clock and not is_exclusive
         start = self._frontiers[queue].place() if is_bulk else None
         look = _look(transaction, queue, start)
         if is_bulk and start is None:

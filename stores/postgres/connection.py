@@ -7,7 +7,7 @@ psycopg's own `execute` waits for ever for a server that has gone silent. So thi
 import math
 import select
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import psycopg
@@ -33,9 +33,8 @@ class Refusal(Exception):
 def _connect(url: StoreUrl) -> psycopg.Connection[Any]:
     defaults = {"connect_timeout": math.ceil(url.timeout), "application_name": "tickwright"}
     options = defaults | conninfo.conninfo_to_dict(url.dsn) | {"client_encoding": "UTF8"}
-    return psycopg.connect(
-        conninfo.make_conninfo(**options), autocommit=True, prepare_threshold=None
-    )  # pyright: ignore[reportArgumentType]
+    dsn = conninfo.make_conninfo("", **options)
+    return psycopg.connect(dsn, autocommit=True, prepare_threshold=None)
 
 
 class Connection:
@@ -56,7 +55,7 @@ class Connection:
         """An idle connection has nothing to read, unless the server has ended it."""
         return self.is_idle and not self._wait(0)
 
-    def bind(self, sql: str, values: Mapping[str, Any]) -> str:
+    def bind(self, sql: str, values: Mapping[str, Any] | Sequence[Any]) -> str:
         return self._binder.mogrify(sql.encode(), values)
 
     def send(self, statements: list[str]) -> list[PGresult]:
@@ -90,7 +89,7 @@ class Connection:
         return self.rows(result)[0][0] != self._wire.backend_pid
 
     def notifications(self, seconds: float, alarm: int) -> Iterator[str]:
-        """Those that come before the file `alarm` can be read. A silent server is asked for life."""
+        """Those that come before the file `alarm` can be read. A silent server is pinged."""
         if not (first := self._wire.notifies()):
             if self._wait(seconds, also=alarm):
                 self._wire.consume_input()

@@ -52,8 +52,8 @@ class Database:
     def write(self, work: Work[T], *, may_land_late: bool = False) -> T:
         """As one transaction. After a deadlock, `work` is run again.
 
-        Unless it `may_land_late`, it holds a lock of its own before the commit is sent. If that gets
-        no answer, the next call waits for the lock, and so is not overtaken.
+        Unless it `may_land_late`, it holds a lock of its own before the commit is sent. If that
+        gets no answer, the next call waits for the lock, and so is not overtaken.
         """
 
         def write(connection: Connection) -> tuple[T, Transaction]:
@@ -93,8 +93,8 @@ class Database:
         return Transaction(connection, self.url, beginning, now, only_reads=only_reads)
 
     def _notifying(self, transaction: Transaction) -> list[str]:
-        """NOTIFY holds a lock of the whole database while it commits. So it has a transaction of its
-        own, which needs no disk.
+        """NOTIFY holds a lock of the whole database while it commits. So it has a transaction of
+        its own, which needs no disk.
         """
         if not (transaction.wakeups and self.has_real_clock):
             return []

@@ -30,7 +30,8 @@ _READ = f"""
 SELECT k.key, e.* FROM keys AS k, LATERAL (
     SELECT position, priority, ended, untried FROM entries
     WHERE queue = k.queue AND key = k.key AND position >= k.floor ORDER BY position
-    LIMIT greatest(k.held, %(least)s) + CASE WHEN k.has_priorities THEN {PRIORITY_LOOKAHEAD} ELSE 1 END
+    LIMIT greatest(k.held, %(least)s)
+          + CASE WHEN k.has_priorities THEN {PRIORITY_LOOKAHEAD} ELSE 1 END
 ) AS e WHERE k.ctid = ANY(%(places)s::tid[])
 """
 _READ_ONE = """
@@ -68,7 +69,8 @@ def keeping(rows: str) -> str:
     columns = "until, state, priority, set_at, due_at, attempts, progress, result, body"
     return f"""
         INSERT INTO kept (queue, key, id_digest, {columns})
-        SELECT DISTINCT ON (key, id_digest) queue, key, sha256({id_of("body")}) AS id_digest, {columns}
+        SELECT DISTINCT ON (key, id_digest) queue, key, sha256({id_of("body")}) AS id_digest,
+            {columns}
         FROM ({rows}) AS tasks ORDER BY key, id_digest, position DESC
         ON CONFLICT (queue, key, id_digest)
         DO UPDATE SET ({columns}) = (excluded.{columns.replace(", ", ", excluded.")})
@@ -76,7 +78,8 @@ def keeping(rows: str) -> str:
 
 
 _KEEP = keeping(
-    f"SELECT queue, e.key, e.position, %(now)s + %(span)s AS until, state, priority, set_at, due_at,"
+    f"SELECT queue, e.key, e.position, %(now)s + %(span)s AS until, state, priority,"
+    " set_at, due_at,"
     f" attempts, progress, result, {_BODY} AS body FROM {_THOSE}"
 )
 

@@ -13,7 +13,8 @@ RANK = "-priority, since, turn"
 READY = "queue = %(queue)s AND until IS NULL AND tenant IS NULL"
 FROM_RANK = f"({RANK}) >= (%(minus_priority)s, %(since)s, %(turn)s)"
 
-_FIELDS = """key, ctid, attempt, crashed, CASE WHEN singly > 0 THEN 1 ELSE least(size, %(limit)s) END,
+_FIELDS = """key, ctid, attempt, crashed,
+    CASE WHEN singly > 0 THEN 1 ELSE least(size, %(limit)s) END,
     first_position, first_set_at, first_due_at, first_body"""
 _NEXT = f"""
 SELECT {_FIELDS} FROM keys WHERE {READY} AND {FROM_RANK} AND key != ALL(%(but)s::text[])

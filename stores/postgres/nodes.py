@@ -32,7 +32,8 @@ WITH ended AS (DELETE FROM nodes WHERE {{}} RETURNING boot)
 DELETE FROM news WHERE {among(_UNREAD_NEWS)}
 """
 _OLD_BOXES = f"""
-SELECT ctid FROM boxes WHERE until <= %(now)s ORDER BY until LIMIT {ROWS_A_STEP} FOR UPDATE SKIP LOCKED
+SELECT ctid FROM boxes WHERE until <= %(now)s ORDER BY until LIMIT {ROWS_A_STEP}
+FOR UPDATE SKIP LOCKED
 """
 _ALIVE = """
 SELECT name, boot, until - %(now)s, role, CASE WHEN %(status)s THEN status ELSE '' END

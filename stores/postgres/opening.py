@@ -4,12 +4,12 @@ from importlib import resources
 
 from ...messages import StoreError, StoreMismatch
 from ..contract import FORMAT, check_recorded
+from ..outbox.table import NAME as OUTBOX
 from ..tables.statements import quoted
 from ..url import StoreUrl
 from .transaction import Transaction
 
 _OLDEST_SERVER = 14
-_OUTBOX = "tickwright_outbox"  # may share the schema
 
 _SERVER = """
 SELECT current_setting('server_version_num')::int / 10000, current_setting('server_encoding'),
@@ -38,7 +38,7 @@ def open_store(transaction: Transaction, url: StoreUrl) -> str:
     exists, schema = "tickwright_store" in tables, quoted(url.schema)
     if not exists and not url.create:
         raise StoreMismatch(f"there is no store in {url}")
-    if not exists and set(tables) - {_OUTBOX}:
+    if not exists and set(tables) - {OUTBOX}:  # which may share the schema
         raise StoreMismatch(f"{url} holds other tables: give Tickwright a schema of its own")
     if not (found.rows or may_add_schema):
         raise _needs(url, role, f"CREATE SCHEMA {schema} AUTHORIZATION {quoted(role)}")

@@ -25,7 +25,7 @@ class Pool:
         permit: list[bool] = []
         connection = None
         try:
-            # `KeyboardInterrupt` can come after any call, and `extend` notes the permit before that.
+            # `KeyboardInterrupt` can come after any call, and `extend` notes the permit first.
             permit.extend(map(self._permits.get, [True], [self._url.timeout]))
             connection = self._take()
             return work(connection)

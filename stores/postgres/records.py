@@ -24,7 +24,8 @@ WHERE space = %(space)s AND holder = coalesce(%(holder)s, holder) RETURNING vers
 """
 _GIVEN = "json_to_recordset(%(rows)s) AS (name bytea, value bytea)"
 _PUT = f"""
-INSERT INTO records SELECT %(space)s, sha256(name), name, value FROM {_GIVEN} WHERE value IS NOT NULL
+INSERT INTO records SELECT %(space)s, sha256(name), name, value
+FROM {_GIVEN} WHERE value IS NOT NULL
 ON CONFLICT (space, name_digest) DO UPDATE SET value = excluded.value
 """
 _DELETE = f"""

@@ -27,7 +27,8 @@ _KEEP = keeping(f"""
 # The keys that have nothing but the entry in their own row.
 _ACKNOWLEDGE = f"""
 WITH gone AS (
-    DELETE FROM keys WHERE queue = %(queue)s AND key = ANY(ARRAY(SELECT jsonb_object_keys(%(fences)s)))
+    DELETE FROM keys
+    WHERE queue = %(queue)s AND key = ANY(ARRAY(SELECT jsonb_object_keys(%(fences)s)))
     AND size = 1 AND first_position IS NOT NULL
     AND coalesce(fence, 0) = (%(fences)s::jsonb->key)::bigint
     RETURNING *),

@@ -31,12 +31,14 @@ FROM json_to_recordset(%(rows)s) AS (id text, type text, owner text, state bytea
 ON CONFLICT DO NOTHING RETURNING id, epoch
 """
 _POST = """
-INSERT INTO letters SELECT * FROM json_to_recordset(%(rows)s) AS (spot text, number bigint, body bytea)
+INSERT INTO letters
+SELECT * FROM json_to_recordset(%(rows)s) AS (spot text, number bigint, body bytea)
 """
 _LAST_LETTER = "SELECT number FROM letters WHERE spot = {} ORDER BY number DESC LIMIT 1"
 _UNREAD = "SELECT body FROM letters WHERE spot = {} AND number > {} ORDER BY number"
 _FIND = f"""
-SELECT id, type, owner, epoch, write, offer, cursor, EXISTS ({_UNREAD.format("id", "cursor")} OFFSET 0)
+SELECT id, type, owner, epoch, write, offer, cursor,
+       EXISTS ({_UNREAD.format("id", "cursor")} OFFSET 0)
 FROM spots WHERE {_LISTED}
 """
 _LOOK = f"""
@@ -68,7 +70,8 @@ ON CONFLICT (boot, spot) DO UPDATE SET spot = excluded.spot WHERE false
 """
 _TAKE_NEWS = "SELECT ctid FROM news WHERE boot = %(boot)s ORDER BY spot LIMIT %(limit)s FOR UPDATE"
 _COUNT = """
-INSERT INTO holdings SELECT * FROM json_to_recordset(%(rows)s) AS (owner text, type text, spots bigint)
+INSERT INTO holdings
+SELECT * FROM json_to_recordset(%(rows)s) AS (owner text, type text, spots bigint)
 ON CONFLICT (owner, type) DO UPDATE SET spots = holdings.spots + excluded.spots
 """
 _ORPHANS = """
@@ -96,7 +99,7 @@ class PostgresSpots:
 
         def work(transaction: Transaction) -> list[int]:
             transaction.lock(_EPOCHS, shared=True)
-            epochs = {id: epoch for id, epoch in transaction.ask(_CREATE, rows=rows).rows}
+            epochs = dict[str, int](transaction.ask(_CREATE, rows=rows).rows)
             new = [spot for spot in spots if spot.id in epochs]
             _post(transaction, [(s.id, *letter) for s in new for letter in enumerate(s.letters, 1)])
             _tell(transaction, ((spot.owner, spot.id) for spot in new))

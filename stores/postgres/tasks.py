@@ -28,11 +28,12 @@ _INDEX = f"""CASE WHEN position = first_position THEN 0
 _IS_WANTED = f"(%(id)s::bytea IS NULL OR {id_of(with_id())} = %(id)s)"
 
 # Each list begins with the two columns of its order, and ends with the body if the row is wanted.
-_QUEUED = f"""key, position, set_at, due_at, priority, error, progress, untried, attempt, held, singly,
+_QUEUED = f"""key, position, set_at, due_at, priority, error, progress, untried,
+    attempt, held, singly,
     held > 0 AND until > %(now)s, CASE WHEN {_IS_WANTED} THEN {_INDEX} END,
     CASE WHEN NOT ended AND {_IS_WANTED} THEN {with_id()} END"""
-_KEPT = """key, encode(id_digest, 'hex'), set_at, due_at, priority, state, attempts, progress, result,
-    CASE WHEN until > %(now)s THEN body END"""
+_KEPT = """key, encode(id_digest, 'hex'), set_at, due_at, priority, state, attempts,
+    progress, result, CASE WHEN until > %(now)s THEN body END"""
 _DEAD = f"""key, ref, set_at, due_at, priority, attempts, error,
     CASE WHEN %(id)s::bytea IS NULL OR {id_of("body")} = %(id)s THEN body END"""
 _LEASED = """

@@ -24,7 +24,9 @@ _SORTED = f"FROM keys WHERE {_ITS} AND until IS NULL ORDER BY {RANK}"
 _UNSORTED = (
     f"SELECT ctid FROM keys WHERE {READY} ORDER BY {RANK} LIMIT {A_STEP} FOR UPDATE SKIP LOCKED"
 )
-_SORT = f"UPDATE keys SET tenant = split_part(key, chr(9), 1) WHERE {among(_UNSORTED)} RETURNING turn, tenant"
+_SORT = f"""
+UPDATE keys SET tenant = split_part(key, chr(9), 1) WHERE {among(_UNSORTED)} RETURNING turn, tenant
+"""
 _STALE = f"SELECT ctid FROM stale_turns WHERE queue = %(queue)s ORDER BY number LIMIT {A_STEP}"
 _TAKE_STALE = f"DELETE FROM stale_turns WHERE {among(_STALE)} RETURNING number, tenant"
 _HEADS = f"""

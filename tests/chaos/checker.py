@@ -75,6 +75,9 @@ def check_work(run):
         stop - start for _, _, outcome, start, stop, _ in events["timers"] if outcome == "ok"
     )
     check_stops(run)
+    for _, _, published in events["relayed in all"]:
+        relayed = sum(name.startswith("x") for name in runs)
+        run.require(published == relayed, "an outbox's call takes effect once", published, relayed)
     repeats = sum(len(some) - 1 for some in runs.values())
     return {"timers": timers, "repeats": repeats}
 

@@ -7,7 +7,7 @@ import time
 
 import attrs
 import redis
-from inside import damage, sqlite_of
+from inside import damage, postgres_of, sqlite_of
 
 from tickwright.actors import Spot
 from tickwright.messages import AskTimeout, Entry, RelocationError
@@ -142,7 +142,7 @@ def _through_proxy(name, verdict):
         proxy, hits = world.random.choice(world.proxies), []
 
         def strike(request):
-            if b"EVAL" in request and world.random.random() < 0.1:
+            if (b"EVAL" in request or b"COMMIT" in request) and world.random.random() < 0.1:
                 hits.append(1)
                 return verdict(world)
 
@@ -159,12 +159,31 @@ def _through_proxy(name, verdict):
     return fault
 
 
-def redis_restart(world):
+def server_restart(world):
     server = world.random.choice(world.servers)
     world.hit.append("store")
     server.kill()
     server.start()
     return world.wait(world.store_works)
+
+
+def connections_killed(world):
+    world.hit.append("store")
+    (server,), killed = world.servers, []
+    ours = "FROM pg_stat_activity WHERE application_name = 'tickwright'"
+    for _ in range(5):
+        killed += server.run(f"SELECT pg_terminate_backend(pid) {ours}")
+        time.sleep(0.2)
+    return killed
+
+
+def table_lock(world):
+    """As by a migration, or by `VACUUM FULL`."""
+    world.hit.append("store")
+    with postgres_of(world.bare_store) as connection, connection.transaction():
+        connection.execute(f"LOCK TABLE {world.random.choice(['keys', 'timers'])}")
+        time.sleep(1.5)
+        return world.wait(lambda: world.has_logged("outage"))
 
 
 def script_flush(world):
@@ -217,13 +236,21 @@ EVERYWHERE += [stop_in_handler, poison_message]
 # These may end any node, even the one that is to live long.
 SPARING_NONE = ("rolling_restart", "handler_exit", "stop_in_handler", "poison_message")
 EVERYWHERE += map(_misbehaving, ("raise", "poison", "hang", "exit"))
-ON_SQLITE = [write_lock, disk_full]
-ON_REDIS = [
+_ON_A_SERVER = [
     _through_proxy("cut", lambda world: "before"),
     _through_proxy("drop_reply", lambda world: "after"),
     _through_proxy("delay", lambda world: time.sleep(world.random.choice([0.05, 1.3]))),
-    redis_restart,
+    server_restart,
+]
+_ON_REDIS = [
+    *_ON_A_SERVER,
     script_flush,
     _refusing("out_of_memory", "maxmemory", 1),
     _refusing("read_only", "min-replicas-to-write", 1),
 ]
+BY_STORE = {
+    "sqlite": [write_lock, disk_full],
+    "redis": _ON_REDIS,
+    "cluster": _ON_REDIS,
+    "postgres": [*_ON_A_SERVER, connections_killed, table_lock],
+}

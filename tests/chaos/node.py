@@ -1,4 +1,4 @@
-"""A node with all five concerns: `STORE NAME SKEW [FILE]`. FILE is run first, to plant a bug."""
+"""A node with every concern: `STORE NAME SKEW [FILE]`. FILE is run first, to plant a bug."""
 
 import contextlib
 import os
@@ -8,11 +8,14 @@ import sqlite3
 import sys
 import threading
 import time
+from pathlib import Path
 
 from tickwright.actors import (
     ActorSystem,
     BacklogWorker,
     CaptureSweeper,
+    Outbox,
+    OutboxRelay,
     ShardScanner,
     SpotHost,
     TtlExpirer,
@@ -87,6 +90,8 @@ def main(store, name, skew, *planted):
         long = system.spawn(
             BacklogWorker("long", work, **limits | {"timeout": None, "attempts": 2})
         )
+        system.spawn(OutboxRelay(Outbox(Path("outbox.url").read_text()), interval=0.1))
+        system.spawn(BacklogWorker("relayed", work, **limits))
         system.spawn(BacklogWorker("mixed", work, **limits))
         system.spawn(BacklogWorker("jobs", jobs.handler(log, lambda: time.sleep(0.03)), **limits))
         system.spawn(BacklogWorker("gone", announced, **limits))

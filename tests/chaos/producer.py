@@ -10,7 +10,9 @@ import threading
 import time
 from pathlib import Path
 
-from tickwright.actors import ActorSystem
+import psycopg
+
+from tickwright.actors import ActorSystem, Outbox
 from tickwright.messages import MailboxFull, StoreUnavailable, Timer
 
 from . import jobs as steered
@@ -104,6 +106,24 @@ def mixed(system):
         log("submitted", outcome, name, due)
 
 
+def transactions():
+    """Through the outbox. Every third is rolled back."""
+    url = Path("outbox.url").read_text()
+    outbox, address = Outbox(url), url.partition("?")[0]
+    for number in rounds(0.05):
+        name, due, outcome = f"x{number}", time.time(), "unknown"
+        with contextlib.suppress(psycopg.OperationalError):
+            is_file = url.startswith("sqlite")
+            connection = sqlite3.connect("app.db", 60) if is_file else psycopg.connect(address)
+            with contextlib.closing(connection):
+                outbox.within(connection).publish("relayed", f"order-x{number % 3}", name)
+                if number % 3 == 0:
+                    continue
+                connection.commit()
+                outcome = "ok"
+        log("submitted", outcome, name, due)
+
+
 def jobs(system):
     for number in rounds(0.15):
         steered.submit(system, number, attempt, log, lambda: time.sleep(0.02))
@@ -151,6 +171,7 @@ def main(store, rate):
             (ordered, system),
             (mail, system),
             (rows_and_files,),
+            (transactions,),
         ]
         threads = [threading.Thread(target=job, args=args) for job, *args in work]
         for thread in threads:

@@ -15,9 +15,9 @@ from pathlib import Path
 
 from inside import leftovers
 from releases import FORMAT_1, check_out
-from servers import Cluster, Proxy, Redis
+from servers import Cluster, Postgres, Proxy, Redis
 
-from tickwright.actors import ActorSystem
+from tickwright.actors import ActorSystem, Outbox
 from tickwright.messages import StoreUnavailable
 
 from . import checker, faults, jobs
@@ -25,6 +25,7 @@ from .common import ROOMS, Room, log
 
 # The store removes these by itself, or they are the queues' settings.
 EXPIRING = {"seen", "box", "news", "void", "bucket", "buckets", "running", "waiting", "settings"}
+EXPIRING |= {"receipt"}
 PARKED = "tickwright.parked-mail"
 
 
@@ -43,8 +44,14 @@ class World(contextlib.ExitStack):
         # Through pipes, so that the logs are whole even while a process may write no file.
         self.events, self.errors = (self._sink(name) for name in ("events.log", "errors.log"))
         self.bare_store = self.store = f"sqlite:///{folder}/store.db"
-        if kind != "sqlite":
+        self.outbox = Outbox(app := f"sqlite:///{folder}/app.db")
+        if kind == "postgres":
+            self._start_postgres()
+            self.outbox = Outbox(app := self.store)
+        elif kind != "sqlite":
             self._start_redis()
+        self.outbox.create()
+        (folder / "outbox.url").write_text(f"{app}?timeout=1")
         self.store += "?timeout=1"
         self.client = self.enter_context(ActorSystem(self.store))
 
@@ -52,6 +59,12 @@ class World(contextlib.ExitStack):
         with (self.folder / name).open("w") as file:
             cat = self.enter_context(subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=file))
         return cat.stdin.fileno()
+
+    def _start_postgres(self):
+        self.servers = [server := self.enter_context(Postgres(durable=True))]
+        self.proxies = [proxy := self.enter_context(Proxy(server.port))]
+        self.bare_store = server.url
+        self.store = server.url.replace(str(server.port), str(proxy.port))
 
     def _start_redis(self):
         durable = ("--appendonly", "yes", "--appendfsync", "always")
@@ -135,13 +148,17 @@ class World(contextlib.ExitStack):
             queues = client.backlog.stats().items()
             entries = sum(queue.depth for name, queue in queues if name != PARKED)
             return not (
-                self.app.execute(old).fetchall()[0][0] or client.timers.stats().waiting or entries
+                self.app.execute(old).fetchall()[0][0]
+                or client.timers.stats().waiting
+                or entries
+                or self.outbox.stats().waiting
             )
 
         self.read_from, files = 0, sorted(os.listdir(self.folder / "inbox"), key=len)[-3:]
         self.wait(lambda: all(self.has_logged("captured", name) for name in files), 90)
         self.log("drained", self.wait(lambda: drained() and not time.sleep(2) and drained(), 90))
         jobs.take_stock(client, self.log)
+        self.log("relayed in all", sum(m.published for m in client.backlog.history("relayed")))
         for room in ROOMS:
             self.log("final count", room, self.patiently(client.spots.ask, room, None))
         for task in [
@@ -180,20 +197,21 @@ class World(contextlib.ExitStack):
 def run(kind, folder, *, seed, seconds, rate, only=None, planted=()):
     """Injects every fault once, then more until `seconds` are up. Returns the verdict."""
     with World(kind, folder, seed, planted) as world:
-        check_out(FORMAT_1, folder / "release")
-        released = world.spawn("released", library=folder / "release")
-        assert world.wait(lambda: world.has_logged("submitted", "ok", "r40"))
+        producers = []
+        if kind != "postgres":  # which the release doesn't have
+            check_out(FORMAT_1, folder / "release")
+            producers.append(world.spawn("released", library=folder / "release"))
+            assert world.wait(lambda: world.has_logged("submitted", "ok", "r40"))
         jobs.configure(world.client)  # which upgrades the store
         world.client.backlog.configure("mixed", fair=True, tenant_running=50)
         for name in "abc":
             assert world.start(name)
         for room in ROOMS:
             world.client.spots.start(room, Room())
-        producer, deadline = world.spawn("producer", rate), time.monotonic() + seconds
+        producers.append(world.spawn("producer", rate))
+        deadline = time.monotonic() + seconds
         assert world.wait(lambda: world.has_logged("rows") and world.has_logged("interrupted"))
-        plan = only or faults.EVERYWHERE + (
-            faults.ON_SQLITE if kind == "sqlite" else faults.ON_REDIS
-        )
+        plan = only or faults.EVERYWHERE + faults.BY_STORE[kind]
         order = random.Random(seed)
         first = order.sample(plan, len(plan))
         # The later faults leave the first node alive, to give its memory time to grow.
@@ -209,7 +227,7 @@ def run(kind, folder, *, seed, seconds, rate, only=None, planted=()):
                 break
             time.sleep(1.5)
             world.inject(fault)
-        for process in (producer, released):
+        for process in producers:
             process.terminate()
             assert process.wait(60) == 0
         world.drain_and_take_stock()
@@ -218,7 +236,7 @@ def run(kind, folder, *, seed, seconds, rate, only=None, planted=()):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("stores", nargs="*", default=["sqlite", "redis", "cluster"])
+    parser.add_argument("stores", nargs="*", default=["sqlite", "redis", "cluster", "postgres"])
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--seconds", type=int, default=45)
     parser.add_argument("--rate", type=int, default=400, help="timers a second")

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import sqlite3
 
 from tickwright.messages import StoreUnavailable
 from tickwright.stores.opening import make_store
@@ -22,6 +23,7 @@ class Network:
         self.latency = loop.random.choice([0.0002, 0.002, 0.02])
         self.wakeup_loss = loop.random.choice([0, 0, 0.2, 1])
         self.store = make_store(parse("sqlite:///:memory:"), self._now, self._spread)
+        self.app = sqlite3.connect(":memory:", isolation_level=None)  # which has the outbox
         self.calls = self.failed_calls = 0
 
     def _now(self):
@@ -52,6 +54,7 @@ class Connection:
         self.lane = network.store.lane
         for name in ("timers", "backlog", "queues", "tasks", "nodes", "spots", "records"):
             setattr(self, name, _Part(self, name))
+        self.relayed = _Part(self, "relayed")
         network.connections.append(self)
 
     def listen(self):
@@ -96,6 +99,23 @@ class Connection:
             network.trace(process, name, "fails", failure)
             raise StoreUnavailable(f"{name} failed {failure}")
         return result
+
+
+class Session:
+    """A relay's way to the application's database, whose calls fail as the store's do."""
+
+    def __init__(self, connection):
+        self._connection = connection
+
+    def run(self, sql, *values):
+        def execute(summary):
+            return app.execute(sql.replace("%s", "?"), values).fetchall()
+
+        app = self._connection.network.app
+        return self._connection.call("outbox", execute, sql.split()[0])
+
+    def close(self):
+        pass
 
 
 class _Part:

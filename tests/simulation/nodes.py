@@ -3,12 +3,22 @@
 import attrs
 from chaos import jobs
 
-from tickwright.actors import ActorSystem, BacklogWorker, ShardScanner, Spot, SpotHost, every
+from tickwright.actors import (
+    ActorSystem,
+    BacklogWorker,
+    Outbox,
+    OutboxRelay,
+    ShardScanner,
+    Spot,
+    SpotHost,
+    every,
+)
 from tickwright.actors.client.link import StoreLink
 from tickwright.actors.runtime.waits import Reply
 from tickwright.messages import NodeNameTaken
+from tickwright.stores.outbox.table import SQLITE, OutboxTable
 
-from .network import Connection
+from .network import Connection, Session
 
 LEASE = 2.0
 
@@ -26,6 +36,11 @@ class SimulatedSystem(ActorSystem):
             return self.connection
 
         return StoreLink(url, self.clock, self.process, open_store)
+
+
+class SimulatedOutbox(Outbox):
+    def _open(self, system):
+        return OutboxTable(SQLITE._replace(now="0"), "", Session(system.connection))
 
 
 @attrs.define
@@ -101,6 +116,9 @@ class Node:
                     "jobs", jobs.handler(self.log, self.maybe_take_time), concurrency=2, **limits
                 )
             )
+            if self.world.has_outbox:
+                system.spawn(OutboxRelay(SimulatedOutbox(system), interval=0.3))
+                system.spawn(BacklogWorker("relayed", self._work, concurrency=2, **limits))
             system.spawn(SpotHost([Room], durable=True, resources=self, lease=LEASE))
         except NodeNameTaken:  # a renewal by the process before has landed late
             self.stopping.answer(5)

@@ -5,7 +5,7 @@ from tickwright.actors.spots.durable import held, life, signals
 from tickwright.actors.spots.durable.spot import DurableSpot
 from tickwright.actors.worker.runner import Runner
 from tickwright.stores import limits
-from tickwright.stores.sqlite import backlog, settlements, spots
+from tickwright.stores.sqlite import backlog, relayed, settlements, spots
 
 
 def unfenced_ack():
@@ -82,6 +82,12 @@ def leases_never_counted():
     limits.allowance = lambda *args: allowance(*args[:3], limits.Running(), args[4])
 
 
+def no_receipts():
+    """The store carries out an outbox's batch as often as it is sent."""
+    in_runs = relayed.in_runs
+    relayed.in_runs = lambda calls, after: in_runs(calls, after=0)
+
+
 PLANTED = {
     fault.__name__: fault
     for fault in (
@@ -95,5 +101,6 @@ PLANTED = {
         checkpoint_without_its_cursor,
         tokens_never_spent,
         leases_never_counted,
+        no_receipts,
     )
 }

@@ -66,6 +66,13 @@ def ordered(world, number):
         world.note("submitted", "ok", name, due)
 
 
+def transactions(world, number):
+    calls = world.outbox.within(world.network.app)
+    for each in range(number * 2, number * 2 + 2):
+        calls.publish("relayed", f"order-x{each % 3}", f"x{each}")
+        world.note("submitted", "ok", f"x{each}", world.loop.seconds)
+
+
 def poison(world, number):
     if number % 5 == 0:
         name, due = f"poison{number}", world.loop.seconds
@@ -113,4 +120,4 @@ def drain(world, node):
     command(world, node.name, DrainNode())
 
 
-WORK = (timers, changes, ordered, poison, mail, mail, moves, job, job, job, pauses)
+WORK = (timers, changes, ordered, poison, mail, mail, moves, job, job, job, pauses, transactions)

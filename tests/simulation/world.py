@@ -11,7 +11,7 @@ from tickwright.messages import ActorFailed, Event
 
 from . import faults, workload
 from .network import Network
-from .nodes import LEASE, Node, Room, SimulatedSystem
+from .nodes import LEASE, Node, Room, SimulatedOutbox, SimulatedSystem
 from .scheduler import Loop, Process, running_process
 
 SECONDS = 6  # of work and faults
@@ -36,6 +36,9 @@ class World(logging.Handler):
         self.outages, self.poisoned = [], False
         # Each seed has its own few kinds of work and fault, and so goes deeper into those.
         self._work = choose.sample(workload.WORK, choose.randint(4, 8))
+        self.has_outbox = workload.transactions in self._work
+        self.outbox = SimulatedOutbox(self.inspector)
+        self.network.app.execute(self.outbox.ddl)
         self._faults = choose.sample(faults.FAULTS, choose.randint(1, 5))
         if choose.random() < 0.03:
             self._faults = [faults.deadly_letter, faults.clock_step]
@@ -49,6 +52,7 @@ class World(logging.Handler):
         story = self.operator.start(self._story)
         self.loop.run(until=lambda: not story.is_alive())
         logger.removeHandler(self)
+        self.network.app.close()
         run = checker.Run(self.history)
         checker.check_cluster(run)
         return dict(run.violations)
@@ -118,8 +122,9 @@ class World(logging.Handler):
         system = self.inspector
 
         def is_drained():
+            is_relaying = self.network.app.execute("SELECT 1 FROM tickwright_outbox").fetchall()
             depths = [each.depth for name, each in system.backlog.stats().items() if name != PARKED]
-            return not system.timers.stats().waiting and not any(depths)
+            return not (is_relaying or system.timers.stats().waiting or any(depths))
 
         if self.outages:  # for the calls that are yet to land
             self.operator.sleep(max(end for *_, end in self.outages) + 3.1 - self.loop.seconds)
@@ -132,6 +137,7 @@ class World(logging.Handler):
         self.note("drained", drained)
         self._wait(lambda: system.backlog.stats().get(PARKED) or not self.poisoned, LEASE)
         jobs.take_stock(system, self.note)
+        self.note("relayed in all", sum(m.published for m in system.backlog.history("relayed")))
         for task in system.backlog.dead("work"):
             self.note("dead", task.key, task.error)
         while batch := system.backlog.claim(PARKED):

@@ -1,0 +1,1 @@
+"""The relay, which takes an outbox's committed calls to the store."""

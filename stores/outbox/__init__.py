@@ -1,0 +1,1 @@
+"""The outbox's table, in the application's own database."""

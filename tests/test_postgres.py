@@ -1,0 +1,214 @@
+"""What is particular to the store in PostgreSQL. The other files run on it too."""
+
+import logging
+import threading
+import uuid
+
+import psycopg
+import pytest
+from helpers import Gate, in_thread, until
+from inside import postgres_of
+from rooms import Room
+from servers import Postgres, Proxy, pgbouncer
+
+from tickwright.actors import ActorSystem, BacklogWorker, ShardScanner, SpotHost
+from tickwright.messages import (
+    Entry,
+    InvalidValue,
+    StoreError,
+    StoreMismatch,
+    StoreUnavailable,
+    Timer,
+)
+
+
+@pytest.fixture
+def kind():
+    return "postgres"
+
+
+@pytest.fixture
+def name():
+    return f"n{uuid.uuid4().hex}"
+
+
+def through(proxy, server, store):
+    return store.replace(f":{server.port}", f":{proxy.port}")
+
+
+def run_tasks(system, producer, count):
+    """Returns once a worker of the first has run all that the second has set."""
+    ran, ended = set(), threading.Event()
+
+    def handle(batch):
+        ran.add(batch.key)
+        if len(ran) == count:
+            ended.set()
+
+    system.spawn(ShardScanner(interval=600))
+    system.spawn(BacklogWorker("q", handle, interval=600))
+    producer.timers.set_many(Timer("q", str(n), delay=0) for n in range(count))
+    assert ended.wait(30)
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "postgres://test@127.0.0.1:{port}/postgres?schema={name}",
+        "postgresql+psycopg://test@127.0.0.1:{port}/postgres?sslmode=disable&schema={name}",
+        "postgresql+asyncpg://test:p%40ss@127.0.0.1:{port}/postgres?schema={name}&timeout=2",
+        "jdbc:postgresql://127.0.0.1:{port}/postgres?user=test&currentSchema={name}",
+        "postgresql:///postgres?host=127.0.0.1&port={port}&user=test&schema={name}",
+        " postgres://test@127.0.0.1:{port}/postgres?pgbouncer=true&schema={name}"
+        "&options=-c%20default_transaction_isolation%3Dserializable&application_name=mine\n",
+    ],
+)
+def test_the_urls_that_people_have(url, name, postgres_server, new_system):
+    new_system(url.format(port=postgres_server.port, name=name)).timers.set("q", "k", delay=1)
+    assert postgres_server.run(f"SELECT count(*) FROM {name}.timers") == [(1,)]
+
+
+def test_an_option_that_nobody_knows_is_named():
+    with pytest.raises(InvalidValue, match="'sslmod'"):
+        ActorSystem("postgresql://127.0.0.1/app?sslmod=require")
+
+
+def test_a_schemas_name_stays_text(postgres_server, new_system, name):
+    system = new_system(f"{postgres_server.url}?schema=A%22%3B%25s%20%27{name}")
+    system.backlog.publish("q", "k", 1)
+    assert system.backlog.claim("q")[0].payload == 1
+    sql = "SELECT nspname FROM pg_namespace WHERE strpos(nspname, %s) > 0"
+    assert postgres_server.run(sql, name) == [(f"A\";%s '{name}",)]
+
+
+def test_a_role_without_create_is_told_what_to_run(postgres_server, new_system, name):
+    postgres_server.run(f"CREATE ROLE {name} LOGIN")
+    system = new_system(f"{postgres_server.url.replace('test@', f'{name}@')}?schema={name}")
+    with pytest.raises(StoreError, match="administrator run: CREATE SCHEMA") as raised:
+        system.timers.set("q", "k", delay=1)
+    postgres_server.run(str(raised.value).partition("run: ")[2])
+    assert system.timers.set("q", "k", delay=1)
+    owned = "SELECT DISTINCT relnamespace::regnamespace::text FROM pg_class"
+    found = postgres_server.run(f"{owned} WHERE relowner = %s::regrole", name)
+    assert sorted(found) == [(name,), ("pg_toast",)]
+
+
+def test_a_second_role_is_told_what_to_grant(postgres_server, system, store, new_system, name):
+    system.timers.set("q", "k", delay=1)
+    postgres_server.run(f"CREATE ROLE {name} LOGIN")
+    other = new_system(store.replace("test@", f"{name}@"))
+    for _ in ("the schema", "its tables"):
+        with pytest.raises(StoreError, match="run: GRANT") as raised:
+            other.timers.list()
+        postgres_server.run(str(raised.value).partition("run: ")[2].replace("the_role", name))
+    other.backlog.publish("q", "k")
+    assert len(other.timers.list()) == 1
+
+
+def test_it_leaves_alone_a_schema_with_other_tables(postgres_server, new_system, name):
+    postgres_server.run(f"CREATE SCHEMA {name}; CREATE TABLE {name}.timers (id int)")
+    with pytest.raises(StoreMismatch, match="a schema of its own"):
+        new_system(f"{postgres_server.url}?schema={name}").timers.list()
+
+
+def test_a_newer_format_is_refused(system, store, new_system):
+    system.timers.list()
+    with postgres_of(store) as connection:
+        connection.execute("UPDATE tickwright_store SET format = 3")
+    with pytest.raises(StoreMismatch, match="has format 3"):
+        new_system().timers.list()
+
+
+def test_many_make_it_at_once(new_system):
+    systems = [new_system() for _ in range(8)]
+    calls = [in_thread(each.timers.set, "q", str(n), delay=1) for n, each in enumerate(systems)]
+    assert all(call.result() for call in calls) and len(systems[0].timers.list()) == 8
+
+
+def test_a_node_takes_five_connections_and_leaves_none(postgres_server, store, name):
+    def count():
+        sql = "SELECT count(*) FROM pg_stat_activity WHERE application_name = %s"
+        return postgres_server.run(sql, name)[0][0]
+
+    with ActorSystem(f"{store}&application_name={name}") as system:
+        system.spawn(SpotHost([Room], durable=True))
+        calls = [
+            in_thread(system.backlog.publish_many, [Entry("other", str(n))] * 50) for n in range(30)
+        ]
+        run_tasks(system, system, 2000)
+        assert all(call.result() for call in calls) and 2 <= count() <= 5
+    until(lambda: count() == 0)
+
+
+def test_through_pgbouncer(postgres_server, name):
+    with pgbouncer(postgres_server, connections=2) as pooled:
+        store = f"{pooled}?schema={name}"
+        with ActorSystem(store) as system, ActorSystem(store) as producer:
+            producer.backlog.configure("q", fair=True, running=50, keep_done=60)
+            run_tasks(system, producer, 300)
+            system.spawn(SpotHost([Room], durable=True, resources=[]))
+            producer.spots.start("room", Room())
+            assert producer.spots.locate("room") == system.node
+        with psycopg.connect(pooled, autocommit=True) as other:
+            for _ in range(4):  # nothing of ours has stayed on the server's connections
+                sql = "SELECT current_setting('enable_sort'), current_setting('search_path')"
+                found = other.execute(
+                    f"{sql}, count(*) FROM pg_listening_channels()", prepare=False
+                )
+                assert found.fetchone() == ("on", '"$user", public', 0)
+
+
+def test_it_goes_on_after_a_crash_of_the_server():
+    with Postgres() as server, ActorSystem(server.url) as system, Gate() as gate:
+        system.spawn(BacklogWorker("q", gate, interval=600))
+        system.timers.set("q", "kept", delay=600)
+        server.kill()
+        with pytest.raises(StoreUnavailable):
+            system.timers.list()
+        assert system.health().status == "degraded"
+        server.start()
+        with ActorSystem(server.url) as producer:
+            producer.backlog.publish("q", "k")
+        gate.wait()
+        assert [timer.key for timer in system.timers.list()] == ["kept"]
+
+
+def test_a_connection_that_was_killed_while_idle_costs_no_call(postgres_server, store, name):
+    with ActorSystem(f"{store}&application_name={name}") as system:
+        system.timers.set("q", "a", delay=60)
+        sql = "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity"
+        assert postgres_server.run(f"{sql} WHERE application_name = %s", name) == [(True,)]
+        assert system.timers.set("q", "b", delay=60)
+
+
+def test_a_commit_that_gets_no_answer_is_not_overtaken(postgres_server, store, new_system):
+    with Proxy(postgres_server.port) as proxy, Gate() as gate:
+        system = new_system(f"{through(proxy, postgres_server, store)}&timeout=0.5")
+        system.timers.set("q", "k", delay=1)
+        proxy.fault = lambda request: gate() if b"COMMIT" in request else None
+        with pytest.raises(StoreUnavailable, match="no answer within"):
+            system.timers.cancel("q", "k")
+        proxy.fault = lambda request: None
+        until(lambda: in_thread(system.timers.set, "q", "k", delay=2).exception() is None)
+        gate.open()
+        open_ones = "SELECT 1 FROM pg_stat_activity WHERE state = 'idle in transaction'"
+        until(lambda: not postgres_server.run(open_ones))
+        assert system.timers.get("q", "k") is not None
+
+
+def test_names_too_long_for_an_index_are_refused(system):
+    random = ["".join(uuid.uuid4().hex for _ in range(32)) for _ in range(3)]
+    with pytest.raises(InvalidValue, match="2,500 bytes"):
+        system.backlog.publish(random[0], random[1], tenant=random[2])
+    assert system.backlog.stats() == {}
+
+
+def test_no_password_is_told(postgres_server, caplog):
+    caplog.set_level(logging.DEBUG)
+    url = f"postgresql://nobody:sesame@127.0.0.1:{postgres_server.port}/postgres"
+    with ActorSystem(url) as system:
+        system.spawn(ShardScanner())
+        with pytest.raises(StoreUnavailable, match="nobody") as raised:
+            system.timers.list()
+        told = f"{raised.value} {raised.value.__cause__} {system.health()} {system.stats()}"
+    assert "sesame" not in told + caplog.text
