@@ -4,6 +4,7 @@ import io
 import logging
 import os
 import sys
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -12,21 +13,26 @@ from ..messages import TickwrightError
 from . import backlog, capture, demo, nodes, outbox, run, status, timers, transfer, ttl
 from .common import say
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for command in (demo.demo, run.run, status.status, nodes.send, nodes.drain, ttl.ttl):
-    app.command()(command)
-app.command()(capture.capture)
-app.command(context_settings={"ignore_unknown_options": True})(capture.search)
-app.command()(transfer.export)
-app.command("import")(transfer.load)
-app.add_typer(timers.app, name="timers")
-app.add_typer(backlog.app, name="backlog")
-app.add_typer(outbox.app, name="outbox")
-app.add_typer(nodes.spots, name="spots")
-app.add_typer(capture.quarantine, name="quarantine")
+
+def make_app(run_node: Callable[..., None], of_outbox: typer.Typer) -> typer.Typer:
+    """A Django project brings its own way to run a node, and its own outbox."""
+    app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+    app.callback()(tickwright)
+    app.command()(demo.demo)
+    app.command("run")(run_node)
+    for command in (status.status, nodes.send, nodes.drain, ttl.ttl, capture.capture):
+        app.command()(command)
+    app.command(context_settings={"ignore_unknown_options": True})(capture.search)
+    app.command()(transfer.export)
+    app.command("import")(transfer.load)
+    app.add_typer(timers.app, name="timers")
+    app.add_typer(backlog.app, name="backlog")
+    app.add_typer(of_outbox, name="outbox")
+    app.add_typer(nodes.spots, name="spots")
+    app.add_typer(capture.quarantine, name="quarantine")
+    return app
 
 
-@app.callback()
 def tickwright(
     store: Annotated[str | None, typer.Option(help="The store's URL, for any subcommand.")] = None,
 ) -> None:
@@ -42,7 +48,7 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):  # a console may lack some of the users' characters
             stream.reconfigure(errors="replace")
     try:
-        app(prog_name="tickwright")
+        make_app(run.run, outbox.make_app())(prog_name="tickwright")
     except (TickwrightError, OSError) as error:
         say(f"Error: {error}", "red", errors=True)
         sys.exit(1)

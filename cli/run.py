@@ -11,6 +11,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable
+from datetime import timedelta
 from typing import Annotated, Any
 
 import typer
@@ -21,32 +22,48 @@ from .common import DEFAULT_STORE, Store, duration
 
 log = logging.getLogger("tickwright")
 
+Node = Annotated[str | None, typer.Option(help="By default, a unique name.")]
+Metrics = Annotated[str | None, typer.Option(help="PORT or HOST:PORT, for Prometheus.")]
+
 _SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
 def run(
     target: Annotated[str, typer.Argument(help="module:function. It is given the system.")],
     store: Store = DEFAULT_STORE,
-    node: Annotated[str | None, typer.Option(help="By default, a unique name.")] = None,
-    metrics: Annotated[str | None, typer.Option(help="PORT or HOST:PORT, for Prometheus.")] = None,
+    node: Node = None,
+    metrics: Metrics = None,
     stop_timeout: Annotated[str, typer.Option(help="For the work in flight.")] = "10s",
 ) -> None:
     """Run a node, whose actors the function spawns, until SIGTERM or SIGINT."""
     timeout, system = duration("--stop-timeout", stop_timeout), ActorSystem(store, node=node)
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    _log_to_the_console()  # before the import, which may log
     try:
-        setup = _find(target)
-        if metrics:
-            _serve_metrics(system, metrics)
-        asyncio.run(_serve(system, setup, timeout))
+        serve(system, _find(target), metrics, timeout)
     except (TickwrightError, OSError):
         raise
     except Exception as error:
         frame = traceback.extract_tb(error.__traceback__)[-1]
         where = "" if "importlib" in frame.filename else f" ({frame.filename}, line {frame.lineno})"
         raise InvalidValue(f"{target} raised {type(error).__name__}: {error}{where}") from error
+
+
+def serve(
+    system: ActorSystem,
+    setup: Callable[[ActorSystem], Any],
+    metrics: str | None,
+    timeout: float | timedelta,
+) -> None:
+    _log_to_the_console()
+    if metrics:
+        _serve_metrics(system, metrics)
+    asyncio.run(_serve(system, setup, timeout))
     if system.stop().abandoned:
         sys.exit(1)
+
+
+def _log_to_the_console() -> None:
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
 
 
 def _find(target: str) -> Callable[[ActorSystem], Any]:
@@ -90,7 +107,9 @@ def _spare_children() -> None:
         os.register_at_fork(before=before, after_in_parent=after, after_in_child=in_child)
 
 
-async def _serve(system: ActorSystem, setup: Callable[[ActorSystem], Any], timeout: float) -> None:
+async def _serve(
+    system: ActorSystem, setup: Callable[[ActorSystem], Any], timeout: float | timedelta
+) -> None:
     loop, serving = asyncio.get_running_loop(), asyncio.current_task()
     assert serving is not None
 

@@ -1,3 +1,3 @@
-"""Glue to frameworks and to metrics. `tickwright.actors` exports what is here."""
+"""Glue to frameworks and to metrics. `tickwright.actors` exports all of it but `django`."""
 
 __all__: list[str] = []

@@ -41,7 +41,8 @@ def test_no_files_import_each_other_in_a_circle():
 
 def test_imports_run_one_way():
     for module, target in EDGES:
-        if module != ("actors",):  # it exports what was released from there, and is now in `hosts`
+        # The first exports what was released from there. Django wants its command in the app.
+        if module != ("actors",) and "management" not in module:
             assert LAYERS.index(target[0]) <= LAYERS.index(module[0]), (module, target)
 
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import inspect
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import AsyncGenerator, Callable, Generator, Iterable
 from typing import Any
 
 from ...messages import InvalidType, Work, checks
@@ -36,6 +36,17 @@ class Middleware:
                 stack.enter_context(layer(work))
             yield
 
+    @contextlib.asynccontextmanager
+    async def around_coroutine(self, work: Work) -> AsyncGenerator[None]:
+        """A layer that has a method of this name gives an async context manager with it."""
+        async with contextlib.AsyncExitStack() as stack:
+            for layer in self.layers:
+                if its_own := getattr(layer, "around_coroutine", None):
+                    await stack.enter_async_context(its_own(work))
+                else:
+                    stack.enter_context(layer(work))
+            yield
+
     def call(
         self,
         work: Work,
@@ -58,7 +69,7 @@ class Middleware:
         return self.awaiting(work, lambda: result) if inspect.iscoroutine(result) else result
 
     async def awaiting(self, work: Work, start: Callable[[], Any]) -> Any:
-        with self.around(work):
+        async with self.around_coroutine(work):
             return await start()
 
 

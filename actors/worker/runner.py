@@ -4,7 +4,6 @@ import inspect
 import threading
 from collections import deque
 from collections.abc import Callable
-from contextlib import nullcontext
 from contextvars import Context as Variables
 from typing import Any
 
@@ -139,11 +138,15 @@ class Runner:
             self._pool.submit(_BatchLoop(self, leased))
             return
 
+        async def call() -> None:
+            if rest := work_left_in(await self._handler(leased.batch), futures=True):
+                await rest
+
         async def run() -> None:
             self._begin(leased)
-            with self._middleware.around(_work_of(leased)) if self._middleware else nullcontext():
-                if rest := work_left_in(await self._handler(leased.batch), futures=True):
-                    await rest
+            await (
+                self._middleware.awaiting(_work_of(leased), call) if self._middleware else call()
+            )
 
         def done(_: object, error: BaseException | None) -> None:
             if following := self._handler_ended(leased, error):

@@ -1,6 +1,8 @@
 """A store's few connections. Each serves one thread at a time."""
 
 import queue
+import threading
+import time
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -16,6 +18,8 @@ class Pool:
         self._url = url
         self._idle: list[Connection] = []
         self._permits = queue.SimpleQueue[bool]()
+        # A thread that gives back a permit and wants another must not overtake those that wait.
+        self._first_in_line = threading.Lock()
         self._closed = False
         for _ in range(url.connections):
             self._permits.put(True)
@@ -23,10 +27,12 @@ class Pool:
     def use(self, work: Callable[[Connection], T]) -> T:
         """A connection that is left within a transaction is closed, which rolls that back."""
         permit: list[bool] = []
-        connection = None
+        connection, deadline = None, time.monotonic() + self._url.timeout
         try:
-            # `KeyboardInterrupt` can come after any call, and `extend` notes the permit first.
-            permit.extend(map(self._permits.get, [True], [self._url.timeout]))
+            with self._first_in_line:
+                patience = max(deadline - time.monotonic(), 0)
+                # `KeyboardInterrupt` can come after any call, and `extend` notes the permit first.
+                permit.extend(map(self._permits.get, [True], [patience]))
             connection = self._take()
             return work(connection)
         except queue.Empty:

@@ -19,6 +19,8 @@ from . import jobs as steered
 from .common import ROOMS, log
 
 stopping = threading.Event()
+# A small call costs PostgreSQL several times as much, and two cores must not be saturated.
+SLOWER = 4 if sys.argv[1].startswith("postgres") else 1
 
 
 def attempt(call, *args, **kwargs):
@@ -32,7 +34,7 @@ def attempt(call, *args, **kwargs):
 
 def rounds(seconds):
     """Numbers at a steady pace, which catches up after an outage."""
-    began = time.monotonic()
+    began, seconds = time.monotonic(), seconds * SLOWER
     for number in itertools.count():
         if stopping.wait(max(began + number * seconds - time.monotonic(), 0)):
             return

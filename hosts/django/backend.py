@@ -1,0 +1,170 @@
+"""The backend for `django.tasks`."""
+
+# pyright: reportPrivateUsage=false
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from typing import Any, cast
+
+import attrs
+import django
+from django.core.exceptions import ImproperlyConfigured
+
+if django.VERSION < (6,):
+    raise ImproperlyConfigured("django.tasks needs Django 6. With Django 5.2, use outbox.publish")
+
+from django.tasks import Task, TaskResult, TaskResultStatus, task_backends
+from django.tasks.backends.base import BaseTaskBackend
+from django.tasks.exceptions import TaskResultDoesNotExist
+from django.tasks.signals import task_enqueued
+from django.utils.json import normalize_json
+
+from ...actors.system import ActorSystem
+from ...actors.worker.worker import BacklogWorker
+from ...messages import TaskInfo, checks
+from ...messages.instants import from_us, to_us
+from . import task_registry
+from .project import current
+from .settings import from_options
+from .task_records import Call, Run, load_runs, runs_of_dead, stored_time, task_result
+from .task_runner import TaskRunner
+
+
+@attrs.frozen(kw_only=True)
+class _Options:
+    concurrency: int = 8
+    attempts: int = 1
+    backoff: checks.Duration = 5.0
+    lease: checks.Duration = 30.0
+    timeout: checks.Duration | None = None
+    keep_results: checks.Duration = 86400.0
+
+    def __attrs_post_init__(self) -> None:
+        checks.seconds("KEEP_RESULTS", self.keep_results, zero=True)
+        self.worker("tasks", print)
+
+    def worker(self, queue: str, handler: Any) -> BacklogWorker:
+        options = attrs.asdict(self, filter=lambda field, _: field.name != "keep_results")
+        return BacklogWorker(queue, handler, batch=1, **options)
+
+
+@attrs.frozen
+class _Found:
+    payload: Any
+    status: TaskResultStatus = TaskResultStatus.READY
+    runs: list[Run] = attrs.Factory(list[Run])
+    value: Any = None
+
+
+class Backend(BaseTaskBackend):
+    """Runs `django.tasks` on the project's nodes. To enqueue is a part of the open transaction.
+
+    Django makes it from the `alias` and the `params` of an entry in `TASKS`.
+    """
+
+    supports_defer = supports_priority = supports_async_task = supports_get_result = True
+
+    def __init__(self, alias: str, params: dict[str, Any]) -> None:
+        super().__init__(alias, params)
+        self._options = from_options(_Options, f"the OPTIONS of TASKS[{alias!r}]", self.options)
+
+    def validate_task(self, task: Task[..., Any]) -> None:
+        """Django calls it as a `task` is defined, which is how a node comes to know that."""
+        super().validate_task(task)
+        task_registry.note(task)
+
+    def enqueue(self, task: Task[..., Any], args: Any, kwargs: Any) -> TaskResult[..., Any]:
+        """Have the `task` called with `args` and `kwargs`, if the open transaction commits."""
+        self.validate_task(task)
+        outbox, id = current.get().outbox, os.urandom(16).hex()
+        call = Call(
+            task.module_path,
+            cast("list[Any]", normalize_json(args)),
+            cast("dict[str, Any]", normalize_json(kwargs)),
+            task.queue_name,
+            int(task.priority),
+            outbox._time().now,
+            task.run_after and stored_time(task.run_after),
+        )
+        queue = self._stored_queue(task.queue_name)
+        if call.run_after is None:
+            outbox.publish(queue, id, call.dump(), kind=call.task, priority=call.priority)
+        else:
+            at = from_us(call.run_after)
+            outbox.set(queue, id, at=at, payload=call.dump(), priority=call.priority)
+        result = task_result(task, id, call, TaskResultStatus.READY, [])
+        task_enqueued.send(type(self), task_result=result)
+        return result
+
+    def get_result(self, result_id: str) -> TaskResult[..., Any]:
+        """The result of that `result_id`. Raises `TaskResultDoesNotExist`."""
+        is_ours = isinstance(result_id, str) and re.fullmatch("[0-9a-f]{32}", result_id)  # pyright: ignore[reportUnnecessaryIsInstance]
+        found = next(self._look_for(result_id), None) if is_ours else None
+        if found is None:
+            raise TaskResultDoesNotExist(result_id)
+        call = Call.load(found.payload)
+        if not (task := task_registry.task_of(call, self.alias)):
+            task_registry.load_definitions()
+        if not (task := task or task_registry.task_of(call, self.alias)):
+            raise TaskResultDoesNotExist(f"{result_id}: the project defines no task {call.task!r}")
+        return task_result(task, result_id, call, found.status, found.runs, found.value)
+
+    def _stored_queue(self, name: str) -> str:
+        """Where any name is allowed, no node could know them all. So they share one queue."""
+        prefix = "tasks" if self.alias == "default" else f"tasks.{self.alias}"
+        return f"{prefix}.{name if self.queues else 'default'}"
+
+    def _stored_queues(self) -> list[str]:
+        return [*map(self._stored_queue, sorted(self.queues) or [""])]
+
+    def _look_for(self, id: str) -> Iterator[_Found]:
+        """First where most are, and then in the order in which a call moves."""
+        project = current.get()
+        yield from self._in_backlog(project.system, id)
+        for row, refusal in project.outbox._table.containing(f'"key":"{id}"'):
+            if (arguments := json.loads(row)["with"])["key"] == id:
+                runs = runs_of_dead(refusal, "", project.outbox._time().now) if refusal else []
+                status = TaskResultStatus.FAILED if refusal else TaskResultStatus.READY
+                yield _Found(arguments["payload"], status, runs)
+        for queue in self._stored_queues():
+            if timer := project.system.timers.get(queue, id):
+                yield _Found(timer.payload)
+        yield from self._in_backlog(project.system, id)
+
+    def _in_backlog(self, system: ActorSystem, id: str) -> Iterator[_Found]:
+        for queue in self._stored_queues():
+            for info in system.backlog.list(queue, key=id):
+                yield _found_in_backlog(system, info)
+
+
+def _found_in_backlog(system: ActorSystem, info: TaskInfo) -> _Found:
+    now = to_us(system.clock.now())
+    match info.state:
+        case "done":
+            runs, value = load_runs(info.result["runs"]), info.result["value"]
+            return _Found(info.payload, TaskResultStatus.SUCCESSFUL, runs, value)
+        case "dead" | "cancelled":
+            runs = runs_of_dead(info.error or "it was cancelled", info.traceback or "", now)
+            return _Found(info.payload, TaskResultStatus.FAILED, runs)
+        case "running":
+            runs = load_runs(info.progress)
+            if not runs or runs[-1].ended_at:  # its worker has not said so yet
+                runs.append(Run("", now))
+            return _Found(info.payload, TaskResultStatus.RUNNING, runs)
+        case _:
+            return _Found(info.payload, TaskResultStatus.READY, load_runs(info.progress))
+
+
+def spawn_workers(system: ActorSystem) -> None:
+    ours = [each for each in task_backends.all() if isinstance(each, Backend)]
+    if ours:
+        task_registry.load_definitions()
+    for backend in ours:
+        options = backend._options
+        for queue in backend._stored_queues():
+            runner = TaskRunner(
+                system, type(backend), backend.alias, options.attempts, options.keep_results
+            )
+            system.spawn(options.worker(queue, runner), name=queue)

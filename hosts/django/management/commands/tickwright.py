@@ -1,0 +1,73 @@
+"""`manage.py tickwright`: the command, on the project's store.
+
+Django looks for it in the app's folder. By its job it belongs to `cli`, which it imports.
+"""
+
+import argparse
+import os
+from typing import Annotated, Any
+
+import typer
+from django.core.management.base import BaseCommand, CommandError
+from django.db import connections
+
+from .....cli import app as cli
+from .....cli import outbox, run
+from .....cli.common import duration
+from .....messages import TickwrightError
+from ...connections import Connections
+from ...node import spawn_actors
+from ...project import Project, current
+from ...settings import read_settings
+
+
+class Command(BaseCommand):
+    help = "Runs a node, or looks into and steers the project's background work."
+    requires_system_checks: Any = []  # noqa: RUF012
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        parser.add_argument("args", nargs=argparse.REMAINDER)
+
+    def run_from_argv(self, argv: list[str]) -> None:
+        """All is the subcommand's, but for the two options that Django has already acted on."""
+        parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+        parser.add_argument("--settings")
+        parser.add_argument("--pythonpath")
+        super().run_from_argv([*argv[:2], "--", *parser.parse_known_args(argv[2:])[1]])
+
+    def handle(self, *args: str, **options: Any) -> None:
+        words, before = args[args[:1] == ("--",) :], os.environ.get("TICKWRIGHT_STORE")
+        os.environ["TICKWRIGHT_STORE"] = read_settings().store_url()
+        try:
+            app = cli.make_app(self._run, outbox.make_app(lambda: current.get().outbox))
+            app(list(words), prog_name="manage.py tickwright")
+        except (TickwrightError, OSError) as error:
+            raise CommandError(error) from error
+        except SystemExit as end:
+            if end.code:
+                raise
+        finally:
+            del os.environ["TICKWRIGHT_STORE"]
+            os.environ.update({"TICKWRIGHT_STORE": before} if before else {})
+
+    def _run(
+        self,
+        node: run.Node = None,
+        metrics: run.Metrics = None,
+        stop_timeout: Annotated[str | None, typer.Option(help="By default STOP_TIMEOUT.")] = None,
+    ) -> None:
+        """Run a node of this project until SIGTERM or SIGINT."""
+        self.check()
+        settings = read_settings()
+        current.replace(project := Project(settings, Connections(), node=node))
+
+        def setup(_: object) -> Any:
+            try:
+                return spawn_actors(project)
+            finally:
+                connections.close_all()
+
+        timeout = duration("--stop-timeout", stop_timeout) if stop_timeout else None
+        run.serve(
+            project.system, setup, metrics, settings.stop_timeout if timeout is None else timeout
+        )

@@ -1,0 +1,132 @@
+"""The project's one system and its outbox.
+
+Django has one project in a process, so these are global. They stand for whichever system is
+current, because modules import them before a test brings its own.
+"""
+
+# pyright: reportPrivateUsage=false
+
+import threading
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import attrs
+from asgiref.sync import sync_to_async
+from django.db import connections
+
+from ...actors.client.outbox import Outbox, OutboxCalls
+from ...actors.client.outbox_rows import CallTime
+from ...actors.runtime.clock import Clock
+from ...actors.runtime.waits import Wait
+from ...actors.system import ActorSystem
+from ...stores.outbox.drivers import Inserter, inserter_for
+from ...stores.outbox.table import OutboxTable
+from .connections import Connections, run_unlogged
+from .settings import Settings, read_settings
+
+T = TypeVar("T")
+
+
+class Project:
+    def __init__(
+        self,
+        settings: Settings,
+        connections: Connections,
+        *,
+        node: str | None = None,
+        clock: Clock | None = None,
+    ) -> None:
+        self.settings = settings
+        self.connections = connections
+        layers = [connections, *settings.load_middleware()]
+        self.system = ActorSystem(settings.store_url(), node=node, clock=clock, middleware=layers)
+        self.outbox = ProjectOutbox(self)
+
+
+class ProjectOutbox(Outbox, OutboxCalls):
+    """The project's `Outbox`. Its own `publish`, `set` and `cancel` join the open transaction."""
+
+    def __init__(self, project: Project) -> None:
+        self._project = project
+        Outbox.__init__(self, "")
+        OutboxCalls.__init__(self, self, self._current_inserter)
+
+    def _open(self, url: str) -> OutboxTable:
+        return OutboxTable(self._project.settings.dialect(), "", _Session(self._project))
+
+    def _current_inserter(self) -> Inserter:
+        return inserter_for(self._table, connections[self._project.settings.database])
+
+    def _ask(self, question: Callable[[OutboxTable], T]) -> Wait[T]:
+        return _Query(lambda: question(self._table))
+
+    def _time(self) -> CallTime:
+        return super()._time() if self._relays else CallTime.by(self._project.system.clock)
+
+    def _headers(self) -> dict[str, str]:
+        return self._project.system._link.middleware.headers()
+
+
+@attrs.define
+class _Query(Wait[T]):
+    function: Callable[[], T]
+
+    def block(self) -> T:
+        return self.function()
+
+    async def aio(self) -> T:
+        return await sync_to_async(self.function)()
+
+
+class _Session:
+    def __init__(self, project: Project) -> None:
+        self._connections = project.connections
+        self._alias = project.settings.database
+
+    def run(self, sql: str, *values: object) -> list[tuple[Any, ...]]:
+        with self._connections.for_our_own_use():
+            return run_unlogged(self._alias, sql, values)
+
+    def close(self) -> None:
+        self._connections.release(self._alias)
+
+
+class _Current:
+    def __init__(self) -> None:
+        self._project: Project | None = None
+        self._lock = threading.RLock()
+
+    def get(self) -> Project:
+        if project := self._project:
+            return project
+        with self._lock:
+            self._project = self._project or Project(read_settings(), Connections())
+            return self._project
+
+    def replace(self, project: Project | None) -> Project | None:
+        """Returns the one before. After None, the next use makes one from the settings."""
+        with self._lock:
+            before, self._project = self._project, project
+            return before
+
+
+class _StandIn:
+    def __init__(self, kind: type, find: Callable[[], object]) -> None:
+        vars(self).update(_kind=kind, _find=find)
+
+    @property
+    def __class__(self) -> Any:  # pyright: ignore[reportIncompatibleMethodOverride]
+        return self._kind
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):  # as `inspect` and test runners ask of all that a module holds
+            raise AttributeError(name)
+        return getattr(self._find(), name)
+
+    def __dir__(self) -> list[str]:
+        return dir(self._kind)
+
+
+current = _Current()
+system = cast("ActorSystem", _StandIn(ActorSystem, lambda: current.get().system))
+outbox = cast("ProjectOutbox", _StandIn(ProjectOutbox, lambda: current.get().outbox))

@@ -1,0 +1,214 @@
+"""These run under Django's own test runner."""
+
+import io
+import json
+import sys
+import unittest
+from contextlib import redirect_stdout, suppress
+from datetime import timedelta
+
+import django
+from django.core.management import call_command
+from django.db import connection, transaction
+from django.db.models import Q
+from django.db.models.signals import post_delete
+from django.test import TestCase, TransactionTestCase
+from django.utils import timezone
+
+from tickwright.actors import ActorSystem, TtlExpirer
+from tickwright.hosts.django import manual_node, model_shape, outbox, system
+from tickwright.messages import ExpireAll, InvalidType, InvalidValue
+
+from . import tasks
+from .models import Badge, Debt, Member
+
+DAY = timedelta(days=1)
+
+
+def names():
+    return list(Member.objects.order_by("id").values_list("name", flat=True))
+
+
+class OnANode(TestCase):
+    def setUp(self):
+        self.clock = self.enterContext(manual_node())
+
+
+class Outbox(OnANode):
+    def test_only_what_is_committed_runs(self):
+        with suppress(KeyError), transaction.atomic():
+            outbox.publish("plain", "k", "rolled back")
+            raise KeyError
+        with transaction.atomic():
+            with self.assertRaises(InvalidType):
+                outbox.publish("plain", "k", {1})
+            outbox.publish("plain", "k", "first")
+            outbox.within(connection).set("async", "k", delay=DAY, payload="a day later")
+        self.assertEqual((names(), outbox.stats().waiting), ([], 2))
+        self.clock.advance(0)
+        self.assertEqual(names(), ["first"])
+        self.clock.advance(DAY)
+        self.assertEqual(names(), ["first", "a day later"])
+        self.assertIsInstance(system, ActorSystem)
+
+    async def test_from_a_coroutine(self):
+        await outbox.publish.aio("plain", "k", "one")
+        self.assertEqual((await outbox.stats.aio()).waiting, 1)
+        await self.clock.advance.aio(0)
+        self.assertEqual(await Member.objects.acount(), 1)
+
+    def test_the_command_sees_the_outbox(self):
+        outbox.publish("plain", "k")
+        with redirect_stdout(io.StringIO()) as printed:
+            call_command("tickwright", "outbox", "status", "--json")
+        self.assertEqual(json.loads(printed.getvalue())["stats"]["waiting"], 1)
+
+
+class WithoutANode(TransactionTestCase):
+    def test_a_request_starts_no_actor_and_the_migration_fits_the_model(self):
+        with self.settings(ROOT_URLCONF=__name__), self.assertLogs("django.request"):
+            self.client.get("/")
+        self.assertEqual(system.stats(), {})
+        call_command("makemigrations", "tickwright", check=True, verbosity=0)
+
+    def test_with_real_commits(self):
+        outbox.publish("plain", "k", "one")
+        with manual_node():
+            self.assertEqual(names(), ["one"])
+
+
+urlpatterns = []
+
+
+class Shapes(OnANode):
+    def expire(self, shape, batch=3):
+        return system.spawn(TtlExpirer([shape], batch=batch), name="ttl").ask(ExpireAll())
+
+    def test_cascades_signals_and_protection(self):
+        old, deleted = timezone.now() - 31 * DAY, []
+        Member.objects.bulk_create(Member(name="old", joined_at=old) for _ in range(7))
+        Badge.objects.create(member=Member.objects.create(name="é", joined_at=old))
+        Debt.objects.create(member=Member.objects.create(name="indebted", joined_at=old))
+        Member.objects.create(name="honorary", joined_at=old, is_honorary=True)
+        Member.objects.create(name="new", joined_at=old + 2 * DAY)
+        Member.objects.create(name="undated")
+        post_delete.connect(note := lambda sender, **_: deleted.append(sender))
+        self.addCleanup(post_delete.disconnect, note)
+        options = {"keep": Q(is_honorary=True), "announce": "gone"}
+        report = self.expire(model_shape(Member, created="joined_at", ttl=30 * DAY, **options))
+        self.assertEqual((report.rows_examined, report.rows_expired), (12, 8))
+        self.assertEqual(names(), ["indebted", "honorary", "new", "undated"])
+        self.assertEqual((deleted.count(Member), deleted.count(Badge)), (8, 1))
+        self.assertIn("Debt.member", system.health().problems[0])
+        announced = [task.payload["name"] for task in system.backlog.list("gone")]
+        self.assertEqual(sorted(announced), ["old"] * 7 + ["é"])
+
+    def test_a_uuid_for_a_key(self):
+        member, now = Member.objects.create(), timezone.now()
+        Badge.objects.bulk_create(Badge(member=member, won_at=now - n * DAY) for n in range(10))
+        report = self.expire(model_shape(Badge, created="won_at", ttl=3.5 * DAY))
+        self.assertEqual((report.rows_expired, Badge.objects.count()), (6, 4))
+
+    def test_a_date_of_the_last_change(self):
+        now = timezone.now()
+        for days in (1, 9):
+            Member.objects.create(name=days, joined_at=now - 99 * DAY, seen_on=now - days * DAY)
+        self.expire(model_shape(Member, created="joined_at", updated="seen_on", ttl=5 * DAY))
+        self.assertEqual(names(), ["1"])
+
+    def test_a_wrong_field_is_named(self):
+        for field, cause in (("name", "is no DateTimeField"), ("x", "no field named 'x'")):
+            with self.assertRaisesRegex(InvalidValue, cause):
+                model_shape(Member, created=field, ttl=1)
+
+
+@unittest.skipIf(django.VERSION < (6,), "django.tasks came with Django 6")
+class Tasks(OnANode):
+    def setUp(self):
+        from django.tasks import signals
+
+        super().setUp()
+        self.signals = []
+        for signal in (signals.task_enqueued, signals.task_started, signals.task_finished):
+            signal.connect(self.note)
+            self.addCleanup(signal.disconnect, self.note)
+
+    def note(self, task_result, **_):
+        self.signals.append(task_result.status)
+
+    def after(self, seconds, result):
+        self.clock.advance(seconds)
+        result.refresh()
+        return result.status
+
+    def test_a_task_from_its_call_to_its_result(self):
+        from django.tasks.exceptions import TaskResultDoesNotExist
+
+        with suppress(KeyError), transaction.atomic():
+            rolled_back = tasks.enrol.enqueue("rolled back")
+            raise KeyError
+        result = tasks.enrol.using(run_after=self.clock.now() + DAY).enqueue("a", suffix="b")
+        self.assertEqual(tasks.enrol.get_result(result.id), result)
+        self.assertEqual((self.after(86399, result), names()), ("READY", []))
+        self.assertEqual((self.after(1, result), names()), ("SUCCESSFUL", ["ab"]))
+        self.assertEqual(result.return_value, {"id": Member.objects.get().id})
+        self.assertEqual(result.worker_ids, [system.node])
+        self.assertEqual({result.started_at, result.finished_at}, {result.enqueued_at + DAY})
+        self.assertEqual(self.signals, ["READY", "READY", "RUNNING", "SUCCESSFUL"])
+        self.clock.advance(2 * DAY)
+        for id in (result.id, rolled_back.id, "\0", None):
+            self.assertRaises(TaskResultDoesNotExist, tasks.enrol.get_result, id)
+
+    def test_priorities_and_queues(self):
+        system.backlog.pause("tasks.patient.default")
+        for priority in (0, -5, 100):
+            tasks.enrol.using(backend="patient", priority=priority).enqueue(str(priority))
+        result = tasks.enrol.enqueue("in its own queue")
+        self.clock.advance(0)
+        self.assertEqual(system.backlog.list("tasks.mail")[0].key, result.id)
+        system.backlog.resume("tasks.patient.default")
+        self.clock.advance(0)
+        self.assertEqual(names(), ["in its own queue", "100", "0", "-5"])
+
+    async def test_async(self):
+        await Member.objects.acreate()
+        result = await tasks.count.aenqueue()
+        await self.clock.advance.aio(0)
+        await result.arefresh()
+        self.assertEqual(result.return_value, 1)
+
+    def test_retries_and_a_failure(self):
+        with self.assertLogs("django.tasks", "ERROR") as logged, self.assertLogs("tickwright"):
+            lucky, hopeless = tasks.flaky.enqueue(2), tasks.flaky.enqueue(3)
+            self.assertEqual((self.after(0, lucky), len(lucky.errors)), ("READY", 1))
+            self.assertEqual(self.after(60, lucky), "SUCCESSFUL")
+        self.assertEqual((lucky.return_value, lucky.attempts, len(lucky.errors)), (lucky.id, 3, 2))
+        self.assertEqual((self.after(0, hopeless), hopeless.attempts), ("FAILED", 3))
+        self.assertEqual([error.exception_class for error in hopeless.errors], [KeyError] * 3)
+        self.assertTrue(hopeless.errors[-1].traceback.endswith("KeyError: 3"))
+        self.assertLess(hopeless.started_at, hopeless.finished_at)
+        self.assertIn("KeyError: 3", logged.output[0])
+        self.assertEqual(system.backlog.retry("tasks.patient.default"), 1)
+
+    def test_a_result_that_is_no_json(self):
+        with self.assertLogs("django.tasks", "ERROR"), self.assertLogs("tickwright"):
+            self.assertEqual(self.after(0, result := tasks.make_a_set.enqueue()), "FAILED")
+        self.assertIs(result.errors[0].exception_class, TypeError)
+
+    def test_a_task_that_was_defined_for_another_backend(self):
+        result = tasks.of_another_backend.using(backend="default").enqueue()
+        self.assertEqual((self.after(0, result), result.return_value), ("SUCCESSFUL", "ran"))
+
+    def test_a_stored_name_imports_nothing(self):
+        tasks.count.enqueue()
+        self.clock.advance(0)
+        (done,) = system.backlog.list("tasks.default")
+        for name in ("this.s", "sys.exit", "club.tasks.Member"):
+            system.backlog.publish("tasks.default", name, done.payload | {"task": name})
+        self.clock.advance(590)
+        self.assertEqual(system.backlog.dead("tasks.default"), [])
+        with self.assertLogs("tickwright"):
+            self.clock.advance(20)
+        errors = sorted(task.error for task in system.backlog.dead("tasks.default"))
+        self.assertEqual(errors[2], "the project defines no task 'this.s'")
+        self.assertNotIn("this", sys.modules)

@@ -1,0 +1,18 @@
+import json
+import os
+
+BASE_DIR = os.getcwd()
+INSTALLED_APPS = ["tickwright.hosts.django", "club"]
+DATABASES = {"default": json.loads(os.environ["DATABASE"])}
+DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+TICKWRIGHT = {"SETUP": "club.background.setup"} | json.loads(os.environ.get("TICKWRIGHT", "{}"))
+TASKS = {
+    "default": {"BACKEND": "tickwright.hosts.django.Backend", "QUEUES": ["default", "mail"]},
+    "patient": {
+        "BACKEND": "tickwright.hosts.django.Backend",
+        "QUEUES": [],
+        "OPTIONS": {"ATTEMPTS": 3, "CONCURRENCY": 1},
+    },
+    "at once": {"BACKEND": "django.tasks.backends.immediate.ImmediateBackend"},
+}
+SECRET_KEY = "a test"
