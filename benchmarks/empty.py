@@ -1,16 +1,16 @@
-"""Empty stores to measure on. Redis is on loopback, without persistence."""
+"""Empty stores to measure on, on loopback. Redis has no persistence, and PostgreSQL has `fsync`."""
 
 import contextlib
-import socket
 import sqlite3
-import subprocess
 import tempfile
-import time
 from pathlib import Path
 
+import psycopg
 import redis
+from servers import Postgres, Redis
 
 KINDS = {"sqlite": "SQLite", "redis": "Redis"}
+ALL_KINDS = KINDS | {"postgres": "PostgreSQL"}
 
 
 @contextlib.contextmanager
@@ -19,21 +19,8 @@ def empty_store(kind):
         if kind == "sqlite":
             yield f"sqlite:///{folder}/bench.db"
             return
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port = probe.getsockname()[1]
-        options = ["--bind", "127.0.0.1", "--port", str(port), "--save", "", "--dir", folder]
-        with subprocess.Popen(["redis-server", *options], stdout=subprocess.DEVNULL) as server:
-            try:
-                while server.poll() is None and not _answers(port):
-                    time.sleep(0.01)
-                yield f"redis://127.0.0.1:{port}"
-            finally:
-                server.kill()
-
-
-def _answers(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
+        with Redis(Path(folder)) if kind == "redis" else Postgres(durable=True) as server:
+            yield server.url
 
 
 def redis_info(store):
@@ -44,6 +31,9 @@ def redis_info(store):
 def stored_bytes(store):
     if store.startswith("redis"):
         return redis_info(store)["used_memory"]
+    if store.startswith("postgres"):
+        with psycopg.connect(store) as connection:
+            return connection.execute("SELECT pg_database_size(current_database())").fetchone()[0]
     path = Path(store.removeprefix("sqlite:///"))
     with contextlib.closing(sqlite3.connect(path)) as file:
         return file.execute(

@@ -36,6 +36,8 @@ def figure(values, unit=""):
     def short(value):
         return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
+    if len(values) == 1:
+        return f"{short(values[0])}{unit}"
     return f"{short(median(values))}{unit} ({short(min(values))} to {short(max(values))})"
 
 

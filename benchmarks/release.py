@@ -42,7 +42,7 @@ def measures():
     yield "Most spot ticks a second", "", lambda: apart(mail_and_spots.our_timers, 0.02)[0]
     yield "`import tickwright.actors`", " ms", lambda: median(footprint.importing())
     titles = {
-        "drain": "Drain a second",
+        "timers": "Drain a second",
         "bulk": "Bulk set a second",
         "set": "Blocking `set` a second",
         "concurrent": "`set` a second from 50 coroutines",

@@ -10,7 +10,9 @@ from harness import OUTPUT, heading
 
 GROUPS = [
     "mail_and_spots",
+    "queues",
     "timers",
+    "postgres",
     "scale",
     "steering",
     "stalls",

@@ -14,6 +14,7 @@ def drain(system, count):
     worker = system.spawn(BacklogWorker("q", lambda batch: None))
     while worker.ask(GetStats()).details["tasks"] < count:
         time.sleep(0.002)
+    return worker
 
 
 def entries(kind, count, keys):

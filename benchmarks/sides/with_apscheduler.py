@@ -1,6 +1,5 @@
 """Ten threads; on SQLite, WAL with synchronous=NORMAL. It removes a job before it runs it."""
 
-import time
 from datetime import UTC, datetime, timedelta
 
 from apscheduler.jobstores.redis import RedisJobStore
@@ -8,11 +7,11 @@ from apscheduler.jobstores.sqlalchemy import SQLAlchemyJobStore
 from apscheduler.schedulers.background import BackgroundScheduler
 from sqlalchemy import create_engine, event
 
-DONE = []
+JOB = []
 
 
 def job(key):
-    DONE.append(key)
+    JOB[0](key)
 
 
 def tune(connection, _):
@@ -30,7 +29,6 @@ class Side:
         options = {"job_defaults": {"misfire_grace_time": None}, "timezone": UTC}
         self.scheduler = BackgroundScheduler(jobstores={"default": jobs}, **options)
         self.scheduler.start(paused=True)
-        self.close = self.scheduler.shutdown
 
     def set(self, key, delay):
         at = datetime.now(UTC) + timedelta(seconds=delay)
@@ -39,9 +37,6 @@ class Side:
     def waiting(self):
         return len(self.scheduler.get_jobs())
 
-    def drain(self, done, count):
+    def work(self, job, at_once):
+        JOB.append(job)
         self.scheduler.resume()
-        while len(DONE) < count or self.waiting():
-            time.sleep(0.005)
-        done += DONE
-        return time.perf_counter()

@@ -1,8 +1,9 @@
-"""The limit: the store alone, with a row or two keys a timer, and no leases, order or handlers."""
+"""The limit: the store alone, with a row or two keys a job, and no order, leases or threads."""
 
 import sqlite3
 import time
 
+import psycopg
 import redis
 
 SET = """for i = 2, #ARGV do
@@ -18,6 +19,10 @@ CREATE INDEX by_due ON timers (due)"""
 DELETE = """DELETE FROM timers
 WHERE key IN (SELECT key FROM timers ORDER BY due LIMIT 1000)
 RETURNING key"""
+IN_POSTGRES = """CREATE TABLE timers (key text PRIMARY KEY, due float8, payload text);
+CREATE INDEX by_due ON timers (due)"""
+UPSERT = """INSERT INTO timers SELECT unnest(%s::text[]), %s, 'null'
+ON CONFLICT (key) DO UPDATE SET due = excluded.due"""
 
 
 class Side:
@@ -36,8 +41,15 @@ class Side:
                 with file:
                     return [key for (key,) in file.execute(DELETE)]
 
-            self.put, self.take, self.close = put, take, file.close
+            self.put, self.take = put, take
             self.waiting = lambda: file.execute("SELECT count(*) FROM timers").fetchone()[0]
+        elif store.startswith("postgres"):
+            run = psycopg.connect(store, autocommit=True).execute
+            run(IN_POSTGRES)
+            delete = DELETE.replace("key IN (SELECT key", "ctid = ANY(ARRAY(SELECT ctid")
+            self.put = lambda due, keys: run(UPSERT, (keys, due))
+            self.take = lambda: [key for (key,) in run(delete.replace("1000)", "1000))"))]
+            self.waiting = lambda: run("SELECT count(*) FROM timers").fetchone()[0]
         else:
             client = redis.Redis.from_url(store, decode_responses=True)
             put, take = client.script_load(SET), client.script_load(TAKE)
@@ -48,11 +60,14 @@ class Side:
     def set(self, key, delay):
         self.put(time.time() + delay, [key])
 
-    def bulk(self, keys, delay):
+    def set_many(self, keys, delay):
         for start in range(0, len(keys), 1000):
             self.put(time.time() + delay, keys[start : start + 1000])
 
-    def drain(self, done, count):
+    def publish_many(self, keys):
+        self.set_many(keys, 0)
+
+    def work(self, job, at_once):
         while keys := self.take():
-            done += keys
-        return time.perf_counter()
+            for key in keys:
+                job(key)

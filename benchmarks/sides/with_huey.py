@@ -1,6 +1,5 @@
 """Four threads, no results; on SQLite, WAL with fsync off. It removes a task before it runs it."""
 
-import time
 from datetime import UTC, datetime, timedelta
 
 from huey import RedisHuey, SqliteHuey
@@ -17,7 +16,7 @@ class Side:
 
         @self.huey.task()
         def job(key):
-            self.done.append(key)
+            self.handler(key)
 
         self.job = job
 
@@ -30,14 +29,7 @@ class Side:
     def waiting(self):
         return self.huey.scheduled_count() + self.huey.pending_count()
 
-    def drain(self, done, count):
-        self.done = done
-        consumer = self.huey.create_consumer(
-            workers=4, initial_delay=0.005, max_delay=0.005, periodic=False
-        )
-        consumer.start()
-        while len(done) < count:
-            time.sleep(0.005)
-        ended = time.perf_counter()
-        consumer.stop(graceful=True)
-        return ended
+    def work(self, job, at_once):
+        self.handler = job
+        often = {"initial_delay": 0.005, "max_delay": 0.005}
+        self.huey.create_consumer(workers=4, periodic=False, **often).start()

@@ -1,16 +1,15 @@
 """50 tasks at once, checking every 10 ms, no results kept."""
 
-import contextlib
-import time
+import asyncio
 from datetime import UTC, datetime, timedelta
 
 from docket import Docket, Worker
 
-DONE = []
+JOB = []
 
 
 async def job(key):
-    DONE.append(key)
+    JOB[0](key)
 
 
 def after(delay):
@@ -19,15 +18,13 @@ def after(delay):
 
 class Side:
     async def open(self, store):
-        stack = contextlib.AsyncExitStack()
-        self.docket = await stack.enter_async_context(Docket(url=store, execution_ttl=timedelta(0)))
+        self.docket = await Docket(url=store, execution_ttl=timedelta(0)).__aenter__()
         self.docket.register(job)
-        self.close = stack.aclose
 
     async def set(self, key, delay):
         await self.docket.replace(job, after(delay), key)(key)
 
-    async def bulk(self, keys, delay):
+    async def set_many(self, keys, delay):
         await self.docket.add_many(self.docket.call(job, after(delay), key)(key) for key in keys)
 
     async def waiting(self):
@@ -36,11 +33,10 @@ class Side:
                 self.docket.stream_key
             )
 
-    async def drain(self, done, count):
+    async def work(self, job, at_once):
+        JOB.append(job)
         often = dict.fromkeys(
             ("minimum_check_interval", "scheduling_resolution"), timedelta(milliseconds=10)
         )
-        async with Worker(self.docket, concurrency=50, **often) as worker:
-            await worker.run_until_finished()
-            done += DONE
-            return time.perf_counter()
+        worker = await Worker(self.docket, concurrency=50, **often).__aenter__()
+        self.task = asyncio.create_task(worker.run_forever())

@@ -2,6 +2,8 @@
 
 # pyright: reportPrivateUsage=false
 
+from __future__ import annotations  # Django's Task is generic only in its stubs
+
 import json
 import os
 import re

@@ -1,5 +1,7 @@
 """A call of a `django.tasks` task as it is stored, and the `TaskResult` that is made of it."""
 
+from __future__ import annotations  # Django's Task is generic only in its stubs
+
 import json
 from datetime import datetime
 from typing import Any, NamedTuple, Self

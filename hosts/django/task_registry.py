@@ -1,5 +1,7 @@
 """The tasks that the project has defined. A stored name is looked up here, and never imported."""
 
+from __future__ import annotations  # Django's Task is generic only in its stubs
+
 import dataclasses
 import sys
 from typing import Any, cast

@@ -1,5 +1,7 @@
 """The handler that runs the tasks of `django.tasks`, and sends their signals."""
 
+from __future__ import annotations  # Django's Task is generic only in its stubs
+
 import traceback
 from typing import Any
 
