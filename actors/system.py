@@ -60,7 +60,7 @@ class ActorSystem(Supervisor):
     coroutine handlers run on the host's loop.
 
     Args:
-        store: The URL of a SQLite file or of Redis. It opens on first use.
+        store: The URL of a SQLite file, Redis or PostgreSQL. It opens on first use.
         node: This system's name among those on the store. By default a unique one.
         clock: A `ManualClock`, for tests.
         create: With False, a store that doesn't exist is an error.

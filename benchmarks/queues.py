@@ -56,7 +56,10 @@ def show_all_sides(results):
         cells(label(*pair), *(figure(each) if each else "" for each in runs))
     panels = {
         title: {label(*pair): runs for pair, runs in results[measure].items() if pair[0] != "bare"}
-        for measure, title in (("drain", "Tasks drained a second"), ("publish", "Published in bulk"))
+        for measure, title in (
+            ("drain", "Tasks drained a second"),
+            ("publish", "Published in bulk"),
+        )
     }
     draw(panels, OUTPUT.with_suffix(".svg"))
 
