@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from ..hosts.web import AsgiMiddleware, WsgiMiddleware, lifespan
     from .capture.sweeper import CaptureSweeper
     from .client.outbox import Outbox
+    from .client.spot_types import transient
     from .relay.relay import OutboxRelay
     from .spots.host import SpotHost
     from .spots.spot import Spot, every
@@ -31,6 +32,7 @@ else:
         OutboxRelay=".relay.relay",
         Spot=".spots.spot",
         SpotHost=".spots.host",
+        transient=".client.spot_types",
         every=".spots.spot",
         CaptureSweeper=".capture.sweeper",
         TtlExpirer=".ttl.expirer",
@@ -64,4 +66,5 @@ __all__ = [
     "WsgiMiddleware",
     "every",
     "lifespan",
+    "transient",
 ]

@@ -326,7 +326,7 @@ class Context(BaseContext):
     """
 
     def __init__(self, cell: Cell, ref: ActorRef, system: ActorSystem) -> None:
-        super().__init__(cell, ref)
+        super().__init__(cell, ref, system._host)
         self.system = system
         self.link = system._link
 

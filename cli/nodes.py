@@ -78,7 +78,10 @@ def list_spots(
     """List spots with their nodes, and why any is parked."""
     with existing(store) as system:
         found = system.spots.list(limit=limit, after=after)
-    rows = ((s.id, s.spot_type, s.epoch, s.node or f"parked: {s.problem}") for s in found)
+    rows = (
+        (s.id, s.spot_type, s.epoch, s.node or ("asleep" if s.asleep else f"parked: {s.problem}"))
+        for s in found
+    )
     if json:
         return print_json(found)
     console().print(table("", ["Spot", "Type", ">Epoch", "Node"], rows))

@@ -21,6 +21,7 @@ from .control import (
     SetInterval,
     Shutdown,
     StopReport,
+    Terminated,
     Tick,
 )
 from .errors import (
@@ -81,12 +82,14 @@ from .spots import (
     AbortRelocation,
     CaptureSpot,
     CommitRelocation,
+    Missed,
     RestoreSpot,
     SendToSpot,
     SpotHostReport,
     SpotTick,
     StartSpot,
     StopSpot,
+    TaskFinished,
 )
 from .state import SpotState, TimerState
 from .timers import ScanReport, Timer, TimerPage, TimerStats, WaitingTimer
@@ -130,6 +133,7 @@ __all__ = [
     "InvalidValue",
     "LeaseLost",
     "MailboxFull",
+    "Missed",
     "NodeInfo",
     "NodeNameTaken",
     "NodeNotFound",
@@ -181,9 +185,11 @@ __all__ = [
     "SweepReport",
     "Task",
     "TaskDead",
+    "TaskFinished",
     "TaskInfo",
     "TaskNotFound",
     "TaskPage",
+    "Terminated",
     "Tick",
     "TickwrightError",
     "Timer",

@@ -177,11 +177,13 @@ class Work:
     Attributes:
         name: The batch's queue, the spot's id, the actor's name, or the id of the captured item.
         batch: Only for the kind "batch".
+        headers: For a spot's message, those that its sender's middleware has added.
     """
 
     kind: Literal["batch", "spot", "actor", "capture"]
     name: str
     batch: Batch | None = None
+    headers: Mapping[str, str] = attrs.field(factory=dict[str, str], kw_only=True, hash=False)
 
 
 @attrs.frozen

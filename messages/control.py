@@ -97,3 +97,11 @@ class Health:
     def ok(self) -> bool:
         """Whether `status` is "ok"."""
         return self.status == "ok"
+
+
+@attrs.frozen
+class Terminated:
+    """An actor that this one watches has ended for good. `reason` is "stopped" or "failed"."""
+
+    name: str
+    reason: str

@@ -44,13 +44,14 @@ class DrainReport:
 
 @attrs.frozen
 class SpotInfo:
-    """A durable spot. Without a `node` it is parked, and `problem` says why."""
+    """A durable spot. Without a `node` it is `asleep`, or it is parked and `problem` says why."""
 
     id: str
     spot_type: str
     node: str | None
     epoch: int
     problem: str | None
+    asleep: bool = attrs.field(default=False, kw_only=True, hash=False)
 
 
 @attrs.frozen

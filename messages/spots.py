@@ -71,6 +71,23 @@ class SpotHostReport:
     captured: int
 
 
+@attrs.frozen
+class TaskFinished:
+    """The outcome of a spot's `start_task`: its `result`, or the `error` that it ended with.
+
+    That is a `SpotMoved` if a move or a crash has cut it short.
+    """
+
+    name: str
+    result: Any = None
+    error: BaseException | None = None
+
+
+@attrs.frozen
+class Missed:
+    """Comes from a watch in place of broadcasts that it has lost. Ask the spot for its state."""
+
+
 @attrs.frozen(weakref_slot=False)
 class SpotTick:
     """One delivery of a spot's timer. Times are seconds since the timer started.

@@ -2,7 +2,7 @@
 
 import json
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Self, cast
 
 import attrs
@@ -35,7 +35,10 @@ class TimerState:
 
 @attrs.frozen
 class SpotState:
-    """All that a spot needs to go on elsewhere: its fields as JSON values, and its timers."""
+    """All that a spot needs to go on elsewhere: its fields as JSON values, and its timers.
+
+    `spot_version` is that of its class, and `tasks` names those of `start_task` that had not ended.
+    """
 
     id: str
     spot_type: str
@@ -43,11 +46,22 @@ class SpotState:
     timers: tuple[TimerState, ...]
     version: int = STATE_VERSION
     epoch: int = 0  # of a durable spot, which only the store may hand over
+    spot_version: int = attrs.field(default=1, kw_only=True, hash=False)
+    tasks: tuple[str, ...] = attrs.field(default=(), kw_only=True, hash=False)
 
     def to_json(self) -> str:
         """As text that `from_json` reads, in this release and all later ones."""
         timers = [{name: getattr(timer, name) for name in _TIMER} for timer in self.timers]
-        return state_json(self.id, self.spot_type, self.fields, timers, self.epoch, self.version)
+        return state_json(
+            self.id,
+            self.spot_type,
+            self.fields,
+            timers,
+            self.epoch,
+            self.spot_version,
+            self.tasks,
+            self.version,
+        )
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:
@@ -59,15 +73,17 @@ class SpotState:
             data = json.loads(text)
         except (ValueError, TypeError, RecursionError) as error:
             raise RelocationError(f"the captured state is not JSON: {error}") from error
+        rare: dict[str, Any] = {}
         if isinstance(data, dict):
             # First, because another version may differ in any other way too.
             check_version(cast("dict[str, Any]", data).get("version"))
+            rare = _take_rare_fields(cast("dict[str, Any]", data))
         state = _record("the captured state", cast("object", data), _STATE)
         timers = tuple(
             TimerState(**_record(f"timers[{index}]", timer, _TIMER))
             for index, timer in enumerate(state.pop("timers"))
         )
-        return cls(timers=timers, **state)
+        return cls(timers=timers, **state, **rare)
 
 
 _Layout = Mapping[str, tuple[type, ...]]
@@ -91,18 +107,33 @@ def state_json(
     fields: Mapping[str, Any],
     timers: list[dict[str, Any]],
     epoch: int,
+    spot_version: int,
+    tasks: Sequence[str],
     version: int = STATE_VERSION,
 ) -> str:
-    return _dump(
-        {
-            "version": version,
-            "epoch": epoch,
-            "id": id,
-            "spot_type": spot_type,
-            "fields": fields,
-            "timers": timers,
-        }
-    )
+    """The last two fields are left out unless they are needed, as older releases refuse them."""
+    state: dict[str, Any] = {
+        "version": version,
+        "epoch": epoch,
+        "id": id,
+        "spot_type": spot_type,
+        "fields": fields,
+        "timers": timers,
+    }
+    if spot_version != 1:
+        state["spot_version"] = spot_version
+    if tasks:
+        state["tasks"] = tasks
+    return _dump(state)
+
+
+def _take_rare_fields(data: dict[str, Any]) -> dict[str, Any]:
+    version, tasks = data.pop("spot_version", 1), data.pop("tasks", [])
+    if type(version) is not int or version < 1:
+        raise RelocationError(f"spot_version must be 1 or more, not {reprlib.repr(version)}")
+    if type(tasks) is not list or not all(type(it) is str for it in cast("list[object]", tasks)):
+        raise RelocationError("tasks of the captured state must be a list of names")
+    return {"spot_version": version, "tasks": tuple(cast("list[str]", tasks))}
 
 
 def check_version(version: object) -> None:

@@ -8,12 +8,39 @@ from collections.abc import Sequence
 from enum import IntEnum
 from typing import NamedTuple, Protocol
 
+from . import text
+
 MAX_LETTERS = 10_000  # that a spot has in the store
 LETTERS_A_LOOK = 256
 BOX_US = 600_000_000  # how long unread replies and news are kept
 
+ASLEEP = "~"  # in place of an owner. Its news tells every node to `wake` what is due.
+
 _PARKED = "!"  # in front of an owner
 _UNSTARTED = "new "  # in front of a state
+_MORE = "\x1e"  # behind a state
+_VERSION = "\x1f"  # behind a type's name
+
+
+class VersionedType(NamedTuple):
+    """A record's `type`. Spots are counted and adopted by it, so a state never reaches a node that
+    is too old for it, not even one of format 1.
+    """
+
+    name: str
+    version: int = 1
+
+    def __str__(self) -> str:
+        return self.name if self.version == 1 else f"{self.name} in version {self.version}"
+
+    @classmethod
+    def of(cls, stored: str) -> "VersionedType":
+        name, _, version = stored.partition(_VERSION)
+        return cls(text.unescape(name), int(version or 1))
+
+    def dump(self) -> str:
+        name = text.escape(self.name)
+        return name if self.version == 1 else f"{name}{_VERSION}{self.version}"
 
 
 class Parking(NamedTuple):
@@ -36,13 +63,16 @@ class SavedState(NamedTuple):
 
     json: str
     started: bool
+    more: str = ""  # JSON that only a durable spot has, such as what it has yet to send
 
     @classmethod
     def of(cls, stored: str) -> "SavedState":
-        return cls(stored.removeprefix(_UNSTARTED), not stored.startswith(_UNSTARTED))
+        state, _, more = stored.removeprefix(_UNSTARTED).partition(_MORE)
+        return cls(state, not stored.startswith(_UNSTARTED), more)
 
     def dump(self) -> str:
-        return self.json if self.started else _UNSTARTED + self.json
+        state = self.json if self.started else _UNSTARTED + self.json
+        return f"{state}{_MORE}{self.more}" if self.more else state
 
 
 class NodeRecord(NamedTuple):
@@ -86,6 +116,7 @@ class NewSpot(NamedTuple):
     state: str
     letters: Sequence[str] = ()
     above: int = 0  # an epoch that it had elsewhere
+    wake_in: int | None = None  # if it is `ASLEEP`, which it is only without letters
 
 
 class SpotRecord(NamedTuple):
@@ -114,6 +145,7 @@ class Verb(IntEnum):
     DELETE = 2
     ACCEPT = 3  # the offer made by write number `write`; `to` is the new owner
     DECLINE = 4
+    SLEEP = 5  # save, and leave it `ASLEEP` until `wake_in` has passed, or it has a letter
 
 
 class Change(NamedTuple):
@@ -129,6 +161,8 @@ class Change(NamedTuple):
     state: str | None = None
     cursor: int = 0
     note: str = ""
+    type: str | None = None  # of its new state
+    wake_in: int | None = None
 
 
 class Posted(IntEnum):
@@ -136,6 +170,16 @@ class Posted(IntEnum):
     NO_SPOT = 1
     FULL = 2
     PARKED = 3  # and so not stored
+
+
+class Forwarded(NamedTuple):
+    receipt: int  # the number of the sender's last letter that the spot has been given
+    posted: Posted  # what became of the next
+
+
+class Woken(NamedTuple):
+    ids: list[str]
+    wait: int | None  # until the next is due
 
 
 class Holding(NamedTuple):
@@ -172,6 +216,13 @@ class SpotStore(Protocol):
         """Without `if_parked`, a spot that has a `Parking` doesn't get it."""
         ...
 
+    def forward(self, id: str, sender: str, letters: Sequence[tuple[int, str]]) -> Forwarded:
+        """Post numbered letters, once however often they come, as far as the spot has room.
+
+        The sender has a receipt in the spot's lane: see `relayed`.
+        """
+        ...
+
     def look(self, wanted: Sequence[tuple[str, int | None]]) -> list[SpotRecord | None]:
         """Each id comes with the last letter read. With None, the record has its `state`."""
         ...
@@ -183,6 +234,10 @@ class SpotStore(Protocol):
     def holdings(self, lane: int) -> list[Holding]: ...
 
     def adopt(self, lane: int, owner: str, type: str, boot: str, limit: int) -> list[str]: ...
+
+    def wake(self, lane: int, types: Sequence[str], boot: str, limit: int) -> Woken:
+        """Adopt up to `limit` of each type that are asleep and due."""
+        ...
 
     def remind(self, lane: int, boot: str) -> None:
         """Make news of all that the boot owns."""

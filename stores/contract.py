@@ -19,6 +19,7 @@ from typing import NamedTuple, Protocol
 
 from ..messages import StoreError, StoreMismatch
 from .cluster import NodeStore, SpotStore
+from .feeds import FeedStore
 from .limits import QueueStore
 from .records import RecordStore
 from .scope import Scope
@@ -282,13 +283,13 @@ class Numbered(NamedTuple):
 
 
 class RelayStore(Protocol):
-    """An outbox's calls, which take effect once however often they come. See `relayed`."""
+    """Calls of an outbox or a spot. They take effect once, however often they come."""
 
     def apply(self, sender: str, calls: Sequence[Numbered]) -> None:
         """A step of them, in order. If it raises, some may have taken effect."""
 
-    def retire(self, sender: str, last: int) -> None:
-        """Nobody will begin to send these again. Unless more follow, the receipts can soon go."""
+    def retire(self, lane: int, receipts: Sequence[tuple[str, int]], keep: int) -> None:
+        """Each sender is done up to that number. Unless more follow, its receipt lasts `keep`."""
 
 
 class Store(Protocol):
@@ -306,6 +307,8 @@ class Store(Protocol):
     def nodes(self) -> NodeStore: ...
     @property
     def spots(self) -> SpotStore: ...
+    @property
+    def feeds(self) -> FeedStore: ...
     @property
     def records(self) -> RecordStore: ...
     @property

@@ -3,18 +3,19 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from .cluster import Change, Verb
+from .cluster import ASLEEP, Change, Verb
 
 
 class Found(NamedTuple):
     """A spot's record, as far as it decides whether a change holds."""
 
+    type: str
     owner: str
     epoch: int
     write: int
     offer: str
     cursor: int
-    has_mail: bool
+    last_letter: int  # or 0
 
 
 class Saved(NamedTuple):
@@ -34,7 +35,9 @@ class Plan:
         self.to_delete: dict[int, Change] = {}  # by the place of its result, if no letter is unread
         self.saved: list[Saved] = []
         self.read: list[str] = []  # those whose letters up to their cursor can go
+        self.retyped: dict[str, list[str]] = {}  # by their new type
         self.switched: dict[str, list[str]] = {}  # by their new owner
+        self.alarms: list[tuple[str, int]] = []  # a spot that is asleep, and its `wake_in`
         self.news: list[tuple[str, str]] = []  # a boot, and a spot
         for change in changes:
             record = records.get(change.id)
@@ -44,7 +47,7 @@ class Plan:
                 self.results.append(None)
 
     def _add(self, change: Change, record: Found) -> None:
-        id, _, write, verb, to, state, cursor, note = change
+        id, _, write, verb, to, state, cursor, note, type, wake_in = change
         self.results.append([])
         if verb is Verb.DELETE:
             self.to_delete[len(self.results) - 1] = change
@@ -52,11 +55,19 @@ class Plan:
         self.saved.append(Saved(id, write, to if verb is Verb.SAVE else "", note, cursor, state))
         if cursor > record.cursor:
             self.read.append(id)
+        has_mail = record.last_letter > max(cursor, record.cursor)
+        if type not in (None, record.type):
+            self.retyped.setdefault(type, []).append(id)
+        if verb is Verb.SLEEP:
+            self.switched.setdefault(ASLEEP, []).append(id)
+            if has_mail or wake_in is not None:
+                self.alarms.append((id, 0 if has_mail else wake_in or 0))
+                self.news.append((ASLEEP, id))
         if verb in _SWITCHES:
             self.switched.setdefault(to, []).append(id)
         if verb in _ANSWERS:
             self.news.append((record.owner, id))
-        if to and (verb is Verb.SAVE or record.has_mail):
+        if to and (verb is Verb.SAVE or has_mail):
             self.news.append((to, id))
 
 

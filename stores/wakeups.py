@@ -35,6 +35,10 @@ class BoxFilled(NamedTuple):
     box: str
 
 
+class FeedGrew(NamedTuple):
+    spot: str
+
+
 class SpotsOrphaned(NamedTuple):
     """A boot has ended, and its spots are for others to take."""
 
@@ -43,7 +47,9 @@ class Missed(NamedTuple):
     """Nobody has listened for a while, so anything may have happened."""
 
 
-WakeUp = TimerDue | WorkReady | LeasesRevoked | SpotNews | BoxFilled | SpotsOrphaned | Missed
+WakeUp = (
+    TimerDue | WorkReady | LeasesRevoked | SpotNews | BoxFilled | FeedGrew | SpotsOrphaned | Missed
+)
 OnWake = Callable[[WakeUp], None]
 
 
@@ -59,6 +65,8 @@ def encode(wakeup: WakeUp) -> tuple[str, int]:
             return f"s{boot}", lane
         case BoxFilled(box):
             return f"b{box}", 0
+        case FeedGrew(spot):
+            return f"f{spot}", 0
         case SpotsOrphaned():
             return "o", 0
         case Missed():
@@ -78,6 +86,8 @@ def deliver(on_wake: OnWake, topic: str, number: int) -> None:
             on_wake(SpotNews(boot, number))
         case "b", box:
             on_wake(BoxFilled(box))
+        case "f", spot:
+            on_wake(FeedGrew(spot))
         case "o", "":
             on_wake(SpotsOrphaned())
         case "*", "":

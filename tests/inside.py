@@ -95,3 +95,12 @@ def damage(store, good, bad):
                 for index, entry in enumerate(client.lrange(key, 0, -1)):
                     if good in entry:
                         client.lset(key, index, entry.replace(good, bad))
+
+
+def receipts(store):
+    """For each, whether it expires."""
+    if store.startswith("redis"):
+        with redis_of(store) as (client, keys):
+            return [client.pttl(key) > 0 for key in keys if b":receipt:" in key]
+    with (sqlite_of if store.startswith("sqlite") else postgres_of)(store) as connection:
+        return [bool(until) for (until,) in connection.execute("SELECT until FROM receipts")]

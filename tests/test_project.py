@@ -47,6 +47,16 @@ def test_the_public_names_are_those_that_we_keep():
     assert sorted(exported) == (ROOT / "tests/data/public_names.txt").read_text().split()
 
 
+def test_the_public_names_of_the_django_app():
+    code = """
+        from django.conf import settings
+        settings.configure()
+        import tickwright.hosts.django as app
+        print(*app.__all__)
+    """
+    assert run_python(code).stdout == "Backend manual_node model_shape outbox start system\n"
+
+
 @pytest.mark.parametrize(
     "page", [ROOT / "README.md", *ROOT.glob("docs/*.md")], ids=lambda page: page.name
 )

@@ -12,13 +12,22 @@ import pytest
 from tickwright import actors, messages, stores
 from tickwright.actors import Actor, ActorRef, ActorSystem, Backlog, Timers
 from tickwright.actors.client.outbox import OutboxCalls
+from tickwright.actors.client.watches import Watch
 from tickwright.actors.spots.spot import SpotContext, SpotTimers
 
 
 def public_members():
     """Each with its title, and whether users call it."""
     system = ActorSystem()
-    given = [SpotTimers, SpotContext, ActorRef, actors.Supervisor, actors.Context, OutboxCalls]
+    given = [
+        Watch,
+        SpotTimers,
+        SpotContext,
+        ActorRef,
+        actors.Supervisor,
+        actors.Context,
+        OutboxCalls,
+    ]
     given += [
         type(part)
         for name, part in vars(system).items()

@@ -50,7 +50,7 @@ def test_a_failover_to_a_third_node_is_no_move():
 
 def test_a_turn_that_outlasts_its_move_goes_on_and_is_saved():
     events = (*OFFER[:2], s.MoveTimedOut())
-    assert after(*events) == (Phase.RUNNING, [s.ReportStayed])
+    assert after(*events) == (Phase.RUNNING, [s.Resume, s.ReportStayed])
     assert after(*events, s.Captured(1, STATE, 1)) == (Phase.RUNNING, [s.Resume, s.Write])
 
 
@@ -66,8 +66,11 @@ def next_events(life):
     events = [WRITTEN, s.WriteRefused(), looked("theirs", 2), looked("ours", life.epoch)]
     if life.phase is Phase.RUNNING:
         events += [s.MoveAsked(MOVE), s.MoveAsked(MOVE._replace(target=None))]
+        events += [s.MoveAsked(MOVE._replace(target=None, idle_since=0))]
+    if life.phase is Phase.ENDING:
+        events += [s.Delivered()]
     if life.phase in (Phase.RUNNING, Phase.PAUSING):
-        events += [s.Saved(STATE), s.Stopped()]
+        events += [s.Saved(STATE), s.Stopped(), s.Stopped(STATE)]
     if life.phase is Phase.PAUSING:
         events += [s.Captured(1, STATE, 1)] * 4 + [s.CaptureFailed(1, "no")]
     return events + [s.MoveTimedOut(), s.MoveCancelled("no")] * bool(life.move)
@@ -81,6 +84,6 @@ def test_the_drawing_has_every_transition():
             before, (life, _) = life, decide(life, choose(next_events(life)))
             seen.add((before.phase.name, life.phase.name))
     page = (Path(__file__).parent.parent / "docs/architecture.md").read_text()
-    drawn = set(re.findall(r"([A-Z]+) --> ([A-Z]+)", page))
+    drawn = set(re.findall(r"([A-Z_]+) --> ([A-Z_]+)", page))
     taken_over = {(phase.name, "GONE") for phase in Phase}  # in words, below the drawing
     assert drawn <= seen and {step for step in seen if step[0] != step[1]} <= drawn | taken_over

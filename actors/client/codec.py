@@ -1,29 +1,33 @@
 """Values to JSON and back, exactly: what would come back different is refused.
 
 A declared type guides the conversion. Where there is none, what JSON lacks is tagged, as in
-`{"$tuple": [1, 2]}`. A tag names only a built-in kind or a class that the host has listed.
+`{"$tuple": [1, 2]}`. A tag names only a built-in kind, a class that the host has listed, or one
+of the declared union.
 
-An attrs class may get fields that only another version of the host's code has.
+An object may get fields that only another version of the host's code has.
 """
 
 import base64
+import json
 import logging
 import math
 import reprlib
 import typing
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import date, datetime, timedelta
 from decimal import Decimal
-from types import GenericAlias, UnionType
+from enum import EnumType
+from types import GenericAlias, MappingProxyType
 from typing import Any
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
-import attrs
 import cattrs
-from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn
+from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn, override
+
+from . import record_classes as records
 
 log = logging.getLogger("tickwright")
 
@@ -57,6 +61,9 @@ _SCALAR_TAGS = {f"${kind.__name__}": read for kind, (_, read) in _SCALARS.items(
     "$float": float
 }
 
+Named = Mapping[str, type]  # classes, by their tags
+_NONE: Named = MappingProxyType({})
+
 
 class Codec:
     """Its methods raise whatever the conversion did. `explain` puts that in words."""
@@ -64,7 +71,7 @@ class Codec:
     def __init__(
         self, classes: Iterable[type] = (), *, tag_any: bool = False, keep_unknown: bool = False
     ) -> None:
-        """With `tag_any`, an attrs class is listed by being encoded.
+        """With `tag_any`, a class is listed by being encoded.
 
         With `keep_unknown`, an object is encoded with the unknown fields that it was decoded with.
         """
@@ -76,13 +83,15 @@ class Codec:
             forbid_extra_keys=True,
             unstruct_collection_overrides=dict.fromkeys((set, frozenset, tuple), list),
         )
-        converter.register_unstructure_hook_func(_is_open, self.tag)
-        converter.register_structure_hook_func(_is_open, lambda data, _: self.untag(data))
-        converter.register_unstructure_hook_factory(attrs.has, self._class_writer)
-        converter.register_structure_hook_factory(attrs.has, self._class_reader)
+        converter.register_unstructure_hook_factory(_is_open, self._open_writer)
+        converter.register_structure_hook_factory(_is_open, self._open_reader)
+        converter.register_unstructure_hook_factory(records.has_fields, self._class_writer)
+        converter.register_structure_hook_factory(records.has_fields, self._class_reader)
+        converter.register_unstructure_hook_func(records.is_model, self._write_model)
+        converter.register_structure_hook_func(records.is_model, self._read_model)
         for kind in (str, int, bool):
             converter.register_structure_hook(kind, _exactly)
-        converter.register_unstructure_hook(float, self.tag)
+        converter.register_unstructure_hook(float, lambda value: self.tag(value))
         converter.register_structure_hook(float, lambda data, _: _number(self.untag(data)))
         for kind, (write, read) in _SCALARS.items():
             converter.register_unstructure_hook(kind, write)
@@ -109,46 +118,48 @@ class Codec:
     def decode(self, data: Any, kind: Any) -> Any:
         return data if _is_itself(data, kind) else self._converter.structure(data, kind)
 
-    def tag(self, value: Any) -> Any:
+    def tag(self, value: Any, declared: Named = _NONE) -> Any:
         kind: Any = type(value)  # pyright: ignore[reportUnknownVariableType]
         if kind in _PLAIN:
             return value
         if kind is float:
             return value if math.isfinite(value) else {"$float": str(value)}
         if kind is list:
-            return [self.tag(item) for item in value]
+            return [self.tag(item, declared) for item in value]
         if kind is dict:
             if all(type(key) is str and not key.startswith("$") for key in value):
-                return {key: self.tag(item) for key, item in value.items()}
-            return {"$dict": [[self.tag(key), self.tag(item)] for key, item in value.items()]}
+                return {key: self.tag(item, declared) for key, item in value.items()}
+            return {"$dict": [self.tag([key, item], declared) for key, item in value.items()]}
         if kind in (tuple, set, frozenset):
-            return {f"${kind.__name__}": [self.tag(item) for item in value]}
+            return {f"${kind.__name__}": self.tag(list(value), declared)}
         if kind in _SCALARS:
             return {f"${kind.__name__}": _SCALARS[kind][0](value)}
-        if self._tag_any and attrs.has(kind):
-            self._classes[_tag_of(kind)] = kind
-        if self._classes.get(_tag_of(kind)) is kind:
-            return {"$class": [_tag_of(kind), self.encode(value, kind)]}
-        hint = ": declare it as the type, or list it in messages=" if attrs.has(kind) else ""
+        name = _tag_of(kind)
+        if self._tag_any and name not in declared and records.is_record(kind):
+            self._classes[name] = kind
+        if declared.get(name, self._classes.get(name)) is kind:
+            return {"$class": [name, self.encode(value, kind)]}
+        hint = ": declare it as the type, or list it in messages=" * records.is_record(kind)
         raise TypeError(f"a {kind.__name__} has no JSON form{hint}")
 
-    def untag(self, data: Any) -> Any:
+    def untag(self, data: Any, declared: Named = _NONE) -> Any:
         if type(data) is list:
-            return [self.untag(item) for item in typing.cast("list[Any]", data)]
+            return [self.untag(item, declared) for item in typing.cast("list[Any]", data)]
         if type(data) is not dict:
             return data
         record = typing.cast("dict[str, Any]", data)
         tag = next(iter(record), "")
         if not tag.startswith("$"):
-            return {key: self.untag(item) for key, item in record.items()}
+            return {key: self.untag(item, declared) for key, item in record.items()}
+        content = record[tag]
         if tag in _COLLECTIONS:
-            return _COLLECTIONS[tag](self.untag(record[tag]))
+            return _COLLECTIONS[tag](self.untag(content, declared))
         if tag in _SCALAR_TAGS:
-            return _SCALAR_TAGS[tag](record[tag])
+            return _SCALAR_TAGS[tag](content)
         if tag == "$dict":
-            return dict(self.untag(record[tag]))
-        if tag == "$class" and record[tag][0] in self._classes:
-            return self.decode(record[tag][1], self._classes[record[tag][0]])
+            return dict(self.untag(content, declared))
+        if tag == "$class" and (kind := declared.get(content[0], self._classes.get(content[0]))):
+            return self.decode(content[1], kind)
         raise ValueError(f"{reprlib.repr(record)} is of no kind known here: list it in messages=")
 
     @staticmethod
@@ -158,22 +169,22 @@ class Codec:
 
         return "; ".join(cattrs.transform_error(error, "", cause)).removesuffix(" @ ")
 
+    def _open_writer(self, kind: Any) -> Callable[[Any], Any]:
+        declared = {_tag_of(each): each for each in _classes_in(kind)}
+        return lambda value: self.tag(value, declared)
+
+    def _open_reader(self, kind: Any) -> Callable[[Any, Any], Any]:
+        declared = {_tag_of(each): each for each in _classes_in(kind)}
+        return lambda data, _: self.untag(data, declared)
+
     def _class_writer(self, kind: Any) -> Any:
-        """Unlike cattrs' own, with the fields outside `__init__`: they are state like any other."""
-        write_known = make_dict_unstructure_fn(
-            kind, self._converter, _cattrs_include_init_false=True
-        )
-
-        def write(value: object) -> dict[str, Any]:
-            kept = self._unknown.get(id(value))
-            return write_known(value) | kept[0] if kept else write_known(value)
-
-        return write
+        write_known = make_dict_unstructure_fn(kind, self._converter, **_field_options(kind))
+        return lambda value: self._with_unknown(value, write_known(value))  # pyright: ignore
 
     def _class_reader(self, kind: type[Any]) -> Any:
-        known = {field.name for field in attrs.fields(typing.get_origin(kind) or kind)}
+        known = {*records.stored_fields(kind)}
         read_known = make_dict_structure_fn(
-            kind, self._converter, _cattrs_include_init_false=True, _cattrs_forbid_extra_keys=False
+            kind, self._converter, _cattrs_forbid_extra_keys=False, **_field_options(kind)
         )
 
         def read(data: Any, _: object) -> object:
@@ -184,6 +195,25 @@ class Codec:
             return value
 
         return read
+
+    def _write_model(self, model: Any) -> Any:
+        data = model.model_dump(mode="json", by_alias=True, round_trip=True)
+        return self._with_unknown(model, data)
+
+    def _read_model(self, data: Any, kind: Any) -> Any:
+        """From JSON text, as a strict model takes a date or a tuple only from there."""
+        if "root" in kind.model_fields or kind.model_config.get("extra") == "allow":
+            return kind.model_validate_json(json.dumps(data))
+        known = {it.serialization_alias or name for name, it in kind.model_fields.items()}
+        unknown = {name: it for name, it in _exactly_a_dict(data).items() if name not in known}
+        model = kind.model_validate_json(json.dumps({name: data[name] for name in known & {*data}}))
+        if unknown and self._keep_unknown:
+            self._keep(model, unknown)
+        return model
+
+    def _with_unknown(self, value: object, known: Any) -> Any:
+        kept = self._unknown.get(id(value))
+        return known | kept[0] if kept else known
 
     def _keep(self, value: object, unknown: dict[str, Any]) -> None:
         key = id(value)
@@ -219,6 +249,21 @@ def _tag_of(kind: type) -> str:
     return f"tickwright.{kind.__name__}" if ours else kind.__name__
 
 
+def _field_options(kind: Any) -> dict[str, Any]:
+    """Unlike cattrs, we take the fields outside `__init__`: they are state like any other."""
+    left_out = dict.fromkeys(records.transient_fields(kind), override(omit=True))
+    return {"_cattrs_include_init_false": True, **left_out}
+
+
+def _classes_in(kind: Any) -> Iterator[type]:
+    for member in records.members(kind):
+        if isinstance(member, EnumType) or records.is_record(member):
+            yield typing.get_origin(member) or member
+        else:
+            for argument in typing.get_args(member):
+                yield from _classes_in(argument)
+
+
 def _is_deque(kind: Any) -> bool:
     return (typing.get_origin(kind) or kind) is deque
 
@@ -241,15 +286,15 @@ def _check_mappings(value: Any, back: Any) -> None:
         pairs = ((item, back[key]) for key, item in value.items())
     elif kind in (list, tuple, deque):
         pairs = zip(value, back, strict=True)
-    elif attrs.has(kind):
-        pairs = ((getattr(value, f.name), getattr(back, f.name)) for f in attrs.fields(kind))
+    elif records.has_fields(kind):
+        pairs = ((getattr(value, it), getattr(back, it)) for it in records.stored_fields(kind))
     for pair in pairs:
         _check_mappings(*pair)
 
 
 def _is_open(kind: Any) -> bool:
     """A type that says too little to guide. So does a union, but for `X | None`."""
-    if typing.get_origin(kind) in (typing.Union, UnionType):
+    if records.is_union(kind):
         return len(set(typing.get_args(kind)) - {type(None)}) > 1
     return kind in (Any, object, list, dict, tuple, set, frozenset)
 

@@ -8,6 +8,7 @@ import attrs
 
 from ...messages.instants import from_us
 from ...stores import text
+from ...stores.cluster import ASLEEP, VersionedType
 from ...stores.contract import Death, KeptEntry, Store, StoredTimer
 from ...stores.scope import Scope
 from .batches import split_error, task_of
@@ -15,9 +16,9 @@ from .queues import all_settings
 from .timers import waiting_timer
 
 # A file begins as format 1, which every release reads. It says that it is of format 2 just before
-# its first line that has settings, headers or a traceback.
+# its first line that has one of these fields.
 FORMAT = 2
-SINCE_FORMAT_2 = frozenset({"headers", "traceback", "settings"})
+SINCE_FORMAT_2 = frozenset({"headers", "traceback", "settings", "spot_version", "asleep"})
 _STEP = 1000
 HEADER = {"type": "tickwright", "format": 1}
 
@@ -47,7 +48,10 @@ def lines_of(store: Store, machine: str) -> Iterator[Line]:
                 while part and part.more:
                     (part,) = store.spots.look([(record.id, record.cursor + len(letters))])
                     letters += part.letters if part else ()
-                names = {"id": text.unescape(record.id), "spot_type": text.unescape(record.type)}
+                kind = VersionedType.of(record.type)
+                names: Line = {"id": text.unescape(record.id), "spot_type": kind.name}
+                names |= {"spot_version": kind.version} if kind.version > 1 else {}
+                names |= {"asleep": True} if record.owner == ASLEEP else {}
                 yield {
                     "type": "spot",
                     **names,

@@ -1,7 +1,7 @@
 """What the store says of a system's health."""
 
 from ...messages import StoreError
-from ...stores import text
+from ...stores.cluster import VersionedType
 from ...stores.contract import Store
 from .nodes import peers
 
@@ -28,7 +28,7 @@ def _parked_spots(store: Store) -> list[str]:
     alive = {node.boot for node in nodes}
     parked: dict[str, int] = {}
     for holding in holdings:
-        kind = text.unescape(holding.type)
+        kind = VersionedType.of(holding.type)
         if holding.parking:
             why = f"of type {kind} can't be decoded"
         elif holding.owner not in alive and not any(node.takes(kind) for node in nodes):

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from ...messages import InvalidValue, StoreMismatch, checks
 from ...messages.instants import to_us
 from ...stores import text
-from ...stores.cluster import NewSpot
+from ...stores.cluster import ASLEEP, NewSpot, VersionedType
 from ...stores.contract import LAST_US, Death, KeptEntry, StoredTimer
 from ...stores.cron import next_after, stored_cron
 from ...stores.limits import Settings
@@ -121,10 +121,12 @@ def _row(kind: object, line: Line, machine: str, unique: str) -> Any:
             stored("state", line.pop("state")),
             [stored("a letter", each) for each in letters],
         )
+        version = checks.whole("spot_version", line.pop("spot_version", 1))
+        asleep = checks.instance("asleep", line.pop("asleep", False), bool) and not letters
         return NewSpot(
             name("id"),
-            name("spot_type"),
-            "",
+            VersionedType(text.unescape(name("spot_type")), version).dump(),
+            ASLEEP if asleep else "",
             *content,
             checks.whole("epoch", line.pop("epoch", 0), 0, 10**13),
         )

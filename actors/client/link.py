@@ -11,6 +11,7 @@ from .declarations import Declarations
 from .messenger import Messenger
 from .node_lease import NodeLease
 from .wakeups import WakeUps
+from .watches import Watches
 
 
 class StoreLink:
@@ -31,6 +32,7 @@ class StoreLink:
         self.calls = StoreCalls(url, clock, scheduler, open_store, self.wakeups.deliver)
         self.declarations = Declarations(scheduler)
         self.messenger = Messenger(self.calls, self.wakeups, scheduler)
+        self.watches = Watches(self.calls, self.wakeups, self.messenger, scheduler, clock)
 
     @property
     def store(self) -> Store:
@@ -42,10 +44,11 @@ class StoreLink:
         self.wakeups.reset()
         self.calls.reset()
         self.messenger.reset()
+        self.watches.reset()
 
     def close(self) -> list[str]:
         """Returns the calls that are still running."""
         self.wakeups.close()
-        abandoned = self.calls.close()
+        abandoned = self.watches.close() + self.calls.close()
         self.messenger.close()
         return abandoned

@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import json
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -27,6 +27,7 @@ from ..runtime.scheduler import Scheduler
 from ..runtime.serial import SerialJob
 from ..runtime.waits import Reply
 from .calls import StoreCalls
+from .record_classes import is_record, members
 from .remote import describe_raised, raised_elsewhere
 from .wakeups import WakeUps
 
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
     from .codec import Codec
 
 _POLL = 0.25  # seconds, for an answer whose wake-up was missed
+_FROM_SPOT = -1  # as the number of a letter, which nobody waits to have answered
 _OURS = [kind for kind in vars(messages).values() if isinstance(kind, type)]
 _ERRORS = {kind.__name__: kind for kind in _OURS if issubclass(kind, TickwrightError)}
 
@@ -73,19 +75,35 @@ class Envelope(NamedTuple):
     number: int
     content: Any
     start: Start | None = None
+    headers: Mapping[str, str] | None = None
+
+    @classmethod
+    def from_spot(cls, content: Any, start: Start | None, headers: Mapping[str, str]) -> "Envelope":
+        return cls(Kind.MESSAGE, "", _FROM_SPOT, content, start, headers)
+
+    @property
+    def is_from_spot(self) -> bool:
+        return self.number == _FROM_SPOT
 
     def dump(self) -> str:
-        body = json.dumps(self if self.start else self[:4], separators=(",", ":"))
+        body = json.dumps(self[:5] if self.start else self[:4], separators=(",", ":"))
         if len(body) > text.MAX_PAYLOAD_BYTES:
             raise InvalidValue("the message is over 1 MiB as JSON")
-        return body
+        return body + text.dump_headers(None, self.headers)
 
     @classmethod
     def load(cls, body: str) -> "Envelope":
         try:
             kind, box, number, content, *rest = text.load(body)
             start = Start(str(rest[0][0]), str(rest[0][1])) if rest else None
-            return cls(Kind(str(kind)), text.stored_name("box", box), int(number), content, start)
+            return cls(
+                Kind(str(kind)),
+                text.stored_name("box", box),
+                int(number),
+                content,
+                start,
+                text.load_headers(body),
+            )
         except (ValueError, TypeError, LookupError):
             return cls(Kind.UNKNOWN, "", 0, None)
 
@@ -231,11 +249,15 @@ class Messenger:
             reply.fail(error)
 
 
-def by_name(classes: Iterable[type]) -> dict[str, type]:
+def by_name(classes: Iterable[Any]) -> dict[str, type]:
+    """A union stands for its members."""
     named: dict[str, type] = {}
-    for kind in classes:
-        if not attrs.has(checks.instance("each of messages", kind, type)):
-            raise InvalidType(f"messages must be attrs classes, and {kind.__name__} is none")
+    for kind in (member for each in classes for member in members(each)):
+        if not is_record(checks.instance("each of messages", kind, type)):
+            raise InvalidType(
+                "messages must be attrs classes, dataclasses or pydantic models, "
+                f"and {kind.__name__} is none"
+            )
         if named.setdefault(kind.__name__, kind) is not kind:
             raise InvalidValue(f"two classes in messages are named {kind.__name__!r}")
     return named

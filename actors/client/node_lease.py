@@ -3,12 +3,13 @@
 import json
 import logging
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
 from typing import NamedTuple
 
 from ...messages import NodeNameTaken, StoreError, StoreUnavailable, checks
 from ...stores import text
-from ...stores.cluster import Beat, NodeRecord
+from ...stores.cluster import Beat, NodeRecord, VersionedType
 from ..runtime.clock import nanoseconds
 from ..runtime.pool import Pool
 from ..runtime.scheduler import Scheduler
@@ -31,6 +32,10 @@ class Role(NamedTuple):
 
     types: tuple[str, ...] = ()
     draining: bool = False
+    versions: Mapping[str, int] = MappingProxyType({})  # the newest that it knows, by type
+
+    def knows(self, kind: VersionedType) -> bool:
+        return kind.name in self.types and kind.version <= self.versions.get(kind.name, 1)
 
 
 class Peer(NamedTuple):
@@ -43,11 +48,11 @@ class Peer(NamedTuple):
     @classmethod
     def of(cls, record: NodeRecord) -> "Peer":
         data = json.loads(record.role)
-        role = Role(tuple(data["types"]), data["draining"])
+        role = Role(tuple(data["types"]), data["draining"], data.get("versions", {}))
         return cls(text.unescape(record.name), record.boot, record.left, data["box"], role)
 
-    def takes(self, spot_type: str) -> bool:
-        return spot_type in self.role.types and not self.role.draining
+    def takes(self, kind: VersionedType) -> bool:
+        return self.role.knows(kind) and not self.role.draining
 
 
 class Lease(NamedTuple):
@@ -147,7 +152,7 @@ class NodeLease:
         idle = checks.MAX_SECONDS if self._services.activity else LEASE
         status = self._status.within(min((self._membership.lease or LEASE) / 10, 1))
         lease, began = nanoseconds(self._membership.lease or idle), self._now()
-        role = json.dumps(self.role._asdict() | {"box": self._messenger.box})
+        role = json.dumps(self.role._asdict() | {"box": self._messenger.box}, default=dict)
         try:
             nodes = self._calls.store.nodes
             beat = nodes.beat(self._name, self._boot, self._replaces, lease // 1000, role, status)

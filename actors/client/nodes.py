@@ -79,7 +79,7 @@ class Nodes(HasTwins):
             actors = {
                 name: ActorStats(**{k: row[k] for k in known}) for name, row in listed.items()
             }
-            health, (types, draining) = Health(status, tuple(problems)), peer.role
+            health, (types, draining, _) = Health(status, tuple(problems)), peer.role
             nodes.append(NodeInfo(peer.name, health, actors, types, counts[peer.boot], draining))
         return nodes
 

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 from ...messages import RelocationError
 from ...stores import text
-from ...stores.cluster import SpotRecord
+from ...stores.cluster import SpotRecord, VersionedType
 from .node_lease import Peer
 
 
 def why_no_answer(record: SpotRecord, nodes: Sequence[Peer]) -> RelocationError | None:
     """The reason, if there are nodes that take its type and each has failed to decode it."""
-    able = [node for node in nodes if node.takes(text.unescape(record.type))]
+    able = [node for node in nodes if node.takes(VersionedType.of(record.type))]
     parking = record.parking
     if not (parking and able and all(node.boot in parking.boots for node in able)):
         return None

@@ -1,16 +1,21 @@
 """Spot types, and their fields as JSON values."""
 
+import copy
 import dataclasses
 import functools
+import inspect
 import reprlib
 import typing
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar, Generic, TypeVar
 
 import attrs
 
-from ...messages import InvalidType, InvalidValue, RelocationError, checks
+from ...messages import InvalidType, InvalidValue, RelocationError, SpotState, checks
+from ...stores.cluster import VersionedType
+from ..runtime.events import in_words
 from .messenger import by_name
+from .record_classes import TRANSIENT
 
 _UNKNOWN = "_tickwright_unknown"  # the slot for fields that only another version of the type has
 
@@ -25,6 +30,29 @@ class BaseSpot:
 
 S = TypeVar("S", bound=BaseSpot)
 
+_MAX_VERSION = 1000
+
+
+def transient(default: Any = None, *, factory: Callable[[], Any] | None = None) -> Any:
+    """A spot's field that is never stored, such as a cache or a connection.
+
+    After a move, a sleep or a crash it has its `default` again, or a new value from `factory`.
+    """
+    return attrs.field(
+        default=default if factory is None else attrs.Factory(factory),
+        kw_only=True,
+        eq=False,
+        repr=False,
+        metadata={TRANSIENT: True},
+    )
+
+
+def version_of(kind: type) -> int:
+    """A spot may have used the name `spot_version` for something else, such as a field."""
+    version = getattr(kind, "spot_version", 1)
+    is_field = any(field.name == "spot_version" for field in _attributes(kind))
+    return version if type(version) is int and 1 < version <= _MAX_VERSION and not is_field else 1
+
 
 class SpotTypes(Generic[S]):
     """The only classes that stored names can reach."""
@@ -38,6 +66,7 @@ class SpotTypes(Generic[S]):
             check_spot_type(kind)
             if self.by_name.setdefault(kind.spot_type, kind) is not kind:
                 raise InvalidValue(f"two types have the spot_type {kind.spot_type!r}: set another")
+        self.versions = {name: version_of(kind) for name, kind in self.by_name.items()}
         from .codec import Codec  # cattrs is slow to import, and only spots need it
 
         self.codec = Codec(by_name(messages).values(), tag_any=tag_any, keep_unknown=True)
@@ -48,11 +77,15 @@ class SpotTypes(Generic[S]):
             raise InvalidValue(f"this SpotHost has no type {kind.__name__}: add it to its types")
         return spot
 
+    def type_of(self, spot: S) -> VersionedType:
+        return VersionedType(spot.spot_type, self.versions[spot.spot_type])
+
     def encode(self, spot: S) -> dict[str, Any]:
         kind = type(spot)
         hints = self._fields(kind)
         for name in sorted(getattr(spot, "__dict__", {}).keys() - hints.keys()):
-            if not isinstance(getattr(kind, name, None), functools.cached_property):
+            is_cached = isinstance(getattr(kind, name, None), functools.cached_property)
+            if not is_cached and all(field.name != name for field in _attributes(kind)):
                 raise RelocationError(
                     f"{kind.__name__}.{name} can't be captured, as it is no attrs field"
                 )
@@ -64,8 +97,9 @@ class SpotTypes(Generic[S]):
                 raise self._refusal(kind, name, "captured", error) from error
         return fields | getattr(spot, _UNKNOWN, {})
 
-    def decode(self, spot_type: str, fields: Mapping[str, Any], *, keep_unknown: bool) -> S:
+    def decode(self, state: SpotState, *, keep_unknown: bool) -> S:
         """With `keep_unknown`, `encode` gives back the fields that the type doesn't have."""
+        spot_type = state.spot_type
         kind = self.by_name.get(spot_type)
         if kind is None:
             known = ", ".join(sorted(self.by_name)) or "none"
@@ -73,7 +107,7 @@ class SpotTypes(Generic[S]):
         hints = self._fields(kind)
         values: dict[str, Any] = {}
         unknown: dict[str, Any] = {}
-        for name, data in fields.items():
+        for name, data in self._migrated(kind, state).items():
             if name not in hints and keep_unknown:
                 unknown[name] = data
                 continue
@@ -96,16 +130,38 @@ class SpotTypes(Generic[S]):
             object.__setattr__(spot, _UNKNOWN, unknown)
         return spot
 
+    def _migrated(self, kind: type[S], state: SpotState) -> Mapping[str, Any]:
+        newest, migrate = self.versions[kind.spot_type], getattr(kind, "migrate", None)
+        if state.spot_version > newest:
+            raise RelocationError(
+                f"its spot_version is {state.spot_version}, and {kind.__name__} has {newest} here"
+            )
+        if state.spot_version == newest or not inspect.isroutine(migrate):
+            return state.fields
+        fields = copy.deepcopy(dict(state.fields))
+        for version in range(state.spot_version, newest):
+            step = f"{kind.__name__}.migrate from version {version}"
+            try:
+                result: object = migrate(fields, version)
+            except BaseException as error:
+                raise RelocationError(f"{step} raised {in_words(error)}") from error
+            if not isinstance(result, dict):
+                raise RelocationError(f"{step} must return the fields, not {reprlib.repr(result)}")
+            fields = typing.cast("dict[str, Any]", result)
+        return fields
+
     def _fields(self, kind: type[S]) -> dict[str, Any]:
         if kind not in self._hints:
             try:
-                hints = typing.get_type_hints(kind)
+                hints = _hints_of(kind)
             except Exception as error:
                 raise RelocationError(
                     f"the field types of {kind.__name__} can't be resolved: {error}"
                 ) from error
             self._hints[kind] = {
-                field.name: hints.get(field.name, field.type or Any) for field in _attributes(kind)
+                field.name: hints.get(field.name, field.type or Any)
+                for field in _attributes(kind)
+                if TRANSIENT not in field.metadata
             }
         return self._hints[kind]
 
@@ -113,6 +169,22 @@ class SpotTypes(Generic[S]):
         return RelocationError(
             f"field {name!r} of {kind.__name__} can't be {verb}: {self.codec.explain(error)}"
         )
+
+
+def _hints_of(kind: type) -> dict[str, Any]:
+    """Without those of transient fields, whose types are often imported for type checkers alone."""
+    left_out = {field.name for field in _attributes(kind) if TRANSIENT in field.metadata}
+    if not left_out:
+        return typing.get_type_hints(kind)
+    hints: dict[str, Any] = {}
+    for base in reversed(kind.__mro__):
+        own = {
+            name: it for name, it in inspect.get_annotations(base).items() if name not in left_out
+        }
+        inner = {name: it for name, it in vars(base).items() if isinstance(it, type)}
+        stand_in = type("_", (), inner | {"__annotations__": own, "__module__": base.__module__})
+        hints |= typing.get_type_hints(stand_in)
+    return hints
 
 
 def _attributes(kind: type) -> "tuple[attrs.Attribute[Any], ...]":

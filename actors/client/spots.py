@@ -1,9 +1,9 @@
 """`system.spots`: durable spots, from any process on the store."""
 
 import heapq
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Literal, NamedTuple
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Literal, cast
 
 from ...messages import (
     DeadLetter,
@@ -15,31 +15,34 @@ from ...messages import (
     SpotExists,
     SpotInfo,
     SpotNotFound,
-    SpotState,
     checks,
 )
 from ...stores import text
-from ...stores.cluster import MAX_LETTERS, Change, NewSpot, Posted, SavedState, SpotRecord, Verb
+from ...stores.cluster import (
+    ASLEEP,
+    MAX_LETTERS,
+    Change,
+    NewSpot,
+    Posted,
+    SpotRecord,
+    Verb,
+    VersionedType,
+)
 from ...stores.contract import Store
 from ...stores.steps import in_steps
 from ..runtime.ref import TIMEOUT
 from ..runtime.twins import HasTwins, steps_of, twin
 from ..runtime.waits import NewReply, Reply
+from .calls import CHECKED_AT_ONCE
 from .link import StoreLink
 from .messenger import Envelope, Kind, Start
-from .node_lease import Peer
 from .nodes import Nodes, loads, peers
 from .parked_spots import still_queued, why_no_answer
-from .spot_types import BaseSpot, SpotTypes, check_spot, check_spot_type
+from .spot_types import BaseSpot
+from .starts import Starts
+from .watches import Watch
 
-_FRESH = 0.25  # seconds for which the nodes' loads are reused
 _NO_LETTERS = 2**40  # as the last letter read
-
-
-class _Loads(NamedTuple):
-    read_at: float
-    nodes: list[Peer]
-    spots: Counter[str]  # by boot
 
 
 class Spots(HasTwins):
@@ -55,11 +58,10 @@ class Spots(HasTwins):
         self._link = link
         self._calls = link.calls
         self._messenger = link.messenger
-        self._types: dict[type, SpotTypes[Any]] = {}
-        self._loads = _Loads(0, [], Counter())
+        self._starts = Starts(link.scheduler)
 
-    def register(self, *messages: type) -> None:
-        """Let `messages` of these attrs classes cross nodes, as `SpotHost(messages=...)` does.
+    def register(self, *messages: Any) -> None:
+        """Let `messages` of these classes or unions cross nodes, as `SpotHost(messages=...)` does.
 
         This is for a process that has no host.
         """
@@ -84,12 +86,12 @@ class Spots(HasTwins):
             RelocationError: Its state can't be encoded.
         """
         checks.choice("if_exists", if_exists, ("error", "keep"))
-        new, patience = self._new(id, spot), checks.timeout(timeout)
+        new, patience = self._starts.record_of(id, spot), checks.timeout(timeout)
         reply = await NewReply()
         ping = self._messenger.envelope(Kind.PING, None, reply).dump()
         try:
-            owner = await self._calls.quick(
-                lambda store: self._create(store, new._replace(letters=[ping]))
+            (owner,) = await self._calls.quick(
+                lambda store: self._starts.create(store, [new._replace(letters=[ping])])
             )
             if owner is None and if_exists == "error":
                 raise SpotExists(f"spot {id!r} already exists")
@@ -98,6 +100,43 @@ class Spots(HasTwins):
             return owner is not None
         finally:
             reply.answer()
+
+    @twin
+    async def start_many(
+        self, spots: Mapping[str, BaseSpot] | Iterable[tuple[str, BaseSpot]]
+    ) -> int:
+        """Start these `spots` under their ids, far faster than `start`. Returns how many are new.
+
+        An id that is taken is left alone. It returns once all are stored, and they take mail from
+        then on. They are checked 5,000 at a time and stored in steps, so an error may leave some.
+
+        Raises:
+            RelocationError: A state can't be encoded.
+        """
+        pairs = (
+            cast("Mapping[str, BaseSpot]", spots).items() if isinstance(spots, Mapping) else spots
+        )
+        rest, count = checks.several("spots", pairs), 0
+
+        def create(store: Store, some: list[tuple[str, BaseSpot]]) -> Iterator[int]:
+            lanes: dict[int, dict[str, NewSpot]] = {}
+            for id, spot in some:
+                new = self._starts.record_of(id, spot)
+                lanes.setdefault(store.spots.lane(new.id), {}).setdefault(new.id, new)
+            for lane in lanes.values():
+                for step in in_steps(lane.values(), lambda new: len(new.state)):
+                    yield len(step) - self._starts.create(store, step).count(None)
+
+        while some := list(itertools.islice(rest, CHECKED_AT_ONCE)):
+            count += sum(await self._calls.steps(lambda store, some=some: create(store, some)))
+        return count
+
+    def watch(self, id: str) -> Watch:
+        """What the spot of this `id` broadcasts from the moment that the `Watch` is entered.
+
+        Use `with` and `for`, or `async with` and `async for`. The spot need not exist yet.
+        """
+        return Watch(self._link.watches, text.stored_name("id", id))
 
     @twin
     async def tell(self, id: str, message: object, *, start: BaseSpot | None = None) -> None:
@@ -149,8 +188,8 @@ class Spots(HasTwins):
             (record,) = store.spots.look([(text.stored_name("id", id), _NO_LETTERS)])
             if record is None:
                 return False
-            nodes, kind = peers(store), text.unescape(record.type)
-            if not record.parking and any(kind in n.role.types for n in nodes):
+            nodes, kind = peers(store), VersionedType.of(record.type)
+            if not record.parking and any(n.role.knows(kind) for n in nodes):
                 return False
             return self._delete(store, id, record)
 
@@ -164,19 +203,22 @@ class Spots(HasTwins):
         Returns the name of the node that has it now.
 
         Raises:
-            SpotNotFound: No live node has it.
+            SpotNotFound: No live node has it, as when it is asleep.
             RelocationError: The move failed. The spot goes on where it is, or has failed over.
             NodeNotFound: Its node has just left.
             AskTimeout: Its node did not answer.
         """
         owner = await self._locate(id)
         if owner is None:
-            raise SpotNotFound(f"no live node has a spot {id!r}")
+            raise SpotNotFound(f"no live node has a spot {id!r}: it is absent, asleep or parked")
         return await steps_of(Nodes, "ask")(self._nodes, owner, None, RelocateSpot(id, to))
 
     @twin
     async def locate(self, id: str) -> str | None:
-        """The name of the node that owns the spot of this `id`. None if it is absent or parked."""
+        """The name of the node that owns the spot of this `id`.
+
+        None if it is absent, asleep or parked.
+        """
         return await self._locate(id)
 
     @twin
@@ -193,8 +235,9 @@ class Spots(HasTwins):
 
     @twin
     async def stats(self) -> dict[str | None, int]:
-        """How many spots each node has. Those that are parked count under None."""
+        """How many spots each node has. Parked ones count under None, sleeping ones nowhere."""
         owned, nodes = await self._calls.quick(lambda store: (loads(store), peers(store)))
+        del owned[ASLEEP]
         counts: dict[str | None, int] = {node.name: owned.pop(node.boot, 0) for node in nodes}
         return {name: count for name, count in (counts | {None: owned.total()}).items() if count}
 
@@ -250,8 +293,9 @@ class Spots(HasTwins):
         self, id: str, kind: Kind, content: Any, reply: Reply | None, start: BaseSpot | None
     ) -> None:
         stored_id = text.stored_name("id", id)
-        new = None if start is None else self._new(id, start)
+        new = None if start is None else self._starts.record_of(id, start)
         asked = self._messenger.envelope(kind, content, reply)
+        asked = asked._replace(headers=self._link.middleware.headers())
         letter = asked._replace(start=new and Start(new.type, new.state)).dump()
 
         def post(store: Store) -> Posted:
@@ -272,35 +316,12 @@ class Spots(HasTwins):
             while (posted := post(store)) is Posted.NO_SPOT:
                 if new is None:
                     raise SpotNotFound(f"there is no spot {id!r}")
-                if self._create(store, new._replace(letters=[asked.dump()])) is not None:
+                if self._starts.create(store, [new._replace(letters=[asked.dump()])]) != [None]:
                     return
             if posted is Posted.FULL:
                 raise MailboxFull(f"spot {id!r} has {MAX_LETTERS} messages in the store")
 
         await self._calls.quick(send)
-
-    def _new(self, id: str, spot: BaseSpot) -> NewSpot:
-        kind = type(check_spot(spot))
-        if kind not in self._types:
-            check_spot_type(kind)
-            self._types[kind] = SpotTypes([kind], (), tag_any=True)
-        stored_id = text.stored_name("id", id)
-        state = SpotState(id, kind.spot_type, self._types[kind].encode(spot), ())
-        saved = SavedState(state.to_json(), started=False)
-        return NewSpot(stored_id, text.escape(kind.spot_type), "", saved.dump())
-
-    def _create(self, store: Store, new: NewSpot) -> str | None:
-        """Returns its owner, which is "" if no node can run it; or None if it exists."""
-        kind, now = text.unescape(new.type), self._link.scheduler.monotonic()
-        read_at, nodes, load = self._loads
-        if now > read_at + _FRESH or not any(node.takes(kind) for node in nodes):
-            _, nodes, load = self._loads = _Loads(now, peers(store), loads(store))
-        able = [node.boot for node in nodes if node.takes(kind)]
-        owner = min(able, key=load.__getitem__, default="")
-        if not store.spots.create([new._replace(owner=owner)])[0]:
-            return None
-        load[owner] += 1
-        return owner
 
 
 def _why_no_answer(store: Store, id: str) -> RelocationError | None:
@@ -316,11 +337,13 @@ def _describe(store: Store, ids: Iterable[str]) -> list[SpotInfo]:
     names = {node.boot: node.name for node in peers(store)}
 
     def describe(record: SpotRecord) -> SpotInfo:
-        kind, node, problem = text.unescape(record.type), names.get(record.owner), None
+        kind, node, problem = VersionedType.of(record.type), names.get(record.owner), None
+        asleep = record.owner == ASLEEP
         if record.parking:
             problem = text.unescape(record.note)
-        elif node is None:
+        elif node is None and not asleep:
             problem = f"it waits for a node that has the type {kind}"
-        return SpotInfo(text.unescape(record.id), kind, node, record.epoch, problem)
+        id = text.unescape(record.id)
+        return SpotInfo(id, kind.name, node, record.epoch, problem, asleep=asleep)
 
     return [describe(records[id]) for id in ids if id in records]

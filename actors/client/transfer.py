@@ -8,7 +8,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeVar
 
-from ...messages import InvalidValue
+from ...messages import InvalidValue, RelocationError, SpotState
+from ...stores import text
+from ...stores.cluster import ASLEEP, NewSpot, SavedState
 from ...stores.contract import Store
 from ...stores.paths import absolute
 from ...stores.steps import in_steps
@@ -80,7 +82,7 @@ class Transfer(HasTwins):
 
         def load(store: Store) -> Iterator[None]:
             for step in in_steps(read_rows(path, machine), lambda row: row.size):
-                counts.update(_load(store, step))
+                counts.update(_load(store, step, self._link.clock.time_ns() // 1000))
                 yield
 
         machine, counts = machine_of(self._link), collections.Counter[str]()
@@ -89,7 +91,7 @@ class Transfer(HasTwins):
         return dict(counts)
 
 
-def _load(store: Store, rows: list[Row]) -> Iterator[str]:
+def _load(store: Store, rows: list[Row], now: int) -> Iterator[str]:
     """Yields what to count each row as."""
     for queue in (row.content for row in rows if row.kind == "queue"):  # before any of its tasks
         for tenant in queue.paused_tenants:
@@ -109,9 +111,23 @@ def _load(store: Store, rows: list[Row]) -> Iterator[str]:
             store.records.write(space, holder, {name: value})
             store.records.release(space, "import")
         if kind == "spot":
-            yield "spot" if store.spots.create([content])[0] else "spot that exists"
+            yield (
+                "spot" if store.spots.create([_with_alarm(content, now)])[0] else "spot that exists"
+            )
         elif kind in ("timer", "record"):
             yield f"{kind} that repeats an earlier line" if repeats else kind
+
+
+def _with_alarm(spot: NewSpot, now: int) -> NewSpot:
+    """One that is asleep must wake for its next timer."""
+    if spot.owner != ASLEEP:
+        return spot
+    try:
+        timers = SpotState.from_json(text.to_bytes(SavedState.of(spot.state).json)).timers
+    except RelocationError:  # the node that adopts it will park it, and say why
+        return spot._replace(owner="")
+    waits = [max(it.next_due_at_unix_ms * 1000 - now, 0) for it in timers if not it.stopped]
+    return spot._replace(wake_in=min(waits, default=None))
 
 
 def _with_pauses(lines: Iterator[T]) -> Iterator[T]:

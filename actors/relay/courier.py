@@ -12,6 +12,8 @@ from ..client.outbox_rows import CallTime
 
 _MAX_REASON = 2000  # characters
 
+_RECEIPT_US = 7 * 86_400_000_000  # for which a batch is still known, in case a relay was frozen
+
 
 class Courier:
     """Its methods raise `StoreError` and `SourceError`, and may then be called again."""
@@ -55,7 +57,8 @@ class Courier:
     def retire(self) -> None:
         """Let the store forget the receipts of the batches that are deleted."""
         for sender, last in list(self._receipts.items()):
-            self._link.store.relayed.retire(sender, last)
+            for lane in range(self._link.store.lanes):
+                self._link.store.relayed.retire(lane, [(sender, last)], _RECEIPT_US)
             del self._receipts[sender]
 
     def _apply(self, calls: list[tuple[CallRow, Numbered]]) -> int:

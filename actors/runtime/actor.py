@@ -1,7 +1,8 @@
 """What the runtime asks of an actor."""
 
+import functools
 import inspect
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar, Self
 
 import attrs
@@ -48,6 +49,18 @@ class BaseActor:
         `health()` reports what has run for too long. Any thread may call it, at any time.
         """
         return ()
+
+
+@attrs.frozen
+class MethodCall:
+    """The message that a proxy sends."""
+
+    name: str
+    args: tuple[Any, ...]
+    kwargs: Mapping[str, Any]
+
+    def bound_to(self, actor: BaseActor) -> Callable[[], Any]:
+        return functools.partial(getattr(actor, self.name), *self.args, **self.kwargs)
 
 
 def successor(actor: BaseActor) -> BaseActor:

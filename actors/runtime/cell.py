@@ -12,12 +12,14 @@ from ...messages import (
     ActorStopped,
     DeadLetter,
     StopReport,
+    Terminated,
     Tick,
     TickwrightError,
 )
 from .actor import BaseActor
 from .deadlocks import GroupMember, go_down_with
 from .events import in_words
+from .family import Family
 from .instances import Instances
 from .mailbox import Letter, Mailbox
 from .policy import Budget, should_restart
@@ -71,7 +73,10 @@ class Cell:
         self.registry = registry
         self.name = name
         self.options = options
-        self.instances = Instances(services, actor, name, lambda: self._exit(failed=True))
+        self.family = Family(lambda message: self.mailbox.put_last(message))
+        self.instances = Instances(
+            services, actor, name, self.family, lambda: self._exit(failed=True)
+        )
         self.driver = services.scheduler.new_driver(name, self._work, self._collapse)
         self.mailbox = Mailbox(
             name,
@@ -165,6 +170,16 @@ class Cell:
     def leave(self) -> None:
         self.mailbox.put_urgent(lambda: self._exit(failed=False) if self.instances.live else None)
 
+    def fail(self, why: str, unless: Callable[[], bool]) -> None:
+        """As if its handler had raised."""
+
+        def fail() -> None:
+            if self.instances.live and not unless():
+                self.instances.last_error = why
+                self._exit(failed=True)
+
+        self.mailbox.put_urgent(fail)
+
     def suspend(self, group: Sequence[GroupMember], then: Callable[[], None]) -> None:
         """Stop the instance and keep the mail, until as many calls of `revive`."""
 
@@ -236,6 +251,7 @@ class Cell:
         with contextlib.suppress(BaseException):  # the same again; `health()` tells of it
             self.shut_down(self._real_time(), failed=True)
             self.abandon()
+        self.family.ended(Terminated(self.name, "failed"))
         self.ended.answer(self._report())
 
     def _report(self) -> StopReport:
@@ -335,4 +351,5 @@ class Cell:
         if self.registry.retire(self):
             outcome = "failed" if self._failed else "stopped"
             self.services.events.emit(ActorEnded(self.name, outcome))
+            self.family.ended(Terminated(self.name, outcome))
             self.ended.answer(self._report())

@@ -4,12 +4,16 @@ from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
 from ...messages import Event, TickwrightError, checks
+from .actor import BaseActor
 from .cell import Cell
+from .children import Children
 from .clock import ManualClock, nanoseconds
 from .coroutines import Done, Running
 from .pool import Pool
-from .ref import ActorRef
+from .ref import ActorRef, cell_of
+from .supervisor import Host, Supervisor
 from .ticker import Alarm
+from .twins import steps_of, twin
 from .waits import Reply
 
 T = TypeVar("T")
@@ -18,7 +22,7 @@ T = TypeVar("T")
 class BaseContext:
     """The part of `Context` that knows of no system and no store."""
 
-    def __init__(self, cell: Cell, ref: ActorRef) -> None:
+    def __init__(self, cell: Cell, ref: ActorRef, host: Host) -> None:
         self.ref = ref
         self.name = cell.name
         self.services = cell.services
@@ -26,6 +30,7 @@ class BaseContext:
         self.in_turn = cell.services.in_turn
         self.wall = cell.services.wall
         self._cell = cell
+        self._host = host
         self._kept: dict[str, Any] = {}
 
     @property
@@ -70,6 +75,24 @@ class BaseContext:
         """In `on_start`: tick every `interval`, unless `spawn` or `SetInterval` has set one."""
         ticks = self._cell.ticks
         ticks.interval = ticks.interval or checks.seconds("interval", interval)
+
+    @twin
+    async def spawn(self, actor: BaseActor, **options: Any) -> ActorRef:
+        """Start an `actor` as this one's child, with the options of `ActorSystem.spawn`.
+
+        It ends before this actor restarts or ends, so `on_start` can spawn it again under the same
+        name. If it spends its restart budget, this actor fails.
+        """
+        with self.services.lock:
+            children = self.kept("tickwright.children", lambda: Children(self._cell, self._host))
+        return await steps_of(Supervisor, "spawn")(children, actor, **options)
+
+    def watch(self, ref: ActorRef) -> None:
+        """Get `Terminated` once the actor of that `ref` has ended for good, or now if it has.
+
+        It comes once, behind the mail that is waiting then, and needs no room in the mailbox.
+        """
+        self._cell.family.watch(cell_of(ref).family)
 
     def stop(self) -> None:
         """End after this message. A permanent actor is then restarted."""

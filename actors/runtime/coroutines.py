@@ -17,13 +17,14 @@ Done = Callable[[Any, BaseException | None], object]
 class Running:
     """A coroutine that was handed to the loop."""
 
-    __slots__ = ("cancelled", "ended", "error", "loop", "name", "result", "task")
+    __slots__ = ("cancelled", "counts", "ended", "error", "loop", "name", "result", "task")
 
     def __init__(self, name: object) -> None:
         self.name = name
         self.loop: asyncio.AbstractEventLoop | None = None
         self.task: asyncio.Task[None] | None = None
         self.cancelled = False
+        self.counts = True  # as work that a `ManualClock` waits for
         self.ended = Reply()
         self.result: Any = None
         self.error: BaseException | None = None
@@ -79,6 +80,12 @@ class Coroutines:
             running.error = ActorStopped(f"{name} can't run: {error}")
             self._end(running, done)
         return running
+
+    def let_clock_go_on(self, running: Running, after: float) -> None:
+        """For a coroutine that may never end: a `ManualClock` waits only so long for it."""
+        if self._activity and (loop := running.loop):
+            with contextlib.suppress(RuntimeError):  # the loop has closed
+                loop.call_soon_threadsafe(loop.call_later, after, self._stop_counting, running)
 
     def is_blocked_by(self, caller: Reply) -> bool:
         """Under gevent, a loop that runs on one of its threads seems to run on all."""
@@ -155,5 +162,9 @@ class Coroutines:
         finally:
             self._running.discard(running)
             running.ended.answer()
-            if self._activity:
-                self._activity.end()
+            self._stop_counting(running)
+
+    def _stop_counting(self, running: Running) -> None:
+        if self._activity and running.counts:
+            running.counts = False
+            self._activity.end()

@@ -6,8 +6,9 @@ from types import CoroutineType
 from typing import Any, cast
 
 from ...messages import ActorFailed, ActorRestarted, Tick, TickwrightError, Work
-from .actor import BaseActor, successor
+from .actor import BaseActor, MethodCall, successor
 from .events import describe, in_words
+from .family import Family
 from .results import work_left_in
 from .services import Services
 from .waits import Reply, Steps
@@ -24,7 +25,12 @@ class Instances:
     context: Any  # which each instance is given
 
     def __init__(
-        self, services: Services, actor: BaseActor, name: str, on_failure: Callable[[], None]
+        self,
+        services: Services,
+        actor: BaseActor,
+        name: str,
+        family: Family,
+        on_failure: Callable[[], None],
     ) -> None:
         self.current = actor
         self.live = False  # an instance has started and not stopped
@@ -35,6 +41,7 @@ class Instances:
         self._services = services
         self._middleware = None if actor._is_built_in else services.middleware  # pyright: ignore[reportPrivateUsage]
         self._name = name
+        self._family = family
         self._on_failure = on_failure
         self._now = services.clock.monotonic_ns
         self._message: object = _NOTHING
@@ -45,6 +52,8 @@ class Instances:
     def handling(self) -> str | None:
         """The type of the message whose handler is running."""
         message = self._message
+        if type(message) is MethodCall:
+            return message.name
         return None if message is _NOTHING else type(message).__name__
 
     def details(self) -> dict[str, Any]:
@@ -88,7 +97,9 @@ class Instances:
         if self.live:
             self.live = False
             self.reply = None
+            self._family.end_children()
             self.call_or_report(lambda: self._call(self.current.on_stop))
+        self._family.end_children()  # also those of an `on_start` that has failed
 
     def handle(self, message: object, reply: Reply | None) -> None:
         if type(message) is Tick:
@@ -99,7 +110,9 @@ class Instances:
         self.handled += 1
         try:
             variables = self._variables.copy()
-            if self._middleware:
+            if type(message) is MethodCall:
+                result = variables.run(self._call, message.bound_to(self.current))
+            elif self._middleware:
                 result = variables.run(self._call, self.current.on_receive, message)
             else:
                 result = variables.run(self.current.on_receive, message)

@@ -85,6 +85,13 @@ class Mailbox:
         self._dead_letter(letter, self.full())
         return True
 
+    def put_last(self, message: object) -> None:
+        """Behind the mail, room or not. If it is closed, the message is of no use any more."""
+        with self._lock:
+            if not self.closed:
+                self.mail.append((message, None))
+                self._rouse()
+
     def put_urgent(self, action: Callable[[], object]) -> bool:
         """Have the reader call `action` ahead of the mail. False if there is no reader now."""
         with self._lock:

@@ -15,9 +15,10 @@ from ...messages import (
     Shutdown,
     checks,
 )
+from .actor import BaseActor, MethodCall
 from .cell import Cell
 from .deadlocks import hand_to, is_down
-from .twins import HasTwins, twin
+from .twins import HasTwins, Twin, steps_of, twin
 from .waits import NewReply, Reply, run_blocking
 
 TIMEOUT = 30.0
@@ -85,15 +86,19 @@ class ActorRef(HasTwins):
             raise
         return reply.result()
 
+    def proxy(self, *, timeout: checks.Duration | None = TIMEOUT) -> Any:
+        """An object that has the actor's own public methods, each with an `aio`.
+
+        To call one is an `ask` with this `timeout`: the method runs in the actor's turn.
+        """
+        checks.timeout(timeout)
+        return _Proxy(self, type(self._cell.instances.current), timeout)
+
     def _check(self, reply: Reply, message: object) -> None:
         """Refuse a wait that can't end."""
         cell, ending = self._cell, type(message) is Shutdown
-        services, actor = cell.services, cell.instances.current
-        if (
-            reply.blocks
-            and services.coroutines.is_blocked_by(reply)
-            and (cell.is_async or (ending and inspect.iscoroutinefunction(actor.on_stop)))
-        ):
+        services = cell.services
+        if reply.blocks and services.coroutines.is_blocked_by(reply) and _needs_loop(cell, message):
             raise Deadlock(f"this call blocks the loop that {self.name!r} needs: await its .aio")
         if ending and cell.owns(self._scheduler.thread_id()):
             raise Deadlock(f"{self.name!r} can't stop while its handler waits for that: use tell")
@@ -145,6 +150,49 @@ class ActorRef(HasTwins):
             return
         if reply:
             reply.answer(result)
+
+
+class _Proxy:
+    def __init__(self, ref: ActorRef, kind: type, timeout: checks.Duration | None) -> None:
+        self._ref = ref
+        self._kind = kind
+        self._timeout = timeout
+
+    def __repr__(self) -> str:
+        return f"<proxy of {self._ref!r}>"
+
+    def __dir__(self) -> list[str]:
+        return [name for name in dir(self._kind) if self._offers(name)]
+
+    def __getattr__(self, name: str) -> Twin[..., Any]:
+        if name.startswith("_"):
+            raise AttributeError(f"a proxy reaches only public methods, and not {name!r}")
+        if not self._offers(name):
+            raise AttributeError(f"{self._kind.__name__} has no method {name!r} of its own")
+
+        async def call(ref: ActorRef, /, *args: Any, **kwargs: Any) -> Any:
+            message = MethodCall(name, args, kwargs)
+            return await steps_of(ActorRef, "ask")(ref, message, timeout=self._timeout)
+
+        method = self.__dict__[name] = twin(call).__get__(self._ref)
+        return method
+
+    def _offers(self, name: str) -> bool:
+        is_ours = name.startswith("_") or hasattr(BaseActor, name)
+        return not is_ours and inspect.isroutine(getattr(self._kind, name, None))
+
+
+def _needs_loop(cell: Cell, message: object) -> bool:
+    actor = cell.instances.current
+    if type(message) is MethodCall:
+        return inspect.iscoroutinefunction(getattr(actor, message.name))
+    return cell.is_async or (
+        type(message) is Shutdown and inspect.iscoroutinefunction(actor.on_stop)
+    )
+
+
+def cell_of(ref: ActorRef) -> Cell:
+    return checks.instance("ref", ref, ActorRef)._cell  # pyright: ignore[reportPrivateUsage]
 
 
 def shut_down(cell: Cell, timeout: float) -> None:

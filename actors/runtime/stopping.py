@@ -18,7 +18,8 @@ def stop_all(registry: Registry, timeout: float) -> StopReport:
         registry.closed = True
         cells = registry.all_cells()[::-1]
         gone = [cell for cell in cells if cell.ended.done]
-    for cell in cells:
+    # A parent ends its children itself, once its own mail is done.
+    for cell in sorted(cells, key=lambda cell: cell.family.has_parent):
         cell.shut_down(deadline)
         services.scheduler.answered(cell.ended, began + timeout * _ORDERLY - now()).block()
 

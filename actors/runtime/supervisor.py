@@ -124,7 +124,7 @@ class Supervisor(HasTwins):
             cell.instances.context = self._host.new_context(cell, ref)
             cell.driver.start()
             registry.add(cell)
-            self._children = [*filter(_is_alive, self._children), cell]
+            self._adopt(cell)
             cell.start(started)
         await services.scheduler.answered(started)
         if started.error:
@@ -160,6 +160,9 @@ class Supervisor(HasTwins):
         with self._running().services.lock:
             self._children.append(group)
         return group
+
+    def _adopt(self, cell: Cell) -> None:
+        self._children = [*filter(_is_alive, self._children), cell]
 
     def _restart(self, child: "Cell | Supervisor") -> None:
         services = _cells([child])[0].services

@@ -49,7 +49,19 @@ def _capture(timer: SpotTimer, wall_offset: int) -> dict[str, Any]:
     }
 
 
-def resume_timers(cell: SpotCell, states: Sequence[TimerState]) -> None:
+def rests_of(cell: SpotCell) -> dict[str, int]:
+    """When each `delay_next` timer is due, in Unix ms. Unlike a move, a sleep must keep that."""
+    wall_offset = cell.host.clock.time_ns() - cell.host.clock.monotonic_ns()
+    return {
+        name: -(-(timer.due + wall_offset) // MS)
+        for name, timer in cell.timers.items()
+        if timer.rule.overrun == "delay_next"
+    }
+
+
+def resume_timers(
+    cell: SpotCell, states: Sequence[TimerState], rests: Mapping[str, int] | None = None
+) -> None:
     """Run these in place of the spot's timers, and start the declared ones that they lack."""
     clock = cell.host.clock
     now, wall = clock.monotonic_ns(), clock.time_ns()
@@ -60,6 +72,8 @@ def resume_timers(cell: SpotCell, states: Sequence[TimerState]) -> None:
         due = origin + (state.next_due_at_unix_ms - started_ms) * MS
         if state.period_ms and state.overrun == "delay_next":
             due = now + state.period_ms * MS
+            if rests and state.name in rests:
+                due = min(due, now + rests[state.name] * MS - wall)
         timer = SpotTimer(cell, state.name, rule, origin, started_ms, due)
         timer.deliveries, timer.last_slot = state.delivery_index, state.last_scheduled_index
         timer.declared, timer.stopped = state.declared, state.stopped

@@ -1,6 +1,6 @@
 """The actor that holds spots, and routes their commands."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import attrs
@@ -12,24 +12,26 @@ from ...messages import (
     CommitRelocation,
     DrainNode,
     InvalidType,
+    InvalidValue,
     RelocateSpot,
     RelocationError,
     RestoreSpot,
     SendToSpot,
     SpotHostReport,
     SpotNotFound,
+    SpotState,
     StartSpot,
     StopSpot,
     Tick,
     TickwrightError,
-    TimerState,
     checks,
 )
 from ..actor import Actor
+from ..client.record_classes import is_union
 from ..client.spot_types import SpotTypes, check_spot, check_spot_type
 from ..runtime.waits import Reply
 from . import relocation
-from .durable.keeper import Keeper
+from .durable.keeper import Keeper, KeeperOptions
 from .spot import Spot
 from .steps import MovePause
 from .turns import HostedSpots, SpotCell
@@ -38,7 +40,7 @@ ENTRY = "entry"
 
 
 def _listed(classes: Iterable[Any]) -> tuple[Any, ...]:
-    if isinstance(classes, type | Spot):
+    if isinstance(classes, type | Spot) or is_union(classes):
         raise InvalidType(f"types and messages must be lists of classes, not {classes!r}")
     return tuple(checks.several("types and messages", classes))
 
@@ -50,11 +52,15 @@ class SpotHost(Actor):
     Args:
         types: The `Spot` classes that it runs.
         resources: Your own object, for `self.context.resources`.
-        messages: The attrs classes that may cross nodes, as mail or as replies.
+        messages: The classes, or unions of them, that may cross nodes as mail, replies or
+            broadcasts: attrs classes, dataclasses and pydantic models.
         entry: A spot that starts with the host under the id "entry", and never moves.
         durable: Have the store record each spot's owner and state. See `Spots`.
         checkpoint: How often a durable spot that has changed is saved.
         lease: The other nodes take over once this one has been silent for so long.
+        sleep_after: A durable spot that has had no turn for so long leaves memory, until its
+            next message or timer.
+        rebalance: Give durable spots to other nodes, until their loads are within 10%.
         threads: That plain handlers share.
         mailbox: How many messages may wait for one spot.
     """
@@ -62,11 +68,13 @@ class SpotHost(Actor):
     _is_built_in = True
     types: tuple[type[Spot], ...] = attrs.field(converter=_listed)
     resources: Any = attrs.field(default=None, kw_only=True)
-    messages: tuple[type, ...] = attrs.field(default=(), converter=_listed, kw_only=True)
+    messages: tuple[Any, ...] = attrs.field(default=(), converter=_listed, kw_only=True)
     entry: Spot | None = attrs.field(default=None, kw_only=True)
     durable: bool = attrs.field(default=False, kw_only=True)
     checkpoint: checks.Duration = attrs.field(default=1.0, kw_only=True)
     lease: checks.Duration = attrs.field(default=10.0, kw_only=True)
+    sleep_after: checks.Duration | None = attrs.field(default=None, kw_only=True, hash=False)
+    rebalance: bool = attrs.field(default=False, kw_only=True, hash=False)
     threads: int = attrs.field(default=32, kw_only=True)
     mailbox: int = attrs.field(default=1024, kw_only=True)
     _types: SpotTypes[Spot] = attrs.field(init=False, repr=False)
@@ -74,14 +82,24 @@ class SpotHost(Actor):
     _keeper: Keeper | None = attrs.field(init=False, repr=False)  # if the spots are durable
 
     def __attrs_post_init__(self) -> None:
-        checks.seconds("checkpoint", self.checkpoint)
-        checks.seconds("lease", self.lease)
+        self._keeper_options()
         checks.instance("durable", self.durable, bool)
+        if not self.durable and (self.sleep_after is not None or self.rebalance):
+            raise InvalidValue("sleep_after and rebalance need durable=True")
         checks.whole("threads", self.threads)
         checks.whole("mailbox", self.mailbox)
         self._types = SpotTypes(self.types, self.messages)
         if self.entry is not None:
             check_spot_type(type(check_spot(self.entry, "entry")))
+
+    def _keeper_options(self) -> KeeperOptions:
+        idle = self.sleep_after
+        return KeeperOptions(
+            checkpoint=checks.seconds("checkpoint", self.checkpoint),
+            lease=checks.seconds("lease", self.lease),
+            sleep_after=None if idle is None else checks.seconds("sleep_after", idle),
+            rebalance=checks.instance("rebalance", self.rebalance, bool),
+        )
 
     def on_start(self) -> None:
         self._hosted, self._keeper = self.context.kept("spots", self._open, close=self._close)
@@ -106,8 +124,7 @@ class SpotHost(Actor):
         if not self.durable:
             open_entry(None)
             return hosted, None
-        checkpoint = checks.seconds("checkpoint", self.checkpoint)
-        keeper = Keeper(hosted, checkpoint, checks.seconds("lease", self.lease))
+        keeper = Keeper(hosted, self._keeper_options())
         joined = keeper.join()
         joined.watch(lambda: open_entry(joined.error))
         return hosted, keeper
@@ -151,8 +168,8 @@ class SpotHost(Actor):
             case CaptureSpot(id):
                 relocation.capture(self._movable(id), reply)
             case RestoreSpot(state):
-                spot, timers = relocation.rebuild(hosted, state, redefine=message.redefine)
-                self._arrive(state.id, spot, timers, reply)
+                spot, state = relocation.rebuild(hosted, state, redefine=message.redefine)
+                self._arrive(state.id, spot, state, reply)
             case CommitRelocation(id):
                 relocation.commit(self._find(id), reply)
             case AbortRelocation(id):
@@ -168,13 +185,11 @@ class SpotHost(Actor):
                     f"a SpotHost takes no {type(message).__name__}: wrap it in SendToSpot(id, ...)"
                 )
 
-    def _arrive(
-        self, id: str, spot: Spot, timers: Sequence[TimerState] | None, reply: Reply | None
-    ) -> None:
+    def _arrive(self, id: str, spot: Spot, state: SpotState | None, reply: Reply | None) -> None:
         if self._keeper:
-            self._keeper.start(id, spot, timers, reply)
+            self._keeper.start(id, spot, state, reply)
         else:
-            relocation.arrive(self._hosted, id, spot, timers, reply)
+            relocation.arrive(self._hosted, id, spot, state, reply)
 
     def _durable(self) -> Keeper:
         if self._keeper is None:
@@ -183,6 +198,9 @@ class SpotHost(Actor):
 
     def _find(self, id: str) -> SpotCell:
         cell = self._hosted.spots.get(id)
+        if self._keeper and (cell is None or cell.holder):
+            self._keeper.rouse(id)
+            cell = self._hosted.spots.get(id)
         if cell is None:
             raise SpotNotFound(f"no spot {id!r} is at {self.context.name!r}")
         return cell

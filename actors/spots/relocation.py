@@ -1,7 +1,8 @@
 """How a spot arrives at a host and leaves it: start, capture, restore, commit and abort."""
 
-from collections.abc import Sequence
 from typing import Any
+
+import attrs
 
 from ...messages import (
     ActorStopped,
@@ -16,6 +17,7 @@ from ...messages import (
 )
 from ...messages.state import check_version, state_json
 from ..runtime.waits import Reply
+from . import side_tasks, suspension
 from .capture import capture_timers, reconcile, resume_timers
 from .spot import Spot
 from .steps import Step, StepKind
@@ -31,38 +33,37 @@ def check_start(host: HostedSpots, id: str, spot: Spot) -> None:
         raise InvalidValue(f"this {type(spot).__name__} was already started: make another")
 
 
-def rebuild(
-    host: HostedSpots, state: SpotState, *, redefine: bool
-) -> tuple[Spot, list[TimerState]]:
-    """For `RestoreSpot`: the spot, and the timers that it is to have."""
+def rebuild(host: HostedSpots, state: SpotState, *, redefine: bool) -> tuple[Spot, SpotState]:
+    """For `RestoreSpot`: the spot, and its state with the timers that it is to have."""
     check_version(state.version)
     if state.epoch:
         raise RelocationError(_BY_STORE.format(state.id))
     if state.id in host.spots:
         raise RelocationError(f"id {state.id!r} is taken: that spot is already here")
-    spot: Spot = host.types.decode(state.spot_type, state.fields, keep_unknown=redefine)
+    spot: Spot = host.types.decode(state, keep_unknown=redefine)
     timers, changes = reconcile(type(spot), state.timers, redefine=redefine)
     if changes:
         host.context.emit(TimersRedefined(state.id, tuple(changes)))
-    return spot, timers
+    return spot, attrs.evolve(state, timers=tuple(timers))
 
 
 def arrive(
-    host: HostedSpots, id: str, spot: Spot, timers: Sequence[TimerState] | None, reply: Reply | None
+    host: HostedSpots, id: str, spot: Spot, state: SpotState | None, reply: Reply | None
 ) -> None:
-    """Run a spot that is not durable. Without `timers` it is new."""
+    """Run a spot that is not durable. Without a `state` it is new."""
 
     def then(error: BaseException | None) -> BaseException | None:
         if error is None:
             return None
         cell.discard(cell.gone())
-        return error if timers is None else refusal_of(id, error)
+        return error if state is None else refusal_of(id, error)
 
     cell = host.spots[id] = SpotCell(host, id, spot)
-    resume_timers(cell, timers or ())
-    if timers is None:
+    resume_timers(cell, state.timers if state else ())
+    if state is None:
         cell.begin(Step(StepKind.ON_START, spot.on_start, reply, then))
     else:
+        side_tasks.report_lost(cell, state.tasks)
         cell.begin(Step(StepKind.ON_RESUME, spot.on_resume, reply, then))
 
 
@@ -76,13 +77,20 @@ def snapshot(cell: SpotCell) -> SpotState:
     """Call it between turns."""
     fields = cell.host.types.encode(cell.spot)
     timers = tuple(TimerState(**timer) for timer in capture_timers(cell))
-    return SpotState(cell.id, cell.spot.spot_type, fields, timers, epoch=cell.epoch)
+    name, version = cell.host.types.type_of(cell.spot)
+    tasks = tuple(task.name for task in cell.tasks)
+    return SpotState(
+        cell.id, name, fields, timers, epoch=cell.epoch, spot_version=version, tasks=tasks
+    )
 
 
 def snapshot_json(cell: SpotCell) -> str:
     """`snapshot(cell).to_json()`, at half the cost."""
-    fields = cell.host.types.encode(cell.spot)
-    return state_json(cell.id, cell.spot.spot_type, fields, capture_timers(cell), cell.epoch)
+    types, name = cell.host.types, cell.spot.spot_type
+    fields, tasks = types.encode(cell.spot), [task.name for task in cell.tasks]
+    return state_json(
+        cell.id, name, fields, capture_timers(cell), cell.epoch, types.versions[name], tasks
+    )
 
 
 def capture(cell: SpotCell, reply: Reply | None) -> None:
@@ -94,13 +102,15 @@ def capture(cell: SpotCell, reply: Reply | None) -> None:
         # If the asker has given up, nobody has the state, and nobody would commit or abort.
         taken = error is None and not (reply and reply.done)
         cell.holding = taken or bool(cell.holder)
+        if not cell.holding:
+            suspension.resume(cell)
         if not taken and cell.capture is step:
             cell.capture = None
         return error
 
     step = cell.capture = Step(StepKind.CAPTURE, lambda: snapshot(cell), reply, then)
     try:
-        cell.step(step, hold=True)
+        cell.step(Step(StepKind.CAPTURE, lambda: suspension.suspend(cell)), step, hold=True)
     except TickwrightError:
         cell.capture = None
         raise
@@ -140,6 +150,7 @@ def go_on(cell: SpotCell) -> None:
         if timer.rule.period_ms and timer.rule.overrun == "delay_next" and not timer.stopped:
             cell.put_timer(timer.a_period_from_now())
     cell.holding, cell.holder = False, None
+    suspension.resume(cell)
 
 
 def _check_captured(cell: SpotCell, captured: object) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 from ..actor import Context
 from ..client.spot_types import SpotTypes
+from ..client.starts import Starts
 from ..runtime.histogram import Histogram
 
 
@@ -20,6 +21,7 @@ class HostServices:
         self.thread_id = context.services.scheduler.thread_id
         self.middleware = context.services.middleware
         self.types = types
+        self.starts = Starts(context.services.scheduler)
         self.resources = resources
         self.mailbox = mailbox
         self.in_turn = context.in_turn

@@ -1,4 +1,4 @@
-"""What a spot's author sees: `Spot`, `every`, `self.timers` and `self.context`."""
+"""What a spot's author sees: `Spot`, `every` and `self.timers`."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, TypeVar
 from ...messages import InvalidType, InvalidValue, Refused, checks
 from ..client.spot_types import BaseSpot
 from ..runtime.clock import nanoseconds, unix_ns
-from ..system import ActorSystem
+from .context import ContextHome, SpotContext
 from .schedule import BY_WALL_CLOCK, Rule, periodic
-from .services import HostServices
 
 F = TypeVar("F", bound=Callable[..., Any])
 Overrun = Literal["skip_late", "catch_up", "delay_next"]
@@ -20,20 +19,11 @@ Method = Callable[..., Any] | str
 _RULE = "_tickwright_rule"
 
 
-class SpotHome(Protocol):
+class SpotHome(ContextHome, Protocol):
     """What a spot needs of the cell that it runs in."""
 
-    id: str
-    epoch: int
-    must_save: bool
-
-    @property
-    def host(self) -> HostServices: ...
-    @property
-    def spot(self) -> "Spot": ...
     def add_timer(self, name: str, rule: Rule, delay: int = 0) -> object: ...
     def cancel_timer(self, name: str) -> bool: ...
-    def stop_next(self) -> None: ...
 
 
 def every(
@@ -67,6 +57,12 @@ class Spot(BaseSpot):
     """Subclass it with `attrs.define`: the fields are the state that travels.
 
     Its ticks and messages run one at a time. Each handler may be plain or `async`.
+
+    A subclass may also have these, which `Spot` leaves undefined:
+
+    - `spot_version`, from 1, the default, to 1,000. Raise it when the state's shape changes.
+    - `migrate(fields, version)`, a class method that returns the fields for `version + 1`, as JSON.
+    - `on_suspend()`, which runs before a move or a sleep. `on_resume` follows, there or here.
     """
 
     __slots__ = ("_cell",)
@@ -97,15 +93,15 @@ class Spot(BaseSpot):
         return SpotTimers(cell_of(self))
 
     @property
-    def context(self) -> "SpotContext":
-        """Its `SpotContext`, with the system, its resources, `save` and `stop`."""
+    def context(self) -> SpotContext:
+        """Its `SpotContext`, by which it saves, stops, sends and broadcasts."""
         return SpotContext(cell_of(self))
 
     def on_start(self) -> Any:
         """Runs once in the spot's life, before anything else."""
 
     def on_resume(self) -> Any:
-        """Runs after each restore, before anything else."""
+        """Runs after each restore, move or sleep, before anything else."""
 
     def on_message(self, message: Any) -> Any:
         """Handle a `message`. The result answers an `ask`.
@@ -195,7 +191,7 @@ class SpotTimers:
         self._cell.add_timer(checks.name("name", name), rule, delay_ns)
 
     def _own(self, method: Method) -> str:
-        spot = self._cell.spot
+        spot: Spot = self._cell.spot
         kind = type(spot)
         name = method if isinstance(method, str) else getattr(method, "__name__", "")
         if is_handler(kind, name) and method in (name, getattr(spot, name), getattr(kind, name)):
@@ -204,35 +200,3 @@ class SpotTimers:
             f"method must be one of this {kind.__name__}'s own methods, because it is stored by "
             f"name, not {method!r}"
         )
-
-
-class SpotContext:
-    """A spot's view of where it runs, as `self.context`."""
-
-    __slots__ = ("_cell",)
-
-    def __init__(self, cell: SpotHome) -> None:
-        self._cell = cell
-
-    @property
-    def resources(self) -> Any:
-        """The host's own object, as given to `SpotHost`. It never travels."""
-        return self._cell.host.resources
-
-    @property
-    def system(self) -> ActorSystem:
-        """The `ActorSystem` of the node that it is on now."""
-        return self._cell.host.context.system
-
-    @property
-    def epoch(self) -> int:
-        """Rises with each change of a durable spot's owner. Other spots have 0."""
-        return self._cell.epoch
-
-    def save(self) -> None:
-        """Checkpoint before this turn is answered. A spot that is not durable has nowhere to."""
-        self._cell.must_save = True
-
-    def stop(self) -> None:
-        """End the spot after this turn."""
-        self._cell.stop_next()

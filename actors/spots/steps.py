@@ -19,6 +19,7 @@ class StepKind(StrEnum):
     ON_START = "on_start"
     ON_RESUME = "on_resume"
     ON_MESSAGE = "on_message"
+    ON_SUSPEND = "on_suspend"
     ON_STOP = "on_stop"
     # The host's
     CAPTURE = "capture"
@@ -28,7 +29,9 @@ class StepKind(StrEnum):
     DISCARD = "stop"
 
 
-LIFE_CYCLE = frozenset({StepKind.ON_START, StepKind.ON_RESUME, StepKind.ON_STOP})
+LIFE_CYCLE = frozenset(
+    {StepKind.ON_START, StepKind.ON_RESUME, StepKind.ON_SUSPEND, StepKind.ON_STOP}
+)
 BY_SPOT = LIFE_CYCLE | {StepKind.ON_MESSAGE}
 
 

@@ -3,7 +3,7 @@
 import asyncio
 import inspect
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from types import CoroutineType
 from typing import Any, Protocol, cast
 
@@ -17,12 +17,16 @@ from ...messages import (
     TickwrightError,
     Work,
 )
+from ...stores import text
+from ...stores.feeds import END
 from ..actor import Context
 from ..client.spot_types import SpotTypes
 from ..runtime.deadlocks import hand_to
 from ..runtime.events import describe
 from ..runtime.results import work_left_in
 from ..runtime.waits import Reply, Steps
+from . import side_tasks
+from .context import Sender
 from .services import HostServices
 from .spot import Spot
 from .steps import BY_SPOT, LIFE_CYCLE, Arrival, Mail, MovePause, Step, StepKind
@@ -32,7 +36,7 @@ from .timetable import Timetable
 Turn = SpotTimer | Mail | Step
 
 
-class Durability(Protocol):
+class Durability(Sender, Protocol):
     """What a durable spot's cell asks before and after each turn."""
 
     def admits(self) -> bool: ...
@@ -79,9 +83,13 @@ class SpotCell(Timetable[HostedSpots]):
         "closing",
         "durable",
         "epoch",
+        "finished",
         "holder",
         "holding",
         "must_save",
+        "stops_next",
+        "suspended",
+        "tasks",
         "turn",
     )
 
@@ -92,8 +100,9 @@ class SpotCell(Timetable[HostedSpots]):
         self.holding = True  # only steps run; ticks and mail wait
         self.holder: Arrival | MovePause | None = Arrival.PENDING  # None for a capture by hand
         self.capture: Step | None = None  # by hand, from the command until an abort is asked for
-        self.closing = False
-        self.epoch = self.began = 0
+        self.closing = self.stops_next = self.suspended = False
+        self.tasks: tuple[side_tasks.SideTask, ...] = ()
+        self.epoch = self.began = self.finished = 0
         self.must_save = False
         self._steps: list[Step] = []  # these go ahead of the queue
         self._queue: list[Turn] = []  # a list, as an empty deque is ten times its size
@@ -111,6 +120,15 @@ class SpotCell(Timetable[HostedSpots]):
     @property
     def title(self) -> str:
         return f"spot {self.id!r}"
+
+    @property
+    def has_waiting_turns(self) -> bool:
+        return bool(self._queue)
+
+    @property
+    def is_in_handler(self) -> bool:
+        turn = self.turn
+        return turn.kind in BY_SPOT if isinstance(turn, Step) else turn is not None
 
     # Adding turns
 
@@ -135,15 +153,20 @@ class SpotCell(Timetable[HostedSpots]):
             self._queue.append(Mail(message, reply))
             self._dispatch()
 
-    def step(self, step: Step, *, hold: bool = False) -> None:
-        """Run `step` as soon as the running turn is over."""
+    def step(self, *steps: Step, hold: bool = False) -> None:
+        """Run `steps` as soon as the running turn is over."""
         with self._lock:
             if self.ended:
                 raise self.gone()
-            self._check_asker(step.reply)
+            self._check_asker(steps[-1].reply)
             self.holding |= hold
-            self._steps.append(step)
+            self._steps += steps
             self._dispatch()
+
+    def take_next(self, *steps: Step) -> None:
+        """From within a turn."""
+        with self._lock:
+            self._steps[:0] = () if self.ended else steps
 
     def try_step(self, step: Step, *, after_own_mail: bool = False) -> bool:
         """For the host's own steps. False if the spot has ended."""
@@ -183,13 +206,15 @@ class SpotCell(Timetable[HostedSpots]):
 
     def stop_next(self, reply: Reply | None = None) -> None:
         with self._lock:
-            self.closing = True
+            self.closing = self.stops_next = True
             self._steps.insert(0, self._last_step(reply))
             self._dispatch()
 
     def _last_step(self, reply: Reply | None) -> Step:
         def then(error: BaseException | None) -> BaseException | None:
             self.discard(self.gone(), stopped=True)
+            if not self.durable:
+                self.host.context.link.watches.give_directly(text.escape(self.id), END)
             return error
 
         return Step(StepKind.ON_STOP, self.spot.on_stop, reply, then)
@@ -201,6 +226,8 @@ class SpotCell(Timetable[HostedSpots]):
             waiting, self._steps, self._queue = [*self._steps, *self._queue], [], []
         for name in list(self.timers):
             self.cancel_timer(name)
+        if self.tasks:
+            side_tasks.cancel(self, wait=False)
         if self.host.spots.get(self.id) is self:
             self.host.spots.pop(self.id, None)
         for step in waiting:
@@ -273,6 +300,8 @@ class SpotCell(Timetable[HostedSpots]):
             elif type(turn) is Mail:
                 result = self.call(self.spot.on_message, turn.message)
             elif type(turn) is Step:
+                if turn.kind is StepKind.ON_STOP:
+                    side_tasks.cancel(self, wait=True)
                 result = self.call(turn.run) if turn.kind in LIFE_CYCLE else turn.run()
             if result is not None and not _is_asked(turn) and not inspect.iscoroutine(result):
                 result = work_left_in(result) or result
@@ -284,10 +313,14 @@ class SpotCell(Timetable[HostedSpots]):
         else:
             self._finish(result, error)
 
-    def call(self, handler: Callable[..., Any], *args: Any) -> Any:
+    def call(
+        self, handler: Callable[..., Any], *args: Any, headers: Mapping[str, str] | None = None
+    ) -> Any:
         """One of the spot's own methods, inside the middleware."""
         if self.host.middleware and getattr(handler, "__module__", None) != Spot.__module__:
-            return self.host.middleware.call(Work("spot", self.id), handler, *args)
+            return self.host.middleware.call(
+                Work("spot", self.id, headers=headers or {}), handler, *args
+            )
         return handler(*args)
 
     def _may_have_changed(self, step: Step) -> bool:
@@ -349,7 +382,8 @@ class SpotCell(Timetable[HostedSpots]):
                 error = turn.then(error)
         by_spot = type(turn) is not Step or self._may_have_changed(turn)
         if by_spot:
-            self.host.handler_time.add(self.host.clock.monotonic_ns() - self.began)
+            self.finished = self.host.clock.monotonic_ns()
+            self.host.handler_time.add(self.finished - self.began)
         if self.durable and by_spot and self.durable.after_turn(reply, result, error):
             reply = None
         elif reply and self.durable and type(turn) is Step and turn.kind is StepKind.ON_MESSAGE:

@@ -11,6 +11,7 @@ from ..url import StoreUrl
 from ..wakeups import OnWake
 from .backlog import PostgresBacklog
 from .database import Database
+from .feeds import PostgresFeeds
 from .listener import Listener
 from .nodes import PostgresNodes
 from .queues import PostgresQueues
@@ -31,6 +32,7 @@ class PostgresStore:
         self.tasks = PostgresTasks(database)
         self.nodes = PostgresNodes(database)
         self.spots = PostgresSpots(database)
+        self.feeds = PostgresFeeds(database)
         self.records = PostgresRecords(database)
         self.relayed = PostgresRelayed(database)
 

@@ -31,8 +31,8 @@ _END = f"""
 WITH ended AS (DELETE FROM nodes WHERE {{}} RETURNING boot)
 DELETE FROM news WHERE {among(_UNREAD_NEWS)}
 """
-_OLD_BOXES = f"""
-SELECT ctid FROM boxes WHERE until <= %(now)s ORDER BY until LIMIT {ROWS_A_STEP}
+_OLD = f"""
+SELECT ctid FROM {{}} WHERE until <= %(now)s ORDER BY until LIMIT {ROWS_A_STEP}
 FOR UPDATE SKIP LOCKED
 """
 _ALIVE = """
@@ -53,7 +53,8 @@ class PostgresNodes:
     ) -> Beat:
         def work(transaction: Transaction) -> Answer:
             transaction.lock(_LEASES)
-            transaction.ask(f"DELETE FROM boxes WHERE {among(_OLD_BOXES)}")
+            for table in ("boxes", "feeds"):
+                transaction.ask(f"DELETE FROM {table} WHERE {among(_OLD.format(table))}")
             transaction.ask(_END.format("until <= %(now)s"))
             record = {"name": name, "boot": boot, "role": role, "status": status}
             transaction.ask(_BEAT, replaces=replaces, lease=lease, **record)

@@ -177,6 +177,7 @@ CREATE TABLE stale_turns (
 
 -- See ../relayed.py.
 CREATE TABLE receipts (sender text COLLATE "C" PRIMARY KEY, number bigint NOT NULL, until bigint);
+CREATE INDEX receipts_by_age ON receipts (until) WHERE until IS NOT NULL;
 
 CREATE TABLE nodes (
     name text COLLATE "C" PRIMARY KEY,
@@ -205,9 +206,11 @@ CREATE TABLE spots (
     offer text NOT NULL DEFAULT '',
     note text NOT NULL DEFAULT '',
     cursor bigint NOT NULL DEFAULT 0,  -- the last letter that the checkpoint has seen
-    state bytea NOT NULL
+    state bytea NOT NULL,
+    wake_at bigint  -- if its owner is `cluster.ASLEEP`; 0 once it has a letter
 ) WITH (fillfactor = 70);  -- so that a checkpoint stays in its page, and changes no index
 CREATE INDEX spots_by_owner ON spots (owner, type);
+CREATE INDEX spots_by_alarm ON spots (type, wake_at) WHERE wake_at IS NOT NULL;
 
 -- The highest epoch of a spot that was deleted.
 CREATE TABLE last_epoch (epoch bigint PRIMARY KEY);
@@ -220,6 +223,17 @@ CREATE TABLE news (boot text COLLATE "C", spot text COLLATE "C", PRIMARY KEY (bo
 
 -- Every node reads these counts every second, so they are kept rather than counted.
 CREATE TABLE holdings (owner text COLLATE "C", type text COLLATE "C", spots bigint NOT NULL, PRIMARY KEY (owner, type));
+
+-- See ../feeds.py. Whoever changes a feed's values has locked its row.
+CREATE TABLE feeds (spot text COLLATE "C" PRIMARY KEY, made bigint NOT NULL, last bigint NOT NULL, until bigint NOT NULL);
+CREATE INDEX feeds_by_age ON feeds (until);
+CREATE TABLE feed_values (
+    spot text COLLATE "C" REFERENCES feeds ON DELETE CASCADE,
+    number bigint,
+    at bigint NOT NULL,
+    body text NOT NULL,
+    PRIMARY KEY (spot, number)
+);
 
 -- Small named records, such as TTL cursors and swept files, in spaces that one holder may write.
 CREATE TABLE spaces (space text COLLATE "C" PRIMARY KEY, holder text NOT NULL, until bigint NOT NULL, version bigint NOT NULL);

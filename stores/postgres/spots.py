@@ -4,30 +4,39 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from ..cluster import (
+    ASLEEP,
     LETTERS_A_LOOK,
     MAX_LETTERS,
     Change,
+    Forwarded,
     Holding,
     NewSpot,
     Parking,
     Posted,
     SpotRecord,
     Verb,
+    Woken,
 )
+from ..relayed import admitted
 from ..spot_changes import Found, Plan
 from ..text import from_bytes, to_bytes
 from ..wakeups import SpotNews
 from .database import Database
 from .queries import among
+from .relayed import lock_receipt, raise_receipt
 from .transaction import Transaction, as_json
 
 _EPOCHS = "epochs"  # a lock, so that no spot is made while one of its id is being deleted
 
+_LOCKED_WAIT = 5000  # if another has locked all that are due
+
 _LISTED = "id = ANY(%(ids)s::text[])"
 _CREATE = """
-INSERT INTO spots (id, type, owner, state, epoch)
-SELECT id, type, owner, state, greatest((SELECT max(epoch) FROM last_epoch), above) + 1
-FROM json_to_recordset(%(rows)s) AS (id text, type text, owner text, state bytea, above bigint)
+INSERT INTO spots (id, type, owner, state, epoch, wake_at)
+SELECT id, type, owner, state, greatest((SELECT max(epoch) FROM last_epoch), above) + 1,
+       %(now)s + wake_in
+FROM json_to_recordset(%(rows)s)
+AS (id text, type text, owner text, state bytea, above bigint, wake_in bigint)
 ON CONFLICT DO NOTHING RETURNING id, epoch
 """
 _POST = """
@@ -37,8 +46,7 @@ SELECT * FROM json_to_recordset(%(rows)s) AS (spot text, number bigint, body byt
 _LAST_LETTER = "SELECT number FROM letters WHERE spot = {} ORDER BY number DESC LIMIT 1"
 _UNREAD = "SELECT body FROM letters WHERE spot = {} AND number > {} ORDER BY number"
 _FIND = f"""
-SELECT id, type, owner, epoch, write, offer, cursor,
-       EXISTS ({_UNREAD.format("id", "cursor")} OFFSET 0)
+SELECT id, type, owner, epoch, write, offer, cursor, coalesce(({_LAST_LETTER.format("id")}), 0)
 FROM spots WHERE {_LISTED}
 """
 _LOOK = f"""
@@ -61,7 +69,25 @@ SELECT letter.ctid FROM json_to_recordset(%(rows)s) AS read (id text, first bigi
 LATERAL (SELECT ctid FROM letters WHERE spot = read.id AND number > first AND number <= last
          OFFSET 0) AS letter
 """
-_SWITCH = "UPDATE spots SET owner = %(owner)s, epoch = epoch + 1, write = 0, offer = ''"
+_SWITCH = """
+UPDATE spots SET owner = %(owner)s, epoch = epoch + 1, write = 0, offer = '', wake_at = NULL
+"""
+_SET_ALARMS = """
+UPDATE spots SET wake_at = %(now)s + wake_in
+FROM (SELECT wake_in, (SELECT ctid FROM spots WHERE id = name) AS place
+      FROM json_to_recordset(%(rows)s) AS (name text, wake_in bigint) OFFSET 0) AS new
+WHERE spots.ctid = new.place
+"""
+_NEXT_ALARM = """
+SELECT min((SELECT wake_at FROM spots WHERE type = kind AND wake_at IS NOT NULL
+            ORDER BY type, wake_at LIMIT 1)) - %(now)s
+FROM unnest(%(types)s::text[]) AS kind
+"""
+_DUE = """
+SELECT id, kind FROM unnest(%(types)s::text[]) AS kind, LATERAL (
+    SELECT id FROM spots WHERE type = kind AND wake_at <= %(now)s
+    ORDER BY type, wake_at LIMIT %(limit)s FOR UPDATE SKIP LOCKED) AS due
+"""
 # A row that is there is locked too, or its boot could take it and look before this has committed.
 _TELL = """
 INSERT INTO news SELECT * FROM json_to_recordset(%(rows)s) AS (boot text, spot text)
@@ -113,19 +139,27 @@ class PostgresSpots:
 
     def post(self, id: str, letter: str, *, if_parked: bool = True) -> Posted:
         def work(transaction: Transaction) -> Posted:
-            spot = transaction.ask(
-                "SELECT owner, cursor FROM spots WHERE id = %(id)s FOR UPDATE", id=id
-            )
-            last = transaction.ask(_LAST_LETTER.format("%(id)s"), id=id).value
-            for owner, cursor in spot.rows:
+            for owner, cursor, last in _lock_mailbox(transaction, id):
                 if not if_parked and Parking.of(owner):
                     return Posted.PARKED
-                if (last or cursor) - cursor >= MAX_LETTERS:
+                if last - cursor >= MAX_LETTERS:
                     return Posted.FULL
-                _post(transaction, [(id, (last or cursor) + 1, letter)])
-                _tell(transaction, [(owner, id)])
+                _append(transaction, id, owner, last, [letter])
                 return Posted.STORED
             return Posted.NO_SPOT
+
+        return self._database.write(work)
+
+    def forward(self, id: str, sender: str, letters: Sequence[tuple[int, str]]) -> Forwarded:
+        def work(transaction: Transaction) -> Forwarded:
+            receipt = lock_receipt(transaction, sender)
+            for owner, cursor, last in _lock_mailbox(transaction, id):
+                bodies, result = admitted(letters, receipt.value, MAX_LETTERS - (last - cursor))
+                if bodies:
+                    raise_receipt(transaction, sender, result.receipt)
+                    _append(transaction, id, owner, last, bodies)
+                return result
+            return Forwarded(receipt.value, Posted.NO_SPOT)
 
         return self._database.write(work)
 
@@ -159,6 +193,21 @@ class PostgresSpots:
 
         return self._database.write(work)
 
+    def wake(self, lane: int, types: Sequence[str], boot: str, limit: int) -> Woken:
+        def work(transaction: Transaction) -> Woken:
+            due = transaction.ask(_DUE, types=types, limit=limit).rows
+            ids = [id for id, _ in due]
+            transaction.ask(f"{_SWITCH} WHERE {_LISTED}", owner=boot, ids=ids)
+            wait = transaction.ask(_NEXT_ALARM, types=types)
+            _tell(transaction, ((boot, id) for id in ids))
+            counts = Counts((boot, type) for _, type in due)
+            counts.subtract((ASLEEP, type) for _, type in due)
+            _count(transaction, counts)
+            return Woken(ids, wait.value if ids else _LOCKED_WAIT)
+
+        first = self._database.read(lambda tx: tx.ask(_NEXT_ALARM, types=types).value)
+        return Woken([], first) if first is None or first > 0 else self._database.write(work)
+
     def remind(self, lane: int, boot: str) -> None:
         its = "SELECT owner, id FROM spots WHERE owner = %(boot)s OFFSET 0"
         sql = f"INSERT INTO news SELECT * FROM ({its}) AS its ORDER BY id ON CONFLICT DO NOTHING"
@@ -176,7 +225,7 @@ def _change(transaction: Transaction, changes: Sequence[Change]) -> list[list[st
     ids = [change.id for change in changes]
     transaction.ask(f"SELECT FROM spots WHERE {_LISTED} ORDER BY id FOR UPDATE", ids=ids)
     rows = transaction.ask(_FIND, ids=ids).rows
-    types, records = {row[0]: row[1] for row in rows}, {row[0]: Found(*row[2:]) for row in rows}
+    types, records = {row[0]: row[1] for row in rows}, {row[0]: Found(*row[1:]) for row in rows}
     plan, counts = Plan(changes, records), Counts()
     for index, change in plan.to_delete.items():
         plan.results[index] = _delete(transaction, change)
@@ -188,10 +237,18 @@ def _change(transaction: Transaction, changes: Sequence[Change]) -> list[list[st
         cursors = {saved.id: saved.cursor for saved in plan.saved}
         read = ({"id": id, "first": records[id].cursor, "last": cursors[id]} for id in plan.read)
         transaction.ask(f"DELETE FROM letters WHERE {among(_READ_LETTERS)}", rows=as_json(read))
+    for type, its_ids in plan.retyped.items():
+        transaction.ask(f"UPDATE spots SET type = %(type)s WHERE {_LISTED}", type=type, ids=its_ids)
+        counts.update((records[id].owner, type) for id in its_ids)
+        counts.subtract((records[id].owner, types[id]) for id in its_ids)
+        types |= dict.fromkeys(its_ids, type)
     for owner, its_ids in plan.switched.items():
         transaction.ask(f"{_SWITCH} WHERE {_LISTED}", owner=owner, ids=its_ids)
         counts.update((owner, types[id]) for id in its_ids)
         counts.subtract((records[id].owner, types[id]) for id in its_ids)
+    if plan.alarms:
+        alarms = ({"name": id, "wake_in": wake_in} for id, wake_in in plan.alarms)
+        transaction.ask(_SET_ALARMS, rows=as_json(alarms))
     _tell(transaction, plan.news)
     _count(transaction, counts)
     return plan.results
@@ -206,6 +263,20 @@ def _delete(transaction: Transaction, change: Change) -> list[str]:
     transaction.ask("DELETE FROM letters WHERE spot = %(id)s", id=id)
     transaction.ask("UPDATE last_epoch SET epoch = %(it)s WHERE epoch < %(it)s", it=change.epoch)
     return []
+
+
+def _lock_mailbox(transaction: Transaction, id: str) -> list[tuple[str, int, int]]:
+    """If the spot exists: its owner, its cursor and the number of its last letter."""
+    spot = transaction.ask("SELECT owner, cursor FROM spots WHERE id = %(id)s FOR UPDATE", id=id)
+    last = transaction.ask(_LAST_LETTER.format("%(id)s"), id=id).value
+    return [(owner, cursor, last or cursor) for owner, cursor in spot.rows]
+
+
+def _append(transaction: Transaction, id: str, owner: str, last: int, bodies: list[str]) -> None:
+    _post(transaction, [(id, *letter) for letter in enumerate(bodies, last + 1)])
+    if owner == ASLEEP:
+        transaction.ask("UPDATE spots SET wake_at = 0 WHERE id = %(id)s", id=id)
+    _tell(transaction, [(owner, id)])
 
 
 def _post(transaction: Transaction, letters: Sequence[tuple[str, int, str]]) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from ..url import StoreUrl
 from ..wakeups import OnWake
 from .backlog import RedisBacklog
+from .feeds import RedisFeeds
 from .listener import Listener
 from .nodes import RedisNodes
 from .queues import RedisQueues
@@ -26,6 +27,7 @@ class RedisStore:
         self.tasks = RedisTasks(server)
         self.nodes = RedisNodes(server)
         self.spots = RedisSpots(server)
+        self.feeds = RedisFeeds(server)
         self.records = RedisRecords(server)
         self.relayed = RedisRelayed(server)
 

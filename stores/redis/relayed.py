@@ -1,11 +1,10 @@
-"""An outbox's calls, in Redis. Each run of one kind is a script call for each of its lanes."""
+"""The calls of an outbox or a spot, in Redis. A run of one kind is a script call in each lane."""
 
 from collections.abc import Sequence
 from itertools import groupby
 from typing import Any
 
 from ..contract import NewEntry, NewTimer, Numbered
-from ..relayed import RECEIPT_US
 from .backlog import calls_to_publish
 from .server import Server
 from .timers import CALL, calls_to_set
@@ -24,9 +23,8 @@ class RedisRelayed:
             for lane, its_calls in by_lane.items():
                 self._apply_in(lane, sender, its_calls)
 
-    def retire(self, sender: str, last: int) -> None:
-        for lane in self._layout.lanes:
-            self._server.run("retire", lane, sender, last, RECEIPT_US)
+    def retire(self, lane: int, receipts: Sequence[tuple[str, int]], keep: int) -> None:
+        self._server.run("retire", lane, keep // 1000, *(part for it in receipts for part in it))
 
     def _apply_in(self, lane: int, sender: str, calls: list[Numbered]) -> None:
         at_once = CALL if type(calls[0].call) in (NewTimer, NewEntry) else 1

@@ -8,7 +8,9 @@ from importlib import resources
 from typing import Any, NamedTuple
 
 # Redis refuses these when it is full. The others go on, so that it can be drained.
-NEED_ROOM = frozenset({"set", "publish", "post", "load", "probe", "once set", "once publish"})
+NEED_ROOM = frozenset(
+    {"set", "publish", "post", "forward", "load", "probe", "once set", "once publish"}
+)
 
 _HARMLESS = ("open", "void", "peek", "probe", "retire")
 _HARMLESS_ACTIONS = {
@@ -18,6 +20,7 @@ _HARMLESS_ACTIONS = {
     "steer": ("overview", "read", "paused", "allow"),
     "tasks": ("queued", "kept", "dead", "cancelled", "history", "tidy"),
     "nodes": ("alive",),
+    "feeds": ("follow", "read"),
     "records": ("read", "spaces"),
     "spots": ("look", "holdings", "page"),
 }

@@ -4,7 +4,17 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from ..cluster import LETTERS_A_LOOK, MAX_LETTERS, Change, Holding, NewSpot, Posted, SpotRecord
+from ..cluster import (
+    LETTERS_A_LOOK,
+    MAX_LETTERS,
+    Change,
+    Forwarded,
+    Holding,
+    NewSpot,
+    Posted,
+    SpotRecord,
+    Woken,
+)
 from ..text import from_bytes
 from .server import Server
 
@@ -28,6 +38,11 @@ class RedisSpots:
     def post(self, id: str, letter: str, *, if_parked: bool = True) -> Posted:
         return Posted(self._server.run("post", self.lane(id), id, letter, MAX_LETTERS, if_parked))
 
+    def forward(self, id: str, sender: str, letters: Sequence[tuple[int, str]]) -> Forwarded:
+        flat = (part for letter in letters for part in letter)
+        receipt, posted = self._server.run("forward", self.lane(id), id, MAX_LETTERS, sender, *flat)
+        return Forwarded(receipt, Posted(posted))
+
     def look(self, wanted: Sequence[tuple[str, int | None]]) -> list[SpotRecord | None]:
         rows: list[Any] = []
         while rest := wanted[len(rows) :]:
@@ -47,6 +62,10 @@ class RedisSpots:
 
     def adopt(self, lane: int, owner: str, type: str, boot: str, limit: int) -> list[str]:
         return self._texts(lane, "adopt", owner, type, boot, limit)
+
+    def wake(self, lane: int, types: Sequence[str], boot: str, limit: int) -> Woken:
+        wait, *ids = self._server.run("spots", lane, "wake", boot, limit, *types)
+        return Woken(list(map(from_bytes, ids)), wait)
 
     def remind(self, lane: int, boot: str) -> None:
         self._texts(lane, "remind", boot)

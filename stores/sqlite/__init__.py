@@ -8,6 +8,7 @@ from ..wakeups import OnWake
 from .awaiting import AwaitedCalls
 from .backlog import SqliteBacklog
 from .database import Database
+from .feeds import SqliteFeeds
 from .nodes import SqliteNodes
 from .queues import SqliteQueues
 from .records import SqliteRecords
@@ -30,6 +31,7 @@ class SqliteStore:
         self.tasks = SqliteTasks(database)
         self.nodes = SqliteNodes(database)
         self.spots = SqliteSpots(database)
+        self.feeds = SqliteFeeds(database)
         self.records = SqliteRecords(database)
         self.relayed = SqliteRelayed(database)
 

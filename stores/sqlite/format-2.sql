@@ -93,5 +93,26 @@ CREATE INDEX history_by_age ON history (minute);
 
 -- See ../relayed.py.
 CREATE TABLE receipts (sender TEXT PRIMARY KEY, number INTEGER NOT NULL, until INTEGER) WITHOUT ROWID;
+CREATE INDEX receipts_by_age ON receipts (until) WHERE until IS NOT NULL;
+
+-- A spot whose owner is `cluster.ASLEEP` is due at `wake_at`, or at once if that is 0.
+ALTER TABLE spots ADD COLUMN wake_at INTEGER;
+CREATE INDEX spots_by_alarm ON spots (type, wake_at) WHERE owner = '~' AND wake_at IS NOT NULL;
+CREATE TRIGGER letter_posted AFTER INSERT ON letters BEGIN
+    UPDATE spots SET wake_at = 0 WHERE id = new.spot AND owner = '~';
+END;
+CREATE TRIGGER spot_migrated AFTER UPDATE OF type ON spots BEGIN
+    INSERT INTO holdings VALUES (new.owner, new.type, 1) ON CONFLICT DO UPDATE SET spots = spots + 1;
+    UPDATE holdings SET spots = spots - 1 WHERE owner = old.owner AND type = old.type;
+    DELETE FROM holdings WHERE owner = old.owner AND type = old.type AND spots = 0;
+END;
+
+-- See ../feeds.py.
+CREATE TABLE feeds (spot TEXT PRIMARY KEY, made INTEGER NOT NULL, last INTEGER NOT NULL, until INTEGER NOT NULL) WITHOUT ROWID;
+CREATE INDEX feeds_by_age ON feeds (until);
+CREATE TABLE feed_values (spot TEXT, number INTEGER, at INTEGER NOT NULL, body TEXT NOT NULL, PRIMARY KEY (spot, number));
+CREATE TRIGGER feed_lapsed AFTER DELETE ON feeds BEGIN
+    DELETE FROM feed_values WHERE spot = old.spot;
+END;
 
 -- An upgraded store has `shared_until` in `meta`: until then, format-1 processes may use its timers.

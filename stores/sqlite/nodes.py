@@ -19,6 +19,7 @@ class SqliteNodes:
     ) -> Beat:
         def work(connection: Connection, now: int) -> Beat:
             connection.execute("DELETE FROM boxes WHERE until <= ?", (now,))
+            connection.execute("DELETE FROM feeds WHERE until <= ?", (now,))
             if connection.execute("DELETE FROM nodes WHERE until <= ?", (now,)).rowcount:
                 connection.execute("DELETE FROM news WHERE boot NOT IN (SELECT boot FROM nodes)")
             rows = connection.execute("SELECT boot, until FROM nodes WHERE name = ?", (name,))

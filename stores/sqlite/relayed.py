@@ -1,10 +1,10 @@
-"""An outbox's calls, in SQLite."""
+"""The calls of an outbox or a spot, in SQLite."""
 
 from collections.abc import Sequence
 from sqlite3 import Connection
 
 from ..contract import NewEntry, NewTimer, Numbered
-from ..relayed import RECEIPT_US, in_runs
+from ..relayed import in_runs
 from ..wakeups import TimerDue, WakeUp, WorkReady
 from .backlog import publish
 from .database import Database
@@ -36,10 +36,10 @@ class SqliteRelayed:
         for wakeup in dict.fromkeys(self._database.write(work)):
             self._database.wakeups.send(wakeup)
 
-    def retire(self, sender: str, last: int) -> None:
+    def retire(self, lane: int, receipts: Sequence[tuple[str, int]], keep: int) -> None:
         def work(connection: Connection, now: int) -> None:
             sql = "UPDATE receipts SET until = ? WHERE sender = ? AND number <= ?"
-            connection.execute(sql, (now + RECEIPT_US, sender, last))
+            connection.executemany(sql, [(now + keep, *receipt) for receipt in receipts])
             connection.execute("DELETE FROM receipts WHERE until <= ?", (now,))
 
         self._database.write(work)

@@ -6,15 +6,19 @@ from sqlite3 import Connection
 from typing import Any, TypeVar
 
 from ..cluster import (
+    ASLEEP,
     LETTERS_A_LOOK,
     MAX_LETTERS,
     Change,
+    Forwarded,
     Holding,
     NewSpot,
     Parking,
     Posted,
     SpotRecord,
+    Woken,
 )
+from ..relayed import admitted
 from ..spot_changes import Found, Plan
 from ..wakeups import SpotNews
 from .database import Database
@@ -48,7 +52,25 @@ _UNREAD = "SELECT CAST(body AS TEXT) FROM letters WHERE spot = ? AND number > ? 
 _TELL = """
 INSERT OR IGNORE INTO news SELECT * FROM (VALUES {}) WHERE column1 IN (SELECT boot FROM nodes)
 """
-_SWITCH = "UPDATE spots SET owner = ?, epoch = epoch + 1, write = 0, offer = ''"
+_SWITCH = "UPDATE spots SET owner = ?, epoch = epoch + 1, write = 0, offer = '', wake_at = NULL"
+_MAILBOX = """
+SELECT owner, cursor, coalesce((SELECT max(number) FROM letters WHERE spot = id), cursor)
+FROM spots WHERE id = ?
+"""
+_SET_ALARMS = """
+UPDATE spots SET wake_at = column2 FROM (VALUES {}) WHERE id = column1 AND wake_at IS NULL
+"""
+_ALARMS = f"""
+FROM spots INDEXED BY spots_by_alarm
+WHERE owner = '{ASLEEP}' AND wake_at IS NOT NULL AND type = {{}}
+"""
+_NEXT_ALARM = f"""
+SELECT min((SELECT min(wake_at) {_ALARMS.format("kind.value")})) FROM json_each(?) AS kind
+"""
+_DUE = f"""
+SELECT json_group_array(id) FROM (
+    SELECT id {_ALARMS.format("?")} AND wake_at <= ? ORDER BY wake_at LIMIT ?)
+"""
 
 
 class SqliteSpots:
@@ -61,7 +83,7 @@ class SqliteSpots:
         return 0
 
     def create(self, spots: Sequence[NewSpot]) -> list[int]:
-        def work(connection: Connection, news: News) -> list[int]:
+        def work(connection: Connection, now: int, news: News) -> list[int]:
             sql = f"SELECT json_group_array(id) FROM spots WHERE id {_LISTED}"
             taken = set(array(connection, sql, (json.dumps([spot.id for spot in spots]),)))
             epoch = value(connection, "SELECT value + 1 FROM meta WHERE name = 'epoch'")
@@ -70,31 +92,45 @@ class SqliteSpots:
             _values(connection, "INSERT INTO spots (id, type, owner, state, epoch) VALUES {}", rows)
             first = [(spot.id, *letter) for spot in new for letter in enumerate(spot.letters, 1)]
             _values(connection, "INSERT INTO letters VALUES {}", first)
+            alarms = [(spot.id, now + spot.wake_in) for spot in new if spot.wake_in is not None]
+            _values(connection, _SET_ALARMS, alarms)
             news += ((spot.owner, spot.id) for spot in new)
             return [0 if spot.id in taken else max(epoch, spot.above + 1) for spot in spots]
 
         return self._write(work)
 
     def change(self, changes: Sequence[Change]) -> list[list[str] | None]:
-        return self._write(lambda connection, news: _change(connection, news, changes))
+        return self._write(lambda connection, now, news: _change(connection, now, news, changes))
 
     def post(self, id: str, letter: str, *, if_parked: bool = True) -> Posted:
-        def work(connection: Connection, news: News) -> Posted:
-            rows = connection.execute(
-                "SELECT owner, cursor, (SELECT max(number) FROM letters WHERE spot = id)"
-                " FROM spots WHERE id = ?",
-                (id,),
-            ).fetchall()
-            for owner, cursor, last in rows:
+        def work(connection: Connection, _: int, news: News) -> Posted:
+            for owner, cursor, last in connection.execute(_MAILBOX, (id,)).fetchall():
                 if not if_parked and Parking.of(owner):
                     return Posted.PARKED
-                if (last or cursor) - cursor >= MAX_LETTERS:
+                if last - cursor >= MAX_LETTERS:
                     return Posted.FULL
-                row = (id, (last or cursor) + 1, letter)
+                row = (id, last + 1, letter)
                 connection.execute("INSERT INTO letters VALUES (?, ?, ?)", row)
                 news.append((owner, id))
                 return Posted.STORED
             return Posted.NO_SPOT
+
+        return self._write(work)
+
+    def forward(self, id: str, sender: str, letters: Sequence[tuple[int, str]]) -> Forwarded:
+        def work(connection: Connection, _: int, news: News) -> Forwarded:
+            sql = "SELECT number FROM receipts WHERE sender = ?"
+            receipt = value(connection, sql, (sender,)) or 0
+            for owner, cursor, last in connection.execute(_MAILBOX, (id,)).fetchall():
+                bodies, result = admitted(letters, receipt, MAX_LETTERS - (last - cursor))
+                if bodies:
+                    rows = [(id, *letter) for letter in enumerate(bodies, last + 1)]
+                    _values(connection, "INSERT INTO letters VALUES {}", rows)
+                    row = (sender, result.receipt)
+                    connection.execute("REPLACE INTO receipts VALUES (?, ?, NULL)", row)
+                    news.append((owner, id))
+                return result
+            return Forwarded(receipt, Posted.NO_SPOT)
 
         return self._write(work)
 
@@ -121,7 +157,7 @@ class SqliteSpots:
         return [Holding(*row) for row in self._database.run(lambda c, _: array(c, sql))]
 
     def adopt(self, lane: int, owner: str, type: str, boot: str, limit: int) -> list[str]:
-        def work(connection: Connection, news: News) -> list[str]:
+        def work(connection: Connection, _: int, news: News) -> list[str]:
             some = "SELECT id FROM spots WHERE owner = ? AND type = ? LIMIT ?"
             ids = array(
                 connection, f"SELECT json_group_array(id) FROM ({some})", (owner, type, limit)
@@ -131,6 +167,20 @@ class SqliteSpots:
             return ids
 
         return self._write(work)
+
+    def wake(self, lane: int, types: Sequence[str], boot: str, limit: int) -> Woken:
+        def wait(connection: Connection, now: int) -> int | None:
+            due = value(connection, _NEXT_ALARM, (json.dumps(types),))
+            return None if due is None else due - now
+
+        def work(connection: Connection, now: int, news: News) -> Woken:
+            ids = [id for type in types for id in array(connection, _DUE, (type, now, limit))]
+            connection.execute(f"{_SWITCH} WHERE id {_LISTED}", (boot, json.dumps(ids)))
+            news += ((boot, id) for id in ids)
+            return Woken(ids, wait(connection, now))
+
+        first = self._database.run(wait)
+        return Woken([], first) if first is None or first > 0 else self._write(work)
 
     def remind(self, lane: int, boot: str) -> None:
         sql = "INSERT OR IGNORE INTO news SELECT owner, id FROM spots WHERE owner = ?"
@@ -142,12 +192,12 @@ class SqliteSpots:
         sql = f"SELECT json_group_array(id) FROM ({some})"
         return self._database.run(lambda c, _: array(c, sql, {"after": after, "n": limit}))
 
-    def _write(self, work: Callable[[Connection, News], T]) -> T:
+    def _write(self, work: Callable[[Connection, int, News], T]) -> T:
         news: News = []
 
-        def transaction(connection: Connection, _: int) -> T:
+        def transaction(connection: Connection, now: int) -> T:
             news.clear()
-            result = work(connection, news)
+            result = work(connection, now, news)
             _values(connection, _TELL, news)
             return result
 
@@ -166,12 +216,13 @@ def _values(connection: Connection, sql: str, rows: Sequence[Iterable[Any]]) -> 
 
 
 def _change(
-    connection: Connection, news: News, changes: Sequence[Change]
+    connection: Connection, now: int, news: News, changes: Sequence[Change]
 ) -> list[list[str] | None]:
     rows = array(
         connection,
-        "SELECT json_group_array(json_array(id, owner, epoch, write, offer, cursor,"
-        f" EXISTS (SELECT 1 FROM letters WHERE spot = id))) FROM spots WHERE id {_LISTED}",
+        "SELECT json_group_array(json_array(id, type, owner, epoch, write, offer, cursor,"
+        " coalesce((SELECT max(number) FROM letters WHERE spot = id), 0)))"
+        f" FROM spots WHERE id {_LISTED}",
         (json.dumps([change.id for change in changes]),),
     )
     plan = Plan(changes, {row[0]: Found(*row[1:]) for row in rows})
@@ -183,7 +234,10 @@ def _change(
     _values(connection, _SAVE, plan.saved)
     if plan.read:
         connection.execute(_TRIM, (json.dumps(plan.read),))
+    for type, ids in plan.retyped.items():
+        connection.execute(f"UPDATE spots SET type = ? WHERE id {_LISTED}", (type, json.dumps(ids)))
     for to, ids in plan.switched.items():
         connection.execute(f"{_SWITCH} WHERE id {_LISTED}", (to, json.dumps(ids)))
+    _values(connection, _SET_ALARMS, [(id, now + wake_in) for id, wake_in in plan.alarms])
     news += plan.news
     return plan.results

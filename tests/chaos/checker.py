@@ -196,6 +196,23 @@ def check_spots(run):
     return {"ticks": len(events["tick"]), "messages": len(events["told"])}
 
 
+def check_payments(run):
+    events, published = run.events, defaultdict(list)
+    for _, _, key, numbers in events["payments"]:
+        published[key] += numbers
+    made = {
+        f"{id}>{to}": list(range(1, count + 1))
+        for _, _, id, _, paid, _ in events["wallet"]
+        for to, count in paid.items()
+    }
+    gains = [event[3] for event in events["wallet"]]
+    aside = [amount for _, _, amount in events["credit set aside"]]  # as it ran at four deaths
+    run.require(sum(gains + aside) == 0, "the sum never changes", gains, aside)
+    run.require(not any(event[5] for event in events["wallet"]), "payments keep their order")
+    run.require(published == made, "a spot publishes once, in order", dict(published), made)
+    return {"payments": sum(map(len, made.values()))}
+
+
 def check_rows_and_files(run):
     events = run.events
     rows = {id for _, _, start, stop in events["rows"] for id in range(start, stop)}
@@ -220,7 +237,7 @@ def check_cluster(run):
         run.require(restarts == 0, "no fault crashes an actor", pid)
     run.require(events["drained"][0][2], "everything drains")
     run.require(not events["error"], "only known errors come", events["error"])
-    return check_work(run) | check_jobs(run) | check_spots(run)
+    return check_work(run) | check_jobs(run) | check_spots(run) | check_payments(run)
 
 
 def check_processes(run):

@@ -23,7 +23,7 @@ from tickwright.actors import (
 from tickwright.messages import DeadLetter, Shutdown, StoreFailed
 from tickwright.stores import Folder, Shape, SqliteTable
 
-from . import jobs
+from . import bank, jobs
 from .common import LEASE, Room, log
 
 stopping = threading.Event()
@@ -97,7 +97,9 @@ def main(store, name, skew, *planted):
         system.spawn(BacklogWorker("gone", announced, **limits))
         system.spawn(TtlExpirer([shape], interval=1, batch=500))
         system.spawn(CaptureSweeper(inbox, idle_after=0, attempts=20), tick=0.5)
-        system.spawn(SpotHost([Room], durable=True, checkpoint=0.5, lease=LEASE))
+        types = [Room, bank.NewWallet if os.path.exists("deployed") else bank.Wallet]
+        options = {"checkpoint": 0.5, "lease": LEASE, "sleep_after": 0.4, "rebalance": True}
+        system.spawn(SpotHost(types, durable=True, **options))
         log("up", name, float(skew))
         while not stopping.wait(1):
             stats = system.stats().values()

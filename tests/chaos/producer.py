@@ -15,6 +15,7 @@ import psycopg
 from tickwright.actors import ActorSystem, Outbox
 from tickwright.messages import MailboxFull, StoreUnavailable, Timer
 
+from . import bank
 from . import jobs as steered
 from .common import ROOMS, log
 
@@ -147,6 +148,11 @@ def mail(system):
             time.sleep(0.1)
 
 
+def payments(system):
+    for number in rounds(0.2):
+        bank.pay(system, number, attempt)
+
+
 def rows_and_files():
     with contextlib.closing(sqlite3.connect("app.db", timeout=60)) as db:
         for number in rounds(0.5):
@@ -172,6 +178,7 @@ def main(store, rate):
             (interrupted, system),
             (ordered, system),
             (mail, system),
+            (payments, system),
             (rows_and_files,),
             (transactions,),
         ]

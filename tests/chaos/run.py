@@ -20,7 +20,7 @@ from servers import Cluster, Postgres, Proxy, Redis
 from tickwright.actors import ActorSystem, Outbox
 from tickwright.messages import StoreUnavailable
 
-from . import checker, faults, jobs
+from . import bank, checker, faults, jobs
 from .common import ROOMS, Room, log
 
 # The store removes these by itself, or they are the queues' settings.
@@ -146,7 +146,7 @@ class World(contextlib.ExitStack):
 
         def drained():
             queues = client.backlog.stats().items()
-            entries = sum(queue.depth for name, queue in queues if name != PARKED)
+            entries = sum(queue.depth for name, queue in queues if name not in (PARKED, bank.QUEUE))
             return not (
                 self.app.execute(old).fetchall()[0][0]
                 or client.timers.stats().waiting
@@ -157,6 +157,8 @@ class World(contextlib.ExitStack):
         self.read_from, files = 0, sorted(os.listdir(self.folder / "inbox"), key=len)[-3:]
         self.wait(lambda: all(self.has_logged("captured", name) for name in files), 90)
         self.log("drained", self.wait(lambda: drained() and not time.sleep(2) and drained(), 90))
+        self.wait(lambda: bank.is_settled(client, 30))
+        bank.take_stock(client, self.log, 30)
         jobs.take_stock(client, self.log)
         self.log("relayed in all", sum(m.published for m in client.backlog.history("relayed")))
         for room in ROOMS:
@@ -169,7 +171,7 @@ class World(contextlib.ExitStack):
             self.log("dead", task.key, task.error)
         while batch := client.backlog.claim(PARKED):
             for task in batch:
-                self.log("set aside", batch.key, task.payload)
+                bank.note_set_aside(batch.key, task.payload, self.log)
             client.backlog.ack(batch)
         for (id,) in self.app.execute("SELECT id FROM rows").fetchall():
             self.log("row left", id)
@@ -177,7 +179,7 @@ class World(contextlib.ExitStack):
             return
         with self.app:  # or a stop in the middle of a pass would rightly leave a cursor
             self.app.execute("DELETE FROM rows")
-        for room in ROOMS:
+        for room in ROOMS + bank.WALLETS:
             client.spots.stop(room)
         client.backlog.discard("work")
         for tenant in jobs.TENANTS:
@@ -208,6 +210,7 @@ def run(kind, folder, *, seed, seconds, rate, only=None, planted=()):
             assert world.start(name)
         for room in ROOMS:
             world.client.spots.start(room, Room())
+        (folder / "deployed").touch()  # from now on, a node starts with the new wallets
         producers.append(world.spawn("producer", rate))
         deadline = time.monotonic() + seconds
         assert world.wait(lambda: world.has_logged("rows") and world.has_logged("interrupted"))

@@ -13,7 +13,7 @@ from .scheduler import EPOCH, SECOND, running_process
 FAILURES = ("before it acts", "after it acts", "and lands late")
 # As `stores/contract.py` demands, these land before their sender's next call, or never.
 IN_ORDER = {"timers.set", "timers.cancel", "backlog.publish", "spots.post", "spots.news"}
-IN_ORDER |= {"queues.configure", "queues.pause_tenant"}
+IN_ORDER |= {"queues.configure", "queues.pause_tenant", "feeds.add"}
 
 
 class Network:
@@ -54,7 +54,7 @@ class Connection:
         self.lane = network.store.lane
         for name in ("timers", "backlog", "queues", "tasks", "nodes", "spots", "records"):
             setattr(self, name, _Part(self, name))
-        self.relayed = _Part(self, "relayed")
+        self.relayed, self.feeds = _Part(self, "relayed"), _Part(self, "feeds")
         network.connections.append(self)
 
     def listen(self):

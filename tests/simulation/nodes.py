@@ -1,7 +1,7 @@
 """The application that the simulated nodes run. It logs what the chaos run's nodes do."""
 
 import attrs
-from chaos import jobs
+from chaos import bank, jobs
 
 from tickwright.actors import (
     ActorSystem,
@@ -119,7 +119,11 @@ class Node:
             if self.world.has_outbox:
                 system.spawn(OutboxRelay(SimulatedOutbox(system), interval=0.3))
                 system.spawn(BacklogWorker("relayed", self._work, concurrency=2, **limits))
-            system.spawn(SpotHost([Room], durable=True, resources=self, lease=LEASE))
+            world = self.world
+            types = [Room, bank.NewWallet if world.loop.seconds > world.deploy_at else bank.Wallet]
+            system.spawn(
+                SpotHost(types, durable=True, resources=self, lease=LEASE, **world.spot_options)
+            )
         except NodeNameTaken:  # a renewal by the process before has landed late
             self.stopping.answer(5)
         else:

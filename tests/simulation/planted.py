@@ -1,7 +1,7 @@
 """Faults of the protocol, planted one at a time, to show that the simulation finds such things."""
 
 from tickwright.actors.client import node_lease
-from tickwright.actors.spots.durable import held, life, signals
+from tickwright.actors.spots.durable import held, life, outgoing, signals
 from tickwright.actors.spots.durable.spot import DurableSpot
 from tickwright.actors.worker.runner import Runner
 from tickwright.stores import limits
@@ -39,10 +39,10 @@ def move_without_epoch_check():
     """The store takes a write to a spot from any epoch, such as a withdrawal after the move."""
     change = spots._change
 
-    def change_in_any_epoch(connection, news, changes):
+    def change_in_any_epoch(connection, now, news, changes):
         epochs = dict(connection.execute("SELECT id, epoch FROM spots"))
         current = [each._replace(epoch=epochs.get(each.id, 0)) for each in changes]
-        return change(connection, news, current)
+        return change(connection, now, news, current)
 
     spots._change = change_in_any_epoch
 
@@ -70,7 +70,9 @@ def lease_relied_on_for_too_long():
 def checkpoint_without_its_cursor():
     """A checkpoint lets go of letters that have been fetched, and not yet handled."""
     checkpoint = DurableSpot.checkpoint
-    DurableSpot.checkpoint = lambda self: checkpoint(self)._replace(cursor=self.last_fetched)
+    DurableSpot.checkpoint = lambda self, *rests: checkpoint(self, *rests)._replace(
+        cursor=self.last_fetched
+    )
 
 
 def tokens_never_spent():
@@ -88,6 +90,15 @@ def no_receipts():
     relayed.in_runs = lambda calls, after: in_runs(calls, after=0)
 
 
+def no_receipts_for_letters():
+    admitted = spots.admitted
+    spots.admitted = lambda letters, receipt, room: admitted(letters, 0, room)
+
+
+def delivery_before_the_checkpoint():
+    outgoing.Outgoing.deliverable = lambda self: list(self.parcels.items())
+
+
 PLANTED = {
     fault.__name__: fault
     for fault in (
@@ -102,5 +113,7 @@ PLANTED = {
         tokens_never_spent,
         leases_never_counted,
         no_receipts,
+        no_receipts_for_letters,
+        delivery_before_the_checkpoint,
     )
 }

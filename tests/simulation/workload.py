@@ -1,6 +1,6 @@
 """What the producer and the operator do. Each function makes one round of its calls."""
 
-from chaos import jobs
+from chaos import bank, jobs
 
 from tickwright.messages import (
     ActorNotFound,
@@ -108,8 +108,13 @@ def mail(world, number):
     world.note("told", outcome, room, number)
 
 
+def payments(world, number):
+    bank.pay(world.client, number, attempt)
+
+
 def moves(world, number):
-    room, target = world.random.choice(world.rooms), world.random.choice([None, *world.nodes])
+    ids = world.rooms + bank.WALLETS * world.has_bank
+    room, target = world.random.choice(ids), world.random.choice([None, *world.nodes])
     if owner := attempt(world.client.spots.locate, room)[1]:
         timeout = world.random.choice([0.001, 0.02, 0.3, 2])
         command(world, owner, RelocateSpot(room, target, timeout=timeout))
@@ -121,3 +126,4 @@ def drain(world, node):
 
 
 WORK = (timers, changes, ordered, poison, mail, mail, moves, job, job, job, pauses, transactions)
+WORK += (payments, payments)

@@ -5,7 +5,7 @@ import logging
 import random
 import reprlib
 
-from chaos import checker, jobs
+from chaos import bank, checker, jobs
 
 from tickwright.messages import ActorFailed, Event
 
@@ -32,11 +32,17 @@ class World(logging.Handler):
         self.inspector = SimulatedSystem(self.network, self.operator)  # whose calls never fail
         self.rooms = [f"room-{number}" for number in range(choose.randint(1, 4))]
         self.slow_share = choose.choice([0, 0.05, 0.3])  # of handlers that take their time
+        self.deploy_at = self.loop.seconds + choose.uniform(0.1, SECONDS)  # of the new wallets
+        self.spot_options = {
+            "sleep_after": choose.choice([None, 0.05, 0.3, 1]),
+            "rebalance": choose.random() < 0.5,
+        }
         self.nodes = {name: Node(self, name) for name in "abcde"[: choose.choice([3, 3, 4, 5])]}
         self.outages, self.poisoned = [], False
         # Each seed has its own few kinds of work and fault, and so goes deeper into those.
         self._work = choose.sample(workload.WORK, choose.randint(4, 8))
         self.has_outbox = workload.transactions in self._work
+        self.has_bank = workload.payments in self._work
         self.outbox = SimulatedOutbox(self.inspector)
         self.network.app.execute(self.outbox.ddl)
         self._faults = choose.sample(faults.FAULTS, choose.randint(1, 5))
@@ -123,7 +129,8 @@ class World(logging.Handler):
 
         def is_drained():
             is_relaying = self.network.app.execute("SELECT 1 FROM tickwright_outbox").fetchall()
-            depths = [each.depth for name, each in system.backlog.stats().items() if name != PARKED]
+            queues = system.backlog.stats().items()
+            depths = [each.depth for name, each in queues if name not in (PARKED, bank.QUEUE)]
             return not (is_relaying or system.timers.stats().waiting or any(depths))
 
         if self.outages:  # for the calls that are yet to land
@@ -136,13 +143,16 @@ class World(logging.Handler):
         drained &= self._wait(is_drained)
         self.note("drained", drained)
         self._wait(lambda: system.backlog.stats().get(PARKED) or not self.poisoned, LEASE)
+        if self.has_bank:
+            self._wait(lambda: bank.is_settled(system, 90))
+            bank.take_stock(system, self.note, 90)
         jobs.take_stock(system, self.note)
         self.note("relayed in all", sum(m.published for m in system.backlog.history("relayed")))
         for task in system.backlog.dead("work"):
             self.note("dead", task.key, task.error)
         while batch := system.backlog.claim(PARKED):
             for task in batch:
-                self.note("set aside", batch.key, task.payload)
+                bank.note_set_aside(batch.key, task.payload, self.note)
         self._wait(lambda: not any(node.stopping.done for node in self.nodes.values()))
         for node in self.nodes.values():
             if node.up:

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ....messages import SpotsAdopted
-from ....stores import text
-from ....stores.cluster import Holding, Parking
+from ....stores.cluster import ASLEEP, Holding, Parking, VersionedType
 from ...actor import Context
 from ...client.node_lease import Peer
 from ...runtime.clock import NEVER
@@ -61,8 +60,9 @@ class Adoption:
         self._news = news
         self._lease = lease
         self._origins: dict[str, Origin] = {}  # of spots that are yet to be looked at
-        self._seen_at: dict[str, int] = {}  # by type: since when it has had orphans
+        self._seen_at: dict[VersionedType, int] = {}  # by type: since when it has had orphans
         self._missed = 0
+        self.lanes_with_sleepers: list[int] = []  # of types that this node knows
 
     def take_origin(self, id: str) -> Origin:
         return self._origins.pop(id, Origin())
@@ -77,6 +77,12 @@ class Adoption:
         if not nodes or boot not in (alive := {node.boot for node in nodes}):
             return NEVER
         groups = [_Group(lane, each) for lane, some in by_lane.items() for each in some or ()]
+        knows = self._held.lease.role.knows
+        asleep = (group for group in groups if group.holding.owner == ASLEEP)
+        self.lanes_with_sleepers = [
+            it.lane for it in asleep if knows(VersionedType.of(it.holding.type))
+        ]
+        groups = [group for group in groups if group.holding.owner != ASLEEP]
         loads = Counter[str]()
         for _, holding in groups:
             loads[holding.owner] += holding.spots
@@ -88,10 +94,10 @@ class Adoption:
         # After an outage, the others get time to come back for their own.
         lapsed = self._held.lease.lapsed_at
         waiting = lapsed is not None and now < lapsed + self._lease // 2
-        orphans: dict[str, list[_Group]] = {}
+        orphans: dict[VersionedType, list[_Group]] = {}
         me = next(node for node in nodes if node.boot == boot)
         for group in groups:
-            owner, spot_type = group.holding.owner, text.unescape(group.holding.type)
+            owner, spot_type = group.holding.owner, VersionedType.of(group.holding.type)
             if owner in alive or owner in round.former_boots or not me.takes(spot_type):
                 continue
             if parking := group.holding.parking:
@@ -108,7 +114,7 @@ class Adoption:
         return again
 
     def _take_share(
-        self, spot_type: str, groups: list[_Group], nodes: list[Peer], loads: Counter[str]
+        self, spot_type: VersionedType, groups: list[_Group], nodes: list[Peer], loads: Counter[str]
     ) -> None:
         if self._held.lease.role.draining:
             return
@@ -126,7 +132,7 @@ class Adoption:
         if taken:
             loads[boot] += taken
             self._held.figures["adopted"] += taken
-            self._context.emit(SpotsAdopted(spot_type, taken))
+            self._context.emit(SpotsAdopted(spot_type.name, taken))
 
     def _reclaim(self, groups: list[_Group], *, complete: bool) -> bool:
         """Take back what nobody else has, with its state in memory. True once that is done."""

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import attrs
+
 from ....messages import (
     RelocationError,
     SpotExists,
@@ -9,11 +11,12 @@ from ....messages import (
     SpotState,
     StoreUnavailable,
     TimersRedefined,
-    TimerState,
 )
 from ....stores import text
-from ....stores.cluster import Change, NewSpot, Parking, SavedState, SpotRecord, Verb
+from ....stores.cluster import Change, NewSpot, Parking, SavedState, SpotRecord, Verb, VersionedType
+from ....stores.feeds import GAP
 from ...runtime.waits import Reply
+from .. import side_tasks
 from ..capture import reconcile
 from ..relocation import refusal_of
 from ..spot import Spot
@@ -21,6 +24,7 @@ from ..steps import Step, StepKind
 from ..turns import HostedSpots, SpotCell
 from .adoption import Adoption, Origin
 from .agenda import Agenda
+from .extras import Ending, Extras
 from .held import HeldSpots
 from .letters import Letters
 from .replays import Replays
@@ -53,18 +57,20 @@ class Arrivals:
         self._to_create: dict[DurableSpot, NewSpot] = {}
         self._refusals: list[Change] = []  # for the records of spots that are not to run here
 
-    def start(
-        self, id: str, spot: Spot, timers: Sequence[TimerState] | None, reply: Reply | None
-    ) -> None:
-        """Without `timers` it is new. Its cell is there at once, for mail that is sent next."""
-        state = SpotState(id, spot.spot_type, self._hosted.types.encode(spot), tuple(timers or ()))
+    def start(self, id: str, spot: Spot, captured: SpotState | None, reply: Reply | None) -> None:
+        """Unless it was `captured`, it is new. Its cell is there at once, for the next mail."""
+        types = self._hosted.types
+        (name, version), fields = types.type_of(spot), types.encode(spot)
+        state = attrs.evolve(
+            captured or SpotState(id, name, {}, ()), fields=fields, spot_version=version
+        )
         if self._held.lease.role.draining:
             raise RelocationError("this node is draining, and takes no new spots")
-        saved = SavedState(state.to_json(), started=timers is not None)
-        durable = self._new(id, spot, state.timers, reply, started=saved.started, by_hand=True)
+        saved = SavedState(state.to_json(), started=captured is not None)
+        durable = self._new(id, spot, state, reply, started=saved.started, by_hand=True)
         if durable is None:
             raise SpotExists(f"spot {id!r} is already here")
-        new = NewSpot(durable.id, durable.type, "", saved.dump())
+        new = NewSpot(durable.id, durable.type.dump(), "", saved.dump())
         self._agenda.later(self._to_create.__setitem__, durable, new)
 
     def create_records(self) -> None:
@@ -108,10 +114,12 @@ class Arrivals:
             )
         if spot is None:  # a start of that id is under way here, and is about to be refused
             return self._agenda.look_at([record.id])
-        held.by_id[record.id] = spot
+        held.by_id[record.id], spot.has_moved = spot, offered or origin.owner_died
         spot.last_handled = spot.last_fetched = record.cursor
         if offered:
             return held.apply(spot, OfferFound(record.epoch, record.write))
+        if origin.owner_died:
+            held.broadcasts.add(spot.id, record.epoch, GAP)  # its state may have gone back
         held.apply(spot, Granted(record.epoch, boot))
         if origin.owner_died:
             self._replays.begin(spot, record)
@@ -144,7 +152,7 @@ class Arrivals:
 
     def _pass_on(self, record: SpotRecord) -> None:
         """Its starter hadn't heard of the drain yet."""
-        kind, nodes = text.unescape(record.type), self._round.peers() or ()
+        kind, nodes = VersionedType.of(record.type), self._round.peers() or ()
         able = [n.boot for n in nodes if n.takes(kind) and n.boot != self._round.boot] or [""]
         self._give(record, able[int(self._context.services.scheduler.random() * len(able))])
 
@@ -157,9 +165,15 @@ class Arrivals:
         if (namesake := self._hosted.spots.get(id)) and not namesake.durable:
             raise RelocationError("its id is that of the entry spot")
         state = SpotState.from_json(text.to_bytes(saved.json))
-        spot: Spot = self._hosted.types.decode(state.spot_type, state.fields, keep_unknown=True)
+        spot: Spot = self._hosted.types.decode(state, keep_unknown=True)
+        extras = Extras.load(saved.more) if saved.more else None
         timers, changes = reconcile(type(spot), state.timers, redefine=True)
-        durable = self._new(id, spot, timers, None, started=saved.started, by_hand=False)
+        state = attrs.evolve(state, timers=tuple(timers)) if changes else state
+        durable = self._new(id, spot, state, None, started=saved.started, by_hand=False)
+        if durable and extras:
+            durable.outgoing, durable.first_rests = extras.outgoing, extras.rests
+            if extras.ending:
+                durable.first_step = _go_on_ending(durable.cell, extras.ending)
         if durable and changes and saved.started:
             self._context.emit(TimersRedefined(id, tuple(changes)))
         return durable
@@ -168,7 +182,7 @@ class Arrivals:
         self,
         id: str,
         spot: Spot,
-        timers: Sequence[TimerState],
+        state: SpotState,
         reply: Reply | None,
         *,
         started: bool,
@@ -185,7 +199,11 @@ class Arrivals:
             return error
 
         cell = SpotCell(self._hosted, id, spot)
-        cell.durable = durable = DurableSpot(self._held, cell, text.escape(id), first_timers=timers)
+        cell.durable = durable = DurableSpot(
+            self._held, cell, text.escape(id), first_timers=state.timers
+        )
+        if state.tasks:
+            side_tasks.report_lost(cell, state.tasks)
         if started:
             # A move or an adoption can't be taken back, so after those a spot runs on if it raises.
             then = save_or_stop if by_hand else None
@@ -193,3 +211,19 @@ class Arrivals:
         else:
             durable.first_step = Step(StepKind.ON_START, spot.on_start, reply, save_or_stop)
         return durable if self._hosted.spots.setdefault(id, cell) is cell else None
+
+
+def _go_on_ending(cell: SpotCell, ending: Ending) -> Step:
+    """The first turn of a spot whose last owner didn't get to delete it."""
+
+    def stop(error: BaseException | None) -> BaseException | None:
+        cell.stop_next()
+        return error
+
+    def leave() -> None:
+        cell.closing = True
+        cell.discard(cell.gone(), stopped=True)
+
+    if ending is Ending.ASKED:
+        return Step(StepKind.ON_RESUME, cell.spot.on_resume, None, stop)
+    return Step(StepKind.ON_MESSAGE, leave)

@@ -1,31 +1,47 @@
 """The durable spots that this node holds. The effects of `life.decide` are carried out here."""
 
 from collections import Counter, deque
+from collections.abc import Callable
 
 from ....messages import RelocationError, SpotLost, SpotRelocated, TickwrightError
+from ....stores.feeds import END
 from ...actor import Context
 from ..capture import resume_timers
-from ..relocation import go_on
-from ..steps import MovePause, Step, StepKind
+from . import pauses
 from . import signals as s
 from .agenda import Agenda
+from .broadcasts import Broadcasts
+from .deliveries import Deliveries
 from .letters import Letters
 from .life import decide
+from .outgoing import Progress
 from .replays import Replays
 from .spot import DurableSpot, Waiter
 
 
 class HeldSpots:
-    """`report`, `note_change` and `stall` are for any thread, and the rest for the keeper's."""
+    """`report`, `note_change`, `save_soon` and `stall` are for any thread, and the rest for the
+    keeper's.
+    """
 
     def __init__(
-        self, context: Context, agenda: Agenda, letters: Letters, replays: Replays
+        self,
+        context: Context,
+        agenda: Agenda,
+        letters: Letters,
+        replays: Replays,
+        deliveries: Deliveries,
+        broadcasts: Broadcasts,
     ) -> None:
         self.by_id: dict[str, DurableSpot] = {}
         self.to_write: dict[DurableSpot, None] = {}
         self.changed: deque[DurableSpot] = deque()
-        self.figures = Counter(checkpoints=0, moved_out=0, moved_in=0, adopted=0, lost=0)
+        self.figures = Counter(
+            checkpoints=0, moved_out=0, moved_in=0, adopted=0, lost=0, put_to_sleep=0, woken=0
+        )
         self.moves_begun = 0  # in or out
+        self.on_begin: list[Callable[[DurableSpot], None]] = []
+        self.broadcasts = broadcasts
         self.lease = context.link.lease
         self._stalled: deque[DurableSpot] = deque()  # with a turn that waits for the lease
         self._context = context
@@ -33,12 +49,22 @@ class HeldSpots:
         self._agenda = agenda
         self._letters = letters
         self._replays = replays
+        self._deliveries = deliveries
+        self._to_save: deque[DurableSpot] = deque()
 
     def report(self, spot: DurableSpot, event: s.Event, stored: Waiter | None = None) -> None:
         self._agenda.later(self.apply, spot, event, stored)
 
     def note_change(self, spot: DurableSpot) -> None:
         self.changed.append(spot)
+
+    def save_soon(self, spot: DurableSpot) -> None:
+        self._to_save.append(spot)
+        self._agenda.wake()
+
+    def begin_saves(self) -> None:
+        for spot in dict.fromkeys(self._to_save.popleft() for _ in range(len(self._to_save))):
+            spot.save_if_changed()
 
     def stall(self, spot: DurableSpot) -> None:
         self._stalled.append(spot)
@@ -78,10 +104,9 @@ class HeldSpots:
                 self._begin(spot)
             case s.Capture(move):
                 self.moves_begun += 1
-                self._capture(spot, move)
+                pauses.capture(spot, move)
             case s.Resume(number):
-                cell, pause = spot.cell, MovePause(number)
-                cell.try_step(Step(StepKind.ABORT, lambda: cell.holder == pause and go_on(cell)))
+                pauses.resume(spot.cell, number)
             case s.ReportMoved(move):
                 if move.target and move.paused_at is not None:
                     self.figures["moved_out"] += 1
@@ -94,7 +119,16 @@ class HeldSpots:
                 self.figures["lost"] += 1
                 self._context.emit(SpotLost(spot.cell.id, spot.cell.epoch))
                 self._end_move(spot, RelocationError("another node has taken it over"))
+            case s.Deliver(progress):
+                self._deliveries.stored(spot, progress)
+            case s.Recapture(move):
+                pauses.recapture(spot, move)
+            case s.EndWatches():
+                self.broadcasts.add(spot.id, spot.life.epoch, END)
+            case s.ParkMail(letters):
+                self._letters.park_those_of_spots(spot, letters)
             case s.TurnAwayMail(letters):
+                self._deliveries.ended(spot)
                 self._letters.undeliverable(spot, letters)
             case s.Refuse(error):
                 self._refuse(spot, error)
@@ -104,8 +138,13 @@ class HeldSpots:
     def _begin(self, spot: DurableSpot) -> None:
         first, spot.first_step = spot.first_step, None
         assert first is not None
-        resume_timers(spot.cell, spot.first_timers)
-        spot.first_timers = ()
+        resume_timers(spot.cell, spot.first_timers, spot.first_rests)
+        spot.first_timers, spot.first_rests = (), None
+        if spot.outgoing and spot.has_parcels:
+            self._deliveries.stored(spot, Progress(spot.outgoing.last, 0))
+        spot.cell.finished = self._now()
+        for hear in self.on_begin:
+            hear(spot)
         spot.cell.begin(first)
 
     def _refuse(self, spot: DurableSpot, error: TickwrightError) -> None:
@@ -114,23 +153,6 @@ class HeldSpots:
             spot.first_step.reply.fail(error)
         else:
             self._context.dead_letter(f"StartSpot({spot.cell.id!r})", None, error)
-
-    def _capture(self, spot: DurableSpot, move: s.Move) -> None:
-        cell = spot.cell
-
-        def capture() -> None:
-            try:
-                if cell.closing and move.target:
-                    raise RelocationError("it is stopping")
-                checkpoint = spot.checkpoint()
-            except RelocationError as error:
-                self.report(spot, s.CaptureFailed(move.number, str(error)))
-                return
-            cell.holding, cell.holder, cell.capture = True, MovePause(move.number), None
-            spot.changed = False
-            self.report(spot, s.Captured(move.number, checkpoint, self._now()))
-
-        cell.try_step(Step(StepKind.CAPTURE, capture), after_own_mail=True)
 
     def _forget(self, spot: DurableSpot) -> None:
         if self.by_id.get(spot.id) is spot:

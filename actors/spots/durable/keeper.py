@@ -1,8 +1,10 @@
 """Keeps a host's spots and the store's records of them in step, on one thread of its own."""
 
-from collections.abc import Sequence
+from typing import NamedTuple
 
-from ....messages import InvalidValue, RelocateSpot, TimerState
+from ....messages import InvalidValue, RelocateSpot, SpotState, StoreUnavailable
+from ....stores import text
+from ....stores.cluster import ASLEEP
 from ....stores.wakeups import Missed, SpotNews, SpotsOrphaned, WakeUp
 from ...client.node_lease import Membership, Role
 from ...client.outage import Outage
@@ -15,17 +17,31 @@ from ..turns import HostedSpots, SpotCell
 from .adoption import Adoption
 from .agenda import Agenda
 from .arrivals import Arrivals
+from .broadcasts import Broadcasts
 from .checkpoints import Checkpoints
+from .deliveries import Deliveries
 from .held import HeldSpots
 from .letters import Letters
 from .moves import Moves
 from .news import News
+from .rebalancing import Rebalancing
 from .records import Records
 from .replays import Replays
 from .rounds import Round
+from .signals import Delivered
+from .sleep import Sleep
 
 _POLL = 10**9
 _DRAINING = 0.6  # of the time to stop; the rest is for saving what did not move
+
+
+class KeeperOptions(NamedTuple):
+    """Those of `SpotHost`, checked."""
+
+    checkpoint: float
+    lease: float
+    sleep_after: float | None
+    rebalance: bool
 
 
 class Keeper:
@@ -34,7 +50,8 @@ class Keeper:
     The public methods are for the host's thread.
     """
 
-    def __init__(self, hosted: HostedSpots, checkpoint: float, lease: float) -> None:
+    def __init__(self, hosted: HostedSpots, options: KeeperOptions) -> None:
+        checkpoint, lease, sleep_after, rebalance = options
         context = self._context = hosted.context
         self._lease = context.link.lease
         if running := self._lease.spot_host:
@@ -47,15 +64,23 @@ class Keeper:
         news = self._news = News(round, agenda)
         letters = self._letters = Letters(context, round, agenda)
         replays = self._replays = Replays(letters, agenda, now)
-        held = self._held = HeldSpots(context, agenda, letters, replays)
+        self._deliveries, self._broadcasts = Deliveries(hosted, round), Broadcasts(round, agenda)
+        held = HeldSpots(context, agenda, letters, replays, self._deliveries, self._broadcasts)
+        self._held = held
         self._adoption = Adoption(context, round, agenda, held, news, nanoseconds(lease))
         self._arrivals = Arrivals(hosted, round, agenda, held, self._adoption, letters, replays)
         self._records = Records(round, agenda, held, self._arrivals, letters, replays, now)
         self._checkpoints = Checkpoints(held, nanoseconds(checkpoint))
-        self._moves = Moves(context, round, agenda, held, self._replays)
+        moves = self._moves = Moves(context, round, agenda, held, self._replays)
+        idle = None if sleep_after is None else nanoseconds(sleep_after)
+        self._sleep = Sleep(round, agenda, held, moves, now, idle)
+        self._rebalancing = (
+            Rebalancing(round, held, moves, now, nanoseconds(lease)) if rebalance else None
+        )
         self.figures = held.figures
         self._joined = Reply()
-        self._membership = Membership(lease, Role(tuple(hosted.types.by_name)), wake, self._joined)
+        role = Role(tuple(hosted.types.by_name), versions=hosted.types.versions)
+        self._membership = Membership(lease, role, wake, self._joined)
         self._outage = Outage(context)
         self._retry_at = 0
         self._alarm: Alarm | None = None
@@ -68,10 +93,17 @@ class Keeper:
         self._lease.begin(self._membership)
         return self._joined
 
-    def start(
-        self, id: str, spot: Spot, timers: Sequence[TimerState] | None, reply: Reply | None
-    ) -> None:
-        self._arrivals.start(id, spot, timers, reply)
+    def start(self, id: str, spot: Spot, state: SpotState | None, reply: Reply | None) -> None:
+        self._arrivals.start(id, spot, state, reply)
+
+    def rouse(self, id: str) -> None:
+        """If that spot is asleep, bring it here. It blocks, so the host's mail keeps its order."""
+        if self._sleep.is_used:
+            self._agenda.later(self._sleep.rouse, text.escape(id), done := Reply())
+            patience = 2 * self._context.link.url.timeout
+            if not self._context.services.scheduler.answered(done, patience).block():
+                raise StoreUnavailable(f"spot {id!r} may be asleep, and has not woken in time")
+            done.result()
 
     def relocate(self, cell: SpotCell, command: RelocateSpot, reply: Reply | None) -> None:
         self._agenda.later(self._moves.relocate, cell, command, reply)
@@ -106,6 +138,8 @@ class Keeper:
     def _hear(self, wakeup: WakeUp) -> None:
         if type(wakeup) is SpotNews and wakeup.boot == self._round.boot:
             self._agenda.later(self._news.waiting.add, wakeup.lane)
+        elif type(wakeup) is SpotNews and wakeup.boot == ASLEEP:
+            self._agenda.later(self._sleep.expect, [wakeup.lane])
         elif type(wakeup) in (Missed, SpotsOrphaned):
             self._agenda.later(self._agenda.poll_now)
 
@@ -120,8 +154,11 @@ class Keeper:
             self._note_outage()
         if self._round.errors or self._lease.problem:  # rather than a lease that is taken anew
             self._moves.refuse_requests()
+            self._sleep.refuse_requests()
             if not can_work:
                 self._arrivals.deny_all()
+        if not can_work:
+            self._broadcasts.send(can_work=False)
         self._moves.time_out(now)
         self._held.retry_stalled()
         self._plan(now)
@@ -132,22 +169,39 @@ class Keeper:
             agenda.poll_now()
         round.begin(boot)
         self._checkpoints.take_if_due(now)
-        self._records.write()
+        self._held.begin_saves()
+        self._write()
         self._arrivals.create_records()
         if now >= agenda.poll_at:
             agenda.poll_at = min(now + _POLL, self._adoption.sweep())
             self._news.expect_all()
             self._moves.check_targets()
+            self._sleep.expect(self._adoption.lanes_with_sleepers)
+            self._deliveries.poll()
+        self._sleep.wake_due()
         self._news.fetch()
         self._records.read()
+        self._sleep.answer_taken()
         self._moves.begin_more()
+        self._sleep.put_idle_to_sleep()
+        if self._rebalancing:
+            self._rebalancing.step()
         self._replays.advance()
-        self._records.write()
+        self._write()
         self._letters.send()
+        for spot in self._deliveries.deliver():
+            self._held.apply(spot, Delivered())
+            agenda.wake()
+        if self._lease.role.draining:
+            self._deliveries.retire()
         if not agenda.has_calls and not self._letters.unsent:
             self._moves.report_release()
         if (self._news.waiting or agenda.to_look_at) and not round.errors:
             agenda.wake()
+
+    def _write(self) -> None:
+        self._broadcasts.send()  # first, as after a write a spot may be elsewhere
+        self._records.write()
 
     def _note_outage(self) -> None:
         if not self._round.errors:
@@ -161,8 +215,10 @@ class Keeper:
     def _plan(self, now: int) -> None:
         poll_at = self._agenda.poll_at
         times = (self._checkpoints.due_at, poll_at, self._retry_at, self._moves.next_deadline)
+        sleep_at = self._sleep.next_deadline
+        times += (sleep_at, self._rebalancing.due_at if self._rebalancing else NEVER)
         at = min((at for at in times if at > now), default=NEVER)
-        if poll_at <= now < self._lease.current.until and self._retry_at <= now:
+        if min(poll_at, sleep_at) <= now < self._lease.current.until and self._retry_at <= now:
             at = now
         if at != self._alarm_at or at <= now:
             self._context.cancel(self._alarm)

@@ -18,7 +18,7 @@ from ....messages import (
     StoreUnavailable,
     TickwrightError,
 )
-from ....stores.cluster import LETTERS_A_LOOK, NewSpot, Posted, SpotRecord
+from ....stores.cluster import LETTERS_A_LOOK, Posted, SpotRecord
 from ....stores.contract import NewEntry
 from ....stores.steps import in_steps
 from ...actor import Context
@@ -39,6 +39,18 @@ _DEADLY = "this message is set aside, as its spot's process died each time that 
 class Letter(NamedTuple):
     number: int
     body: str
+
+
+def parked_entry(id: str, spot: str, content: str) -> NewEntry:
+    return NewEntry(PARKED, f"\t{spot}", 0, body_of(id, "letter", None, json.dumps(content)), None)
+
+
+def until_successor(spot: DurableSpot, unread: Sequence[str]) -> tuple[Sequence[str], Start | None]:
+    """A letter sent with `start=` that came as its spot was stopping starts the next."""
+    for index, body in enumerate(() if spot.start_error else unread):
+        if start := Envelope.load(body).start:
+            return unread[:index], start
+    return unread, None
 
 
 class Letters:
@@ -82,7 +94,7 @@ class Letters:
             except InvalidValue as error:
                 return self._park(spot, asked, body, error)
             ran = True
-            return cell.call(cell.spot.on_message, message)
+            return cell.call(cell.spot.on_message, message, headers=asked.headers)
 
         def then(error: BaseException | None) -> BaseException | None:
             spot.last_handled = number
@@ -111,19 +123,18 @@ class Letters:
     def undeliverable(self, spot: DurableSpot, bodies: Sequence[str]) -> None:
         """The letters that a spot had left when it stopped."""
         cell = spot.cell
-        for index, body in enumerate(bodies):
-            asked = Envelope.load(body)
-            if (
-                asked.start
-                and not spot.start_error
-                and self._start(spot, asked.start, bodies[index:])
-            ):
-                return
+        for asked in map(Envelope.load, bodies):
             if asked.kind is Kind.MESSAGE:
-                cell.dead_letter(self._messenger.message_of(asked), None, cell.gone())
+                parked = f"; it is parked in queue {PARKED!r}" * asked.is_from_spot
+                gone = SpotNotFound(f"{cell.gone()}{parked}")
+                cell.dead_letter(self._messenger.message_of(asked), None, gone)
             if asked.box:
                 error = spot.start_error or cell.gone()
                 self._answer(asked, error, by_handler=spot.start_error is not None)
+
+    def park_those_of_spots(self, spot: DurableSpot, bodies: Sequence[str]) -> None:
+        sent = (body for body in bodies if Envelope.load(body).is_from_spot)
+        self._to_park += (parked_entry(self._new_id(12), spot.id, body) for body in sent)
 
     def refuse_start(self, bodies: Sequence[str], error: TickwrightError) -> None:
         """Tell whoever waits for a spot's start that it has been parked."""
@@ -142,18 +153,6 @@ class Letters:
                     self._answer(asked, still_queued(error), by_handler=False)
             read += len(part.letters)
             part = store.spots.look([(record.id, read)])[0] if part.more else None
-
-    def _start(self, spot: DurableSpot, first: Start, bodies: Sequence[str]) -> bool:
-        """A letter sent with `start=` came as its spot was stopping, and so starts the next."""
-        spots = self._round.store.spots
-        new = NewSpot(spot.id, first.type, self._round.boot, first.state, bodies)
-
-        def start() -> bool:
-            return bool(spots.create([new])[0]) or all(
-                spots.post(new.id, body) is Posted.STORED for body in bodies
-            )
-
-        return bool(self._round.attempt(start))
 
     def forward(self, spot: DurableSpot, held: Sequence[Mail]) -> None:
         """Send on what this process had for a spot that has left."""
@@ -199,9 +198,7 @@ class Letters:
             self._agenda.later(lambda: self._answers.setdefault(asked.box, []).append(body))
 
     def _park(self, spot: DurableSpot, asked: Envelope, body: str, error: TickwrightError) -> None:
-        entry = body_of(self._new_id(12), "letter", None, json.dumps(body))
-        parked = NewEntry(PARKED, f"\t{spot.id}", 0, entry, None)
-        self._agenda.later(self._to_park.append, parked)
+        self._agenda.later(self._to_park.append, parked_entry(self._new_id(12), spot.id, body))
         message = body if isinstance(error, InvalidValue) else self._messenger.message_of(asked)
         told = type(error)(f"{error}; it is parked in queue {PARKED!r}")
         spot.cell.dead_letter(message, None, told)

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from ....stores import text
 from ....stores.cluster import Change, SpotRecord, Verb
+from ...client.messenger import Start
 from . import signals as s
 from .signals import Checkpoint, Effect, Event, Move
 
@@ -27,6 +28,8 @@ class Phase(Enum):
     OFFERED = auto()  # paused until the target accepts or declines
     WITHDRAWING = auto()  # paused until the store confirms that there is no offer
     RELEASING = auto()  # paused, and being given up to nobody, as this node is stopping
+    FALLING_ASLEEP = auto()  # paused, and being left to the store until it is due
+    ENDING = auto()  # it has stopped, and what it sent is being stored and delivered
     DELETING = auto()  # it has stopped, and its record is being deleted
     GONE = auto()
 
@@ -40,10 +43,13 @@ class Life(NamedTuple):
     move: Move | None = None
     offer: int = 0  # the write that offered it to us
     unread: tuple[str, ...] = ()  # the letters that it has left, once it has stopped
+    successor: Start | None = None  # which takes over its record and its other letters
+    former_boot: str = ""  # while a refused write has put `boot` in doubt
 
 
 Decision = tuple[Life, Sequence[Effect]]
 _WRITE = (s.Write(),)
+_UNCHANGED = Checkpoint(None, 0)
 
 
 def decide(life: Life, event: Event) -> Decision:
@@ -53,21 +59,26 @@ def decide(life: Life, event: Event) -> Decision:
         case s.Saved(checkpoint):
             return life._replace(must_write=True, unsaved=checkpoint or life.unsaved), _WRITE
         case s.Written():
-            return _written(life._replace(must_write=False, unsaved=None), event)
+            sent = life.unsaved and life.unsaved.sent
+            life, effects = _written(life._replace(must_write=False, unsaved=None), event)
+            return life, [s.Deliver(sent), *effects] if sent else effects
         case s.Looked():
             return _looked(life, event)
         case s.WriteRefused():
-            return life._replace(boot=""), [s.Look()]
+            return life._replace(boot="", former_boot=life.boot or life.former_boot), [s.Look()]
         case s.Granted(epoch, boot):
             return Life(Phase.RUNNING, epoch, boot), [s.Begin(moved_in=False)]
         case s.Denied(error):
             return Life(Phase.GONE), [s.Refuse(error)]
         case s.OfferFound(epoch, write):
             return Life(Phase.ACCEPTING, epoch, must_write=True, offer=write), _WRITE
-        case s.Stopped():
+        case s.Stopped(checkpoint):
             stayed = [s.ReportStayed("it has stopped")] if life.move else []
-            deleting = life._replace(phase=Phase.DELETING, must_write=True, move=None)
-            return deleting, [*stayed, s.Write()]
+            phase = Phase.ENDING if checkpoint else Phase.DELETING
+            life = life._replace(phase=phase, must_write=True, unsaved=checkpoint, move=None)
+            return life, [*stayed, s.EndWatches(), s.Write()]
+        case s.Delivered():
+            return _delivered(life)
         case s.MoveAsked(move):
             assert life.phase is Phase.RUNNING
             return life._replace(phase=Phase.PAUSING, move=move), [s.Capture(move)]
@@ -75,7 +86,7 @@ def decide(life: Life, event: Event) -> Decision:
             return _captured(life, event)
         case s.CaptureFailed(number, why):
             is_current = life.move is not None and life.move.number == number
-            return _give_up_move(life, why) if is_current else (life, [])
+            return _give_up_move(life, why) if is_current else (life, [s.Resume(number)])
         case s.MoveTimedOut():
             return _move_timed_out(life)
         case s.MoveCancelled(why):
@@ -87,21 +98,30 @@ def may_write(life: Life, boot: str) -> bool:
     return life.boot == boot or life.phase is Phase.ACCEPTING
 
 
-def next_change(life: Life, id: str, boot: str, write: int, cursor: int, note: str) -> Change:
+def next_change(
+    life: Life, id: str, boot: str, write: int, cursor: int, note: str, now: int
+) -> Change:
     """The one write that brings the store up to date. `cursor` is the last letter handled."""
-    state, seen = life.unsaved or (None, 0)
+    state, seen, type, _, wake_at = life.unsaved or _UNCHANGED
+    verb, to, wake_in = Verb.SAVE, "", None
     match life.phase:
         case Phase.ACCEPTING:
             return Change(id, life.epoch, life.offer, Verb.ACCEPT, to=boot)
+        case Phase.DELETING if life.successor:
+            verb, to, (type, state) = Verb.GIVE, boot, life.successor
+            seen, note = cursor + len(life.unread), ""
         case Phase.DELETING:
             return Change(id, life.epoch, write, Verb.DELETE, cursor=cursor + len(life.unread))
         case Phase.RELEASING:
-            return Change(id, life.epoch, write, Verb.GIVE, state=state, cursor=seen)
+            verb, note = Verb.GIVE, ""
+        case Phase.FALLING_ASLEEP:
+            verb, note = Verb.SLEEP, ""
+            wake_in = None if wake_at is None else max(wake_at - now, 0) // 1000
         case Phase.OFFERING | Phase.OFFERED if life.move and life.move.target:
-            to = life.move.target.boot
-            return Change(id, life.epoch, write, Verb.SAVE, to=to, state=state, cursor=seen)
+            to, note = life.move.target.boot, ""
         case _:
-            return Change(id, life.epoch, write, Verb.SAVE, state=state, cursor=seen, note=note)
+            pass
+    return Change(id, life.epoch, write, verb, to, state, seen, note, type, wake_in)
 
 
 def _written(life: Life, event: s.Written) -> Decision:
@@ -115,18 +135,27 @@ def _written(life: Life, event: s.Written) -> Decision:
         case Phase.WITHDRAWING if move:
             running = life._replace(phase=Phase.RUNNING, move=None)
             return running, [s.Confirm(), s.Resume(move.number), s.ReportStayed(move.failure)]
-        case Phase.RELEASING if move:
+        case Phase.RELEASING | Phase.FALLING_ASLEEP if move:
             return Life(Phase.GONE, life.epoch), [s.Confirm(), s.ReportMoved(move), s.Forget()]
-        case Phase.DELETING if event.unread:
-            return life._replace(must_write=True, unread=(*life.unread, *event.unread)), _WRITE
+        case Phase.ENDING:  # whoever waits for its end must find its id free
+            return life, []
+        case Phase.DELETING if event.unread or event.successor:
+            unread = (*life.unread, *event.unread)
+            life = life._replace(must_write=True, unread=unread, successor=event.successor)
+            return life, [s.ParkMail(event.unread), s.Write()]
         case Phase.DELETING:
-            return Life(Phase.GONE, life.epoch), [
-                s.TurnAwayMail(life.unread),
-                s.Confirm(),
-                s.Forget(),
-            ]
+            effects = [s.TurnAwayMail(life.unread), s.Confirm(), s.Forget()]
+            return Life(Phase.GONE, life.epoch), [*effects, s.Look()] if life.successor else effects
         case _:
             return life, [s.Confirm()]
+
+
+def _delivered(life: Life) -> Decision:
+    if life.phase is Phase.ENDING:
+        return life._replace(phase=Phase.DELETING, must_write=True), _WRITE
+    if life.phase is Phase.PAUSING and life.move and life.move.idle_since is not None:
+        return life, [s.Recapture(life.move)]
+    return life, []
 
 
 def _captured(life: Life, event: s.Captured) -> Decision:
@@ -134,6 +163,7 @@ def _captured(life: Life, event: s.Captured) -> Decision:
     if move is None or move.number != event.move_number:  # it was given up while the turn ran
         return life, [s.Resume(event.move_number), s.Write()]
     phase = Phase.OFFERING if move.target else Phase.RELEASING
+    phase = phase if move.idle_since is None else Phase.FALLING_ASLEEP
     return life._replace(phase=phase, move=move._replace(paused_at=event.at)), _WRITE
 
 
@@ -149,7 +179,8 @@ def _give_up_move(life: Life, why: str) -> Decision:
     if life.move is None or life.phase is Phase.WITHDRAWING:
         return life, []
     if life.phase is Phase.PAUSING:
-        return life._replace(phase=Phase.RUNNING, move=None), [s.ReportStayed(why)]
+        effects = [s.Resume(life.move.number), s.ReportStayed(why)]
+        return life._replace(phase=Phase.RUNNING, move=None), effects
     move = life.move._replace(failure=why)
     return life._replace(phase=Phase.WITHDRAWING, must_write=True, move=move), _WRITE
 
@@ -160,8 +191,9 @@ def _looked(life: Life, event: s.Looked) -> Decision:
         return _still_ours(life._replace(epoch=record.epoch, boot=event.boot), record)
     if record and record.owner in event.former_boots and record.epoch == life.epoch:
         return life, []  # it is about to be taken back
-    if record is None and life.phase is Phase.DELETING:  # the deletion's reply was lost
-        return _written(life, s.Written(event.boot, 0, ()))
+    if life.phase is Phase.DELETING and (record is None or life.former_boot == event.boot):
+        life, deleted = _written(life, s.Written(event.boot, 0, ()))  # whose reply was lost
+        return life, [*deleted, s.Look()] if record else deleted
     effects: list[Effect] = []
     if life.move and _left_with_its_state(life.move, event.boot):
         target = life.move.target
@@ -181,7 +213,7 @@ def _is_still_ours(life: Life, record: SpotRecord, boot: str) -> bool:
     if record.owner != boot or life.phase is Phase.ACCEPTING:
         return False
     # Under a new boot, the very next epoch means that nobody else had it in between.
-    taken_back = life.boot != boot and record.epoch == life.epoch + 1
+    taken_back = (life.boot or life.former_boot) != boot and record.epoch == life.epoch + 1
     return record.epoch == life.epoch or taken_back
 
 

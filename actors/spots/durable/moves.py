@@ -108,7 +108,7 @@ class Moves:
     def begin_more(self) -> None:
         if self._released:
             for spot in self._held.by_id.values():
-                if _is_free(spot) and spot not in self._unsaveable:
+                if is_free(spot) and spot not in self._unsaveable:
                     done = functools.partial(self._note_release, spot)
                     self._begin(spot, None, _Limit(NEVER, in_drain=False), done)
         elif self._requests or (self._drain and len(self._moving) <= _AT_ONCE // 2):
@@ -130,6 +130,16 @@ class Moves:
                 if target.boot not in alive:
                     why = f"node {target.name!r} left before it took it"
                     self._held.apply(spot, MoveCancelled(why))
+
+    def may_give(self, spot: DurableSpot) -> bool:
+        return is_free(spot) and not (spot.cell.holding or self._replays.is_searching(spot))
+
+    def give(self, spot: DurableSpot, target: Peer, done: Waiter) -> None:
+        self._begin(spot, target, _Limit(self._now() + _DRAIN_TIMEOUT, in_drain=False), done)
+
+    def put_to_sleep(self, spot: DurableSpot, done: Waiter) -> None:
+        limit = _Limit(self._now() + _DRAIN_TIMEOUT, in_drain=False)
+        self._begin(spot, None, limit, done, idle_since=spot.cell.finished)
 
     def refuse_requests(self) -> None:
         while self._requests:
@@ -171,13 +181,13 @@ class Moves:
     def _begin_requested(self, others: list[Peer], load: Counter[str]) -> None:
         requests, self._requests, here = self._requests, [], self._context.system.node
         for cell, command, tell in requests:
-            kind, to = cell.spot.spot_type, command.to
+            kind, to = cell.host.types.type_of(cell.spot), command.to
             spot = self._held.by_id.get(text.escape(cell.id))
             named = [node for node in others if to in (None, node.name)]
             able = [node for node in named if node.takes(kind)]
             if to == here:
                 tell(here, None)
-            elif spot is None or spot.cell is not cell or not _is_free(spot):
+            elif spot is None or spot.cell is not cell or not is_free(spot):
                 why = "is starting, stopping or already moving"
                 tell("", RelocationError(f"spot {command.id!r} {why}"))
             elif self._replays.is_searching(spot):
@@ -200,7 +210,7 @@ class Moves:
         others = [node for node in others if node.boot not in drain.silent]
 
         def targets(spot: DurableSpot) -> list[Peer]:
-            tried, kind = drain.tried.get(spot, ()), spot.cell.spot.spot_type
+            tried, kind = drain.tried.get(spot, ()), spot.type
             return [node for node in others if node.takes(kind) and node.boot not in tried]
 
         def ended(error: BaseException | None) -> None:
@@ -208,10 +218,10 @@ class Moves:
             drain.unreported -= 1
 
         if not drain.waiting:
-            drain.waiting += (spot for spot in held.values() if _is_free(spot) and targets(spot))
+            drain.waiting += (spot for spot in held.values() if is_free(spot) and targets(spot))
         while drain.waiting and len(self._moving) < _AT_ONCE:
             spot = drain.waiting.popleft()
-            if _is_free(spot) and (able := targets(spot)):
+            if is_free(spot) and (able := targets(spot)):
                 target = _least_loaded(able, load)
                 drain.tried.setdefault(spot, set()).add(target.boot)
                 drain.unreported += 1
@@ -223,7 +233,14 @@ class Moves:
             for asker in drain.askers:
                 asker.answer(DrainReport(drain.moved, len(held)))
 
-    def _begin(self, spot: DurableSpot, target: Peer | None, limit: _Limit, done: Waiter) -> None:
+    def _begin(
+        self,
+        spot: DurableSpot,
+        target: Peer | None,
+        limit: _Limit,
+        done: Waiter,
+        idle_since: int | None = None,
+    ) -> None:
         def ended(error: BaseException | None) -> None:
             del self._moving[spot]
             if self._drain and target and error is None:
@@ -232,14 +249,15 @@ class Moves:
 
         self._moving[spot], spot.on_move_end = limit, ended
         self.next_deadline = min(self.next_deadline, limit.deadline)
-        self._held.apply(spot, MoveAsked(Move(next(self._numbers), target, self._round.boot)))
+        move = Move(next(self._numbers), target, self._round.boot, idle_since=idle_since)
+        self._held.apply(spot, MoveAsked(move))
 
     def _note_release(self, spot: DurableSpot, error: BaseException | None) -> None:
         if error:
             self._unsaveable.add(spot)
 
 
-def _is_free(spot: DurableSpot) -> bool:
+def is_free(spot: DurableSpot) -> bool:
     return spot.life.phase is Phase.RUNNING and not spot.cell.closing
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from .agenda import Agenda
 from .arrivals import Arrivals
 from .held import HeldSpots
-from .letters import Letters
+from .letters import Letters, until_successor
 from .life import may_write, next_change
 from .replays import Replays
 from .rounds import Round
@@ -58,9 +58,9 @@ class Records:
 
     def _write_together(self, spots: list[DurableSpot]) -> None:
         round, held, note_for = self._round, self._held, self._replays.note_for
-        write, boot = next(self._writes), round.boot
+        write, boot, now = next(self._writes), round.boot, self._now()
         changes = [
-            next_change(spot.life, spot.id, boot, write, spot.last_handled, note_for(spot))
+            next_change(spot.life, spot.id, boot, write, spot.last_handled, note_for(spot), now)
             for spot in spots
         ]
         results = round.attempt(round.store.spots.change, changes)
@@ -71,10 +71,11 @@ class Records:
                 held.apply(spot, WriteRefused())
             else:
                 held.figures["checkpoints"] += change.state is not None
-                held.apply(spot, Written(boot, now, unread))
+                left, successor = until_successor(spot, unread) if unread else ((), None)
+                held.apply(spot, Written(boot, now, left, successor))
                 if unread:  # its deletion is written again
                     self._agenda.wake()
 
 
 def _size(spot: DurableSpot) -> int:
-    return len(spot.life.unsaved.state) if spot.life.unsaved else 0
+    return len(spot.life.unsaved.state or "") if spot.life.unsaved else 0

@@ -22,11 +22,12 @@ class Round:
         self.boot = ""  # under whose lease it runs
         self.former_boots: set[str] = set()  # this host's earlier ones, which may still own spots
         self.errors: list[StoreError] = []
+        self.lanes_down: set[int] = set()  # as far as `attempt_in` has seen
 
     def begin(self, boot: str) -> None:
         if self.boot not in ("", boot):
             self.former_boots.add(self.boot)
-        self.boot, self.errors = boot, []
+        self.boot, self.errors, self.lanes_down = boot, [], set()
 
     def attempt(self, call: Callable[..., T], *args: object) -> T | None:
         """None if the store failed."""
@@ -40,6 +41,11 @@ class Round:
         failures = len(self.errors)
         self.attempt(call, *args)
         return len(self.errors) == failures
+
+    def attempt_in(self, lane: int, call: Callable[..., object], *args: object) -> None:
+        """It leaves out a lane that is down, as each call to that may cost a timeout."""
+        if lane not in self.lanes_down and not self.succeeds(call, *args):
+            self.lanes_down.add(lane)
 
     def peers(self) -> list[Peer] | None:
         return self.attempt(peers, self.store)

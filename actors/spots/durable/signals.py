@@ -7,16 +7,21 @@ import attrs
 
 from ....messages import TickwrightError
 from ....stores.cluster import SpotRecord
+from ...client.messenger import Start
 from ...client.node_lease import Peer
+from .outgoing import Progress
 
 
 class Checkpoint(NamedTuple):
-    state: str
+    state: str | None  # None leaves the stored one
     cursor: int  # the last letter that it has seen
+    type: str | None = None  # if its version is above 1
+    sent: Progress | None = None
+    wake_at: int | None = None  # for a sleep, on the monotonic clock
 
 
 class Move(NamedTuple):
-    """Without a `target`, the spot is released, for whichever node comes next."""
+    """Without a `target`, the spot is released for whichever node comes next, or sleeps."""
 
     number: int
     target: Peer | None
@@ -24,6 +29,7 @@ class Move(NamedTuple):
     paused_at: int | None = None
     offered_at: int | None = None  # since when the store is known to have the offer
     failure: str = ""  # why it is being withdrawn
+    idle_since: int | None = None  # only for a sleep, which a later turn calls off
 
 
 # Events. These and the effects are never changed, but to freeze them would slow every drain.
@@ -59,7 +65,14 @@ class Saved:
 
 @attrs.define
 class Stopped:
-    """Its last turn is over."""
+    """Its last turn is over. It has a checkpoint if it has parcels left."""
+
+    checkpoint: Checkpoint | None = None
+
+
+@attrs.define
+class Delivered:
+    """It has no parcels left."""
 
 
 @attrs.define
@@ -97,6 +110,7 @@ class Written:
     boot: str
     at: int
     unread: Sequence[str]  # the letters that have kept it from deleting the spot
+    successor: Start | None = None  # that the letter after those starts
 
 
 @attrs.define
@@ -117,6 +131,7 @@ Event = (
     | OfferFound
     | Saved
     | Stopped
+    | Delivered
     | MoveAsked
     | Captured
     | CaptureFailed
@@ -175,6 +190,32 @@ class Confirm:
 
 
 @attrs.define
+class Deliver:
+    """Its parcels up to there are in a stored checkpoint."""
+
+    progress: Progress
+
+
+@attrs.define
+class Recapture:
+    """If it is paused for a sleep, that can go on now."""
+
+    move: Move
+
+
+@attrs.define
+class EndWatches:
+    """It will broadcast no more."""
+
+
+@attrs.define
+class ParkMail:
+    """Those of its unread letters that other spots have sent, before they are deleted."""
+
+    letters: Sequence[str]
+
+
+@attrs.define
 class ReadMail:
     record: SpotRecord
 
@@ -212,6 +253,10 @@ Effect = (
     | Capture
     | Resume
     | Confirm
+    | Deliver
+    | Recapture
+    | EndWatches
+    | ParkMail
     | ReadMail
     | TurnAwayMail
     | ReportMoved

@@ -1,6 +1,8 @@
 #!lua flags=allow-oom
--- Arguments: a sender, the number of its last call, and for how long its receipt is still kept.
+-- Arguments: for how many ms receipts are still kept; then senders, each with its last number.
 --use prelude
-local receipt = root .. 'receipt:' .. ARGV[4]
-if (tonumber(call('GET', receipt)) or 0) <= tonumber(ARGV[5]) then call('PEXPIRE', receipt, ARGV[6] / 1000) end
+for i = 5, #ARGV, 2 do
+  local receipt = root .. 'receipt:' .. ARGV[i]
+  if (tonumber(call('GET', receipt)) or 0) <= tonumber(ARGV[i + 1]) then call('PEXPIRE', receipt, ARGV[4]) end
+end
 return {woken, 0}

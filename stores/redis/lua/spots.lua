@@ -2,7 +2,7 @@
 -- Arguments: the action, then its own. See `SpotStore`.
 --use prelude
 --use news
-local SAVE, GIVE, DELETE, ACCEPT, DECLINE = 0, 1, 2, 3, 4
+local SAVE, GIVE, DELETE, ACCEPT, DECLINE, SLEEP = 0, 1, 2, 3, 4, 5
 local holdings, actions, joined, left = root .. 'holdings', {}, {}, {}
 
 local function note(groups, owner, type, id)
@@ -11,18 +11,23 @@ local function note(groups, owner, type, id)
   table.insert(groups[group], id)
 end
 
-local function switch(id, type, from, to)
+local function leave(id, type, owner)
+  note(left, owner, type, id)
+  if owner == ASLEEP then call('ZREM', root .. 'alarms:' .. type, id) end
+end
+
+local function switch(id, type, from, to, new_type)
   local key = root .. 'spot:' .. id
   call('HSET', key, 'owner', to, 'write', '0', 'offer', '')
   call('HINCRBY', key, 'epoch', '1')
-  note(left, from, type, id)
-  note(joined, to, type, id)
+  leave(id, type, from)
+  note(joined, to, new_type or type, id)
 end
 
 function actions.create(rows)
   local least, epochs = (tonumber(call('HGET', root .. 'meta', 'epoch')) or 0) + 1, {}
   for i, row in ipairs(cjson.decode(rows)) do
-    local id, type, owner, state, letters, above = unpack(row)
+    local id, type, owner, state, letters, above, wake_in = unpack(row)
     local epoch = math.max(least, above + 1)
     epochs[i] = 0
     if call('ZADD', root .. 'spots', '0', id) == 1 then
@@ -30,14 +35,15 @@ function actions.create(rows)
         'offer', '', 'note', '', 'cursor', '0', 'state', state)
       call_all('RPUSH', root .. 'letters:' .. id, letters)
       note(joined, owner, type, id)
-      tell(owner, id)
+      if owner ~= ASLEEP then tell(owner, id) end
+      if wake_in ~= cjson.null then set_alarm(id, type, now + wake_in) end
       epochs[i] = epoch
     end
   end
   return epochs
 end
 
-local function change(id, epoch, write, verb, to, state, cursor, reason)
+local function change(id, epoch, write, verb, to, state, cursor, reason, new_type, wake_in)
   local key, letters = root .. 'spot:' .. id, root .. 'letters:' .. id
   local type, owner, its_epoch, its_write, offer, its_cursor =
     unpack(call('HMGET', key, 'type', 'owner', 'epoch', 'write', 'offer', 'cursor'))
@@ -51,7 +57,7 @@ local function change(id, epoch, write, verb, to, state, cursor, reason)
     call('DEL', key, letters)
     call('ZREM', root .. 'spots', id)
     call('HSET', root .. 'meta', 'epoch', math.max(epoch, tonumber(call('HGET', root .. 'meta', 'epoch')) or 0))
-    note(left, owner, type, id)
+    leave(id, type, owner)
     return {}
   end
   if cursor > tonumber(its_cursor) then
@@ -64,7 +70,21 @@ local function change(id, epoch, write, verb, to, state, cursor, reason)
   elseif verb ~= ACCEPT then
     call('HSET', key, 'write', write, 'offer', offer, 'note', reason)
   end
-  if verb == GIVE or verb == ACCEPT then switch(id, type, owner, to) end
+  if new_type == cjson.null then new_type = type end
+  if new_type ~= type then call('HSET', key, 'type', new_type) end
+  if verb == SLEEP then
+    switch(id, type, owner, ASLEEP, new_type)
+    if call('EXISTS', letters) == 1 then
+      set_alarm(id, new_type, 0)
+    elseif wake_in ~= cjson.null then
+      set_alarm(id, new_type, now + wake_in)
+    end
+  elseif verb == GIVE or verb == ACCEPT then
+    switch(id, type, owner, to, new_type)
+  elseif new_type ~= type then
+    note(left, owner, type, id)
+    note(joined, owner, new_type, id)
+  end
   if answers then tell(owner, id) end
   if to ~= '' and (verb == SAVE or call('EXISTS', letters) == 1) then tell(to, id) end
   return {}
@@ -116,6 +136,30 @@ function actions.adopt(owner, type, boot, limit)
     tell(boot, id)
   end
   return ids
+end
+
+-- Returns the wait, or false, and then the ids.
+function actions.wake(boot, limit, ...)
+  -- A format-1 process takes `ASLEEP` for a boot, and leaves news of its letters there.
+  for _, id in ipairs(call('SPOP', root .. 'news:' .. ASLEEP, limit)) do
+    if call('HGET', root .. 'spot:' .. id, 'owner') == ASLEEP then tell(ASLEEP, id) end
+  end
+  local result = {false}
+  for _, type in ipairs({...}) do
+    local alarms = root .. 'alarms:' .. type
+    for _, id in ipairs(call('ZRANGEBYSCORE', alarms, '-inf', now, 'LIMIT', 0, limit)) do
+      if call('HGET', root .. 'spot:' .. id, 'owner') == ASLEEP then
+        switch(id, type, ASLEEP, boot)
+        tell(boot, id)
+        result[#result + 1] = id
+      else  -- a format-1 node has adopted it
+        call('ZREM', alarms, id)
+      end
+    end
+    local due = first_score(alarms)
+    if due then result[1] = math.min(due - now, result[1] or math.huge) end
+  end
+  return result
 end
 
 function actions.remind(boot)

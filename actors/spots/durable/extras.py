@@ -1,0 +1,56 @@
+"""What a durable spot's checkpoint holds beside its `SpotState`. Most have nothing here."""
+
+import json
+from collections.abc import Mapping
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from ....messages import RelocationError
+from ....stores.contract import NewEntry
+from .outgoing import Outgoing, Parcel, SentLetter
+
+VERSION = 1
+
+
+class Ending(StrEnum):
+    ASKED = "asked"  # `on_stop` is next
+    DONE = "done"  # it has only parcels left
+
+
+class Extras(NamedTuple):
+    outgoing: Outgoing | None = None
+    ending: Ending | None = None
+    rests: Mapping[str, int] | None = None  # see `capture.rests_of`
+
+    def dump(self) -> str:
+        data: dict[str, Any] = {"version": VERSION, "ending": self.ending, "rests": self.rests}
+        if outgoing := self.outgoing:
+            parcels = outgoing.parcels.copy().items()
+            data["sender"], data["last"] = outgoing.sender, outgoing.last
+            data["letters"] = [(n, *it) for n, it in parcels if type(it) is SentLetter]
+            data["tasks"] = [(n, *it) for n, it in parcels if type(it) is NewEntry]
+        return json.dumps({name: it for name, it in data.items() if it}, separators=(",", ":"))
+
+    @classmethod
+    def load(cls, stored: str) -> "Extras":
+        """Raises `RelocationError`."""
+        try:
+            data = json.loads(stored)
+            if data["version"] != VERSION:
+                raise RelocationError(
+                    f"its checkpoint has version {data['version']!r}, "
+                    f"and this Tickwright reads version {VERSION}"
+                )
+            return cls(
+                _outgoing_of(data) if "sender" in data else None,
+                Ending(data["ending"]) if "ending" in data else None,
+                {name: int(due) for name, due in data.get("rests", {}).items()},
+            )
+        except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
+            raise RelocationError(f"its checkpoint is damaged: {error!r}") from error
+
+
+def _outgoing_of(data: dict[str, Any]) -> Outgoing:
+    parcels: dict[int, Parcel] = {int(n): SentLetter(*it) for n, *it in data.get("letters", ())}
+    parcels |= {int(n): NewEntry(*it) for n, *it in data.get("tasks", ())}
+    return Outgoing(str(data["sender"]), int(data.get("last", 0)), dict(sorted(parcels.items())))
