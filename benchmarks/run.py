@@ -18,6 +18,7 @@ GROUPS = [
     "stalls",
     "footprint",
     "moves",
+    "live_spots",
     "ttl",
     "capture",
     "release",

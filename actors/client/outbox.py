@@ -124,6 +124,9 @@ class Outbox(HasTwins):
 
         return Blocking(ask)
 
+    def _new_id(self) -> str:
+        return os.urandom(12).hex()
+
     def _time(self) -> CallTime:
         clocks = (self._clock, *(relay.clock for relay in self._relays))
         return CallTime.by(next(filter(None, clocks), None) or Clock())
@@ -244,7 +247,7 @@ class OutboxCalls(HasTwins):
         rows: list[str] = []
         headers = self._outbox._headers()
         for entry in entries:
-            new_id = os.urandom(12).hex()
+            new_id = self._outbox._new_id()
             checks.instance("each entry", entry, Entry)
             rows.append(outbox_rows.dump_publish(entry, new_id, headers))
             ids.append(entry.id or new_id)

@@ -102,7 +102,7 @@ ON CONFLICT (owner, type) DO UPDATE SET spots = holdings.spots + excluded.spots
 """
 _ORPHANS = """
 SELECT id FROM spots WHERE owner = %(owner)s AND type = %(type)s
-ORDER BY owner, type LIMIT %(limit)s FOR UPDATE SKIP LOCKED
+ORDER BY owner, type LIMIT %(limit)s FOR UPDATE
 """
 
 Counts = Counter[tuple[str, str]]  # by owner and type
@@ -183,7 +183,10 @@ class PostgresSpots:
 
     def adopt(self, lane: int, owner: str, type: str, boot: str, limit: int) -> list[str]:
         def work(transaction: Transaction) -> list[str]:
-            ids = transaction.ask(_ORPHANS, owner=owner, type=type, limit=limit).column
+            group = {"owner": owner, "type": type}
+            ids = transaction.ask(f"{_ORPHANS} SKIP LOCKED", **group, limit=limit).column
+            # The last one may be locked by a mere sender. To wait for one row can't deadlock.
+            ids = ids or transaction.ask(_ORPHANS, **group, limit=1).column
             transaction.ask(f"{_SWITCH} WHERE {_LISTED}", owner=boot, ids=ids)
             _tell(transaction, ((boot, id) for id in ids))
             counts = Counts({(boot, type): len(ids)})

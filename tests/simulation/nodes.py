@@ -40,7 +40,11 @@ class SimulatedSystem(ActorSystem):
 
 class SimulatedOutbox(Outbox):
     def _open(self, system):
+        self.process = system.process
         return OutboxTable(SQLITE._replace(now="0"), "", Session(system.connection))
+
+    def _new_id(self):
+        return self.process.new_id(12)
 
 
 @attrs.define

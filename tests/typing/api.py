@@ -112,3 +112,12 @@ def files_and_tables(system: ActorSystem) -> None:
         assert_type(stores.read_transcript("x.jsonl", "codex").turns[0].text, str)
     assert_type(stores.search_archive("archive", "words"), list[messages.SearchHit])
     assert_type(system.quarantine.list(), list[messages.Quarantined])
+
+
+async def live(system: ActorSystem, context: actors.Context, room: Room) -> None:
+    assert_type(system.spots.start_many({"r": Room()}), int)
+    async with system.spots.watch("r") as updates:
+        async for value in updates:
+            room.context.broadcast(value)
+    assert_type(room.context.publish("q", "k"), str)
+    assert_type(await context.spawn.aio(actors.Actor(), name="child"), actors.ActorRef)

@@ -1,0 +1,145 @@
+"""Sleeping spots, starting in bulk, and broadcasts."""
+
+import asyncio
+import contextlib
+import multiprocessing
+import time
+
+import attrs
+from empty import ALL_KINDS, empty_store
+from harness import figure, median, p99, resident_bytes, row, side_by_side, under
+
+from tickwright.actors import ActorSystem, Spot, SpotHost
+from tickwright.actors.client.starts import Starts
+from tickwright.messages import GetStats
+from tickwright.stores.cluster import ASLEEP, SavedState
+
+
+@attrs.define
+class Room(Spot):
+    heard: int = 0
+
+    def on_message(self, message):
+        self.heard += 1
+        if message == "broadcast":
+            self.context.broadcast(time.time())
+
+
+def serve(store, pipe, options):
+    before = resident_bytes()
+    with ActorSystem(store, node="b") as system:
+        system.spawn(SpotHost([Room], durable=True, **options), name="spots")
+        pipe.send(None)
+        pipe.recv()
+        grown, began = resident_bytes() - before, time.perf_counter()
+    pipe.send((grown, time.perf_counter() - began))
+
+
+@contextlib.contextmanager
+def other_node(store, **options):
+    """Yields a list that then gets the node's growth in bytes, and the seconds of its stop."""
+    context, figures = multiprocessing.get_context("spawn"), []
+    pipe, theirs = context.Pipe()
+    (process := context.Process(target=serve, args=(store, theirs, options))).start()
+    pipe.recv()
+    yield figures
+    pipe.send("stop")
+    figures += pipe.recv()
+    process.join()
+
+
+def details(system):
+    return system.nodes.ask("b", "spots", GetStats()).details
+
+
+def bulk_start(kind, count=50_000):
+    """Seconds until the call returns, and until each has run its `on_start` and is saved."""
+    with empty_store(kind) as store, other_node(store), ActorSystem(store) as system:
+        began = time.perf_counter()
+        assert system.spots.start_many((str(number), Room()) for number in range(count)) == count
+        stored = time.perf_counter() - began
+        while details(system)["checkpoints"] < count:
+            time.sleep(0.1)
+        return stored, time.perf_counter() - began
+
+
+def among_sleepers(kind, count):
+    """A node's growth in MB, its stop in ms, and the median ms of an `ask` that wakes a spot."""
+    with empty_store(kind) as store, ActorSystem(store) as system:
+        # Straight into the store, as a node would take minutes to put so many to sleep.
+        starts, spots = Starts(system._scheduler), system._link.store.spots
+        for first in range(0, count, 1000):
+            new = [starts.record_of(str(number), Room()) for number in range(first, first + 1000)]
+            states = (SavedState.of(it.state)._replace(started=True).dump() for it in new)
+            spots.create([it._replace(owner=ASLEEP, state=next(states)) for it in new])
+        waits = []
+        with other_node(store, sleep_after=0.05) as figures:
+            for number in range(0, count, count // 500):
+                began = time.perf_counter()
+                system.spots.ask(str(number), None)
+                waits.append(time.perf_counter() - began)
+                time.sleep(0.003)
+            assert details(system)["woken"] == 500
+        return figures[0] / 1e6, figures[1] * 1000, median(waits) * 1000
+
+
+def broadcast(kind, watchers=1000, count=200):
+    """The p99 in ms, from the spot's turn to a coroutine in another process."""
+    waits = []
+
+    async def watch(system, entered):
+        async with system.spots.watch("r") as updates:
+            await entered.wait()
+            async for sent in updates:
+                waits.append(time.time() - sent)
+
+    async def listen(store):
+        async with ActorSystem(store) as system:
+            entered = asyncio.Barrier(watchers + 1)
+            watching = asyncio.gather(*(watch(system, entered) for _ in range(watchers)))
+            await entered.wait()
+            for _ in range(count):
+                await system.spots.tell.aio("r", "broadcast", start=Room())
+                await asyncio.sleep(0.03)
+            await system.spots.stop.aio("r")
+            await watching
+
+    with empty_store(kind) as store, other_node(store):
+        asyncio.run(listen(store))
+    assert len(waits) == watchers * count
+    return p99(waits) * 1000
+
+
+def main():
+    for kind, name in ALL_KINDS.items():
+        starts, few, many, heard = side_by_side(
+            (bulk_start, kind),
+            (among_sleepers, kind, 1000),
+            (among_sleepers, kind, 1_000_000),
+            (broadcast, kind),
+        )
+        stored, running = zip(*starts, strict=True)
+        under(
+            f"`start_many` of 50,000, {name}",
+            stored,
+            5,
+            " s",
+            f"all running: {figure(running, ' s')}",
+        )
+        few, many = list(zip(*few, strict=True)), list(zip(*many, strict=True))
+        for index, (what, unit, slack) in enumerate((("growth", " MB", 5), ("stop", " ms", 50))):
+            title = f"A node's {what} among 1,000,000 sleeping spots, {name}"
+            met = median(many[index]) < median(few[index]) + slack
+            beside = f"1,000: {figure(few[index], unit)}"
+            row(title, figure(many[index], unit), beside, f"within {slack}{unit}", met)
+        if kind != "postgres":
+            under(f"Median `ask` that wakes one of them, {name}", many[2], 5, " ms")
+        else:
+            row(
+                f"Median `ask` that wakes one of them, {name}",
+                figure(many[2], " ms"),
+                "",
+                "none",
+                True,
+            )
+        under(f"p99 from a broadcast to 1,000 watchers elsewhere, {name}", heard, 20, " ms")
