@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import sqlite3
 import threading
 from queue import SimpleQueue
 
@@ -319,3 +320,14 @@ def test_a_long_last_attempt_does_not_hold_up_the_next(new_system):
             system.backlog.claim(queue, lease=0.001)
             system.spawn(BacklogWorker(queue, gate, attempts=2))
             gate.wait()
+
+
+def test_a_worker_that_the_store_holds_up_at_its_stop_still_names_its_running_jobs(system, store):
+    with Gate() as gate:
+        system.backlog.publish_many([Entry("q", "a")] * 3)
+        worker = system.spawn(BacklogWorker("q", marks_two_and_waits(gate)), name="w")
+        gate.wait()
+        with contextlib.closing(sqlite3.connect(store.removeprefix("sqlite:///"))) as other:
+            other.execute("BEGIN IMMEDIATE")
+            named = worker.ask(Shutdown(0)).abandoned
+    assert "key 'a' of queue 'q' (thread tickwright-w-1)" in named

@@ -223,6 +223,7 @@ class Cell:
         self._discard()
         doing = f"handling {handling}" if handling else "starting or stopping"
         self.abandoned.append(f"{self.name}: {doing} (thread {self.driver.thread.name})")
+        self.abandoned += (job for pool in list(self.pools) for job in pool.unfinished())
         if reply:
             reply.fail(ActorStopped(f"actor {self.name!r} was abandoned while {doing}"))
         self._report_end()

@@ -56,14 +56,15 @@ class Pool:
             self._closed = True
             while self._idle:
                 self._idle.pop().release()
-        abandoned: list[str] = []
         for thread, slot in list(self._running.items()):
             thread.join(max(deadline - self._scheduler.monotonic(), 0) * self.patient)
-            if (job := slot.job) is not None:
-                abandoned.append(f"{job} (thread {thread.name})")
-            else:
+            if slot.job is None:
                 thread.join(0.1)  # it has nothing left to do but end
-        return abandoned
+        return self.unfinished()
+
+    def unfinished(self) -> list[str]:
+        jobs = ((slot.job, thread) for thread, slot in list(self._running.items()))
+        return [f"{job} (thread {thread.name})" for job, thread in jobs if job is not None]
 
     def _call_thread(self) -> None:
         with self._lock:
