@@ -5,10 +5,13 @@ BIN := $(VENV)/bin
 # The tests start hundreds of processes, and each would compile the library again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench chaos simulate redis
+.PHONY: demo dashboard test lint bench chaos simulate redis
 
 demo: $(VENV)/.library
 	@$(BIN)/tickwright demo $(ARGS)
+
+dashboard: $(VENV)/.dashboard
+	@$(BIN)/tickwright dashboard --demo --open --port 0 $(ARGS)
 
 test: $(VENV)/.test redis
 	$(BIN)/pytest -q -n 3 $(ARGS)
@@ -35,6 +38,6 @@ $(VENV)/.library: pyproject.toml
 	$(BIN)/pip install -q --disable-pip-version-check -e .
 	@touch $@
 
-$(VENV)/.test $(VENV)/.lint $(VENV)/.bench: $(VENV)/.%: $(VENV)/.library
+$(VENV)/.test $(VENV)/.lint $(VENV)/.bench $(VENV)/.dashboard: $(VENV)/.%: $(VENV)/.library
 	$(BIN)/pip install -q --disable-pip-version-check -e '.[$*]'
 	@touch $@

@@ -31,7 +31,8 @@ from .client.backlog import Backlog
 from .client.health import store_problems
 from .client.link import StoreLink
 from .client.node_lease import NodeLease
-from .client.nodes import Nodes, status_of
+from .client.node_status import NodeStatus
+from .client.nodes import Nodes
 from .client.quarantine import Quarantine
 from .client.spots import Spots
 from .client.timers import Timers
@@ -117,6 +118,7 @@ class ActorSystem(Supervisor):
         self._stopper: Thread | None = None
         self._lock = threading.RLock()
         self._given_name = node
+        self._unwell_since: int | None = None
         self._fork_hooks = _ForkHooks(self._after_fork)
 
     def __enter__(self) -> Self:
@@ -193,6 +195,10 @@ class ActorSystem(Supervisor):
         self._events.add(subscriber)
         return lambda: self._events.remove(subscriber)
 
+    def emit(self, event: Event) -> None:
+        """Log an `event`, and give it to this system's subscribers."""
+        self._events.emit(checks.instance("event", event, Event))
+
     def stats(self) -> dict[str, ActorStats]:
         """The figures of each actor that is running or has failed, by name."""
         return {cell.name: cell.stats() for cell in self._cells()}
@@ -236,7 +242,9 @@ class ActorSystem(Supervisor):
         health, store = self._own_health(), self._link.store
         if health.ok and store.troubled and (problems := store_problems(store)):
             health = Health("degraded", tuple(problems))
-        return status_of(health, self.stats())
+        now = self.clock.time_ns() // 1000
+        self._unwell_since = None if health.ok else self._unwell_since or now
+        return NodeStatus(health, self.stats(), self._tree(), self._unwell_since).dump()
 
     def _announce(self) -> None:
         """A system is a node once it has both an actor and a store."""
@@ -305,7 +313,7 @@ class ActorSystem(Supervisor):
         if self._registry:
             self._registry.disown()
         self.node = _unique_node() if self._given_name is None else f"{self.node}-{os.getpid()}"
-        self._registry = self._stopped = self._stopper = None
+        self._registry = self._stopped = self._stopper = self._unwell_since = None
         self._children, self._events = [], self._events.for_child()
         self._lock = threading.RLock()
         self._link.reset()

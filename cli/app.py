@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from ..messages import TickwrightError
-from . import backlog, capture, demo, nodes, outbox, run, status, timers, transfer, ttl
+from . import backlog, capture, dashboard, demo, nodes, outbox, run, status, timers, transfer, ttl
 from .common import say
 
 
@@ -23,6 +23,7 @@ def make_app(run_node: Callable[..., None], of_outbox: typer.Typer) -> typer.Typ
     for command in (status.status, nodes.send, nodes.drain, ttl.ttl, capture.capture):
         app.command()(command)
     app.command(context_settings={"ignore_unknown_options": True})(capture.search)
+    app.command()(dashboard.dashboard)
     app.command()(transfer.export)
     app.command("import")(transfer.load)
     app.add_typer(timers.app, name="timers")

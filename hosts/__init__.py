@@ -1,3 +1,3 @@
-"""Glue to frameworks and to metrics. `tickwright.actors` exports all of it but `django`."""
+"""Glue to frameworks, metrics and traces. `actors` exports all but `django` and `otel`."""
 
 __all__: list[str] = []

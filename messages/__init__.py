@@ -1,6 +1,6 @@
 """Frozen values: commands, replies, events, captured state and errors."""
 
-from .backlog import Batch, DeadTask, Entry, QueueStats, Task, Work, WorkReport
+from .backlog import Batch, DeadGroup, DeadTask, Entry, QueueStats, Task, Work, WorkReport
 from .capture import (
     CaptureFailed,
     CaptureOff,
@@ -57,6 +57,7 @@ from .events import (
     ActorRestarted,
     BatchFailed,
     CheckpointFailed,
+    DashboardAction,
     DeadLetter,
     Escalated,
     Event,
@@ -74,7 +75,7 @@ from .events import (
     TimerStopped,
     WorkAbandoned,
 )
-from .nodes import DrainNode, DrainReport, NodeInfo, RelocateSpot, SpotInfo
+from .nodes import DrainNode, DrainReport, NodeInfo, RelocateSpot, SpotCount, SpotInfo, Supervised
 from .outbox import CallRefused, OutboxStats, RefusedCall, RelayReport
 from .outcomes import GiveUp, RetryAfter
 from .queues import QueueMinute, QueueSettings, TaskInfo, TaskPage
@@ -114,6 +115,8 @@ __all__ = [
     "ClaimLost",
     "CommitRelocation",
     "Conversation",
+    "DashboardAction",
+    "DeadGroup",
     "DeadLetter",
     "DeadTask",
     "Deadlock",
@@ -162,6 +165,7 @@ __all__ = [
     "Shutdown",
     "SourceError",
     "SourceFailed",
+    "SpotCount",
     "SpotExists",
     "SpotHandlerFailed",
     "SpotHostReport",
@@ -182,6 +186,7 @@ __all__ = [
     "StoreMismatch",
     "StoreRecovered",
     "StoreUnavailable",
+    "Supervised",
     "SweepReport",
     "Task",
     "TaskDead",

@@ -74,6 +74,16 @@ class DeadTask(Task):
     traceback: str | None = attrs.field(default=None, kw_only=True, hash=False)
 
 
+@attrs.frozen
+class DeadGroup:
+    """The `count` dead letters of a queue that have the same `error`."""
+
+    error: str
+    count: int
+    first_died_at: datetime
+    last_died_at: datetime
+
+
 @attrs.define(eq=False)
 class Batch(Sequence[Task]):
     """One key's oldest tasks, under a lease. It is a sequence of `Task`.

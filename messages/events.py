@@ -1,6 +1,7 @@
 """What `ActorSystem.subscribe` delivers. Each event is also logged, at its `log_level`."""
 
 import logging
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import attrs
@@ -203,3 +204,16 @@ class CheckpointFailed(Event):
     log_level = logging.ERROR
     spot: str
     reason: str
+
+
+@attrs.frozen
+class DashboardAction(Event):
+    """Somebody has done something in the dashboard, such as "retry" or "pause".
+
+    `target` says to what, and `count` to how many. `by` is the name that `authorize` gave, if any.
+    """
+
+    action: str
+    target: Mapping[str, str] = attrs.field(hash=False)
+    count: int
+    by: str | None

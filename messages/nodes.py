@@ -1,6 +1,7 @@
 """Durable spots and the nodes that run them."""
 
 from collections.abc import Mapping
+from datetime import datetime
 
 import attrs
 
@@ -55,8 +56,30 @@ class SpotInfo:
 
 
 @attrs.frozen
+class SpotCount:
+    """How many `spots` of a type a `node` has. Without one, they are `asleep` or else parked."""
+
+    spot_type: str
+    node: str | None
+    asleep: bool
+    spots: int
+
+
+@attrs.frozen
+class Supervised:
+    """A supervisor with its `strategy`, or an actor with None. Either may have `children`."""
+
+    name: str
+    strategy: str | None
+    children: tuple["Supervised", ...]
+
+
+@attrs.frozen
 class NodeInfo:
-    """A live node. `health` and `actors` are as of its last renewal, a few seconds ago."""
+    """A live node, as of its last renewal a few seconds ago.
+
+    `tree` is what its system supervises. `unwell_since` is when its `health` stopped being "ok".
+    """
 
     name: str
     health: Health
@@ -64,3 +87,5 @@ class NodeInfo:
     spot_types: tuple[str, ...]
     spots: int
     draining: bool
+    tree: tuple[Supervised, ...] = attrs.field(default=(), kw_only=True, hash=False)
+    unwell_since: datetime | None = attrs.field(default=None, kw_only=True, hash=False)

@@ -233,6 +233,10 @@ class SpotStore(Protocol):
 
     def holdings(self, lane: int) -> list[Holding]: ...
 
+    def held(self, lane: int, owner: str, type: str, limit: int) -> list[str]:
+        """The ids of some spots of that holding: the same ones, as long as it doesn't change."""
+        ...
+
     def adopt(self, lane: int, owner: str, type: str, boot: str, limit: int) -> list[str]: ...
 
     def wake(self, lane: int, types: Sequence[str], boot: str, limit: int) -> Woken:

@@ -266,6 +266,10 @@ class BacklogStore(Protocol):
 
     def counts(self) -> dict[str, QueueCounts]: ...
 
+    def tenants(self, queue: str, limit: int) -> list[tuple[str, int]]:
+        """Those that have the most entries, with how many. Equal ones are in order of name."""
+        ...
+
     def purge(self, queue: str, scope: Scope) -> Iterator[Purged]:
         """Remove entries with their leases, and kept tasks. The scope has a tenant."""
         ...

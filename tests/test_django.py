@@ -123,7 +123,7 @@ def nodes(project):
 @both_databases
 def test_under_djangos_test_runner(club):
     printed = club.manage("test", "club.cases", "--noinput")
-    assert "Ran 16 tests" in printed and ("skipped" in printed) == (django.VERSION < (6,))
+    assert "Ran 17 tests" in printed and ("skipped" in printed) == (django.VERSION < (6,))
     assert not (club.folder / "tickwright.sqlite3").exists()
 
 

@@ -5,7 +5,7 @@ import graphlib
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
-LAYERS = ["messages", "stores", "actors", "hosts", "cli"]
+LAYERS = ["messages", "stores", "actors", "hosts", "dashboard", "cli"]
 CONCERNS = ["scanner", "worker", "relay", "spots", "ttl", "capture"]
 # Inside `actors`, from the bottom up. The built-in actors are written as a user's are.
 LEVELS = {"runtime": 0, "client": 1, "system": 2, "actor": 3} | dict.fromkeys(CONCERNS, 4)
@@ -46,9 +46,10 @@ def test_imports_run_one_way():
             assert LAYERS.index(target[0]) <= LAYERS.index(module[0]), (module, target)
 
 
-def test_the_command_uses_only_the_public_api():
+def test_the_command_and_the_dashboard_use_only_the_public_api():
     for module, target in EDGES:
-        assert module[0] != "cli" or target[0] == "cli" or len(target) == 1, (module, target)
+        if module[0] in ("cli", "dashboard") and target[0] != module[0]:
+            assert len(target) == 1 or target == ("hosts", "django"), (module, target)
 
 
 def test_inside_actors_each_part_imports_only_those_below_it():

@@ -14,7 +14,7 @@ PAGES = [
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
     if "```python" in page.read_text()
 ]
-LAYERS = ["messages", "stores", "actors", "hosts", "cli"]
+LAYERS = ["messages", "stores", "actors", "hosts", "dashboard", "cli"]
 
 
 @pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: page.name)

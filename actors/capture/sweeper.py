@@ -87,6 +87,13 @@ class CaptureSweeper(Actor):
             **self._sweeps.figures,
             "files_waiting": sum(len(ledger.ready) for ledger in ledgers),
             "quarantined": sum(len(ledger.quarantined) for ledger in ledgers),
+            "sources": {
+                ledger.source.identity: {
+                    "files_waiting": len(ledger.ready),
+                    "quarantined": len(ledger.quarantined),
+                }
+                for ledger in ledgers
+            },
         }
 
     def running(self) -> Iterable[tuple[object, int]]:

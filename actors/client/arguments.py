@@ -6,7 +6,7 @@ from typing import Any
 from ...messages import Entry, InvalidValue, Timer, checks
 from ...messages.instants import to_us
 from ...stores import text
-from ...stores.contract import LAST_US, IfExists, NewEntry, NewTimer
+from ...stores.contract import LAST_US, DeadEntry, IfExists, NewEntry, NewTimer
 from ...stores.cron import next_after, stored_cron
 from ...stores.scope import Scope
 from .batches import body_of
@@ -34,6 +34,10 @@ def scope_of(queue: str | None, key: str | None, tenant: str | None) -> Scope:
         None if tenant is None else text.stored_name("tenant", tenant),
         None if key is None else text.stored_key(tenant, key),
     )
+
+
+def size_of(entry: NewEntry | DeadEntry) -> int:
+    return len(entry.body) + len(entry.key)
 
 
 def checked_entry(

@@ -7,7 +7,6 @@ from typing import Any
 from ...messages import (
     Batch,
     ClaimLost,
-    DeadTask,
     Entry,
     Event,
     InvalidValue,
@@ -18,21 +17,20 @@ from ...messages import (
 )
 from ...messages.checks import Duration
 from ...stores import text
-from ...stores.contract import CRASHED, Action, DeadEntry, NewEntry, Settlement, Store
-from ...stores.scope import Scope
+from ...stores.contract import CRASHED, Action, NewEntry, Settlement, Store
 from ...stores.steps import in_steps
 from ..runtime.twins import twin
 from . import batches
-from .arguments import checked_entry, micros, scope_of
+from .arguments import checked_entry, micros, scope_of, size_of
 from .batches import ClaimOptions
 from .calls import CHECKED_AT_ONCE
+from .dead_letters import DeadLetterCalls, remove_dead
 from .link import StoreLink
 from .queues import QueueCalls
 from .tasks import TaskCalls
 
 MAX_BATCH = 1000
 
-Which = Task | str | Iterable[Task | str] | None
 Emit = Callable[[Event, BaseException | None], None]
 
 
@@ -47,7 +45,7 @@ def claim_options(queue: object, lease: object, attempts: object, backoff: objec
     )
 
 
-class Backlog(QueueCalls, TaskCalls):
+class Backlog(QueueCalls, TaskCalls, DeadLetterCalls):
     """Queues of tasks, ordered and leased by key, as `system.backlog`.
 
     A `BacklogWorker` does the claiming and settling for you. Each call may raise `InvalidValue` or
@@ -247,47 +245,6 @@ class Backlog(QueueCalls, TaskCalls):
         return await self._settle(batch, outcome, ends=True, cause=raised)
 
     @twin
-    async def dead(
-        self,
-        queue: str,
-        key: str | None = None,
-        *,
-        tenant: str | None = None,
-        limit: int | None = None,
-    ) -> list[DeadTask]:
-        """Up to `limit` dead letters of a `queue`, or of its `tenant` or `key`, oldest first."""
-        most = None if limit is None else checks.whole("limit", limit)
-        name, scope = text.stored_name("queue", queue), scope_of(queue, key, tenant)
-
-        def read(store: Store) -> list[DeadTask]:
-            found = itertools.islice(store.backlog.dead(name, scope), most)
-            return [batches.dead_task(queue, entry) for entry in found]
-
-        return await self._calls.read(read)
-
-    @twin
-    async def retry(
-        self, queue: str, tasks: Which = None, *, key: str | None = None, tenant: str | None = None
-    ) -> int:
-        """Put dead letters back behind their keys, with new attempts, and return how many.
-
-        By default these are all of the `queue`. `tenant`, `key` and `tasks` narrow that, the last
-        to one or several tasks or ids.
-        """
-        return await self._remove_dead(queue, tasks, key, tenant, retry=True)
-
-    @twin
-    async def discard(
-        self, queue: str, tasks: Which = None, *, key: str | None = None, tenant: str | None = None
-    ) -> int:
-        """Delete dead letters, and return how many.
-
-        By default these are all of the `queue`. `tenant`, `key` and `tasks` narrow that, the last
-        to one or several tasks or ids.
-        """
-        return await self._remove_dead(queue, tasks, key, tenant, retry=False)
-
-    @twin
     async def purge(
         self, queue: str | None = None, key: str | None = None, *, tenant: str | None = None
     ) -> int:
@@ -308,7 +265,7 @@ class Backlog(QueueCalls, TaskCalls):
                 for step in store.backlog.purge(name, scope):
                     claimed_ago.extend([] if step.claimed_ago is None else [step.claimed_ago])
                     yield step.entries
-                yield from _remove_dead(store, name, scope, lambda _: True, retry=False)
+                yield from remove_dead(store, name, scope, lambda _: True, retry=False)
 
         count = sum(await self._calls.steps(purge))
         if claimed_ago:
@@ -325,6 +282,16 @@ class Backlog(QueueCalls, TaskCalls):
             )
             for queue, (depth, leased, dead, waited, age) in sorted(counts.items())
         }
+
+    @twin
+    async def tenants(self, queue: str, *, limit: int = 10) -> dict[str, int]:
+        """The `limit` tenants that have the most unfinished tasks in a `queue`, with how many.
+
+        The largest is first. It reads all of the queue's keys, and holds up no worker meanwhile.
+        """
+        name, most = text.stored_name("queue", queue), checks.whole("limit", limit, most=10_000)
+        found = await self._calls.read(lambda store: store.backlog.tenants(name, most))
+        return {text.unescape(tenant): depth for tenant, depth in found}
 
     async def _settle(
         self, batch: Batch, outcome: Settlement, *, ends: bool, cause: BaseException | None = None
@@ -348,47 +315,6 @@ class Backlog(QueueCalls, TaskCalls):
             batch.lost = True
             raise ClaimLost(f"the claim on key {batch.key!r} with fence {batch.fence} has ended")
         return left
-
-    async def _remove_dead(
-        self, queue: str, tasks: Which, key: str | None, tenant: str | None, *, retry: bool
-    ) -> int:
-        tasks = [tasks] if isinstance(tasks, Task | str) else tasks
-        chosen = None if tasks is None else [*checks.several("tasks", tasks)]
-        # A caller's own ids are unique only within a key.
-        wanted = {
-            (task.id, task.tenant, task.key)
-            if isinstance(task, DeadTask)
-            else getattr(task, "id", task)
-            for task in chosen or ()
-        }
-
-        name, scope = text.stored_name("queue", queue), scope_of(queue, key, tenant)
-
-        def is_wanted(entry: DeadEntry) -> bool:
-            if chosen is None:
-                return True
-            task = batches.dead_task(queue, entry)
-            return task.id in wanted or (task.id, task.tenant, task.key) in wanted
-
-        return sum(
-            await self._calls.steps(lambda s: _remove_dead(s, name, scope, is_wanted, retry=retry))
-        )
-
-
-def _remove_dead(
-    store: Store, queue: str, scope: Scope, is_wanted: Callable[[DeadEntry], bool], *, retry: bool
-) -> Iterator[int]:
-    # All are picked first, or a worker could kill them again as fast as they come back.
-    picked: list[tuple[tuple[int, int], int]] = []
-    for step in in_steps(store.backlog.dead(queue, scope), size_of):
-        picked += ((entry.ref, size_of(entry)) for entry in step if is_wanted(entry))
-        yield 0
-    for some in in_steps(picked, lambda pick: pick[1]):
-        yield store.backlog.remove_dead(queue, [ref for ref, _ in some], retry=retry)
-
-
-def size_of(entry: NewEntry | DeadEntry) -> int:
-    return len(entry.body) + len(entry.key)
 
 
 def _publish(store: Store, entries: list[NewEntry]) -> None:

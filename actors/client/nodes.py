@@ -1,19 +1,14 @@
 """`system.nodes`, and a node's side of it."""
 
-import json
 import logging
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
-
-import attrs
 
 from ...messages import (
     ActorNotFound,
-    ActorStats,
     DrainNode,
     GetStats,
-    Health,
     InvalidType,
     NodeInfo,
     NodeNotFound,
@@ -27,6 +22,7 @@ from ...messages import (
     TickwrightError,
     checks,
 )
+from ...messages.instants import from_us
 from ...stores.contract import Store
 from ..runtime.ref import TIMEOUT, ActorRef, deliver
 from ..runtime.twins import HasTwins, twin
@@ -34,6 +30,7 @@ from ..runtime.waits import NewReply, Reply
 from .link import StoreLink
 from .messenger import Envelope, Kind
 from .node_lease import Peer
+from .node_status import NodeStatus
 
 log = logging.getLogger("tickwright")
 
@@ -53,11 +50,6 @@ def loads(store: Store) -> Counter[str]:
     return counts
 
 
-def status_of(health: Health, actors: Mapping[str, ActorStats]) -> str:
-    listed = {name: attrs.asdict(stats, recurse=False) for name, stats in actors.items()}
-    return json.dumps([health.status, health.problems, listed], default=str, skipkeys=True)
-
-
 class Nodes(HasTwins):
     """The systems on this store that have spawned an actor and opened the store."""
 
@@ -72,15 +64,20 @@ class Nodes(HasTwins):
     async def list(self) -> list[NodeInfo]:
         """The live nodes by name, each with its health and actors as of its last renewal."""
         records, counts = await self._calls.quick(lambda s: (s.nodes.alive(status=True), loads(s)))
-        known = attrs.fields_dict(ActorStats).keys()  # a newer node may tell more
         nodes: list[NodeInfo] = []
         for record in sorted(records):
-            peer, (status, problems, listed, *_) = Peer.of(record), json.loads(record.status)
-            actors = {
-                name: ActorStats(**{k: row[k] for k in known}) for name, row in listed.items()
-            }
-            health, (types, draining, _) = Health(status, tuple(problems)), peer.role
-            nodes.append(NodeInfo(peer.name, health, actors, types, counts[peer.boot], draining))
+            peer, status = Peer.of(record), NodeStatus.load(record.status)
+            info = NodeInfo(
+                peer.name,
+                status.health,
+                status.actors,
+                peer.role.types,
+                counts[peer.boot],
+                peer.role.draining,
+                tree=status.tree,
+                unwell_since=None if status.unwell_since is None else from_us(status.unwell_since),
+            )
+            nodes.append(info)
         return nodes
 
     @twin

@@ -1,6 +1,5 @@
 """`system.spots`: durable spots, from any process on the store."""
 
-import heapq
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, cast
@@ -13,13 +12,11 @@ from ...messages import (
     RelocationError,
     SendToSpot,
     SpotExists,
-    SpotInfo,
     SpotNotFound,
     checks,
 )
 from ...stores import text
 from ...stores.cluster import (
-    ASLEEP,
     MAX_LETTERS,
     Change,
     NewSpot,
@@ -31,21 +28,20 @@ from ...stores.cluster import (
 from ...stores.contract import Store
 from ...stores.steps import in_steps
 from ..runtime.ref import TIMEOUT
-from ..runtime.twins import HasTwins, steps_of, twin
+from ..runtime.twins import steps_of, twin
 from ..runtime.waits import NewReply, Reply
 from .calls import CHECKED_AT_ONCE
 from .link import StoreLink
 from .messenger import Envelope, Kind, Start
-from .nodes import Nodes, loads, peers
+from .nodes import Nodes, peers
 from .parked_spots import still_queued, why_no_answer
+from .spot_lookups import NO_LETTERS, SpotLookups
 from .spot_types import BaseSpot
 from .starts import Starts
 from .watches import Watch
 
-_NO_LETTERS = 2**40  # as the last letter read
 
-
-class Spots(HasTwins):
+class Spots(SpotLookups):
     """Durable spots, from any process on the store, as `system.spots`.
 
     Mail goes through the store, wherever the spot is, and so keeps its order over a move. Each call
@@ -185,7 +181,7 @@ class Spots(HasTwins):
         """
 
         def delete_if_parked(store: Store) -> bool:
-            (record,) = store.spots.look([(text.stored_name("id", id), _NO_LETTERS)])
+            (record,) = store.spots.look([(text.stored_name("id", id), NO_LETTERS)])
             if record is None:
                 return False
             nodes, kind = peers(store), VersionedType.of(record.type)
@@ -212,38 +208,6 @@ class Spots(HasTwins):
         if owner is None:
             raise SpotNotFound(f"no live node has a spot {id!r}: it is absent, asleep or parked")
         return await steps_of(Nodes, "ask")(self._nodes, owner, None, RelocateSpot(id, to))
-
-    @twin
-    async def locate(self, id: str) -> str | None:
-        """The name of the node that owns the spot of this `id`.
-
-        None if it is absent, asleep or parked.
-        """
-        return await self._locate(id)
-
-    @twin
-    async def list(self, *, limit: int = 1000, after: str | None = None) -> list[SpotInfo]:
-        """Up to `limit` spots, by id. For the next page, pass the last id as `after`."""
-        checks.whole("limit", limit, most=10_000)
-        last = None if after is None else text.stored_name("after", after)
-
-        def page(store: Store) -> list[SpotInfo]:
-            lanes = (store.spots.page(lane, last, limit) for lane in store.spots.lanes)
-            return _describe(store, [*heapq.merge(*lanes)][:limit])
-
-        return await self._calls.read(page)
-
-    @twin
-    async def stats(self) -> dict[str | None, int]:
-        """How many spots each node has. Parked ones count under None, sleeping ones nowhere."""
-        owned, nodes = await self._calls.quick(lambda store: (loads(store), peers(store)))
-        del owned[ASLEEP]
-        counts: dict[str | None, int] = {node.name: owned.pop(node.boot, 0) for node in nodes}
-        return {name: count for name, count in (counts | {None: owned.total()}).items() if count}
-
-    async def _locate(self, id: str) -> str | None:
-        found = await self._calls.quick(lambda s: _describe(s, [text.stored_name("id", id)]))
-        return found[0].node if found else None
 
     def _delete(self, store: Store, id: str, record: SpotRecord) -> bool:
         """Its mail goes first, in steps. False if a node has taken the spot meanwhile."""
@@ -325,25 +289,5 @@ class Spots(HasTwins):
 
 
 def _why_no_answer(store: Store, id: str) -> RelocationError | None:
-    (record,) = store.spots.look([(id, _NO_LETTERS)])
+    (record,) = store.spots.look([(id, NO_LETTERS)])
     return record and why_no_answer(record, peers(store))
-
-
-def _describe(store: Store, ids: Iterable[str]) -> list[SpotInfo]:
-    ids, lanes = list(ids), dict[int, list[tuple[str, int | None]]]()
-    for id in ids:
-        lanes.setdefault(store.spots.lane(id), []).append((id, _NO_LETTERS))
-    records = {r.id: r for wanted in lanes.values() for r in store.spots.look(wanted) if r}
-    names = {node.boot: node.name for node in peers(store)}
-
-    def describe(record: SpotRecord) -> SpotInfo:
-        kind, node, problem = VersionedType.of(record.type), names.get(record.owner), None
-        asleep = record.owner == ASLEEP
-        if record.parking:
-            problem = text.unescape(record.note)
-        elif node is None and not asleep:
-            problem = f"it waits for a node that has the type {kind}"
-        id = text.unescape(record.id)
-        return SpotInfo(id, kind.name, node, record.epoch, problem, asleep=asleep)
-
-    return [describe(records[id]) for id in ids if id in records]

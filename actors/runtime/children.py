@@ -17,6 +17,7 @@ class Children(Supervisor):
         self._host = host
         self._cell = parent
         parent.family.end_children = self._end_all
+        parent.family.children = self._tree
 
     def _running(self) -> Registry:
         if self._cell.ended.done:

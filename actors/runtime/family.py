@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from ...messages import Terminated
+from ...messages import Supervised, Terminated
 
 
 class Family:
@@ -10,6 +10,7 @@ class Family:
 
     def __init__(self, notify: Callable[[Terminated], None]) -> None:
         self.end_children: Callable[[], None] = lambda: None  # until it has any
+        self.children: Callable[[], tuple[Supervised, ...]] = tuple
         self.has_parent = False
         self._notify = notify
         self._watchers: dict[Family, None] = {}

@@ -6,7 +6,16 @@ import reprlib
 from collections.abc import Callable, Sequence
 from typing import Literal, Protocol
 
-from ...messages import ActorStopped, Deadlock, Escalated, Forked, InvalidType, InvalidValue, checks
+from ...messages import (
+    ActorStopped,
+    Deadlock,
+    Escalated,
+    Forked,
+    InvalidType,
+    InvalidValue,
+    Supervised,
+    checks,
+)
 from .actor import BaseActor
 from .cell import STOP_TIMEOUT, Cell, SpawnOptions
 from .clock import nanoseconds
@@ -160,6 +169,14 @@ class Supervisor(HasTwins):
         with self._running().services.lock:
             self._children.append(group)
         return group
+
+    def _tree(self) -> tuple[Supervised, ...]:
+        return tuple(
+            Supervised(child.name, None, child.family.children())
+            if isinstance(child, Cell)
+            else Supervised(child._name, child._strategy, child._tree())
+            for child in filter(_is_alive, self._children)
+        )
 
     def _adopt(self, cell: Cell) -> None:
         self._children = [*filter(_is_alive, self._children), cell]

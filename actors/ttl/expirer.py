@@ -63,7 +63,9 @@ class TtlExpirer(Actor):
             )
 
     def details(self) -> Mapping[str, Any]:
-        return {**self._passes.figures, "unfinished": sorted(self._passes.unfinished)}
+        passes = self._passes
+        shapes = {name: dict(figures) for name, figures in passes.by_shape.items()}
+        return {**passes.figures, "unfinished": sorted(passes.unfinished), "shapes": shapes}
 
     def running(self) -> Iterable[tuple[object, int]]:
         return self._passes.job.running()

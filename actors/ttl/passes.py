@@ -59,6 +59,7 @@ class Passes:
             passes=0, rows_examined=0, rows_expired=0, rows_unreadable=0, errors=0
         )
         self.unfinished: set[str] = set()
+        self.by_shape: dict[str, dict[str, Any]] = {}  # replaced whole, as any thread reads it
         self._context = context
         self._shapes = shapes
         self._batch = batch
@@ -162,6 +163,7 @@ class Passes:
         self._close_sources(but=[shape.source for shape in shapes])
         if not run.dry:
             self._prune(shapes)
+            self.by_shape = {shape.name: self._figures_of(shape) for shape in shapes}
         for shape in shapes:
             if self._closing or (run.only is not None and shape.name not in run.only):
                 continue
@@ -172,10 +174,21 @@ class Passes:
                 one = RowsExpired(
                     shapes_skipped=1, errors={shape.name: self._failing(shape.name, error)}
                 )
+            if not run.dry:
+                self._count(shape.name, one)
             more |= {shape.name} if one.more else set()
             report = combined(report, one)
         run.only = more
         return report
+
+    def _figures_of(self, shape: Shape) -> dict[str, Any]:
+        so_far = self.by_shape.get(shape.name, {"rows_expired": 0, "error": None})
+        return so_far | {"ttl": shape.ttl}
+
+    def _count(self, name: str, report: RowsExpired) -> None:
+        figures = self.by_shape[name]
+        figures["rows_expired"] += report.rows_expired
+        figures["error"] = report.errors.get(name)
 
     def _with_open_source(self, shape: Shape) -> Shape:
         """A function may build its tables anew each time, and they would forget to pause."""

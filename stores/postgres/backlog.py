@@ -44,6 +44,10 @@ FROM (
     UNION ALL SELECT queue, 0, 0, count(*), 0, 0 FROM dead GROUP BY queue
 ) AS parts GROUP BY queue
 """
+_TENANTS = """
+SELECT split_part(key, chr(9), 1), sum(size) FROM keys WHERE queue = %(queue)s
+GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT %(limit)s
+"""
 _ITS_ENTRIES = f"""
 SELECT e.* FROM keys AS k, LATERAL (
     SELECT ctid AS place, body FROM entries WHERE queue = k.queue AND key = k.key
@@ -124,6 +128,10 @@ class PostgresBacklog:
     def counts(self) -> dict[str, QueueCounts]:
         rows = self._database.read(lambda transaction: transaction.ask(_COUNTS).rows)
         return {queue: QueueCounts(*counts) for queue, *counts in rows}
+
+    def tenants(self, queue: str, limit: int) -> list[tuple[str, int]]:
+        rows = self._database.read(lambda tx: tx.ask(_TENANTS, queue=queue, limit=limit).rows)
+        return [(tenant, depth) for tenant, depth in rows]
 
     def purge(self, queue: str, scope: Scope) -> Iterator[Purged]:
         scope = scope._replace(queue=queue)

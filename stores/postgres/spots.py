@@ -100,9 +100,9 @@ INSERT INTO holdings
 SELECT * FROM json_to_recordset(%(rows)s) AS (owner text, type text, spots bigint)
 ON CONFLICT (owner, type) DO UPDATE SET spots = holdings.spots + excluded.spots
 """
-_ORPHANS = """
+_HELD = """
 SELECT id FROM spots WHERE owner = %(owner)s AND type = %(type)s
-ORDER BY owner, type LIMIT %(limit)s FOR UPDATE
+ORDER BY owner, type LIMIT %(limit)s
 """
 
 Counts = Counter[tuple[str, str]]  # by owner and type
@@ -181,12 +181,16 @@ class PostgresSpots:
         sql = "SELECT owner, type, spots FROM holdings ORDER BY owner, type"
         return [Holding(*row) for row in self._database.read(lambda tx: tx.ask(sql).rows)]
 
+    def held(self, lane: int, owner: str, type: str, limit: int) -> list[str]:
+        values = {"owner": owner, "type": type, "limit": limit}
+        return self._database.read(lambda transaction: transaction.ask(_HELD, **values).column)
+
     def adopt(self, lane: int, owner: str, type: str, boot: str, limit: int) -> list[str]:
         def work(transaction: Transaction) -> list[str]:
             group = {"owner": owner, "type": type}
-            ids = transaction.ask(f"{_ORPHANS} SKIP LOCKED", **group, limit=limit).column
+            ids = transaction.ask(f"{_HELD} FOR UPDATE SKIP LOCKED", **group, limit=limit).column
             # The last one may be locked by a mere sender. To wait for one row can't deadlock.
-            ids = ids or transaction.ask(_ORPHANS, **group, limit=1).column
+            ids = ids or transaction.ask(f"{_HELD} FOR UPDATE", **group, limit=1).column
             transaction.ask(f"{_SWITCH} WHERE {_LISTED}", owner=boot, ids=ids)
             _tell(transaction, ((boot, id) for id in ids))
             counts = Counts({(boot, type): len(ids)})

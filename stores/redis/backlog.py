@@ -3,6 +3,7 @@
 import heapq
 import json
 import struct
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from ..contract import (
@@ -108,6 +109,16 @@ class RedisBacklog:
                 for queue, row in zip(some, rows, strict=True):
                     counts[queue] = _together(counts.get(queue), QueueCounts(*row))
         return {queue: found for queue, found in counts.items() if found.depth or found.dead}
+
+    def tenants(self, queue: str, limit: int) -> list[tuple[str, int]]:
+        depths = Counter[bytes]()
+        for lane in self._layout.lanes:
+            cursor = None
+            while cursor != b"0":
+                cursor, rows = self._server.run("queues", lane, "tenants", queue, cursor or 0)
+                depths.update(dict(rows))
+        largest = heapq.nsmallest(limit, depths, key=lambda tenant: (-depths[tenant], tenant))
+        return [(from_bytes(tenant), depths[tenant]) for tenant in largest]
 
     def purge(self, queue: str, scope: Scope) -> Iterator[Purged]:
         for lane in self._lanes(queue, scope):

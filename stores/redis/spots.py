@@ -60,6 +60,9 @@ class RedisSpots:
             for (owner, type), n in zip(groups, flat[1::2], strict=True)
         ]
 
+    def held(self, lane: int, owner: str, type: str, limit: int) -> list[str]:
+        return self._texts(lane, "held", owner, type, limit)[:limit]
+
     def adopt(self, lane: int, owner: str, type: str, boot: str, limit: int) -> list[str]:
         return self._texts(lane, "adopt", owner, type, boot, limit)
 

@@ -57,7 +57,9 @@ _REFS = "queue = ? AND ref IN (SELECT value FROM json_each(?))"
 
 # Until a key's first claim, `since` is when its first entry was due.
 _COUNTS = f"""
-SELECT queue, sum(depth), sum(leased), sum(dead), max(waited), max(age) FROM (
+SELECT json_group_array(json(figures)) FROM (
+SELECT json_array(queue, sum(depth), sum(leased), sum(dead), max(waited), max(age)) AS figures
+FROM (
     SELECT queue, sum(size) AS depth, count(fence) AS leased, 0 AS dead,
            max(iif(coalesce(until, {SORTED}) = {SORTED}, :now - since, 0)) AS waited,
            :now - min(iif(attempt, coalesce((
@@ -67,7 +69,10 @@ SELECT queue, sum(depth), sum(leased), sum(dead), max(waited), max(age) FROM (
     UNION ALL SELECT queue, 0, 0, 0, 0, :now - (SELECT due_at FROM entries WHERE position = first)
     FROM (SELECT queue, min(position) AS first FROM entries GROUP BY queue)
     UNION ALL SELECT queue, 0, 0, count(*), 0, 0 FROM dead GROUP BY queue
-) GROUP BY queue
+) GROUP BY queue)
+"""
+_TENANTS = f"""
+SELECT {TENANT}, sum(size) FROM keys WHERE queue = ? GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT ?
 """
 # What is left of a key after a step of its purge waits a second, so that no worker takes it.
 _REVOKE = """
@@ -158,10 +163,11 @@ class SqliteBacklog:
         return self._database.read(lambda connection, _: array(connection, sql))
 
     def counts(self) -> dict[str, QueueCounts]:
-        rows = self._database.read(
-            lambda connection, now: connection.execute(_COUNTS, {"now": now}).fetchall()
-        )
+        rows = self._database.count(lambda c, now: array(c, _COUNTS, {"now": now}))
         return {queue: QueueCounts(*counts) for queue, *counts in rows}
+
+    def tenants(self, queue: str, limit: int) -> list[tuple[str, int]]:
+        return self._database.count(lambda c, _: c.execute(_TENANTS, (queue, limit)).fetchall())
 
     def purge(self, queue: str, scope: Scope) -> Iterator[Purged]:
         condition, scoped = within(scope._replace(queue=queue))

@@ -1,4 +1,4 @@
-"""A system's two connections, who may use them when, and how their errors are told."""
+"""A system's three connections, who may use them when, and how their errors are told."""
 
 import os
 import random
@@ -114,6 +114,7 @@ class Database:
         self._file: os.stat_result | None = None
         self._writer = _SharedConnection(url, self._open)
         self._reader = self._writer if url.path == MEMORY else _SharedConnection(url, self._open)
+        self._counter = self._writer if url.path == MEMORY else _SharedConnection(url, self._open)
         self._streak = self._last_commit = 0.0
         self.wakeups = WakePipes(None if now or url.path == MEMORY else url.path, on_wake)
         forks.watch(self)
@@ -123,8 +124,12 @@ class Database:
         return self._writer.use(lambda connection: work(connection, self._now()))
 
     def read(self, work: Work[T]) -> T:
-        """For a read that may take long. It holds up no writer."""
+        """For a read of up to a step. It holds up no writer."""
         return self._reader.use(lambda connection: work(connection, self._now()))
+
+    def count(self, work: Work[T]) -> T:
+        """For a read of a whole table. It holds up no other read, such as that of a spot's mail."""
+        return self._counter.use(lambda connection: work(connection, self._now()))
 
     def write(self, work: Work[T]) -> T:
         """As one transaction."""
@@ -150,13 +155,16 @@ class Database:
     def before_fork(self) -> None:
         self._writer.before_fork()
         self._reader.before_fork()
+        self._counter.before_fork()
 
     def after_fork(self, *, child: bool) -> None:
+        self._counter.after_fork()
         self._reader.after_fork()
         self._writer.after_fork()
 
     def close(self) -> None:
         self.wakeups.close()
+        self._counter.close()
         self._reader.close()
         self._writer.close()
 

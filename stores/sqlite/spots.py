@@ -67,6 +67,9 @@ WHERE owner = '{ASLEEP}' AND wake_at IS NOT NULL AND type = {{}}
 _NEXT_ALARM = f"""
 SELECT min((SELECT min(wake_at) {_ALARMS.format("kind.value")})) FROM json_each(?) AS kind
 """
+_HELD = """
+SELECT json_group_array(id) FROM (SELECT id FROM spots WHERE owner = ? AND type = ? LIMIT ?)
+"""
 _DUE = f"""
 SELECT json_group_array(id) FROM (
     SELECT id {_ALARMS.format("?")} AND wake_at <= ? ORDER BY wake_at LIMIT ?)
@@ -156,12 +159,12 @@ class SqliteSpots:
         sql = "SELECT json_group_array(json_array(owner, type, spots)) FROM holdings"
         return [Holding(*row) for row in self._database.run(lambda c, _: array(c, sql))]
 
+    def held(self, lane: int, owner: str, type: str, limit: int) -> list[str]:
+        return self._database.read(lambda c, _: array(c, _HELD, (owner, type, limit)))
+
     def adopt(self, lane: int, owner: str, type: str, boot: str, limit: int) -> list[str]:
         def work(connection: Connection, _: int, news: News) -> list[str]:
-            some = "SELECT id FROM spots WHERE owner = ? AND type = ? LIMIT ?"
-            ids = array(
-                connection, f"SELECT json_group_array(id) FROM ({some})", (owner, type, limit)
-            )
+            ids = array(connection, _HELD, (owner, type, limit))
             connection.execute(f"{_SWITCH} WHERE id {_LISTED}", (boot, json.dumps(ids)))
             news += ((boot, id) for id in ids)
             return ids

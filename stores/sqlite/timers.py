@@ -206,7 +206,7 @@ class SqliteTimers:
                 max(-(_wait(connection, now) or 0), 0),
             )
 
-        return self._database.read(work)
+        return self._database.count(work)
 
     def purge(self, scope: Scope) -> Iterator[int]:
         condition, bound = _of_tenant(scope)

@@ -68,6 +68,18 @@ function actions.keys(name, cursor)
   return {scan[1], keys}
 end
 
+-- Where to go on, and for some keys, how many entries each tenant has in them.
+function actions.tenants(name, cursor)
+  local scan, depths, rows = call('HSCAN', queue_of(name).states, cursor, 'COUNT', 500), {}, {}
+  for i = 1, #scan[2], 2 do
+    local tenant, record = tenant_of(scan[2][i]), scan[2][i + 1]
+    local size = #record == STATE_SIZE and select(4, unpack_struct(STATE, record)) or 0
+    depths[tenant] = (depths[tenant] or 0) + size
+  end
+  for tenant, depth in pairs(depths) do rows[#rows + 1] = {tenant, depth} end
+  return {scan[1], rows}
+end
+
 -- The entries of the keys that follow in ARGV, less `skip` of the first. Returns whether the last
 -- key that it came to has more, and a list for each.
 function actions.entries(name, skip)

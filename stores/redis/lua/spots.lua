@@ -129,6 +129,16 @@ function actions.holdings()
   return flat
 end
 
+function actions.held(owner, type, limit)
+  local ids, cursor = {}, '0'
+  repeat
+    local scan = call('SSCAN', root .. 'owned:' .. owner .. '\t' .. type, cursor, 'COUNT', limit)
+    for _, id in ipairs(scan[2]) do ids[#ids + 1] = id end
+    cursor = scan[1]
+  until cursor == '0' or #ids >= tonumber(limit)
+  return ids
+end
+
 function actions.adopt(owner, type, boot, limit)
   local ids = call('SRANDMEMBER', root .. 'owned:' .. owner .. '\t' .. type, limit)
   for _, id in ipairs(ids) do

@@ -8,16 +8,17 @@ from contextlib import redirect_stdout, suppress
 from datetime import timedelta
 
 import django
+from django.contrib.auth.models import User
 from django.core.management import call_command
 from django.db import connection, transaction
 from django.db.models import Q
 from django.db.models.signals import post_delete
-from django.test import TestCase, TransactionTestCase
+from django.test import Client, TestCase, TransactionTestCase
 from django.utils import timezone
 
 from tickwright.actors import ActorSystem, TtlExpirer
 from tickwright.hosts.django import manual_node, model_shape, outbox, system
-from tickwright.messages import ExpireAll, InvalidType, InvalidValue
+from tickwright.messages import DashboardAction, ExpireAll, InvalidType, InvalidValue
 
 from . import tasks
 from .models import Badge, Debt, Member
@@ -32,6 +33,25 @@ def names():
 class OnANode(TestCase):
     def setUp(self):
         self.clock = self.enterContext(manual_node())
+
+
+class Dashboard(OnANode):
+    def test_only_staff_get_in_and_an_action_names_them(self):
+        client, actions = Client(enforce_csrf_checks=True), []
+        system.subscribe(actions.append, DashboardAction)
+        pause, own = "/ops/jobs/do?action=pause&queue=q", {"Origin": "http://testserver"}
+        self.assertEqual(client.get("/ops/jobs/").url, "/accounts/login/?next=/ops/jobs/")
+        client.force_login(User.objects.create(username="customer"))
+        self.assertEqual(client.post(pause, headers=own).status_code, 403)
+
+        client.force_login(User.objects.create(username="ann", is_staff=True))
+        self.assertContains(client.get("/ops/jobs/queue?queue=q"), "Largest tenants")
+        self.assertEqual(client.post(pause).status_code, 403)
+        self.assertFalse(system.backlog.settings("q").paused)
+        form = "application/x-www-form-urlencoded"
+        self.assertEqual(client.post(pause, "", form, headers=own).status_code, 303)
+        self.clock.advance(0)
+        self.assertEqual(actions, [DashboardAction("pause", {"queue": "q"}, 1, "ann")])
 
 
 class Outbox(OnANode):

@@ -2,7 +2,14 @@ import json
 import os
 
 BASE_DIR = os.getcwd()
-INSTALLED_APPS = ["tickwright.hosts.django", "club"]
+CONTRIB = ["django.contrib.auth", "django.contrib.contenttypes", "django.contrib.sessions"]
+INSTALLED_APPS = [*CONTRIB, "tickwright.hosts.django", "club"]
+MIDDLEWARE = [
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+]
+ROOT_URLCONF = "club.urls"
 DATABASES = {"default": json.loads(os.environ["DATABASE"])}
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 TICKWRIGHT = {"SETUP": "club.background.setup"} | json.loads(os.environ.get("TICKWRIGHT", "{}"))

@@ -1,0 +1,69 @@
+"""The dashboard in a Django project, under WSGI or ASGI."""
+
+from collections.abc import Callable
+from typing import Any
+
+from django.conf import settings
+from django.http import HttpRequest, HttpResponse
+from django.http.response import HttpResponseBase
+from django.urls import NoReverseMatch, include, re_path, reverse
+from django.views.decorators.csrf import csrf_exempt
+
+from ..hosts.django import system
+from .site import FORBIDDEN, Site
+from .visit import Visit
+
+__all__ = ["dashboard_urls"]
+
+
+def _staff(request: HttpRequest) -> object:
+    from django.contrib.auth.views import redirect_to_login  # it needs the apps to be loaded
+
+    user: Any = request.user
+    if user.is_authenticated:
+        return user.is_active and user.is_staff and user.get_username()
+    try:
+        login = reverse("admin:login")
+    except NoReverseMatch:
+        login = settings.LOGIN_URL
+    return redirect_to_login(request.get_full_path(), login)
+
+
+def dashboard_urls(
+    *, authorize: Callable[[HttpRequest], object] = _staff, read_only: bool = False
+) -> Any:
+    """The pages of the project's system, for `path("jobs/", dashboard_urls())`.
+
+    Args:
+        authorize: As for `dashboard`, but plain, and with Django's request and response. By default
+            active staff get in, and a visitor who has not signed in is sent to do so.
+        read_only: Offer no action, and refuse any.
+    """
+    site = Site(system, read_only=read_only)
+
+    @csrf_exempt  # the site checks the origin of each change itself
+    def respond(request: HttpRequest, page: str) -> HttpResponseBase:
+        verdict = authorize(request)
+        if isinstance(verdict, HttpResponseBase):
+            return verdict
+        if hasattr(verdict, "__await__"):
+            raise TypeError("authorize must be a plain function here, not an async one")
+        answer = FORBIDDEN
+        if verdict:
+            answer = site.respond(_visit(request, page, verdict if type(verdict) is str else None))
+        return HttpResponse(answer.body, status=answer.status, headers=dict(answer.headers))
+
+    return include(([re_path(r"^(?P<page>.*)$", respond, name="page")], "tickwright"))
+
+
+def _visit(request: HttpRequest, page: str, by: str | None) -> Visit:
+    return Visit(
+        method=request.method or "",
+        page=page,
+        query=request.META.get("QUERY_STRING", "").encode(),
+        body=request.body,
+        host=request.get_host(),
+        origin=request.headers.get("origin"),
+        fetch_site=request.headers.get("sec-fetch-site"),
+        by=by,
+    )

@@ -1,0 +1,20 @@
+"""What each page reads. Its template, of the same name, says how that looks."""
+
+from collections.abc import Callable, Mapping
+
+from ..look import Look, Page
+from . import cluster, queues, tasks
+
+PAGES: Mapping[str, Callable[[Look], Page]] = {
+    "": queues.overview,
+    "queues": queues.queues,
+    "queue": queues.queue,
+    "tasks": tasks.tasks,
+    "task": tasks.task,
+    "dead": tasks.dead,
+    "timers": tasks.timers,
+    "nodes": cluster.nodes,
+    "spots": cluster.spots,
+    "spot": cluster.spot,
+    "upkeep": cluster.upkeep,
+}

@@ -1,0 +1,102 @@
+"""Nodes, spots, and the upkeep that nodes do: TTL and capture."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from ...messages import ActorStats, NodeInfo, RelocationError, SpotState, Supervised
+from ..look import PAGE_SIZE, Look, Missing, Page, Part
+
+_NODES_A_PAGE = 20
+_ROWS_OF_EACH, _ROWS_OF_ONE = 25, 200
+
+
+class TreeRow(NamedTuple):
+    """A supervisor has a `strategy`, and an actor has `stats`."""
+
+    depth: int
+    name: str
+    strategy: str | None
+    stats: ActorStats | None
+
+
+def nodes(look: Look) -> Page:
+    if (name := look.query.get("name")) is not None:
+        node = next((node for node in look.nodes if node.name == name), None)
+        if node is None:
+            raise Missing(f"No node named {name} is alive. It has stopped, or lost its lease.")
+        part = look.part(_tree(node), _ROWS_OF_ONE)
+        return Page("nodes", {"trees": [(node, part)], "part": part})
+    listed = look.part(sorted(look.nodes, key=lambda node: node.health.ok), _NODES_A_PAGE)
+    whole = ((node, _tree(node)) for node in listed.rows)
+    trees = [(node, Part(rows[:_ROWS_OF_EACH], len(rows), None)) for node, rows in whole]
+    return Page("nodes", {"trees": trees, "part": listed})
+
+
+def _tree(node: NodeInfo) -> list[TreeRow]:
+    def flatten(branches: Sequence[Supervised], depth: int) -> Iterator[TreeRow]:
+        for branch in branches:
+            stats = None if branch.strategy else node.actors.get(branch.name)
+            yield TreeRow(depth, branch.name, branch.strategy, stats)
+            yield from flatten(branch.children, depth + 1)
+
+    rows = list(flatten(node.tree, 0))
+    placed = {row.name for row in rows if row.stats}  # a format-1 node tells of no tree
+    return rows + [TreeRow(0, n, None, it) for n, it in node.actors.items() if n not in placed]
+
+
+def spots(look: Look) -> Page:
+    after, counts = look.query.get("after"), look.spot_counts()
+    types = defaultdict[str, Counter[str]](Counter)
+    for count in counts or []:
+        phase = "running" if count.node else "asleep" if count.asleep else "parked"
+        types[count.spot_type][phase] += count.spots
+    values = {
+        "types": None if counts is None else types,
+        "parked": look.parked_spots(),
+        "spots": look.read(
+            ("spots", after), lambda: look.system.spots.list(limit=PAGE_SIZE + 1, after=after)
+        ),
+        "size": PAGE_SIZE,
+    }
+    return Page("spots", values)
+
+
+def spot(look: Look) -> Page:
+    id = look.query["id"]
+    info = look.system.spots.get(id)
+    if info is None:
+        raise Missing(f"There is no spot with the id {id}.")
+    state: SpotState | None = None
+    unreadable = None
+    try:
+        state = look.system.spots.checkpoint(id)
+    except RelocationError as error:
+        unreadable = str(error)
+    timers = [(it, _instant(it.next_due_at_unix_ms)) for it in (state.timers if state else ())]
+    targets = [
+        node.name
+        for node in look.nodes
+        if node.name != info.node and not node.draining and info.spot_type in node.spot_types
+    ]
+    values = {"spot": info, "state": state, "unreadable": unreadable, "timers": timers}
+    return Page("spot", values | {"targets": targets})
+
+
+def _instant(unix_ms: int) -> datetime | None:
+    try:
+        return datetime.fromtimestamp(unix_ms / 1000, UTC)
+    except (ValueError, OverflowError, OSError):  # past the year 9999
+        return None
+
+
+def upkeep(look: Look) -> Page:
+    held = look.quarantined()
+    values = {
+        "expirers": [it for it in look.actors_with("shapes") if "rows_expired" in it.stats.details],
+        "sweepers": [it for it in look.actors_with("sources") if "sweeps" in it.stats.details],
+        "held": held,
+        "part": look.part(held or []),
+    }
+    return Page("upkeep", values)

@@ -1,0 +1,88 @@
+"""A request and its answer, in the terms of no web framework, and the links between pages.
+
+All pages lie side by side and link to each other relatively, so they work under any prefix. Users'
+text is only ever in a query, where no server or browser takes it for a path.
+"""
+
+from collections.abc import Mapping
+from typing import Self
+from urllib.parse import parse_qsl, urlencode
+
+import attrs
+
+from ..messages import InvalidValue
+
+MOST_FORM_BYTES = 16_384
+
+
+class Fields(dict[str, str]):
+    """Those of a query or a form."""
+
+    @classmethod
+    def parse(cls, encoded: bytes) -> Self:
+        try:
+            return cls(parse_qsl(encoded.decode(), keep_blank_values=True, errors="surrogatepass"))
+        except UnicodeError:
+            raise InvalidValue("the address or the form is not in UTF-8") from None
+
+    def __missing__(self, name: str) -> str:
+        raise InvalidValue(f"the address lacks its {name}")
+
+    def filled(self, name: str) -> str | None:
+        """None also for a field that was left blank."""
+        return self.get(name) or None
+
+    def whole(self, name: str) -> int | None:
+        typed = self.get(name, "").strip()
+        try:
+            return int(typed) if typed else None
+        except ValueError:
+            raise InvalidValue(f"{name} must be a whole number, not {typed[:40]!r}") from None
+
+    def number(self, name: str) -> float | None:
+        typed = self.get(name, "").strip()
+        try:
+            return float(typed) if typed else None
+        except ValueError:
+            raise InvalidValue(f"{name} must be a number, not {typed[:40]!r}") from None
+
+
+@attrs.frozen(kw_only=True)
+class Visit:
+    """A request that `authorize` has let in. `by` is the name that it gave."""
+
+    method: str
+    page: str
+    query: bytes
+    body: bytes
+    host: str
+    origin: str | None
+    fetch_site: str | None
+    by: str | None
+
+    @property
+    def is_from_own_page(self) -> bool:
+        # Browsers send Sec-Fetch-Site over HTTPS and to loopback. A proxy can't falsify it by
+        # rewriting Host.
+        if self.fetch_site is not None:
+            return self.fetch_site == "same-origin"
+        return self.origin in (f"http://{self.host}", f"https://{self.host}")
+
+
+@attrs.frozen
+class Answer:
+    status: int
+    headers: Mapping[str, str]
+    body: bytes = b""
+
+
+def link(page: str, /, **fields: object) -> str:
+    """Fields that are None are left out."""
+    given = {name: str(value) for name, value in fields.items() if value is not None}
+    query = urlencode(given, errors="surrogatepass")
+    return f"./{page}?{query}" if query else f"./{page}"
+
+
+def split_link(address: str) -> tuple[str, Fields]:
+    page, _, query = address.removeprefix("./").partition("?")
+    return page, Fields.parse(query.encode(errors="surrogatepass"))
