@@ -63,15 +63,19 @@ def bulk_start(kind, count=50_000):
         return stored, time.perf_counter() - began
 
 
+def add_sleepers(system, count):
+    """Straight into the store, as a node would take minutes to put so many to sleep."""
+    starts, spots = Starts(system._scheduler), system._link.store.spots
+    for first in range(0, count, 1000):
+        new = [starts.record_of(str(number), Room()) for number in range(first, first + 1000)]
+        states = (SavedState.of(it.state)._replace(started=True).dump() for it in new)
+        spots.create([it._replace(owner=ASLEEP, state=next(states)) for it in new])
+
+
 def among_sleepers(kind, count):
     """A node's growth in MB, its stop in ms, and the median ms of an `ask` that wakes a spot."""
     with empty_store(kind) as store, ActorSystem(store) as system:
-        # Straight into the store, as a node would take minutes to put so many to sleep.
-        starts, spots = Starts(system._scheduler), system._link.store.spots
-        for first in range(0, count, 1000):
-            new = [starts.record_of(str(number), Room()) for number in range(first, first + 1000)]
-            states = (SavedState.of(it.state)._replace(started=True).dump() for it in new)
-            spots.create([it._replace(owner=ASLEEP, state=next(states)) for it in new])
+        add_sleepers(system, count)
         waits = []
         with other_node(store, sleep_after=0.05) as figures:
             for number in range(0, count, count // 500):

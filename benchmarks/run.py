@@ -19,6 +19,7 @@ GROUPS = [
     "footprint",
     "moves",
     "live_spots",
+    "pages",
     "ttl",
     "capture",
     "release",

@@ -7,7 +7,7 @@ from starlette.applications import Starlette
 from starlette.routing import Mount
 from web import bury, request, serving, visit
 
-from tickwright.actors import BacklogWorker, CaptureSweeper, ShardScanner, TtlExpirer
+from tickwright.actors import BacklogWorker, CaptureSweeper, ShardScanner, SpotHost, TtlExpirer
 from tickwright.dashboard import dashboard
 from tickwright.messages import DashboardAction, Entry, QueueSettings, Tick
 from tickwright.stores import Folder, Shape, SqliteTable
@@ -186,6 +186,7 @@ def test_shapes_sources_and_quarantined_files(site, system, clock, tmp_path, db)
     (tmp_path / "bad.txt").touch()
     folder = Folder(tmp_path, "*.txt", lambda path: 1 / 0, settle=0)
     system.spawn(CaptureSweeper(folder, idle_after=0, attempts=1), tick=1)
+    system.spawn(SpotHost([Room], durable=True))  # so that the node tells its figures often
     clock.advance(5)
     page = visit(site).follow("1 file in quarantine")
     assert "old logins a 2 h 1" in page.text and "*.txt a 0 1" in page.text

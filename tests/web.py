@@ -4,6 +4,7 @@ import contextlib
 import http.client
 import socket
 import threading
+import time
 from html.parser import HTMLParser
 from urllib.parse import urlencode, urljoin, urlsplit
 
@@ -29,10 +30,11 @@ def serving(app):
 class Page(HTMLParser):
     """`links` and `buttons` are pairs of a label and an address."""
 
-    def __init__(self, url, response):
+    def __init__(self, url, response, asked_at):
         super().__init__()
         self.url, self.status, self.headers = url, response.status, response.headers
         self.html = response.read().decode()
+        self.seconds = time.perf_counter() - asked_at
         self.links, self.buttons, self.tags = [], [], set()
         self._words, self._addresses = [], {}
         self.feed(self.html)
@@ -70,8 +72,9 @@ def request(url, method="GET", form=None, headers=()):
     parts = urlsplit(url)
     with contextlib.closing(http.client.HTTPConnection(parts.netloc, timeout=60)) as connection:
         body = None if form is None else urlencode(form)
+        asked_at = time.perf_counter()
         connection.request(method, f"{parts.path}?{parts.query}", body, dict(headers))
-        return Page(url, connection.getresponse())
+        return Page(url, connection.getresponse(), asked_at)
 
 
 def visit(url, **query):
