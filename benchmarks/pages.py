@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import logging
 import multiprocessing
 import subprocess
 import sys
@@ -37,6 +38,7 @@ REFRESH = 2  # seconds, as in a browser
 
 
 def fill(system):
+    logging.getLogger("tickwright").setLevel(logging.CRITICAL)  # of each dead letter
     backlog = system.backlog
     backlog.publish_many(
         Entry("big", str(n), tenant=str(n % 100), id=str(n)) for n in range(900_000)
