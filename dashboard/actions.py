@@ -13,6 +13,7 @@ from .visit import Fields
 from .words import counted, digest
 
 MOST_CANCELLED = 5000  # tasks, in one go
+_MOST_SEARCHED = 10 * MOST_CANCELLED  # for those, as some will have ended
 _DRAIN_TIMEOUT = 50.0  # seconds: less than proxies commonly wait
 
 
@@ -49,7 +50,8 @@ def _discard(system: ActorSystem, target: Fields) -> int:
 def _remove_dead(remove: Callable[..., int], system: ActorSystem, target: Fields) -> int:
     queue, error = target["queue"], None
     if "id" in target:
-        return remove(queue, target["id"], key=target["key"], tenant=target["tenant"])
+        where = {"key": target["key"], "tenant": target["tenant"]}
+        return remove(queue, target["id"], **where, died_by=_until(target))
     if "error" in target:
         errors = (group.error for group in system.backlog.dead_by_error(queue))
         error = next((error for error in errors if digest(error) == target["error"]), None)
@@ -62,7 +64,9 @@ def _ask_to_discard(look: Look) -> Question | None:
     target, warning = look.query, "They are deleted, with their payloads. That can't be undone."
     if "id" in target:
         dead = look.system.backlog.dead(target["queue"], target["key"], tenant=target["tenant"])
-        return Question(sum(task.id == target["id"] for task in dead), warning)
+        deaths = [task.died_at for task in dead if task.id == target["id"]]
+        until = max(deaths, default=look.now)
+        return Question(len(deaths), warning, bounds={"until": until.isoformat()})
     groups = look.dead_groups(target["queue"])
     if groups is None:
         return None
@@ -81,9 +85,10 @@ def _cancel(system: ActorSystem, target: Fields) -> int:
     cancel = system.backlog.cancel
     if "id" in target:
         return int(cancel(target["queue"], target["key"], target["id"], tenant=target["tenant"]))
-    until, most = _until(target), min(target.whole("most") or MOST_CANCELLED, MOST_CANCELLED)
-    found = (it for it in _unfinished(system, target) if until is None or it.set_at <= until)
-    picked = list(itertools.islice(found, max(most, 0)))
+    counted_marks = set(target["counted"].split())
+    searched = itertools.islice(_unfinished(system, target), _MOST_SEARCHED)
+    found = (task for task in searched if _mark(task) in counted_marks)
+    picked = list(itertools.islice(found, len(counted_marks)))
     return sum(cancel(task.queue, task.key, task.id, tenant=task.tenant) for task in picked)
 
 
@@ -97,13 +102,17 @@ def _ask_to_cancel(look: Look) -> Question | None:
 
     def count() -> Question:
         found = itertools.islice(_unfinished(look.system, target), MOST_CANCELLED + 1)
-        times = [task.set_at for task in found]
-        more = f" More match: one go takes {MOST_CANCELLED:,}." * (len(times) > MOST_CANCELLED)
-        most = min(len(times), MOST_CANCELLED)
-        bounds = {"most": most, "until": max(times, default=look.now).isoformat()}
-        return Question(most, warning + more, bounds=bounds)
+        marks = [_mark(task) for task in found]
+        more = f" More match: one go takes {MOST_CANCELLED:,}." * (len(marks) > MOST_CANCELLED)
+        marks = [*dict.fromkeys(marks[:MOST_CANCELLED])]
+        return Question(len(marks), warning + more, bounds={"counted": " ".join(marks)})
 
     return look.read(("cancel", Search.of(target)), count)
+
+
+def _mark(task: TaskInfo) -> str:
+    """Stands for a task in a form. Any process may get the answer, so none can keep the list."""
+    return digest(repr((task.tenant, task.key, task.id, task.set_at)))[:12]
 
 
 def _unfinished(system: ActorSystem, target: Fields) -> Iterator[TaskInfo]:
@@ -119,7 +128,7 @@ def _unfinished(system: ActorSystem, target: Fields) -> Iterator[TaskInfo]:
 
 
 def _is_unfinished(task: TaskInfo) -> bool:
-    return task.state in ("waiting", "running", "retrying")
+    return bool(task.id) and task.state in ("waiting", "running", "retrying")
 
 
 def _until(target: Fields) -> datetime | None:
@@ -193,8 +202,8 @@ def _drain(system: ActorSystem, target: Fields) -> int:
 
 
 def _ask_to_drain(look: Look) -> Question:
-    spots = sum(node.spots for node in look.nodes if node.name == look.query["node"])
-    return Question(spots, "They move to other nodes. This one takes no spot until it restarts.")
+    warning = "They move to other nodes. This one takes no spot until it restarts."
+    return Question(look.node(look.query["node"]).spots, warning)
 
 
 def _retry_capture(system: ActorSystem, target: Fields) -> int:

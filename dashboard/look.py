@@ -88,6 +88,12 @@ class Look:
         end = number * size
         return Part(rows[end - size : end], len(rows), number + 1 if end < len(rows) else None)
 
+    def node(self, name: str) -> NodeInfo:
+        for node in self.nodes:
+            if node.name == name:
+                return node
+        raise Missing(f"No node named {name} is alive. It has stopped, or lost its lease.")
+
     def actors_with(self, detail: str) -> list[ActorOnNode]:
         """The actors of all nodes that report this detail."""
         return [

@@ -15,13 +15,14 @@ _BEHIND_AFTER = 300.0
 
 
 class Problem(NamedTuple):
-    """An urgent one stops work that would otherwise run."""
+    """An urgent one stops work that would otherwise run. One may stand for several `things`."""
 
     title: str
     detail: str
     link: str
     since: datetime | None = None
     is_urgent: bool = False
+    things: int = 1
 
 
 def problems(look: Look, queues: list[Queue]) -> list[Problem]:
@@ -40,7 +41,8 @@ def _some(found: list[Problem], noun: str, page: str) -> list[Problem]:
     found.sort(key=lambda problem: not problem.is_urgent)
     if rest := found[_MOST_OF_A_KIND:]:
         title = f"Likewise for {counted(len(rest), f'more {noun}')}"
-        return [*found[:_MOST_OF_A_KIND], Problem(title, "", link(page), None, rest[0].is_urgent)]
+        others = Problem(title, "", link(page), is_urgent=rest[0].is_urgent, things=len(rest))
+        return [*found[:_MOST_OF_A_KIND], others]
     return found
 
 

@@ -120,15 +120,16 @@ class Site:
             raise Missing("There is no such action.")
         given = Fields.parse(visit.body) | query
         target = Fields({field: given[field] for field in given if field not in ("action", "back")})
+        named = {field: target[field] for field in target if field != "counted"}
         page, fields = _way_back(query)
         try:
             count = ACTIONS[name].run(self._system, target)
         except PartlyDone as error:
-            self._system.emit(DashboardAction(name, dict(target), error.count, visit.by))
+            self._system.emit(DashboardAction(name, named, error.count, visit.by))
             raise
         finally:
             self._readings.expire()
-        self._system.emit(DashboardAction(name, dict(target), count, visit.by))
+        self._system.emit(DashboardAction(name, named, count, visit.by))
         return Answer(
             303, _HEADERS | {"Location": link(page, **fields | {"did": name, "to": count})}
         )

@@ -12,7 +12,7 @@ import attrs
 
 from ..messages import InvalidValue
 
-MOST_FORM_BYTES = 16_384
+MOST_FORM_BYTES = 100_000  # the largest names the tasks to cancel
 
 
 class Fields(dict[str, str]):

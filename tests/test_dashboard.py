@@ -1,5 +1,8 @@
 """What the dashboard shows and does, over HTTP."""
 
+import contextlib
+import sqlite3
+
 import pytest
 from helpers import Probe, all_stores, each_kind_of_store, until
 from rooms import Misfit, Room
@@ -146,6 +149,59 @@ def test_dead_letters_go_by_group_and_only_those_that_were_counted(site, system,
     assert done(events) == [("discard", 2, "ann"), ("retry", 1, "ann"), ("retry", 1, "ann")]
 
 
+def test_a_cancel_takes_only_what_it_counted_however_often_it_is_sent(site, system, clock):
+    bury(system, "q", "a", "boom")
+    clock.advance(1)
+    system.backlog.publish("q", "z")
+    question = visit(site + "tasks", queue="q").follow("Cancel all that match")
+    system.backlog.retry("q")  # which is older than what was counted
+    assert "Cancelled 1 task." in question.press("Cancel 1 task").text
+    assert "Cancelled 0 tasks." in question.press("Cancel 1 task").text
+    assert [task.key for task in system.backlog.list("q")] == ["a"]
+
+
+def test_a_dead_letter_is_not_taken_for_a_later_task_with_its_id(site, system, clock):
+    bury(system, "q", "k", "the first", id="x")
+    listing = visit(site + "dead", queue="q").follow("the first")
+    question = listing.follow("k").follow("Discard")
+    clock.advance(3600)
+    system.backlog.publish("q", "k", id="x")
+    assert "the first" in listing.follow("k").text
+    system.backlog.fail(system.backlog.claim("q", attempts=1), "the second")
+    question.press("Discard 1 dead letter")
+    assert [task.error for task in system.backlog.dead("q")] == ["the second"]
+
+
+def test_an_empty_name_is_not_taken_for_any(site, system):
+    entries = [
+        Entry("", ""),
+        Entry("", "k"),
+        Entry("", "k", tenant="t"),
+        *[Entry("other", "k")] * 5,
+    ]
+    system.backlog.publish_many(entries)
+    queue = visit(site + "queues").follow("(empty)")
+    assert "Cancel 2 tasks?" in queue.follow("default").follow("Cancel all").text
+    siblings = queue.follow("Depth").follow("(empty)").follow("All of this key")
+    assert "Cancel 1 task?" in siblings.follow("Cancel all").text
+
+    typed = {"typed": 1, "queue": "", "empty_queue": "on", "tenant": "", "key": ""}
+    assert "Cancel 3 tasks?" in visit(site + "tasks", **typed).follow("Cancel all").text
+    ticked = visit(site + "tasks", **typed, empty_tenant="on").follow("Cancel all")
+    assert "Cancel 2 tasks? Queue (empty) Tenant default" in ticked.text
+
+
+def test_a_task_that_cannot_be_decoded_is_shown_with_its_bytes(site, system, store):
+    system.backlog.publish("q", "k")
+    with contextlib.closing(sqlite3.connect(store.removeprefix("sqlite:///"))) as file, file:
+        file.execute("UPDATE entries SET body = 'rubbish'")
+    assert "k can't be decoded" in visit(site + "tasks").text
+    assert system.backlog.claim("q") is None
+    (group,) = system.backlog.dead_by_error("q")
+    page = visit(site + "dead", queue="q").follow(group.error[:20]).follow("k")
+    assert "b'rubbish'" in page.text and "Retried 1" in page.press("Retry").text
+
+
 def test_a_timer_is_fired_and_cancelled(site, system, clock):
     ran = []
     system.spawn(ShardScanner())
@@ -235,6 +291,7 @@ def test_users_text_stays_text_on_every_page(site, system, node, clock):
         ("task?queue=q&key=k&id=1", 404, "isn't in the store"),
         ("spot?id=nobody", 404, "no spot with the id nobody"),
         ("nodes?name=gone", 404, "No node named gone"),
+        ("do?action=drain&node=gone", 404, "No node named gone"),
         ("do?action=pause&queue=q", 404, "no such action"),
     ],
 )

@@ -54,7 +54,7 @@ def test_a_change_needs_a_post_from_its_own_origin(system):
         ]:
             assert request(url + PAUSE, "POST", {}, headers).status == 403
         assert request(url + PAUSE, "GET", None, OWN_PAGE).status == 404
-        assert request(url + PAUSE, "POST", {"x": "x" * 20_000}, OWN_PAGE).status == 413
+        assert request(url + PAUSE, "POST", {"x": "x" * 110_000}, OWN_PAGE).status == 413
         assert not system.backlog.settings("q").paused
 
         answer = request(f"{url}{PAUSE}&back=//elsewhere.invalid/", "POST", {}, {"Origin": url})

@@ -36,7 +36,7 @@ class Page(HTMLParser):
         self.html = response.read().decode()
         self.seconds = time.perf_counter() - asked_at
         self.links, self.buttons, self.tags = [], [], set()
-        self._words, self._addresses = [], {}
+        self._words, self._addresses, self._forms = [], {}, {}
         self.feed(self.html)
         self.text = self._since(0)
 
@@ -47,7 +47,11 @@ class Page(HTMLParser):
         self.tags.add(tag)
         if address := dict(attributes).get({"a": "href", "form": "action"}.get(tag)):
             self._addresses[tag] = urljoin(self.url, address)
-        if tag in ("a", "button"):
+        if tag == "form":
+            self._hidden = {}
+        elif dict(attributes).get("type") == "hidden":
+            self._hidden[dict(attributes)["name"]] = dict(attributes)["value"]
+        elif tag in ("a", "button"):
             self._start = len(self._words)
 
     def handle_endtag(self, tag):
@@ -55,6 +59,7 @@ class Page(HTMLParser):
             self.links.append((self._since(self._start), self._addresses["a"]))
         elif tag == "button" and "form" in self._addresses:
             self.buttons.append((self._since(self._start), self._addresses["form"]))
+            self._forms[self._addresses["form"]] = self._hidden
 
     def handle_data(self, data):
         self._words.append(data)
@@ -64,7 +69,7 @@ class Page(HTMLParser):
 
     def press(self, label, **form):
         url = next(url for text, url in self.buttons if text == label)
-        answer = request(url, "POST", form, {"Sec-Fetch-Site": "same-origin"})
+        answer = request(url, "POST", self._forms[url] | form, {"Sec-Fetch-Site": "same-origin"})
         return visit(urljoin(url, answer.headers["Location"])) if answer.status == 303 else answer
 
 

@@ -23,9 +23,7 @@ class TreeRow(NamedTuple):
 
 def nodes(look: Look) -> Page:
     if (name := look.query.get("name")) is not None:
-        node = next((node for node in look.nodes if node.name == name), None)
-        if node is None:
-            raise Missing(f"No node named {name} is alive. It has stopped, or lost its lease.")
+        node = look.node(name)
         part = look.part(_tree(node), _ROWS_OF_ONE)
         return Page("nodes", {"trees": [(node, part)], "part": part})
     listed = look.part(sorted(look.nodes, key=lambda node: node.health.ok), _NODES_A_PAGE)

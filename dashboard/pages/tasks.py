@@ -33,12 +33,16 @@ class Search(NamedTuple):
 
     @classmethod
     def of(cls, query: Fields) -> "Search":
-        # A form sends a blank tenant for any, so the default tenant needs a field of its own.
-        tenant = query.filled("tenant") or ("" if "default_tenant" in query else None)
-        return cls(query.filled("queue"), query.filled("state"), tenant, query.filled("key"))
+        def name(field: str) -> str | None:
+            # In a link, a blank is the empty name. Typed, it is any, unless its box is ticked.
+            if "typed" in query and f"empty_{field}" not in query:
+                return query.filled(field)
+            return query.get(field)
+
+        return cls(name("queue"), query.filled("state"), name("tenant"), name("key"))
 
     def fields(self) -> dict[str, str | None]:
-        return self._asdict() | {"default_tenant": "1" if self.tenant == "" else None}
+        return self._asdict()
 
     def page(self, backlog: Backlog, after: str | None, limit: int) -> Listing:
         queue, state, tenant, key = self
@@ -73,14 +77,14 @@ def task(look: Look) -> Page:
     query, backlog = look.query, look.system.backlog
     queue, key, id, tenant = query["queue"], query["key"], query["id"], query.get("tenant", "")
 
-    def read() -> TaskInfo | None:
-        if found := backlog.get(queue, key, id, tenant=tenant):
-            return found
-        # One that can't be decoded has no id in the store, only in a listing.
-        dead = backlog.list(queue, state="dead", tenant=tenant, key=key)
-        return next((task for task in dead if task.id == id), None)
+    is_dead = query.get("state") == "dead"  # its id may have been published again
 
-    found = look.read(("task", queue, tenant, key, id), read)
+    def read() -> TaskInfo | DeadTask | None:
+        dead = backlog.dead(queue, key, tenant=tenant) if is_dead else []
+        latest = next((task for task in reversed(dead) if task.id == id), None)
+        return latest or backlog.get(queue, key, id, tenant=tenant)
+
+    found = look.read(("task", queue, tenant, key, id, is_dead), read)
     if found is None and not look.is_counting:
         raise Missing(
             "This task isn't in the store. One that is done or cancelled stays only for as long as "
@@ -123,4 +127,6 @@ def timers(look: Look) -> Page:
 
 
 def _in_brief(item: Item) -> Item:
+    if isinstance(item, TaskInfo) and isinstance(item.payload, bytes):
+        item = attrs.evolve(item, id="")  # it can't be decoded, so no call finds it by an id
     return attrs.evolve(item, payload=brief(item.payload))
