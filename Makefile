@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 # The tests start hundreds of processes, and each would compile the library again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo dashboard test lint bench chaos simulate redis
+.PHONY: demo dashboard test lint docs bench chaos simulate redis
 
 demo: $(VENV)/.library
 	@$(BIN)/tickwright demo $(ARGS)
@@ -20,6 +20,9 @@ lint: $(VENV)/.lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/pyright --pythonpath $(BIN)/python
+
+docs: $(VENV)/.docs
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
 
 bench: $(VENV)/.bench redis
 	PYTHONPATH=tests $(BIN)/python benchmarks/run.py $(ARGS)
@@ -38,6 +41,6 @@ $(VENV)/.library: pyproject.toml
 	$(BIN)/pip install -q --disable-pip-version-check -e .
 	@touch $@
 
-$(VENV)/.test $(VENV)/.lint $(VENV)/.bench $(VENV)/.dashboard: $(VENV)/.%: $(VENV)/.library
+$(VENV)/.test $(VENV)/.lint $(VENV)/.docs $(VENV)/.bench $(VENV)/.dashboard: $(VENV)/.%: $(VENV)/.library
 	$(BIN)/pip install -q --disable-pip-version-check -e '.[$*]'
 	@touch $@

@@ -12,7 +12,7 @@ ROOT = Path(__file__).parent.parent
 PAGES = [
     page
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
-    if "```python" in page.read_text()
+    if "```python" in page.read_text() and page.name != "tutorial.md"  # which has its own test
 ]
 LAYERS = ["messages", "stores", "actors", "hosts", "dashboard", "cli"]
 
