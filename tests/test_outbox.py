@@ -232,6 +232,22 @@ def test_a_bad_argument_is_refused_at_the_call_and_the_transaction_goes_on(app, 
     assert outbox.stats().waiting == 1
 
 
+def test_a_wrong_url_or_session_is_named(outbox):
+    with pytest.raises(InvalidValue, match="an outbox needs the URL"):
+        Outbox("app.db")
+    with pytest.raises(InvalidValue, match="no one database"):
+        outbox.within(Session()).publish("q", "k")
+
+
+@both_databases
+def test_the_callers_cursor_keeps_its_rows(app, outbox):
+    cursor = (connection := app.connect()).cursor()
+    for (number,) in cursor.execute("VALUES (1), (2), (3)"):
+        outbox.within(cursor).publish("q", "k", number)
+    connection.commit()
+    assert outbox.stats().waiting == 3
+
+
 def test_a_wrong_set_up_is_named(app, postgres_server, system, clock):
     for url in ("redis://127.0.0.1", "sqlite:///:memory:"):
         with pytest.raises(InvalidValue, match="your PostgreSQL database or"):

@@ -13,6 +13,7 @@ from helpers import all_stores, each_kind_of_store, run_python
 from tickwright.actors import Spot, SpotHost, every, transient
 from tickwright.messages import (
     CaptureSpot,
+    InvalidValue,
     RelocationError,
     RestoreSpot,
     SendToSpot,
@@ -132,6 +133,13 @@ def test_the_new_names_may_already_mean_something_else(system):
 
     value, state = carried(system, Older())
     assert (value, state.spot_version, system.stats()["SpotHost"].details["failures"]) == (7, 1, 0)
+
+
+@pytest.mark.parametrize("mistake", ["2", 2.0, 20261229, attrs.field(default=2)])
+def test_a_version_under_which_migrate_would_never_run_is_refused(mistake):
+    members = {"spot_version": mistake, "migrate": classmethod(lambda cls, fields, version: fields)}
+    with pytest.raises(InvalidValue, match="spot_version must be a whole number from 1 to 1,000"):
+        SpotHost([attrs.define(type("Purse", (Spot,), members))])
 
 
 class Colour(enum.Enum):

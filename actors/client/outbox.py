@@ -265,7 +265,10 @@ class OutboxCalls(HasTwins):
                 await _Insertion(inserter, json.dumps(step))
         except Exception as error:
             if NAME in str(error):
-                error.add_note("If the outbox has no table yet, `outbox.create()` makes it.")
+                error.add_note(
+                    "If the outbox has no table yet, `outbox.create()` makes it, or in Django "
+                    "`manage.py migrate`."
+                )
             raise
         for relay in self._outbox._relays:
             relay.on_call()

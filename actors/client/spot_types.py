@@ -48,10 +48,17 @@ def transient(default: Any = None, *, factory: Callable[[], Any] | None = None) 
 
 
 def version_of(kind: type) -> int:
-    """A spot may have used the name `spot_version` for something else, such as a field."""
+    """A spot with no class method `migrate` may use the name `spot_version` for something else."""
     version = getattr(kind, "spot_version", 1)
     is_field = any(field.name == "spot_version" for field in _attributes(kind))
-    return version if type(version) is int and 1 < version <= _MAX_VERSION and not is_field else 1
+    if type(version) is int and 1 <= version <= _MAX_VERSION and not is_field:
+        return version
+    if isinstance(inspect.getattr_static(kind, "migrate", None), classmethod):
+        raise InvalidValue(
+            f"{kind.__name__}.spot_version must be a whole number from 1 to {_MAX_VERSION:,}, "
+            "with no annotation, as in `spot_version = 2`: or `migrate` would never run"
+        )
+    return 1
 
 
 class SpotTypes(Generic[S]):

@@ -20,7 +20,9 @@ from django.core.handlers.wsgi import WSGIHandler
 
 from ...actors.relay.relay import OutboxRelay
 from ...actors.runtime.clock import ManualClock
+from ...actors.runtime.waits import running_loop
 from ...actors.scanner import ShardScanner
+from ...messages import InvalidValue
 from .connections import TestConnections
 from .project import Project, current
 from .settings import is_under_test, read_settings
@@ -121,6 +123,8 @@ def manual_node(start: datetime | None = None) -> Generator[ManualClock]:
             self.client.post("/orders")
             clock.advance(0)
     """
+    if running_loop():  # its connections are not those of the test's transaction
+        raise InvalidValue("for an async test, enter manual_node() in setUp")
     clock, lent = ManualClock(start or datetime.now(UTC)), TestConnections()
     with contextlib.closing(lent), contextlib.ExitStack() as stack:
         settings = attrs.evolve(read_settings(), store="sqlite:///:memory:")

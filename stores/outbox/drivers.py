@@ -24,8 +24,10 @@ class Inserter:
 def inserter_for(table: OutboxTable, connection: Any) -> Inserter:
     if _is(connection, "sqlite3", "Connection", "Cursor"):
         sql = _insertion(table, SQLITE.name, "?")
-        return Inserter(lambda calls: connection.execute(sql, [calls]), None)
-    if _is(connection, "aiosqlite", "Connection", "Cursor"):
+        # Never through the caller's cursor, whose rows and `lastrowid` that would replace.
+        owner = connection.connection if _is(connection, "sqlite3", "Cursor") else connection
+        return Inserter(lambda calls: owner.execute(sql, [calls]), None)
+    if _is(connection, "aiosqlite", "Connection"):
         sql = _insertion(table, SQLITE.name, "?")
         return Inserter(None, lambda calls: connection.execute(sql, [calls]))
     if _is(connection, "psycopg", "Connection", "Cursor", "AsyncConnection", "AsyncCursor"):
@@ -75,8 +77,15 @@ def _for_psycopg(table: OutboxTable, connection: Any) -> Inserter:
 
 def _for_sqlalchemy(table: OutboxTable, connection: Any, *, is_async: bool) -> Inserter:
     from sqlalchemy import text
+    from sqlalchemy.exc import UnboundExecutionError
 
-    bind = connection if hasattr(connection, "dialect") else connection.get_bind()
+    try:
+        bind = connection if hasattr(connection, "dialect") else connection.get_bind()
+    except UnboundExecutionError as error:
+        raise InvalidValue(
+            "this session has no one database: give within the session's connection to the "
+            'outbox\'s, as in session.connection({"mapper": Order})'
+        ) from error
     statement = text(_insertion(table, bind.dialect.name, ":calls"))
 
     def insert(calls: str) -> Any:

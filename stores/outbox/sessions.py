@@ -13,12 +13,16 @@ from .table import NO_TABLE, POSTGRES, SQLITE, Busy, OutboxTable
 
 
 def table_at(url: object) -> OutboxTable:
-    place = parse(url, default_schema="") if "redis" not in str(url).partition(":")[0] else None
+    is_sql = not isinstance(url, str) or url.strip().lower().startswith(("sqlite:", "postgres"))
+    place = parse(url, default_schema="") if is_sql else None
     if place and place.scheme == "postgresql":
         return OutboxTable(POSTGRES, place.schema, _PostgresSession(place))
     if place and place.scheme == "sqlite" and place.path != MEMORY:
         return OutboxTable(SQLITE, "", _SqliteSession(place))
-    raise InvalidValue("an outbox needs the URL of your PostgreSQL database or of your SQLite file")
+    raise InvalidValue(
+        "an outbox needs the URL of your PostgreSQL database or of your SQLite file, as in "
+        "postgresql://host/app or sqlite:///app.db"
+    )
 
 
 class _SqliteSession:

@@ -76,6 +76,8 @@ class Outbox(OnANode):
         self.assertEqual((await outbox.stats.aio()).waiting, 1)
         await self.clock.advance.aio(0)
         self.assertEqual(await Member.objects.acount(), 1)
+        with self.assertRaisesMessage(InvalidValue, "in setUp"), manual_node():
+            pass
 
     def test_the_command_sees_the_outbox(self):
         outbox.publish("plain", "k")
