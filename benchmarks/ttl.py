@@ -44,7 +44,7 @@ def write(path, pipe):
     pipe.send(longest * 1000)
 
 
-def expire(batch, count):
+def expire(is_ours, count):
     """Seconds, the writer's longest stall in ms, and this process's peak in MB."""
     context = multiprocessing.get_context("spawn")
     pipe, theirs = context.Pipe()
@@ -55,7 +55,7 @@ def expire(batch, count):
         context.Process(target=write, args=(path, theirs)).start()
         pipe.recv()
         began = time.perf_counter()
-        if batch is None:
+        if not is_ours:
             with contextlib.closing(sqlite3.connect(path)) as file, file:
                 old = "created_at <= datetime('now', '-30 days')"
                 removed = file.execute(f"DELETE FROM logins WHERE {old}").rowcount
@@ -65,9 +65,7 @@ def expire(batch, count):
             )
             with ActorSystem(f"sqlite:///{folder}/store.db") as system:
                 removed = (
-                    system.spawn(TtlExpirer([shape], batch=batch))
-                    .ask(ExpireAll(), timeout=None)
-                    .rows_expired
+                    system.spawn(TtlExpirer([shape])).ask(ExpireAll(), timeout=None).rows_expired
                 )
         took = time.perf_counter() - began
         assert removed == count // 2
@@ -76,18 +74,15 @@ def expire(batch, count):
 
 
 def main():
-    sides = [(None, 10**6), (1000, 10**6), (10_000, 10**6), (10_000, 10**5)]
-    runs = side_by_side(*((expire, *side) for side in sides))
-    (plain, plain_stall, _), *ours, (tenth, _, tenth_peak) = (
+    runs = side_by_side((expire, False, 10**6), (expire, True, 10**6), (expire, True, 10**5))
+    (plain, plain_stall, _), (took, stall, peak), (tenth, _, tenth_peak) = (
         list(zip(*side, strict=True)) for side in runs
     )
-    for batch, (took, stall, _) in zip(("1,000", "10,000"), ours, strict=True):
-        ratio, peer = median(took) / median(plain), f"one `DELETE`: {figure(plain, ' s')}"
-        title = f"Expiring half of 1,000,000 rows, batch of {batch}"
-        row(title, figure(took, " s"), peer, "within 3x", ratio <= 3, f"{ratio:.1f}x")
-        peer = f"one `DELETE`: {figure(plain_stall, ' ms')}"
-        under("The writer's longest stall meanwhile", stall, 50, " ms", peer)
-    took, _, peak = ours[-1]
+    ratio, peer = median(took) / median(plain), f"one `DELETE`: {figure(plain, ' s')}"
+    title = "Expiring half of 1,000,000 rows"
+    row(title, figure(took, " s"), peer, "within 3x", ratio <= 3, f"{ratio:.1f}x")
+    peer = f"one `DELETE`: {figure(plain_stall, ' ms')}"
+    under("The writer's longest stall meanwhile", stall, 50, " ms", peer)
     ratio, peer = (
         median(took) / median(tenth),
         f"100,000: {figure(tenth, ' s')}, {median(tenth_peak):.0f} MB",

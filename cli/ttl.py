@@ -23,7 +23,7 @@ def ttl(
     tz: Annotated[str, typer.Option(help="Of times that name no zone.")] = "UTC",
     keep: Annotated[str | None, typer.Option(help="SQL: rows for which it is true stay.")] = None,
     announce: Annotated[str | None, typer.Option(help="A queue for the removed rows.")] = None,
-    batch: int = 1000,
+    batch: Annotated[int | None, typer.Option(help="Rows in a step. By default it adapts.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Count, and remove nothing.")] = False,
     store: Store = DEFAULT_STORE,
     json: Json = False,

@@ -3,6 +3,7 @@
 import threading
 from datetime import timedelta
 
+import attrs
 import pytest
 from helpers import Gate, all_stores, in_thread, run_python, until
 from inside import leftovers
@@ -314,3 +315,23 @@ def test_space_is_given_back_and_no_setting_changes(db, system, expire, tmp_path
 def test_mistakes(mistake, cause):
     with pytest.raises((ValueError, TypeError), match=cause):
         mistake(SqliteTable("app.db", "t", created="at"))
+
+
+@only_sqlite
+def test_a_batch_is_sized_by_how_long_it_keeps_writers_out(db, system, tmp_path):
+    seconds_a_row = 1e-5
+
+    class Timed(SqliteTable):
+        def remove(self, shape, cutoff, scan):
+            removal = super().remove(shape, cutoff, scan)
+            assert removal.locked > 0
+            return attrs.evolve(removal, locked=removal.expired * seconds_a_row)
+
+    db.run("""CREATE TABLE t AS WITH RECURSIVE n(i) AS (VALUES (1) UNION SELECT i + 1 FROM n
+              WHERE i < 20000) SELECT 1e9 AS at FROM n""")
+    table = Timed(tmp_path / "app #1?.db", "t", created="at", unit="s")
+    ref = system.spawn(TtlExpirer([Shape("t", table, ttl=60)]))
+    ref.ask(Pause())
+    assert [ref.ask(Tick()).rows_examined for _ in range(5)] == [1000, 1500, 2000, 2000, 2000]
+    seconds_a_row = 1e-3
+    assert [ref.ask(Tick()).rows_examined for _ in range(2)] == [2000, 1000]

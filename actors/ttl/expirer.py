@@ -27,20 +27,22 @@ class TtlExpirer(Actor):
     Args:
         shapes: A list of `Shape`, or a function that returns one and is asked on every pass.
         interval: Between passes. While there are more rows, it goes on without waiting.
-        batch: How many rows of each shape a pass examines.
+        batch: How many rows of each shape a pass examines. By default 1,000, and in SQLite
+            as many more as keep its other writers waiting for about 20 ms.
         rate: The most rows a second. By default there is no limit.
     """
 
     _is_built_in = True
     shapes: Shapes = attrs.field(converter=_listed)
     interval: checks.Duration = attrs.field(default=60.0, kw_only=True)
-    batch: int = attrs.field(default=1000, kw_only=True)
+    batch: int | None = attrs.field(default=None, kw_only=True)
     rate: int | None = attrs.field(default=None, kw_only=True)
     _passes: Passes = attrs.field(init=False, repr=False)
 
     def __attrs_post_init__(self) -> None:
         checks.seconds("interval", self.interval)
-        checks.whole("batch", self.batch, most=1_000_000)
+        if self.batch is not None:
+            checks.whole("batch", self.batch, most=1_000_000)
         if self.rate is not None:
             checks.whole("rate", self.rate)
 

@@ -27,6 +27,7 @@ from ..runtime.serial import SerialJob
 from ..runtime.ticker import Alarm
 from ..runtime.waits import Reply
 from .shapes import ShapeWork, combined, report_of, space_of
+from .sizing import FEWEST
 
 _LIST = "the list of shapes"
 
@@ -53,7 +54,11 @@ class Run:
 
 class Passes:
     def __init__(
-        self, context: Context, shapes: Callable[[], Iterable[Shape]], batch: int, rate: int | None
+        self,
+        context: Context,
+        shapes: Callable[[], Iterable[Shape]],
+        batch: int | None,
+        rate: int | None,
     ) -> None:
         self.figures = Counter(
             passes=0, rows_examined=0, rows_expired=0, rows_unreadable=0, errors=0
@@ -62,7 +67,7 @@ class Passes:
         self.by_shape: dict[str, dict[str, Any]] = {}  # replaced whole, as any thread reads it
         self._context = context
         self._shapes = shapes
-        self._batch = batch
+        self._batch = batch or (FEWEST if rate else None)  # a rate is kept in small steps
         self._rate = rate
         self._asked: deque[Run] = deque()
         self._next: Run | None = None  # to go on with
@@ -200,7 +205,9 @@ class Passes:
         context, link = self._context, self._context.link
         cutoff = context.clock.time_ns() // 1000 - round(shape.ttl * 1e6)
         if run.dry:
-            scan = shape.source.scan(shape, cutoff, run.cursors.get(shape.name), self._batch)
+            scan = shape.source.scan(
+                shape, cutoff, run.cursors.get(shape.name), self._batch or FEWEST
+            )
             run.cursors[shape.name] = scan.end
             report = report_of(shape, scan, Removal(expired=scan.expired, versions=scan.versions))
             cause = scan.cause

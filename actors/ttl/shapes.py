@@ -17,6 +17,7 @@ from ..client.batches import body_of
 from ..client.link import StoreLink
 from ..client.spaces import Space, machine_of, space_name
 from .holdouts import Holdouts, Span
+from .sizing import FEWEST, next_size
 
 
 def space_of(link: StoreLink, shape: Shape) -> str:
@@ -63,12 +64,16 @@ class ShapeWork:
         self.holdouts = Holdouts()
         self.unreadable = ""  # why rows of the last batch were
         self._policy = ""
+        self._size = FEWEST
         self._store = link.store
         self._owner = owner
         self._removed: tuple[str, Sequence[Row] | None] = ("", None)  # an intent, and what went
 
-    def batch(self, shape: Shape, cutoff: int, limit: int, *, anew: bool) -> RowsExpired:
-        """Call it with the space held. A failure of the removal leaves the cursor in place."""
+    def batch(self, shape: Shape, cutoff: int, limit: int | None, *, anew: bool) -> RowsExpired:
+        """Call it with the space held. A failure of the removal leaves the cursor in place.
+
+        Without a `limit`, the batch is sized by the time that the last one took.
+        """
         space, holdouts = self.space, self.holdouts
         policy = repr((shape.ttl, shape.anchor, shape.keep, shape.announce, shape.tz))
         policy = hashlib.sha256(policy.encode()).hexdigest()[:16]
@@ -81,12 +86,14 @@ class ShapeWork:
             after = cursor if stored_policy == policy and not anew else None
             if after is None or changed:
                 holdouts.begin_walk(cutoff, try_all=anew or changed)
-            scan = shape.source.scan(shape, cutoff, after, limit)
+            scan = shape.source.scan(shape, cutoff, after, limit or self._size)
         except Exception:
             self.forget_cursor()
             raise
         self.unreadable = scan.cause
         removal = self._remove(shape, cutoff, attrs.evolve(scan, refused=holdouts.refused))
+        # What is announced is stored first, and an intent should be small.
+        self._size = next_size(self._size, scan, removal) if shape.announce is None else FEWEST
         if scan.end is None:
             self.forget_cursor()
         else:

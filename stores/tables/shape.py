@@ -47,6 +47,7 @@ class Removal:
     `refused` has those that should not be tried again soon, under any name, each with that reason.
     Where rows refer to each other, two cursors say what is worth another scan: `again` has this
     batch, of which more may go once other rows have, and `freed` what the removed rows referred to.
+    `locked` is for how many seconds other writers were kept out, if all were. It sizes the batches.
     """
 
     expired: int = 0
@@ -58,6 +59,7 @@ class Removal:
     refused: Mapping[str, str] = attrs.field(factory=dict[str, str], hash=False)
     again: Any = attrs.field(default=None, hash=False)
     freed: Any = attrs.field(default=None, hash=False)
+    locked: float = attrs.field(default=0.0, eq=False)
 
 
 @runtime_checkable

@@ -34,6 +34,8 @@ class SqlTable(SqlRows):
     `after` and `until`, or with `among`.
     """
 
+    _locked = 0.0  # seconds for which this removal has kept all other writers out
+
     def scan(self, shape: Shape, cutoff: int, after: Any, limit: int) -> Scan:
         """As `RowSource.scan`: up to `limit` rows `after` a cursor, by `shape` and `cutoff`."""
         with self._using():
@@ -75,7 +77,7 @@ class SqlTable(SqlRows):
         """As `RowSource.remove`: those rows of a `scan` that `shape` expires by `cutoff`."""
         with self._using():
             self._require_full_view(shape)
-            span, tally = self._span(scan), _Tally()
+            span, tally, self._locked = self._span(scan), _Tally(), 0.0
             expired = self._expired(shape, cutoff, span)
             links = self._links(expired)
             held = self._held(expired, links)
@@ -111,6 +113,7 @@ class SqlTable(SqlRows):
                 freed={"among": freed} if freed and tally.keys else None,
                 reclaimed=self._reclaim() if tally.count else 0,
                 rows=tally.rows,
+                locked=self._locked,
             )
 
     def _span(self, scan: Scan) -> Sql:

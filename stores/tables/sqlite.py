@@ -201,6 +201,7 @@ class SqliteTable(SqlTable):
         connection = self._connection
         self._give_way()
         connection.execute("BEGIN IMMEDIATE")
+        began = time.monotonic()
         try:
             pages = self._pragmas["auto_vacuum"] and self._pragma("page_count")
             yield
@@ -210,6 +211,7 @@ class SqliteTable(SqlTable):
             if connection.in_transaction:
                 connection.execute("ROLLBACK")
             self._stint_ended = time.monotonic()
+            self._locked += self._stint_ended - began
 
     def _give_way(self) -> None:
         """After a stint, leave the lock free for longer than a waiting writer sleeps."""
