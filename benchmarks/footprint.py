@@ -10,7 +10,7 @@ import time
 
 import attrs
 from empty import KINDS, empty_store
-from harness import resident_bytes, side_by_side, under
+from harness import figure, median, resident_bytes, row, side_by_side, under
 
 from tickwright.actors import (
     ActorSystem,
@@ -27,7 +27,7 @@ WINDOW = 30
 IMPORT = """
 import time
 began = time.perf_counter()
-import tickwright.actors
+import {modules}
 print((time.perf_counter() - began) * 1000)
 """
 
@@ -58,11 +58,11 @@ def idle(kind):
         return (time.process_time() - cpu) / WINDOW * 100, (resident_bytes() - memory) / 1000
 
 
-def importing():
+def importing(modules="tickwright.actors"):
     """Milliseconds in a new interpreter, from bytecode as after an install."""
     with tempfile.TemporaryDirectory() as cache:
         environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": cache}
-        command = [sys.executable, "-c", IMPORT]
+        command = [sys.executable, "-c", IMPORT.format(modules=modules)]
         return [float(subprocess.check_output(command, env=environment)) for _ in range(10)][1:]
 
 
@@ -71,4 +71,7 @@ def main():
         cpu, growth = zip(*side_by_side((idle, kind))[0], strict=True)
         under(f"All concerns with no work, share of a core, {name}", cpu, 1, "%")
         under(f"Their growth in {WINDOW} s, {name}", growth, 100, " kB")
-    under("`import tickwright.actors`", importing(), 150, " ms")
+    ours, floor = importing(), importing("asyncio, attrs")
+    ratio, peer = median(ours) / median(floor), f"`import asyncio, attrs`: {figure(floor, ' ms')}"
+    title = "`import tickwright.actors`"
+    row(title, figure(ours, " ms"), peer, "within 1.5x", ratio <= 1.5, f"{ratio:.1f}x")

@@ -11,12 +11,15 @@ from unittest import mock
 import footprint
 import mail_and_spots
 import moves
+import scale
 import timers
 from empty import KINDS
 from harness import RUNS, apart, cells, figure, median, table
 from releases import FORMAT_1, check_out
 
 LEVEL = 0.9  # of the release's speed; two runs of the same code differ by about as much
+REDIS_CPU, BUSY_SPOTS = "Redis' CPU for a timer", "Draining 10,000 spots that tick every second"
+TWICE_AS_FAST = (REDIS_CPU, BUSY_SPOTS)
 
 
 @contextlib.contextmanager
@@ -50,7 +53,9 @@ def measures():
     for kind, name in KINDS.items():
         for measure, title in titles.items():
             yield f"{title}, {name}", "", partial(timers_a_second, measure, kind)
-        yield f"Draining 10,000 spots, {name}", " s", partial(apart, moves.drain, kind, moves.Lobby)
+        for title, spot in (("Draining 10,000 calm spots", moves.Lobby), (BUSY_SPOTS, moves.Room)):
+            yield f"{title}, {name}", " s", partial(apart, moves.drain, kind, spot)
+    yield REDIS_CPU, " µs", partial(apart, scale.redis_cpu, 50_000, 5000)
 
 
 def timers_a_second(measure, kind):
@@ -58,11 +63,12 @@ def timers_a_second(measure, kind):
 
 
 def show(rows):
-    table("Measure", "This code", "The release", "Speed", "Result")
+    table("Measure", "This code", "The release", "Target", "Speed")
     for title, unit, ours, theirs in rows:
         speed = (median(ours) / median(theirs)) ** (-1 if unit else 1)
-        verdict = "level" if speed >= LEVEL else "**missed**"
-        cells(title, figure(ours, unit), figure(theirs, unit), f"{speed:.2f}x", verdict)
+        target = 2 if title.startswith(TWICE_AS_FAST) else LEVEL
+        verdict = f"{speed:.2f}x, {'met' if speed >= target else '**missed**'}"
+        cells(title, figure(ours, unit), figure(theirs, unit), f"{target}x", verdict)
 
 
 def main():

@@ -14,6 +14,7 @@ GROUPS = [
     "timers",
     "postgres",
     "scale",
+    "workers",
     "steering",
     "stalls",
     "footprint",
