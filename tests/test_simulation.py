@@ -27,7 +27,7 @@ def test_one_seed_gives_one_history_whatever_the_hash_seed(seed):
     assert len(first) > 500 and first == second
 
 
-@pytest.mark.parametrize("fault", ["ack_before_the_handler", "turns_without_a_lease"])
+@pytest.mark.parametrize("fault", ["ack_before_the_handler", "checkpoint_without_its_cursor"])
 def test_a_planted_fault_is_found_and_its_seed_replays_it(fault):
     found = simulate("--plant", fault, "--jobs", 1)
     verdict, *_, command, _ = found.stdout.splitlines()

@@ -35,6 +35,7 @@ class Wallet(Spot):
         return self.add(0), self.paid, self.received, self.out_of_order
 
     def pay(self, to, amount, hops):
+        amount += self.context.epoch % 5  # so a turn that runs again after a crash pays another
         self.add(-amount)
         number = self.paid[to] = self.paid.get(to, 0) + 1
         self.context.send(to, ["credit", self.id, number, amount, hops], start=Wallet())

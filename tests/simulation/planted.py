@@ -1,7 +1,7 @@
 """Faults of the protocol, planted one at a time, to show that the simulation finds such things."""
 
 from tickwright.actors.client import node_lease
-from tickwright.actors.spots.durable import held, life, outgoing, signals
+from tickwright.actors.spots.durable import held, keeper, life, outgoing, signals
 from tickwright.actors.spots.durable.spot import DurableSpot
 from tickwright.actors.worker.runner import Runner
 from tickwright.stores import limits
@@ -96,7 +96,16 @@ def no_receipts_for_letters():
 
 
 def delivery_before_the_checkpoint():
-    outgoing.Outgoing.deliverable = lambda self: list(self.parcels.items())
+    write = keeper.Keeper._write
+
+    def deliver_first(self):
+        for spot in self._held.to_write:
+            if spot.outgoing:
+                self._deliveries.stored(spot, outgoing.Progress(spot.outgoing.last, 0))
+        next(self._deliveries.deliver(), None)
+        write(self)
+
+    keeper.Keeper._write = deliver_first
 
 
 PLANTED = {
