@@ -80,8 +80,10 @@ def store(new_store):
 
 
 @pytest.fixture
-def new_system(clock, store):
+def new_system(clock, store, request):
     """Makes systems on one store and one clock, and stops them."""
+    if "own_redis" in request.fixturenames:
+        request.getfixturevalue("own_redis")  # so that it is still there when they stop
     systems = []
 
     def make(store=store, **options):

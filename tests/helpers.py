@@ -17,6 +17,9 @@ all_stores = pytest.mark.parametrize("kind", ["sqlite", "redis", "cluster", "pos
 each_kind_of_store = pytest.mark.parametrize("kind", ["sqlite", "redis", "postgres"])
 _thorough = [pytest.param(kind, marks=pytest.mark.thorough) for kind in ("redis", "postgres")]
 slow_on_each_store = pytest.mark.parametrize("kind", ["sqlite", *_thorough])
+slow_on_all_stores = pytest.mark.parametrize(
+    "kind", ["sqlite", *_thorough, pytest.param("cluster", marks=pytest.mark.thorough)]
+)
 
 
 class Gate:

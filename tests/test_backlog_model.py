@@ -7,7 +7,7 @@ import itertools
 from collections import Counter
 
 import pytest
-from helpers import all_stores
+from helpers import slow_on_all_stores
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 from models import check_model
@@ -327,7 +327,7 @@ def number_of(entry):
     return int(entry.body.rpartition("\t")[2])
 
 
-@all_stores
+@slow_on_all_stores
 @pytest.mark.parametrize("machine", [Machine, Steered])
 def test_the_store_meets_the_specification(new_store, kind, machine):
     check_model(

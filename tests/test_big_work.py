@@ -4,7 +4,14 @@ import asyncio
 import os
 
 import pytest
-from helpers import all_stores, each_kind_of_store, run_python, slow_on_each_store, until
+from helpers import (
+    all_stores,
+    each_kind_of_store,
+    run_python,
+    slow_on_all_stores,
+    slow_on_each_store,
+    until,
+)
 from inside import leftovers, redis_of
 from rooms import Room
 
@@ -39,7 +46,7 @@ def in_steps(store, kind, request):
     return check
 
 
-@all_stores
+@slow_on_all_stores
 def test_big_timers_from_set_to_retry(system, new_system, new_store, clock, tmp_path, in_steps):
     system.timers.stats()
     timers, backlog, seen = system.timers, system.backlog, []

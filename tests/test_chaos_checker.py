@@ -32,6 +32,7 @@ NO_SECOND_LOOK = """
 """
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("store", "bug", "fault", "broken"),
     [

@@ -70,12 +70,18 @@ def test_a_node_shows_its_tree_and_since_when_it_is_unwell(site, new_system, clo
     other = new_system(node="b")
     other.spawn(ShardScanner(), name="scanner")
     fragile = other.supervisor("group", strategy="one_for_all").spawn(Probe(), name="fragile")
-    fragile.tell(KeyError("oops"))
-    clock.advance(5)
+
+    def crash(ref):
+        ref.tell(KeyError("oops"))
+        clock.advance(0)
+        other.spawn(Probe())  # on a ManualClock, this is when the node tells its status
+        clock.advance(0)
+
+    crash(fragile)
     text = visit(site + "nodes").text
     assert "group supervises, one for all fragile KeyError: 'oops' running 0 of 64" in text
 
-    other.spawn(Probe(), name="doomed", max_restarts=0).tell(KeyError("oops"))
+    crash(other.spawn(Probe(), name="doomed", max_restarts=0))
     clock.advance(180)
     page = shows(site, "Node b has a failed actor")
     assert "for 3 min" in page.text

@@ -3,7 +3,7 @@
 import itertools
 
 import pytest
-from helpers import all_stores
+from helpers import slow_on_all_stores
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 from inside import leftovers
@@ -133,6 +133,6 @@ class Model(RuleBasedStateMachine):
         assert leftovers(self.store) == []
 
 
-@all_stores
+@slow_on_all_stores
 def test_the_store_behaves_like_the_model(new_store, kind):
     check_model(lambda: Model(new_store()), examples=15 if kind in ("cluster", "postgres") else 60)

@@ -157,8 +157,9 @@ class World(contextlib.ExitStack):
         self.read_from, files = 0, sorted(os.listdir(self.folder / "inbox"), key=len)[-3:]
         self.wait(lambda: all(self.has_logged("captured", name) for name in files), 90)
         self.log("drained", self.wait(lambda: drained() and not time.sleep(2) and drained(), 90))
-        self.wait(lambda: bank.is_settled(client, 30))
-        bank.take_stock(client, self.log, 30)
+        if not self.planted:  # a bug may leave a wallet that never answers
+            self.wait(lambda: bank.is_settled(client, 30))
+            bank.take_stock(client, self.log, 30)
         jobs.take_stock(client, self.log)
         self.log("relayed in all", sum(m.published for m in client.backlog.history("relayed")))
         for room in ROOMS:
