@@ -119,6 +119,11 @@ async def _serve(
             signal.signal(number, signal.SIG_DFL)
         loop.call_soon_threadsafe(serving.cancel)
 
+    def keep_waking() -> None:
+        """Python runs `stop` only on this thread, which a signal to another one doesn't wake."""
+        loop.call_later(0.25, keep_waking)
+
+    keep_waking()
     _spare_children()
     for number in _SIGNALS:
         signal.signal(number, stop)

@@ -134,6 +134,18 @@ def test_a_mistake_gets_a_message(cli, words, cause):
     assert cause in cli(*words.split(), code=1)
 
 
+def test_a_signal_that_lands_on_another_thread_stops_the_node(tmp_path):
+    (tmp_path / "slow.py").write_text(
+        "import signal, threading, time\n"
+        "def go(system):\n"
+        "    time.sleep(0.3)  # for the main thread to fall asleep\n"
+        "    signal.pthread_kill(threading.get_ident(), signal.SIGTERM)\n"
+        "    time.sleep(99)"
+    )
+    with Process("-m", "tickwright.cli", "run", "slow:go", cwd=tmp_path) as node:
+        assert node.wait(20) == 0
+
+
 def test_a_signal_ends_a_setup_that_hangs(tmp_path):
     (tmp_path / "slow.py").write_text("import time\ndef go(s): print(flush=True); time.sleep(99)")
     with Process("-m", "tickwright.cli", "run", "slow:go", cwd=tmp_path) as node:
