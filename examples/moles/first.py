@@ -10,7 +10,7 @@ class Field(Spot):
     mole: int = 0  # its number, so that each scores only once
     scores: dict[str, int] = attrs.Factory(dict)
 
-    @every(3)
+    @every(3, overrun="delay_next")  # after a crash, the strikes that are repeated come first
     def hide(self, tick):
         self.next_mole()
 

@@ -25,7 +25,7 @@ class Field(Spot):
         scores = fields.pop("scores")
         return fields | {"players": {name: {"score": score} for name, score in scores.items()}}
 
-    @every(3)
+    @every(3, overrun="delay_next")  # after a crash, the strikes that are repeated come first
     def hide(self, tick):
         self.next_mole()
 

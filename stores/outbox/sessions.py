@@ -99,7 +99,7 @@ class _PostgresSession:
                 statement = connection.bind(sql, values) if values else sql
                 beginning = ["BEGIN ISOLATION LEVEL READ COMMITTED", limit]
                 return connection.rows(connection.send([*beginning, statement, "COMMIT"])[-2])
-            except (Refusal, psycopg.Error, TimeoutError) as error:
+            except (Refusal, psycopg.Error, OSError) as error:
                 self.close()
                 is_missing = isinstance(error, Refusal) and error.code == "42P01"
                 cause = NO_TABLE if is_missing else " ".join(str(error).split())

@@ -38,7 +38,7 @@ def _connect(url: StoreUrl) -> psycopg.Connection[Any]:
 
 
 class Connection:
-    """Its methods raise `Refusal`, `psycopg.Error` or `TimeoutError`."""
+    """Its methods raise `Refusal`, `psycopg.Error` or `OSError`, as at a timeout."""
 
     def __init__(self, url: StoreUrl) -> None:
         self._connection = _connect(url)

@@ -118,7 +118,7 @@ class Database:
                     self._is_open = may_reopen = False
                 elif refusal.code != _DEADLOCK or time.monotonic() > deadline:
                     raise _explain(self.url, refusal) from refusal
-            except (psycopg.Error, TimeoutError) as error:
+            except (psycopg.Error, OSError) as error:
                 raise StoreUnavailable(f"{self.url}: {' '.join(str(error).split())}") from error
 
     def _open(self, connection: Connection) -> None:

@@ -124,7 +124,7 @@ class PostgresTable(SqlTable):
                 )
                 self._describe()
             yield
-        except psycopg.Error as error:
+        except (psycopg.Error, OSError) as error:
             advice = f". {_BLIND}" if "row-level security" in str(error) else ""
             raise SourceError(f"{self.identity}: {error}{advice}") from error
 
