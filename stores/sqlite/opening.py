@@ -65,8 +65,6 @@ def open_store(url: StoreUrl, now: int) -> Connection:
             transact(connection, lambda: _bring_up_to_date(connection, url, now))
         connection.execute(f"PRAGMA synchronous = {url.synchronous}")
         connection.execute("PRAGMA cache_size = -16384")
-        # A checkpoint syncs twice, and copies a page only once however often it has changed.
-        connection.execute("PRAGMA wal_autocheckpoint = 4000")
         connection.execute("PRAGMA journal_size_limit = 33554432")
     except BaseException:
         connection.close()
