@@ -5,7 +5,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from harness import figure, median, row, side_by_side
+from harness import figure, median, row, side_by_side, within
 
 from tickwright.actors import ActorSystem, CaptureSweeper
 from tickwright.messages import Pause, Tick
@@ -43,15 +43,7 @@ def sweep(count):
 def main():
     runs = side_by_side((sweep, 50_000), (sweep, 5000))
     (all_of_them, check, bare), (tenth, _, _) = (zip(*side, strict=True) for side in runs)
-    ratio, peer = median(check) / median(bare), f"`scandir` and `stat`: {figure(bare, ' ms')}"
-    row(
-        "Checking 50,000 unchanged files",
-        figure(check, " ms"),
-        peer,
-        "within 3x",
-        ratio <= 3,
-        f"{ratio:.1f}x",
-    )
+    within("Checking 50,000 unchanged files", check, "`scandir` and `stat`", bare, 3, " ms")
     ratio, peer = median(all_of_them) / median(tenth), f"5,000: {figure(tenth, ' s')}"
     row(
         "Capturing them all",

@@ -10,7 +10,7 @@ import time
 
 import attrs
 from empty import KINDS, empty_store
-from harness import figure, median, resident_bytes, row, side_by_side, under
+from harness import resident_bytes, side_by_side, under, within
 
 from tickwright.actors import (
     ActorSystem,
@@ -72,6 +72,4 @@ def main():
         under(f"All concerns with no work, share of a core, {name}", cpu, 1, "%")
         under(f"Their growth in {WINDOW} s, {name}", growth, 100, " kB")
     ours, floor = importing(), importing("asyncio, attrs")
-    ratio, peer = median(ours) / median(floor), f"`import asyncio, attrs`: {figure(floor, ' ms')}"
-    title = "`import tickwright.actors`"
-    row(title, figure(ours, " ms"), peer, "within 1.5x", ratio <= 1.5, f"{ratio:.1f}x")
+    within("`import tickwright.actors`", ours, "`import asyncio, attrs`", floor, 1.5, " ms")

@@ -83,6 +83,12 @@ def faster(measure, ours, peer, theirs, times):
     )
 
 
+def within(measure, ours, peer, theirs, times, unit):
+    """For a cost, which may be up to so many `times` the peer's."""
+    ratio, beside = median(ours) / median(theirs), f"{peer}: {figure(theirs, unit)}"
+    row(measure, figure(ours, unit), beside, f"within {times}x", ratio <= times, f"{ratio:.2f}x")
+
+
 def under(measure, ours, limit, unit, peer=""):
     row(measure, figure(ours, unit), peer, f"under {limit}{unit}", median(ours) < limit)
 

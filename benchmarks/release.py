@@ -4,8 +4,10 @@ import contextlib
 import os
 import sys
 import tempfile
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 from unittest import mock
 
 import footprint
@@ -18,8 +20,13 @@ from harness import RUNS, apart, cells, figure, median, table
 from releases import FORMAT_1, check_out
 
 LEVEL = 0.9  # of the release's speed; two runs of the same code differ by about as much
-REDIS_CPU, BUSY_SPOTS = "Redis' CPU for a timer", "Draining 10,000 spots that tick every second"
-TWICE_AS_FAST = (REDIS_CPU, BUSY_SPOTS)
+
+
+class Measure(NamedTuple):
+    title: str
+    take: Callable[[], float]
+    unit: str = ""  # without one, it is a rate
+    target: float = LEVEL
 
 
 @contextlib.contextmanager
@@ -39,11 +46,10 @@ def where():
 
 
 def measures():
-    """Each with its unit. Without one, it is a rate."""
-    yield "`tell` a second", "", lambda: apart(mail_and_spots.mail, "tell", 300_000, 64)
-    yield "`ask` a second", "", lambda: apart(mail_and_spots.mail, "ask", 20_000, 64)
-    yield "Most spot ticks a second", "", lambda: apart(mail_and_spots.our_timers, 0.02)[0]
-    yield "`import tickwright.actors`", " ms", lambda: median(footprint.importing())
+    yield Measure("`tell` a second", lambda: apart(mail_and_spots.mail, "tell", 300_000, 64))
+    yield Measure("`ask` a second", lambda: apart(mail_and_spots.mail, "ask", 20_000, 64))
+    yield Measure("Most spot ticks a second", lambda: apart(mail_and_spots.our_timers, 0.02)[0])
+    yield Measure("`import tickwright.actors`", lambda: median(footprint.importing()), " ms")
     titles = {
         "timers": "Drain a second",
         "bulk": "Bulk set a second",
@@ -52,10 +58,12 @@ def measures():
     }
     for kind, name in KINDS.items():
         for measure, title in titles.items():
-            yield f"{title}, {name}", "", partial(timers_a_second, measure, kind)
-        for title, spot in (("Draining 10,000 calm spots", moves.Lobby), (BUSY_SPOTS, moves.Room)):
-            yield f"{title}, {name}", " s", partial(apart, moves.drain, kind, spot)
-    yield REDIS_CPU, " µs", partial(apart, scale.redis_cpu, 50_000, 5000)
+            yield Measure(f"{title}, {name}", partial(timers_a_second, measure, kind))
+        calm, busy = (partial(apart, moves.drain, kind, spot) for spot in (moves.Lobby, moves.Room))
+        yield Measure(f"Draining 10,000 calm spots, {name}", calm, " s")
+        yield Measure(f"Draining 10,000 spots that tick every second, {name}", busy, " s", target=2)
+    cpu = partial(apart, scale.redis_cpu, 50_000, 5000)
+    yield Measure("Redis' CPU for a timer", cpu, " µs", target=2)
 
 
 def timers_a_second(measure, kind):
@@ -64,9 +72,8 @@ def timers_a_second(measure, kind):
 
 def show(rows):
     table("Measure", "This code", "The release", "Target", "Speed")
-    for title, unit, ours, theirs in rows:
+    for (title, _, unit, target), ours, theirs in rows:
         speed = (median(ours) / median(theirs)) ** (-1 if unit else 1)
-        target = 2 if title.startswith(TWICE_AS_FAST) else LEVEL
         verdict = f"{speed:.2f}x, {'met' if speed >= target else '**missed**'}"
         cells(title, figure(ours, unit), figure(theirs, unit), f"{target}x", verdict)
 
@@ -77,11 +84,11 @@ def main():
         check_out(FORMAT_1, Path(folder))
         with released(folder):
             assert apart(where).startswith(folder)
-        for title, unit, measure in measures():
+        for measure in measures():
             ours, theirs = [], []
             for turn in range(2 * max(RUNS, 5)):  # ABBA, so that neither side always goes first
                 is_ours = turn % 4 in (0, 3)
                 with contextlib.nullcontext() if is_ours else released(folder):
-                    (ours if is_ours else theirs).append(measure())
-            rows.append((title, unit, ours, theirs))
+                    (ours if is_ours else theirs).append(measure.take())
+            rows.append((measure, ours, theirs))
     return lambda: show(rows)

@@ -4,7 +4,17 @@ import multiprocessing
 import time
 
 from empty import KINDS, empty_store, redis_info
-from harness import cells, figure, median, p99, resident_bytes, row, side_by_side, table, under
+from harness import (
+    cells,
+    figure,
+    median,
+    p99,
+    resident_bytes,
+    side_by_side,
+    table,
+    under,
+    within,
+)
 
 from tickwright.actors import ActorSystem, BacklogWorker, ShardScanner
 from tickwright.messages import Entry, GetStats, Timer
@@ -90,9 +100,7 @@ def show_capacity(in_bulk, singly):
 
 
 def level(title, large, small):
-    ratio = median(large) / median(small)
-    peer = f"a tenth as many: {figure(small, ' µs')}"
-    row(title, figure(large, " µs"), peer, "within 1.5x", ratio <= 1.5, f"{ratio:.2f}x")
+    within(title, large, "a tenth as many", small, 1.5, " µs")
 
 
 def main():

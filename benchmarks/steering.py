@@ -7,7 +7,7 @@ import time
 from functools import partial
 
 from empty import KINDS, empty_store
-from harness import figure, median, p99, row, side_by_side, under
+from harness import figure, median, p99, row, side_by_side, under, within
 
 from tickwright.actors import ActorSystem, BacklogWorker, ManualClock, ShardScanner
 from tickwright.messages import Entry, GetStats, Timer
@@ -103,9 +103,8 @@ def manual_day(kind):
         return time.perf_counter() - began
 
 
-def within(title, ours, name, theirs):
-    ratio, beside = median(ours) / median(theirs), f"{name}: {figure(theirs, ' ms')}"
-    row(title, figure(ours, " ms"), beside, "within 1.5x", ratio <= 1.5, f"{ratio:.2f}x")
+def level(title, ours, name, theirs):
+    within(title, ours, name, theirs, 1.5, " ms")
 
 
 def main():
@@ -117,11 +116,11 @@ def main():
         runs = side_by_side((big_queue, kind, MILLION), (big_queue, kind, MILLION // 10))
         (get, page, wait), (small_get, small_page, _) = (zip(*each, strict=True) for each in runs)
         under(f"p99 wait of a quiet tenant behind 1,000,000 tasks, {name}", wait, 100, " ms")
-        within(f"`get` among 1,000,000 tasks, {name}", get, "a tenth as many", small_get)
-        within(f"A page of `list` among them, {name}", page, "a tenth as many", small_page)
+        level(f"`get` among 1,000,000 tasks, {name}", get, "a tenth as many", small_get)
+        level(f"A page of `list` among them, {name}", page, "a tenth as many", small_page)
         for how in ("ready", "paused", "at their limit"):
             many, few = zip(*side_by_side((claims, kind, how))[0], strict=True)
-            within(
+            level(
                 f"A claim and its ack with 100,000 tenants {how}, {name}", many, "10 tenants", few
             )
         under(

@@ -9,7 +9,7 @@ import tempfile
 import time
 from datetime import UTC, datetime, timedelta
 
-from harness import figure, median, row, side_by_side, under
+from harness import figure, median, row, side_by_side, under, within
 
 from tickwright.actors import ActorSystem, TtlExpirer
 from tickwright.messages import ExpireAll
@@ -78,9 +78,7 @@ def main():
     (plain, plain_stall, _), (took, stall, peak), (tenth, _, tenth_peak) = (
         list(zip(*side, strict=True)) for side in runs
     )
-    ratio, peer = median(took) / median(plain), f"one `DELETE`: {figure(plain, ' s')}"
-    title = "Expiring half of 1,000,000 rows"
-    row(title, figure(took, " s"), peer, "within 3x", ratio <= 3, f"{ratio:.1f}x")
+    within("Expiring half of 1,000,000 rows", took, "one `DELETE`", plain, 3, " s")
     peer = f"one `DELETE`: {figure(plain_stall, ' ms')}"
     under("The writer's longest stall meanwhile", stall, 50, " ms", peer)
     ratio, peer = (
