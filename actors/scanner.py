@@ -69,7 +69,7 @@ class ShardScanner(Actor):
             report = self._scan(range(len(self._due)))
             self._keep_house(ticked=True)
             if not report.errors:
-                self.context.skip_idle_ticks()
+                self.context._skip_idle_ticks()  # pyright: ignore[reportPrivateUsage]
             return report
         if not isinstance(message, _Due):
             raise InvalidType(f"a ShardScanner takes Tick, not {type(message).__name__}")

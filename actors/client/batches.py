@@ -42,17 +42,14 @@ class ClaimOptions(NamedTuple):
 
 @attrs.define(on_setattr=attrs.setters.NO_OP)
 class Held:
-    """What is known here of a batch's lease.
-
-    It keeps no part of the `Claim`: the garbage collector's time goes by the objects that wait.
-    """
+    """What is known here of a batch's lease."""
 
     options: ClaimOptions
     key: str  # as stored
     lane: int
     positions: tuple[int, ...]  # of its tasks
     size: int  # what settling it may have to read or write
-    damage: str | None  # why some of its entries went to the dead letters at the claim
+    damage: str | None  # why some of its entries can't be decoded, and so are no tasks of it
     acknowledged: frozenset[int] = frozenset()  # positions, by a call to `backlog.ack`
     ended_by_hand: bool = False  # the lease, by `backlog.ack` or `backlog.fail`
     # What its handler has marked, as JSON by position.
@@ -116,8 +113,8 @@ def task_fields(set_at: int, due_at: int, body: str, id_if_damaged: str) -> dict
     return attrs.asdict(task, recurse=False)
 
 
-def open_batch(store: Store, options: ClaimOptions, claim: Claim) -> tuple[Batch, Held]:
-    """Entries that can't be decoded go to the dead letters, so the batch may be empty."""
+def decode(options: ClaimOptions, claim: Claim) -> Batch:
+    """Entries that can't be decoded are left out, so it may be empty. See `burial`."""
     stored_key, lane, fence, attempt, _, entries, progress = claim
     tasks: list[Task] = []
     whole: list[int] = []
@@ -130,14 +127,25 @@ def open_batch(store: Store, options: ClaimOptions, claim: Claim) -> tuple[Batch
             whole.append(position)
         except ValueError as error:
             reason = f"it can't be decoded: {error}"
-    if reason:
-        damaged = [entry.position for entry in entries if entry.position not in whole]
-        bury = Settlement(stored_key, fence, Action.BURY, damaged, 0, stored_error(reason))
-        store.backlog.settle(options.queue, [bury])
     tenant, key = text.split_key(stored_key)
     batch = Batch(options.given_queue, tenant, key, fence, attempt, tuple(tasks))
-    held = batch._claim = Held(options, stored_key, lane, tuple(whole), size, reason)
-    return batch, held
+    batch._claim = Held(options, stored_key, lane, tuple(whole), size, reason)
+    return batch
+
+
+def burial(claim: Claim, held: Held) -> Settlement:
+    """Sends the entries that could not be decoded to the dead letters."""
+    damaged = [entry.position for entry in claim.entries if entry.position not in held.positions]
+    error = stored_error(held.damage or "")
+    return Settlement(claim.key, claim.fence, Action.BURY, damaged, 0, error)
+
+
+def open_batch(store: Store, options: ClaimOptions, claim: Claim) -> tuple[Batch, Held]:
+    """Entries that can't be decoded go to the dead letters, so the batch may be empty."""
+    batch = decode(options, claim)
+    if batch._claim.damage:
+        store.backlog.settle(options.queue, [burial(claim, batch._claim)])
+    return batch, batch._claim
 
 
 def held(batch: Batch) -> Held:
@@ -153,6 +161,14 @@ def is_lost(batch: Batch) -> bool:
 
 def loss_was_seen(batch: Batch) -> bool:
     return batch._loss_seen
+
+
+def is_untouched(batch: Batch) -> bool:
+    """Whether it is still just as `decode` would make it again."""
+    held: Held = batch._claim
+    return not (
+        batch._lost or batch._loss_seen or held.marks or held.ended_by_hand or held.acknowledged
+    )
 
 
 def must_run_alone(options: ClaimOptions, claim: Claim) -> bool:

@@ -164,7 +164,7 @@ class OutboxRelay(Actor):
         if self.context.clock.monotonic_ns() >= self._retire_at:
             self._courier.retire()
             self._retire_at = self._in(_RETIRE_AFTER)
-        self.context.skip_idle_ticks()
+        self.context._skip_idle_ticks()  # pyright: ignore[reportPrivateUsage]
 
     def _called(self) -> None:
         """A `ManualClock` skips idle ticks. So look as soon as it is next advanced."""

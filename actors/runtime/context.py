@@ -49,7 +49,7 @@ class BaseContext:
         """Whether the system has begun to stop, or the actor is ending for good."""
         return self._cell.registry.closed or self._cell.deadline is not None
 
-    def skip_idle_ticks(self) -> None:
+    def _skip_idle_ticks(self) -> None:
         """Under a `ManualClock`, skip the ticks before the last one of the running `advance`.
 
         This is for an actor that ticks only in case it has missed a wake-up, as none is then.

@@ -74,7 +74,10 @@ class Coroutines:
             self._activity.begin()
         try:
             running.loop = self._open()
-            running.loop.call_soon_threadsafe(self._create_task, running, coroutine, done)
+            if running.loop is running_loop() and not checks.threads_are_greenlets():
+                self._create_task(running, coroutine, done)  # which spares waking the loop
+            else:
+                running.loop.call_soon_threadsafe(self._create_task, running, coroutine, done)
         except RuntimeError as error:
             coroutine.close()
             running.error = ActorStopped(f"{name} can't run: {error}")

@@ -1,21 +1,40 @@
 """A batch, from its claim until the store knows how it went."""
 
 import asyncio
+import threading
 from collections.abc import Callable
 
 import attrs
 
 from ...messages import Batch
+from ...stores.contract import Action, Claim, Settlement
+from ...stores.steps import ROW_BYTES
 from ..client import batches
 from ..runtime.coroutines import Running
 from ..runtime.ticker import Alarm
 from .running import QueueKey
 
+_ACK_ALL = Action.ACK_ALL  # to look up a member takes long enough for a drain to feel it
+
+
+def is_simple(claim: Claim) -> bool:
+    """Whether it is the usual one: a single small task, and no crash before it."""
+    entries = claim.entries
+    return len(entries) == 1 and len(entries[0].body) <= ROW_BYTES and not claim.crashed
+
 
 @attrs.define(eq=False, on_setattr=attrs.setters.NO_OP)
 class LeasedBatch:
-    batch: Batch
-    held: batches.Held
+    """A simple claim is a `Batch` only while its handler runs.
+
+    So it is decoded while the worker waits for the store. And the garbage collector, whose time
+    goes by the objects that wait, has far fewer to look at.
+    """
+
+    claim: Claim
+    options: batches.ClaimOptions
+    _decoding: threading.Lock  # the worker's, so that two threads don't each keep a `Batch`
+    _batch: Batch | None  # only a simple claim's may be None
     key: QueueKey
     claimed: int  # when the claim's answer came, on the monotonic clock
     expires: int  # the soonest that its lease can end
@@ -36,13 +55,36 @@ class LeasedBatch:
         return f"key {self.batch.key!r} of queue {self.batch.queue!r}"
 
     @property
+    def batch(self) -> Batch:
+        if (batch := self._batch) is None:
+            decoded = batches.decode(self.options, self.claim)
+            with self._decoding:
+                if (batch := self._batch) is None:
+                    batch = self._batch = decoded
+        return batch
+
+    @property
+    def held(self) -> batches.Held:
+        return batches.held(self.batch)
+
+    @property
+    def size(self) -> int:
+        """What settling it may have to read or write."""
+        return len(self.claim.entries[0].body) if self._batch is None else self.held.size
+
+    @property
+    def has_new_marks(self) -> bool:
+        return self._batch is not None and self.held.marks != self.marks_stored
+
+    @property
     def called_off(self) -> bool:
-        return batches.is_lost(self.batch)
+        return (batch := self._batch) is not None and batches.is_lost(batch)
 
     @property
     def completed(self) -> bool:
         """Whether its handler did all its work. One that was told to stop may have left early."""
-        told = batches.loss_was_seen(self.batch) or (self.coroutine and self.coroutine.cancelled)
+        saw_loss = (batch := self._batch) is not None and batches.loss_was_seen(batch)
+        told = saw_loss or (self.coroutine and self.coroutine.cancelled)
         return self.ran and self.error is None and not told
 
     @property
@@ -55,6 +97,17 @@ class LeasedBatch:
     def blameless(self) -> bool:
         """Whether it was called off through no fault of its own, and so spends no attempt."""
         return self.cancelled or (self.called_off and self.excused and not self.timed_out)
+
+    def acknowledgement(self) -> Settlement:
+        if (batch := self._batch) is not None:
+            return batches.settlement(batch, _ACK_ALL)
+        claim = self.claim
+        return Settlement(claim.key, claim.fence, _ACK_ALL, (claim.entries[0].position,))
+
+    def drop_batch(self) -> None:
+        """Its handler has returned. The `Batch` goes, unless it says more than the claim does."""
+        if (batch := self._batch) is not None and batches.is_untouched(batch):
+            self._batch = None if is_simple(self.claim) else batch
 
     def as_abandoned(self) -> str:
         """For a stop's report. Its pool or its loop names it in the same words."""

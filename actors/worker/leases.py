@@ -2,6 +2,7 @@
 
 import itertools
 import operator
+import threading
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
@@ -15,7 +16,7 @@ from ..client import batches
 from ..client.batches import START_WITHIN, ClaimOptions
 from ..runtime.events import in_words
 from ..runtime.ticker import Alarm
-from .leased import LeasedBatch
+from .leased import LeasedBatch, is_simple
 from .runner import Runner
 from .running import QueueKey, RunningKeys
 from .unfinished import settle_later
@@ -37,6 +38,8 @@ class Leases:
         self.renew_at = self.check_at = 0
         self.start_within: int | None = None  # as the queue's settings were at the last claim
         self.stopping = False
+        self.may_have_freed = False  # a key or a place within a limit, since this was last reset
+        self._has_no_limits = False  # as far as the last claim has shown
         self._context = context
         self._now = context.clock.monotonic_ns
         self._store = context.link.store
@@ -46,6 +49,7 @@ class Leases:
         self._unsettled: dict[LeasedBatch, Settlement] = {}
         self._alone: list[LeasedBatch] = []
         self._watchdog: Alarm | None = None
+        self._decoding = threading.Lock()
 
     def claim(self, keys: int, limit: int) -> tuple[Claimed, list[LeasedBatch]]:
         options, now, revocations = self._options, self._now(), self._runner.revocations
@@ -58,25 +62,30 @@ class Leases:
             self.renew_at, self.check_at = now + options.lease * 1000 // 3, now + _CHECK_EVERY
         if got.claims:
             self.start_within = got.start_within
+        self._has_no_limits = bool(got.claims) and got.start_within is None
         group: list[LeasedBatch] = []
         ordinary: list[LeasedBatch] = []
         answered, expires = self._now(), now + options.lease * 1000
         start_by = min(expires, answered + START_WITHIN)
         for claim in got.claims:
-            try:
-                batch, held = batches.open_batch(self._store, options, claim)
-            except StoreError as error:  # that key waits for its lease to end, and the others run
-                got = got._replace(trouble=error)
-                continue
-            if held.damage:
-                self._dead(batch.tenant, batch.key, held.damage)
-            if not batch.tasks:
-                continue
+            batch = None
+            if not is_simple(claim):
+                try:
+                    batch, held = batches.open_batch(self._store, options, claim)
+                except StoreError as error:  # that key waits for its lease to end; the others run
+                    got = got._replace(trouble=error)
+                    continue
+                if held.damage:
+                    self._dead(batch.tenant, batch.key, held.damage)
+                if not batch.tasks:
+                    continue
             key = QueueKey(f"{options.queue}\t{claim.key}")
-            leased = LeasedBatch(batch, held, key, answered, expires, start_by)
-            if earlier := self.held.get(leased.key):
+            leased = LeasedBatch(
+                claim, options, self._decoding, batch, key, answered, expires, start_by
+            )
+            if earlier := self.held.get(key):
                 self._lose(earlier)
-            self.held[leased.key] = leased
+            self.held[key] = leased
             group.append(leased)
             if claim.crashed and batches.must_run_alone(options, claim):
                 self._alone.append(leased)
@@ -102,9 +111,12 @@ class Leases:
                     delay = batches.retry_delay(leased.batch, 1)
                     unsettled[leased] = batches.failure(leased.batch, leased.error or error, delay)
                     raise
-            elif leased.failed:  # its lease is gone, and the error must not go with it
-                self._report_failure(leased, None)
+            else:
+                self.may_have_freed = True
+                if leased.failed:  # its lease is gone, and the error must not go with it
+                    self._report_failure(leased, None)
         if unsettled:
+            self.may_have_freed |= not self._has_no_limits
             self._send(dict(unsettled))
         return ran
 
@@ -122,12 +134,12 @@ class Leases:
             return
         self.check_at = now + _CHECK_EVERY  # first, so that a call for another during it is kept
         going_on = [leased for leased in self.held.values() if not leased.ended]
-        self._touch([each for each in going_on if each.held.marks != each.marks_stored])
+        self._touch([each for each in going_on if each.has_new_marks])
         queue = self._options.queue
-        for lane in sorted({leased.held.lane for leased in going_on}):
+        for lane in sorted({leased.claim.lane for leased in going_on}):
             for key, fence in self._store.tasks.cancelled_leases(queue, lane):
                 leased = self.held.get(QueueKey(f"{queue}\t{key}"))
-                if leased and leased.batch.fence == fence and not leased.cancelled:
+                if leased and leased.claim.fence == fence and not leased.cancelled:
                     leased.cancelled = True
                     leased.call_off()
 
@@ -191,9 +203,11 @@ class Leases:
             leased.held.forget_results(outcomes[leased].done)
 
     def _outcome(self, leased: LeasedBatch) -> Settlement:
-        batch = leased.batch
         if leased.completed:
-            return batches.settlement(batch, _ACK_ALL)
+            return leased.acknowledgement()
+        batch = leased.batch
+        if not batch.tasks:
+            return batches.burial(leased.claim, leased.held)
         if leased.error and batches.put_off_by(leased.error) is not None:
             self.figures["put_off"] += 1
             return batches.failure(batch, leased.error, 0)
@@ -223,15 +237,15 @@ class Leases:
         self._context.emit(BatchFailed(*where, batch.attempt, in_words(error), retry_in), error)
 
     def _in_steps(self, group: Iterable[LeasedBatch]) -> Iterator[list[LeasedBatch]]:
-        by_lane = operator.attrgetter("held.lane")
+        by_lane = operator.attrgetter("claim.lane")
         for _, of_lane in itertools.groupby(sorted(group, key=by_lane), by_lane):
-            yield from in_steps(of_lane, operator.attrgetter("held.size"))
+            yield from in_steps(of_lane, operator.attrgetter("size"))
 
     def _send(self, outcomes: dict[LeasedBatch, Settlement]) -> None:
         """Lane by lane, so that one which fails holds up no other."""
         troubles: dict[int, StoreError] = {}
         for group in self._in_steps(outcomes):
-            if (lane := group[0].held.lane) in troubles:
+            if (lane := group[0].claim.lane) in troubles:
                 continue
             expires = self._now() + self._options.lease * 1000
             try:
@@ -243,9 +257,12 @@ class Leases:
                 continue
             batches_done = tasks_done = 0
             for leased, count in zip(group, left, strict=True):
+                outcome = outcomes[leased]
+                if count != 0 and outcome.action not in RENEWALS:
+                    self.may_have_freed = True
                 if count is None:
                     self._lose(leased)
-                elif (outcome := outcomes[leased]).action is _ACK_ALL:
+                elif outcome.action is _ACK_ALL:
                     self._forget(leased)
                     batches_done, tasks_done = batches_done + 1, tasks_done + len(outcome.done)
                 elif outcome.action in RENEWALS:

@@ -114,6 +114,8 @@ class Runner:
 
     def run_plain(self, leased: LeasedBatch) -> LeasedBatch | None:
         """Returns the next to run on this thread."""
+        if not leased.batch.tasks:  # it can't be decoded
+            return self._handler_ended(leased, None)
         error = None
         self._begin(leased)
         try:
@@ -124,6 +126,7 @@ class Runner:
                 self._call_plain(leased)
         except BaseException as raised:
             error = raised
+        self._running_keys.wait_until_unlocked()
         return self._handler_ended(leased, error)
 
     def _call_plain(self, leased: LeasedBatch) -> None:
@@ -138,21 +141,25 @@ class Runner:
             self._pool.submit(_BatchLoop(self, leased))
             return
 
-        async def call() -> None:
-            if rest := work_left_in(await self._handler(leased.batch), futures=True):
-                await rest
-
-        async def run() -> None:
-            self._begin(leased)
-            await (
-                self._middleware.awaiting(_work_of(leased), call) if self._middleware else call()
-            )
-
         def done(_: object, error: BaseException | None) -> None:
             if following := self._handler_ended(leased, error):
                 self._launch(following)
 
-        Variables().run(self._run_async, leased, run(), done)  # a task inherits its maker's
+        # A task inherits its maker's variables.
+        Variables().run(self._run_async, leased, self._run_coroutine(leased), done)
+
+    async def _run_coroutine(self, leased: LeasedBatch) -> None:
+        if not leased.batch.tasks:  # it can't be decoded
+            return
+        self._begin(leased)
+        if self._middleware:
+            await self._middleware.awaiting(_work_of(leased), lambda: self._call_async(leased))
+        else:
+            await self._call_async(leased)
+
+    async def _call_async(self, leased: LeasedBatch) -> None:
+        if rest := work_left_in(await self._handler(leased.batch), futures=True):
+            await rest
 
     def _run_async(self, leased: LeasedBatch, coroutine: Steps[Any], done: Done | None) -> Running:
         running = leased.coroutine = self._context.run_async(leased, coroutine, done)
@@ -162,8 +169,8 @@ class Runner:
 
     def _begin(self, leased: LeasedBatch) -> None:
         leased.ran, self.running[leased] = True, self._now()
-        if leased.batch.attempt == 1:
-            due = leased.batch.tasks[0].due_at_unix_us * 1000
+        if (batch := leased.batch).attempt == 1:
+            due = batch.tasks[0].due_at_unix_us * 1000
             self.lateness.add(max(self._context.clock.time_ns() - due, 0))
         if self._timeout_ns:
             deadline = self._now() + self._timeout_ns
@@ -186,6 +193,7 @@ class Runner:
             self.handler_time.add(self._now() - began)
         if leased.alarm:
             self._context.cancel(leased.alarm)
+        leased.drop_batch()
         running_keys = self._running_keys
         with running_keys.lock:
             running_keys.keys.discard(leased.key)

@@ -1,6 +1,7 @@
 """What all the backlog workers of one system are running, and what may start."""
 
 import threading
+import time
 from collections.abc import Callable
 from typing import NewType
 
@@ -27,6 +28,16 @@ class RunningKeys:
         self.started: object = None  # the last of those to have done so
         self.watchers: list[Callable[[], None]] = []
         self._held_at = -_NEXT_HOLD
+
+    def wait_until_unlocked(self) -> None:
+        """For a thread that takes the lock in a tight loop.
+
+        One that waits in `acquire` gets the lock before it has the GIL. So the next has to wait
+        too, and from then on each batch would cost a switch of threads.
+        """
+        while not self.lock.acquire(blocking=False):
+            time.sleep(0)
+        self.lock.release()
 
     def notify(self) -> None:
         for watcher in self.watchers[:]:

@@ -23,7 +23,7 @@ from .runner import Runner
 from .running import RunningKeys
 
 _RECENT = 0.05  # it claims ahead twice what it finished in the last of these
-_MOST_AHEAD = 1024
+_MOST_AHEAD = 900  # so that one step of the store takes them all
 _MOST_AHEAD_IN_TURN = 320  # in a fair queue, a new tenant waits for about two claims
 
 
@@ -136,7 +136,7 @@ class BacklogWorker(Actor):
             elif reply:
                 work.askers.append((reply, claimed))
             if not error:
-                self.context.skip_idle_ticks()
+                self.context._skip_idle_ticks()  # pyright: ignore[reportPrivateUsage]
         elif isinstance(message, _Pass):
             work.reminder.taken()
             self._pass(claim=not (self.context.paused or self.context.is_stopping))
@@ -226,8 +226,6 @@ class BacklogWorker(Actor):
         runner.recall(now - START_WITHIN)
 
         def settle() -> None:
-            if runner.ended:
-                work.claim_at = 0  # those keys may have more, or be backing off
             if ran := leases.settle():
                 work.recent.append(_Settled(work.scheduler.monotonic(), ran))
 
@@ -273,6 +271,8 @@ class BacklogWorker(Actor):
 
     def _claim(self, claimed: list[LeasedBatch]) -> None:
         work, clock = self._work, self.context.clock
+        if work.leases.may_have_freed:  # those keys may have more, or be backing off
+            work.claim_at, work.leases.may_have_freed = 0, False
         if work.claim_at > clock.monotonic_ns() or (room := self._room()) <= 0:
             return
         work.claim_at = NEVER  # before the look, so that news during it is kept
@@ -306,4 +306,5 @@ class BacklogWorker(Actor):
             reply, group = asker
             if not any(work.leases.held.get(leased.key) is leased for leased in group):
                 work.askers.remove(asker)
-                reply.answer(WorkReport(len(group), sum(len(leased.batch) for leased in group)))
+                sizes = [len(leased.batch) for leased in group if leased.batch]
+                reply.answer(WorkReport(len(sizes), sum(sizes)))
