@@ -45,13 +45,18 @@ def stored_key(tenant: object, key: object) -> str:
     return f"{stored_name('tenant', tenant)}\t{stored_name('key', key)}"
 
 
-def stored_identity(queue: Any, tenant: Any, key: Any, name: Any) -> tuple[str, str, str]:
-    """A timer's queue, key and name. Most need no change, and one look at them all tells."""
+def stored_identity(
+    queue: Any, tenant: Any, key: Any, name: Any, option: str = "name"
+) -> tuple[str, str, str]:
+    """A queue, a key and a timer's name or a task's kind, whichever `option` says.
+
+    Most need no change, and one look at them all tells.
+    """
     if type(queue) is type(tenant) is type(key) is type(name) is str:
         joined = f"{queue}{tenant}{key}{name}"
         if len(joined) <= 256 and joined.isprintable() and "\\" not in joined:
             return queue, f"{tenant}\t{key}", name
-    return stored_name("queue", queue), stored_key(tenant, key), stored_name("name", name)
+    return stored_name("queue", queue), stored_key(tenant, key), stored_name(option, name)
 
 
 def split_key(stored: str) -> tuple[str, str]:

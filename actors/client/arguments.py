@@ -11,6 +11,8 @@ from ...stores.cron import next_after, stored_cron
 from ...stores.scope import Scope
 from .batches import body_of
 
+ID_BYTES = 12  # of a task's id, if we make it
+
 _IF_EXISTS = {
     choice.name.lower(): int(choice) for choice in IfExists if choice is not IfExists.UPDATE_AT
 }
@@ -40,19 +42,22 @@ def size_of(entry: NewEntry | DeadEntry) -> int:
     return len(entry.body) + len(entry.key)
 
 
-def checked_entry(
-    entry: Entry, new_id: Callable[[int], str], headers: Mapping[str, str]
-) -> tuple[str, NewEntry]:
-    """With its id. If it has none, `new_id` makes one of so many bytes."""
+def checked_entry(entry: Entry, new_id: str, headers: Mapping[str, str]) -> tuple[str, NewEntry]:
+    """With its id. That is `new_id` unless it has its own."""
     if entry.id == "":
         raise InvalidValue("id must not be empty: leave it out to have one made")
     unique = None if entry.id is None else text.stored_name("id", entry.id)
-    id = entry.id or new_id(12)
+    id, priority = entry.id or new_id, entry.priority
     seq = None if entry.seq is None else checks.whole("seq", entry.seq, -(2**63), 2**64)
-    content = text.dump(entry.payload) + text.dump_headers(entry.headers, headers)
-    body = body_of(unique or id, text.stored_name("kind", entry.kind), seq, content)
-    queue, key = text.stored_name("queue", entry.queue), text.stored_key(entry.tenant, entry.key)
-    return id, NewEntry(queue, key, checked_priority(entry.priority), body, unique)
+    content = text.dump(entry.payload)
+    if headers or entry.headers is not None:
+        content += text.dump_headers(entry.headers, headers)
+    queue, key, kind = text.stored_identity(
+        entry.queue, entry.tenant, entry.key, entry.kind, "kind"
+    )
+    if type(priority) is not int or priority:
+        checked_priority(priority)
+    return id, NewEntry(queue, key, priority, body_of(unique or id, kind, seq, content), unique)
 
 
 class TimerChecker:

@@ -21,7 +21,7 @@ from ...stores.contract import CRASHED, Action, NewEntry, Settlement, Store
 from ...stores.steps import in_steps
 from ..runtime.twins import twin
 from . import batches
-from .arguments import checked_entry, micros, scope_of, size_of
+from .arguments import ID_BYTES, checked_entry, micros, scope_of, size_of
 from .batches import ClaimOptions
 from .calls import CHECKED_AT_ONCE
 from .dead_letters import DeadLetterCalls, remove_dead
@@ -98,7 +98,7 @@ class Backlog(QueueCalls, TaskCalls, DeadLetterCalls):
             headers=headers,
         )
         task_id, checked = checked_entry(
-            entry, self._scheduler.new_id, self._link.middleware.headers()
+            entry, self._scheduler.new_id(ID_BYTES), self._link.middleware.headers()
         )
         await self._calls.merged(_publish, checked, size_of(checked))
         return task_id
@@ -113,14 +113,16 @@ class Backlog(QueueCalls, TaskCalls, DeadLetterCalls):
         rest, headers = checks.several("entries", entries), self._link.middleware.headers()
 
         def publish(store: Store, some: list[Entry]) -> Iterator[None]:
-            pairs = [
-                checked_entry(
-                    checks.instance("each entry", entry, Entry), self._scheduler.new_id, headers
-                )
-                for entry in some
-            ]
-            ids.extend(task_id for task_id, _ in pairs)
-            yield from map(store.backlog.publish, in_steps((new for _, new in pairs), size_of))
+            # One call for the randomness of all, as each call lets go of the GIL.
+            new_ids = self._scheduler.new_id(ID_BYTES * len(some))
+            checked: list[NewEntry] = []
+            for start, entry in zip(itertools.count(0, 2 * ID_BYTES), some):
+                if type(entry) is not Entry:
+                    checks.instance("each entry", entry, Entry)
+                task_id, new = checked_entry(entry, new_ids[start : start + 2 * ID_BYTES], headers)
+                ids.append(task_id)
+                checked.append(new)
+            yield from map(store.backlog.publish, in_steps(checked, size_of))
 
         while some := list(itertools.islice(rest, CHECKED_AT_ONCE)):
             await self._calls.steps(lambda store, some=some: publish(store, some))

@@ -35,7 +35,7 @@ class CallTime(NamedTuple):
 
 def dump_publish(entry: Entry, new_id: str, added: Mapping[str, str]) -> str:
     """The task gets `new_id` unless it has its own."""
-    checked_entry(entry, lambda _: new_id, added)
+    checked_entry(entry, new_id, added)
     return _dump("publish", _arguments(entry, added), new_id=new_id)
 
 
@@ -74,7 +74,7 @@ def _load(row: dict[str, Any], age: int, now: CallTime) -> NewEntry | NewTimer |
     match row["call"]:
         case "publish":
             new_id = text.stored_name("id", row["new_id"])
-            return checked_entry(Entry(**arguments), lambda _: new_id, {})[1]
+            return checked_entry(Entry(**arguments), new_id, {})[1]
         case "set":
             time = CallTime(*row["time"])
             if "at" in arguments:

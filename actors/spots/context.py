@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from ...messages import Entry, InvalidType, InvalidValue, MailboxFull, checks
 from ...stores import text
 from ...stores.contract import NewEntry
-from ..client.arguments import checked_entry
+from ..client.arguments import ID_BYTES, checked_entry
 from ..client.messenger import Envelope, Start
 from ..client.spot_types import BaseSpot
 from ..system import ActorSystem
@@ -119,7 +119,8 @@ class SpotContext:
             tenant=tenant,
             headers=headers,
         )
-        task_id, checked = checked_entry(entry, link.scheduler.new_id, link.middleware.headers())
+        new_id = link.scheduler.new_id(ID_BYTES)
+        task_id, checked = checked_entry(entry, new_id, link.middleware.headers())
         sender.publish(checked)
         return task_id
 

@@ -46,10 +46,11 @@ class RedisBacklog:
 
     def settle(self, queue: str, settlements: Sequence[Settlement]) -> list[int | None]:
         args: list[str | bytes] = []
+        ack_all = Action.ACK_ALL
         for settlement in settlements:
             key, fence, action, done, delay, error, progress, results = settlement
             head = _SETTLEMENT.pack(fence, action, delay)
-            tail = b"" if action is Action.ACK_ALL else b"".join(map(POSITION.pack, done))
+            tail = b"" if action is ack_all else b"".join(map(POSITION.pack, done))
             args += (key, head + tail, _extras(settlement) if progress or results else error)
         lane = self._lane(queue, settlements[0].key)
         left, leases = self._server.run("settle", lane, queue, *args)

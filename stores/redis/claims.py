@@ -133,8 +133,14 @@ class Claims:
         return got, None if to_ask is None else list(map(from_bytes, to_ask))
 
 
-def _claim_of(lane: int, fence: int, row: list[Any]) -> Claim:
-    """The row has its key, attempt, crashes and entries, and then any progress of those."""
+def _claim_of(lane: int, fence: int, row: bytes | list[Any]) -> Claim:
+    """The row has its key, attempt, crashes and entries, and then any progress of those.
+
+    That of an untried key with one entry is the key, a newline and the entry.
+    """
+    if isinstance(row, bytes):
+        key, _, raw = row.partition(b"\n")
+        return Claim(from_bytes(key), lane, fence, 1, False, (entry_of(raw),))
     entries, progress = [entry_of(raw) for raw in row[3]], None
     if len(row) > 4:
         progress = {e.position: from_bytes(p) for e, p in zip(entries, row[4:], strict=True) if p}

@@ -7,7 +7,6 @@ import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from ..text import to_bytes
 from ..url import StoreUrl
 
 Address = tuple[str, int]
@@ -86,7 +85,11 @@ def _pack(command: tuple[Any, ...]) -> bytes:
     hiredis would format a number itself, and crashes if a signal's handler raises meanwhile.
     """
     words = [
-        word if type(word) is bytes else to_bytes(word) if type(word) is str else b"%d" % word
+        word
+        if type(word) is bytes
+        else word.encode("utf-8", "surrogateescape")  # as `to_bytes`, which would be a call more
+        if type(word) is str
+        else b"%d" % word
         for word in command
     ]
     return cast("Any", hiredis).pack_command(tuple(words))

@@ -9,6 +9,7 @@ from ..text import from_bytes
 POSITION = struct.Struct(">q")
 _ENTRY = struct.Struct(">qddh")
 _HEAD = _ENTRY.size
+_LAST = float(LAST_US)  # it is slow to compare a float with a big integer
 _DEAD = struct.Struct(">ddI")
 
 
@@ -28,6 +29,6 @@ def priority_of(raw: bytes) -> int:
 
 def entry_of(raw: bytes) -> ClaimedEntry:
     position, set_at, due_at, _ = _ENTRY.unpack_from(raw.ljust(_HEAD, b"\0"))
-    if len(raw) < _HEAD or not (0 <= set_at <= LAST_US and 0 <= due_at <= LAST_US):
+    if len(raw) < _HEAD or not (0.0 <= set_at <= _LAST and 0.0 <= due_at <= _LAST):
         return ClaimedEntry(position, 0, 0, f"\n{from_bytes(raw)}")  # damaged, so it won't decode
     return ClaimedEntry(position, int(set_at), int(due_at), from_bytes(raw[_HEAD:]))

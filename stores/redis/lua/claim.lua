@@ -78,30 +78,30 @@ local function end_backoffs()
   end)
 end
 
--- The short way takes the state of a ready key with one untried entry, and changes two parts of it.
-local READY, ONE_NEW, ONE_HELD = pack('>dd', 0, 0), pack('>III', 1, 0, 0), pack('>III', 1, 1, 1)
-
+-- The short way is for a ready key with one untried entry. Its row is one string, of the key, a
+-- newline and the entry, as Redis is slow to send a table.
 local function take_ready(members)
   local names, taken, states, leases = {}, {}, {}, {}
   for i = 1, #members do names[i] = sub(members[i], 9) end
-  local records, ends, leased = read_all(queue.states, names), format('%d', now + lease), nil
-  local may_go_short = call('EXISTS', part(queue, 'noted')) == 0
+  local records, ends, count = read_all(queue.states, names), format('%d', now + lease), 0
+  local may_go_short, lists, loaded = call('EXISTS', part(queue, 'noted')) == 0, queue.lists, queue.loaded
   for i = 1, #members do
     if room <= 0 then break end
-    local name, record, entries = names[i], records[i] or '', nil
-    if may_go_short and #record == STATE_SIZE and sub(record, 1, 36) == READY .. sub(members[i], 1, 8) .. ONE_NEW
-      and not queue.loaded[name] then
-      entries = call('LRANGE', queue.lists .. name, '0', '0')
+    local name, record, entry = names[i], records[i], nil
+    if may_go_short and record and #record == STATE_SIZE and not loaded[name] then
+      local old_fence, old_ends, since, size, held, attempt, singly, priority, crashed = unpack_struct(STATE, record)
+      local is_untried = old_fence + old_ends + held + attempt + singly + crashed == 0
+      entry = is_untried and size == 1 and since == unpack_struct('>d', members[i]) and call('LINDEX', lists .. name, '0')
+      if entry then
+        if fence == 0 then fence = next_number() end
+        count = count + 1
+        states[2 * count - 1], states[2 * count] = name, pack(STATE, fence, now + lease, since, 1, 1, 1, 0, priority, 0)
+        leases[2 * count - 1], leases[2 * count], taken[count] = ends, name, members[i]
+        rows[#rows + 1], room = name .. '\n' .. entry, room - ROW_BYTES - #entry
+      end
     end
-    if entries and entries[1] then
-      if fence == 0 then fence = next_number() end
-      leased = leased or pack('>dd', fence, now + lease)
-      local n = #states
-      states[n + 1], states[n + 2] = name, leased .. sub(record, 17, 24) .. ONE_HELD .. sub(record, 37)
-      leases[n + 1], leases[n + 2], taken[#taken + 1] = ends, name, members[i]
-      rows[#rows + 1], room = {name, 1, string.byte(record, STATE_SIZE), entries}, room - ROW_BYTES - #entries[1]
-    else
-      local key = key_of(queue, name, records[i])
+    if not entry then
+      local key = key_of(queue, name, record)
       if is_member(queue, key, queue.ready, members[i]) then take(key) end
     end
   end

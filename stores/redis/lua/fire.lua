@@ -5,6 +5,7 @@
 --use prelude
 --use shard
 --use keys
+--use new_keys
 local shard = shard_at(KEYS[3])
 local limit, plans, ids = tonumber(ARGV[4]), {}, {ARGV[5]}
 if limit > 0 then ids = call('ZRANGEBYSCORE', shard.due, '-inf', now, 'LIMIT', 0, math.min(limit, STEP_BYTES / ROW_BYTES)) end
@@ -21,24 +22,7 @@ for i = 1, #ids do
   local names = wanted[queue] or {}
   names[#names + 1], wanted[queue] = key_at[i], names
 end
-
--- The short way is for a key that has no entry yet, and only one of these timers.
-for queue, names in pairs(wanted) do
-  local states, is_new = read_all(queue.states, names), {}
-  for i, name in ipairs(names) do
-    is_new[name] = is_new[name] == nil and not (states[i] or queue.sorted)
-    if not is_new[name] then key_of(queue, name, states[i]) end
-  end
-  queue.new_states, queue.new_ready = {}, {}
-end
-
-local function append_first(queue, name, priority, set_at, due_at, body)
-  local size = call('RPUSH', queue.lists .. name, pack(ENTRY, next_number(), set_at, due_at, priority) .. body)
-  local states, ready, n = queue.new_states, queue.new_ready, #queue.new_states
-  local state = pack(STATE, 0, 0, due_at, size, 0, 0, 0, priority, 0)
-  states[n + 1], states[n + 2] = name, state
-  ready[n + 1], ready[n + 2] = score_texts[-priority], sub(state, 17, 24) .. name
-end
+look_at_keys(wanted)
 
 -- Whether the entry at that position still waits, outside the key's running batch.
 local function still_waits(queue, key, position)
@@ -68,7 +52,7 @@ for i = 1, #ids do
       append(queue, key, priority, set_at, due_at, due_at, body)
       count(queue, 'p')
     else
-      append_first(queue, key_at[i], priority, set_at, due_at, body)
+      append_first(queue, key_at[i], priority, set_at, due_at, due_at, body)
     end
     fired, gone[#gone + 1] = fired + 1, id
   else
@@ -92,16 +76,7 @@ for i = 1, #ids do
     end
   end
 end
-for queue in pairs(wanted) do
-  local new = #queue.new_states / 2
-  if new > 0 then
-    if not queue.settings.paused and call('EXISTS', queue.ready) == 0 then wake('q' .. queue.name, 0) end
-    call_all('HSET', queue.states, queue.new_states)
-    call_all('ZADD', queue.ready, queue.new_ready)
-    queue.added = queue.added + new
-    count(queue, 'p', new)
-  end
-end
+save_new_keys(wanted)
 save()
 remove_timers(shard, gone)
 put_timers(shard, new_dues, new_records)

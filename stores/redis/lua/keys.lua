@@ -7,7 +7,7 @@
 --                           was due. A claim by the short way leaves that to the first renewal.
 -- and `queues`, a hash from each queue in use to its number of entries.
 -- A script loads keys, changes them as tables, and calls `save`, which writes in bulk.
--- Most of its time would go into those tables. So fire.lua, claim.lua and settle.lua each have a
+-- Most of its time would go into those tables. So new_keys.lua, claim.lua and settle.lua each have a
 -- short way for the usual case: a key with a single entry, in a queue with no settings.
 --use queue
 --use limits

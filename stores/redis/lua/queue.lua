@@ -9,7 +9,7 @@ local MINUTE, HISTORY = 60000000, 604800000000  -- see tasks.py
 -- Positions, fences and turns. The clock is its floor, so it rises even if a failover lost writes.
 local counter, counter_moved
 local function next_number()
-  counter = math.max((counter or tonumber(call('HGET', root .. 'meta', 'counter')) or 0) + 1, now)
+  counter = counter and counter + 1 or math.max((tonumber(call('HGET', root .. 'meta', 'counter')) or 0) + 1, now)
   counter_moved = true
   return counter
 end

@@ -103,13 +103,20 @@ local function settle(key, head, text)
   return key.size
 end
 
--- The short way is for the acknowledgement of a key's only entry. Both begin with the fence.
-local records, gone, ONE_HELD = read_all(queue.states, names), {}, pack('>II', 1, 1)
+-- The short way is for the acknowledgement of a key's only entry.
+local function ends_its_key(head, record)
+  if not record or #record ~= STATE_SIZE then return false end
+  local fence, action = unpack_struct('>dB', head)
+  local its_fence, _, _, size, held = unpack_struct('>dddII', record)
+  return action == ACK_ALL and fence == its_fence and size == 1 and held == 1
+end
+
+local records, gone = read_all(queue.states, names), {}
 queue.noted = call('EXISTS', part(queue, 'noted')) == 1
 local may_go_short = not (queue.sorted or queue.noted or queue.settings.keep_done)
 for n = 1, #names do
   local name, record, head = names[n], records[n], ARGV[3 * n + 3]
-  if may_go_short and record and sub(head, 1, 9) == sub(record, 1, 8) .. '\0' and sub(record, 25, 32) == ONE_HELD then
+  if may_go_short and ends_its_key(head, record) then
     left[n], gone[#gone + 1], emptied[#emptied + 1] = 0, name, queue.lists .. name
   else
     left[n] = settle(key_of(queue, name, record), head, ARGV[3 * n + 4])
