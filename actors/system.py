@@ -4,11 +4,12 @@
 
 import asyncio
 import atexit
+import functools
 import os
 import socket
 import threading
 from collections.abc import Callable, Iterable
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import attrs
 
@@ -33,10 +34,8 @@ from .client.link import StoreLink
 from .client.node_lease import NodeLease
 from .client.node_status import NodeStatus
 from .client.nodes import Nodes
-from .client.quarantine import Quarantine
 from .client.spots import Spots
 from .client.timers import Timers
-from .client.transfer import Transfer
 from .runtime.cell import Cell
 from .runtime.clock import Clock
 from .runtime.context import BaseContext
@@ -52,6 +51,10 @@ from .runtime.stopping import stop_all
 from .runtime.supervisor import Supervisor
 from .runtime.twins import twin
 from .runtime.waits import Blocking, NewReply, Reply
+
+if TYPE_CHECKING:
+    from .client.quarantine import Quarantine
+    from .client.transfer import Transfer
 
 _EXIT_TIMEOUT = 2.0  # for a system that the host never stopped
 
@@ -75,8 +78,6 @@ class ActorSystem(Supervisor):
         spots: Durable spots, on any node. See `Spots`.
         nodes: The live nodes, and control messages to their actors.
         idle: What the host is doing, for work that waits for a quiet moment.
-        quarantine: The items that capture has given up on.
-        transfer: Export and import.
 
     Raises:
         InvalidValue: The URL makes no sense.
@@ -109,8 +110,6 @@ class ActorSystem(Supervisor):
         self.nodes = Nodes(self._link, self.lookup)
         self.spots = Spots(self._link, self.nodes, lambda event: self._events.emit(event))
         self.idle = Idle(self.clock)
-        self.quarantine = Quarantine(self._link)
-        self.transfer = Transfer(self._link)
         self._link.calls.on_first_use = self._announce
         self._events = Events()
         self._registry: Registry | None = None
@@ -120,6 +119,20 @@ class ActorSystem(Supervisor):
         self._given_name = node
         self._unwell_since: int | None = None
         self._fork_hooks = _ForkHooks(self._after_fork)
+
+    @functools.cached_property
+    def quarantine(self) -> "Quarantine":
+        """The items that capture has given up on."""
+        from .client.quarantine import Quarantine  # few need it, and it takes a while to import
+
+        return Quarantine(self._link)
+
+    @functools.cached_property
+    def transfer(self) -> "Transfer":
+        """Export and import."""
+        from .client.transfer import Transfer  # few need it, and it takes a while to import
+
+        return Transfer(self._link)
 
     def __enter__(self) -> Self:
         return self.start()

@@ -1,17 +1,9 @@
 """Frozen values: commands, replies, events, captured state and errors."""
 
+from typing import TYPE_CHECKING
+
+from . import lazy
 from .backlog import Batch, DeadGroup, DeadTask, Entry, QueueStats, Task, Work, WorkReport
-from .capture import (
-    CaptureFailed,
-    CaptureOff,
-    Conversation,
-    Quarantined,
-    SearchHit,
-    SourceFailed,
-    SweepReport,
-    Transcript,
-    Turn,
-)
 from .control import (
     ActorStats,
     GetStats,
@@ -76,7 +68,6 @@ from .events import (
     WorkAbandoned,
 )
 from .nodes import DrainNode, DrainReport, NodeInfo, RelocateSpot, SpotCount, SpotInfo, Supervised
-from .outbox import CallRefused, OutboxStats, RefusedCall, RelayReport
 from .outcomes import GiveUp, RetryAfter
 from .queues import QueueMinute, QueueSettings, TaskInfo, TaskPage
 from .spots import (
@@ -94,7 +85,43 @@ from .spots import (
 )
 from .state import SpotState, TimerState
 from .timers import ScanReport, Timer, TimerPage, TimerStats, WaitingTimer
-from .ttl import ExpireAll, RowsExpired, RowsUnreadable, ShapeFailed
+
+if TYPE_CHECKING:
+    from .capture import (
+        CaptureFailed,
+        CaptureOff,
+        Conversation,
+        Quarantined,
+        SearchHit,
+        SourceFailed,
+        SweepReport,
+        Transcript,
+        Turn,
+    )
+    from .outbox import CallRefused, OutboxStats, RefusedCall, RelayReport
+    from .ttl import ExpireAll, RowsExpired, RowsUnreadable, ShapeFailed
+else:
+    # Many services need none of these, and each class takes a while to build.
+    __getattr__ = lazy.exports(
+        __name__,
+        CaptureFailed=".capture",
+        CaptureOff=".capture",
+        Conversation=".capture",
+        Quarantined=".capture",
+        SearchHit=".capture",
+        SourceFailed=".capture",
+        SweepReport=".capture",
+        Transcript=".capture",
+        Turn=".capture",
+        CallRefused=".outbox",
+        OutboxStats=".outbox",
+        RefusedCall=".outbox",
+        RelayReport=".outbox",
+        ExpireAll=".ttl",
+        RowsExpired=".ttl",
+        RowsUnreadable=".ttl",
+        ShapeFailed=".ttl",
+    )
 
 __all__ = [
     "AbortRelocation",

@@ -1,6 +1,7 @@
 """What `help()`, an editor, a subclass and a mock see of the public API."""
 
 import asyncio
+import functools
 import inspect
 import pydoc
 import re
@@ -47,8 +48,9 @@ def public_members():
                 member = getattr(each, name, None)
                 if inspect.isbuiltin(member):
                     continue
-                if name[0] != "_" and (inspect.isroutine(member) or isinstance(member, property)):
-                    yield f"{each.__name__}.{name}", member, not isinstance(member, property)
+                is_property = isinstance(member, property | functools.cached_property)
+                if name[0] != "_" and (inspect.isroutine(member) or is_property):
+                    yield f"{each.__name__}.{name}", member, not is_property
 
 
 def test_each_docstring_names_what_its_call_takes():

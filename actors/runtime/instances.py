@@ -9,7 +9,7 @@ from ...messages import ActorFailed, ActorRestarted, Tick, TickwrightError, Work
 from .actor import BaseActor, MethodCall, successor
 from .events import describe, in_words
 from .family import Family
-from .results import work_left_in
+from .results import PLAIN, work_left_in
 from .services import Services
 from .waits import Reply, Steps
 
@@ -116,10 +116,11 @@ class Instances:
                 result = variables.run(self._call, self.current.on_receive, message)
             else:
                 result = variables.run(self.current.on_receive, message)
-            if type(result) is CoroutineType:
-                result = variables.run(self._run_async, cast("Steps[Any]", result))
-            if result is not None and reply is None:  # an asker takes whatever it is
-                variables.run(self._finish, result)
+            if result is not None:
+                if type(result) is CoroutineType:
+                    result = variables.run(self._run_async, cast("Steps[Any]", result))
+                if reply is None and type(result) not in PLAIN:  # an asker takes whatever it is
+                    variables.run(self._finish, result)
         except BaseException as error:
             self._message = _NOTHING
             is_refusal = reply is not None and isinstance(error, TickwrightError)

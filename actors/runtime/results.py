@@ -9,7 +9,7 @@ from typing import Any
 from ...messages import InvalidType
 from .waits import Steps
 
-_PLAIN = frozenset({type(None), bool, int, float, str, bytes, list, tuple, dict})  # to save time
+PLAIN = frozenset({type(None), bool, int, float, str, bytes, list, tuple, dict})  # to save time
 _LAZY: dict[type, str] = {
     GeneratorType: "a generator",
     AsyncGeneratorType: "an async generator",
@@ -23,7 +23,7 @@ def work_left_in(result: object, *, futures: bool = False) -> Steps[None] | None
     A future runs by itself, and is waited for only with `futures`. Raises `InvalidType` for a
     generator, as nothing says how to run one.
     """
-    if type(result) in _PLAIN or not _must_await(result, futures):
+    if type(result) in PLAIN or not _must_await(result, futures):
         return None
     return _finish(result, futures)
 

@@ -31,6 +31,9 @@ _RETRY = (0.0002, 0.002)  # seconds
 # pause, lets it lie until each who is waiting has tried again.
 _STREAK, _REST = 0.025, 0.0025
 
+# A reader's cache is of little use, as each commit of another connection empties it.
+_WRITERS_CACHE_KIB, _READERS_CACHE_KIB = 16384, 2048
+
 
 class _SharedConnection:
     """Opens on first use, and serves one thread at a time."""
@@ -112,9 +115,10 @@ class Database:
         self.url = url
         self._now = now or (lambda: time.time_ns() // 1000)
         self._file: os.stat_result | None = None
-        self._writer = _SharedConnection(url, self._open)
-        self._reader = self._writer if url.path == MEMORY else _SharedConnection(url, self._open)
-        self._counter = self._writer if url.path == MEMORY else _SharedConnection(url, self._open)
+        self._writer = self._reader = self._counter = self._connection(_WRITERS_CACHE_KIB)
+        if url.path != MEMORY:
+            self._reader = self._connection(_READERS_CACHE_KIB)
+            self._counter = self._connection(_READERS_CACHE_KIB)
         self._streak = self._last_commit = 0.0
         self.wakeups = WakePipes(None if now or url.path == MEMORY else url.path, on_wake)
         forks.watch(self)
@@ -168,8 +172,11 @@ class Database:
         self._reader.close()
         self._writer.close()
 
-    def _open(self) -> Connection:
-        connection = open_store(self.url, self._now())
+    def _connection(self, cache_kib: int) -> _SharedConnection:
+        return _SharedConnection(self.url, lambda: self._open(cache_kib))
+
+    def _open(self, cache_kib: int) -> Connection:
+        connection = open_store(self.url, self._now(), cache_kib)
         if self._file is None and self.url.path != MEMORY:
             self._file = os.stat(self.url.path)
         return connection

@@ -45,7 +45,7 @@ def transact(connection: sqlite3.Connection, work: Callable[[], T]) -> T:
             connection.execute("ROLLBACK")
 
 
-def open_store(url: StoreUrl, now: int) -> Connection:
+def open_store(url: StoreUrl, now: int, cache_kib: int) -> Connection:
     if not url.create and not os.path.exists(url.path):
         raise StoreMismatch(f"there is no store at {url.path}")
     connection = sqlite3.connect(
@@ -64,7 +64,7 @@ def open_store(url: StoreUrl, now: int) -> Connection:
         if found < FORMAT:
             transact(connection, lambda: _bring_up_to_date(connection, url, now))
         connection.execute(f"PRAGMA synchronous = {url.synchronous}")
-        connection.execute("PRAGMA cache_size = -16384")
+        connection.execute(f"PRAGMA cache_size = -{cache_kib}")
         connection.execute("PRAGMA journal_size_limit = 33554432")
     except BaseException:
         connection.close()
