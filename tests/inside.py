@@ -59,6 +59,14 @@ def leftovers(store, but="no queue"):
         return sorted(names - {"meta", "nodes", "leases"})
 
 
+def forget_declared_group(system, group):
+    """The store keeps the name of a group even once that has no timers."""
+    records, space = system._link.store.records, f"declared:{group}"
+    records.hold(space, "test", 10**6)
+    records.write(space, "test", dict.fromkeys(records.read(space)))
+    records.release(space, "test")
+
+
 def has_history(store):
     if not store.startswith("redis"):
         with (sqlite_of if store.startswith("sqlite") else postgres_of)(store) as connection:

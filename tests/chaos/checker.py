@@ -79,7 +79,7 @@ def check_work(run):
         relayed = sum(name.startswith("x") for name in runs)
         run.require(published == relayed, "an outbox's call takes effect once", published, relayed)
     repeats = sum(len(some) - 1 for some in runs.values())
-    return {"timers": timers, "repeats": repeats}
+    return {"tasks": len(runs), "timers": timers, "repeats": repeats}
 
 
 def check_jobs(run):
@@ -229,6 +229,15 @@ def check_rows_and_files(run):
     return {"rows expired": len(rows - left), "files": len(captured)}
 
 
+def check_declarations_and_watches(run):
+    for _, _, listed, found in run.events["declared"]:
+        run.require(sorted(listed) == sorted(found), "a group has the declared timers", found)
+    values = [value for _, _, value in run.events["watched"]]  # None stands for a gap
+    for before, after in itertools.pairwise(values):
+        run.require(None in (before, after) or after == before + 1, "a watch tells of gaps", after)
+    return {"declarations": len(run.events["declared"]), "watched": sum(map(bool, values))}
+
+
 def check_cluster(run):
     """What both the chaos run and the simulation must hold to."""
     events = run.events
@@ -276,5 +285,6 @@ def check(path):
     """Returns the cases against each rule that was broken, and the run's figures."""
     with open(path) as file:
         run = Run(map(json.loads, file))
-    figures = check_cluster(run) | check_rows_and_files(run) | check_processes(run)
+    figures = check_cluster(run) | check_rows_and_files(run) | check_declarations_and_watches(run)
+    figures |= check_processes(run)
     return dict(run.violations), figures

@@ -31,5 +31,6 @@ class Room(Spot):
             os._exit(70)
         if number is not None:
             self.heard += 1
+            self.context.broadcast(self.heard)
             log("heard", self.id, self.context.epoch, self.heard, number)
         return self.heard

@@ -1,5 +1,6 @@
 """A node with every concern: `STORE NAME SKEW [FILE]`. FILE is run first, to plant a bug."""
 
+import asyncio
 import contextlib
 import os
 import runpy
@@ -52,6 +53,11 @@ def work(batch):
         batch.done(task)
 
 
+async def work_async(batch):
+    await asyncio.sleep(0)
+    work(batch)
+
+
 def announced(batch):
     for task in batch:
         log("announced", task.payload["id"])
@@ -91,7 +97,7 @@ def main(store, name, skew, *planted):
             BacklogWorker("long", work, **limits | {"timeout": None, "attempts": 2})
         )
         system.spawn(OutboxRelay(Outbox(Path("outbox.url").read_text()), interval=0.1))
-        system.spawn(BacklogWorker("relayed", work, **limits))
+        system.spawn(BacklogWorker("relayed", work_async, **limits))
         system.spawn(BacklogWorker("mixed", work, **limits))
         system.spawn(BacklogWorker("jobs", jobs.handler(log, lambda: time.sleep(0.03)), **limits))
         system.spawn(BacklogWorker("gone", announced, **limits))

@@ -1,4 +1,4 @@
-"""Makes work of every kind until SIGTERM: `STORE TIMERS_A_SECOND`. It logs each outcome."""
+"""Makes work of every kind until SIGTERM: `STORE TIMERS_A_SECOND SLOWER`. It logs each outcome."""
 
 import asyncio
 import contextlib
@@ -13,15 +13,14 @@ from pathlib import Path
 import psycopg
 
 from tickwright.actors import ActorSystem, Outbox
-from tickwright.messages import MailboxFull, StoreUnavailable, Timer
+from tickwright.messages import ActorStopped, MailboxFull, Missed, StoreUnavailable, Timer
 
 from . import bank
 from . import jobs as steered
 from .common import ROOMS, log
 
 stopping = threading.Event()
-# A small call costs PostgreSQL several times as much, and two cores must not be saturated.
-SLOWER = 4 if sys.argv[1].startswith("postgres") else 1
+SLOWER = int(sys.argv[3])  # so many times fewer calls, and as many times more timers in each
 
 
 def attempt(call, *args, **kwargs):
@@ -43,8 +42,9 @@ def rounds(seconds):
 
 
 def timers(system, rate):
+    size = rate * SLOWER // 10
     for number in rounds(0.1):
-        names = range(number * rate // 10, (number + 1) * rate // 10)
+        names = range(number * size, (number + 1) * size)
         delay = 0.1 + number % 7 / 10
         due = time.time() + delay
         outcome, _ = attempt(
@@ -148,6 +148,29 @@ def mail(system):
             time.sleep(0.1)
 
 
+def declarations(system):
+    """Each lists one timer of the one before, and one new."""
+    for number in rounds(0.5):
+        keys = [f"d{number}", f"d{number + 1}"]
+        listed = [Timer("declared", key, every=86400) for key in keys]
+        if attempt(system.timers.declare, "chaos", listed)[0] == "ok":
+            outcome, page = attempt(system.timers.list, "declared")
+            if outcome == "ok":
+                log("declared", keys, [timer.key for timer in page])
+
+
+def watching(system):
+    """The system's stop ends the watch."""
+    while not stopping.is_set():
+        with (
+            contextlib.suppress(StoreUnavailable, ActorStopped),
+            system.spots.watch(ROOMS[0]) as values,
+        ):
+            log("watched", None)
+            for value in values:
+                log("watched", None if isinstance(value, Missed) else value)
+
+
 def payments(system):
     for number in rounds(0.2):
         bank.pay(system, number, attempt)
@@ -179,10 +202,12 @@ def main(store, rate):
             (ordered, system),
             (mail, system),
             (payments, system),
+            (declarations, system),
             (rows_and_files,),
             (transactions,),
         ]
         threads = [threading.Thread(target=job, args=args) for job, *args in work]
+        threading.Thread(target=watching, args=[system], daemon=True).start()
         for thread in threads:
             thread.start()
         for thread in threads:
@@ -190,4 +215,4 @@ def main(store, rate):
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(*sys.argv[1:3])

@@ -13,7 +13,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from inside import leftovers
+from inside import forget_declared_group, leftovers
 from releases import FORMAT_1, check_out
 from servers import Cluster, Postgres, Proxy, Redis
 
@@ -33,7 +33,8 @@ class World(contextlib.ExitStack):
     def __init__(self, kind, folder, seed, planted):
         super().__init__()
         self.kind, self.folder, self.planted = kind, folder, planted
-        self.random, self.nodes, self.hit, self.read_from = random.Random(seed), {}, [], 0
+        self.random, self.nodes, self.hit = random.Random(seed), {}, []
+        self.lines, self.read_from = [], 0  # of the log, but for the many that say "ran"
         (folder / "inbox").mkdir()
         self.app = self.enter_context(
             contextlib.closing(sqlite3.connect(folder / "app.db", timeout=60))
@@ -43,6 +44,7 @@ class World(contextlib.ExitStack):
         )
         # Through pipes, so that the logs are whole even while a process may write no file.
         self.events, self.errors = (self._sink(name) for name in ("events.log", "errors.log"))
+        self.log_file = self.enter_context((folder / "events.log").open("rb"))
         self.bare_store = self.store = f"sqlite:///{folder}/store.db"
         self.outbox = Outbox(app := f"sqlite:///{folder}/app.db")
         if kind == "postgres":
@@ -112,9 +114,13 @@ class World(contextlib.ExitStack):
     def has_logged(self, what, *details, pid=None):
         """Since the present fault began."""
         wanted = f'{pid or ""}, "{what}"' + "".join(f', "{detail}"' for detail in details)
-        with (self.folder / "events.log").open() as file:
-            file.seek(self.read_from)
-            return wanted in file.read()
+        self._read_log()
+        return any(wanted in line for line in self.lines[self.read_from :])
+
+    def _read_log(self):
+        *lines, unfinished = self.log_file.read().split(b"\n")
+        self.log_file.seek(-len(unfinished), os.SEEK_CUR)
+        self.lines += (line.decode() for line in lines if b', "ran", ' not in line)
 
     def wait(self, condition, seconds=40):
         deadline = time.monotonic() + seconds
@@ -136,7 +142,8 @@ class World(contextlib.ExitStack):
         return self.client.timers.stats()
 
     def inject(self, fault):
-        self.hit, self.read_from = [], (self.folder / "events.log").stat().st_size
+        self._read_log()
+        self.hit, self.read_from = [], len(self.lines)
         began = time.time()
         fired = fault(self)
         self.log("fault", fault.__name__, began, bool(fired), self.hit)
@@ -154,6 +161,7 @@ class World(contextlib.ExitStack):
                 or self.outbox.stats().waiting
             )
 
+        self.patiently(client.timers.declare, "chaos", [])
         self.read_from, files = 0, sorted(os.listdir(self.folder / "inbox"), key=len)[-3:]
         self.wait(lambda: all(self.has_logged("captured", name) for name in files), 90)
         self.log("drained", self.wait(lambda: drained() and not time.sleep(2) and drained(), 90))
@@ -183,6 +191,7 @@ class World(contextlib.ExitStack):
         for room in ROOMS + bank.WALLETS:
             client.spots.stop(room)
         client.backlog.discard("work")
+        forget_declared_group(client, "chaos")
         for tenant in jobs.TENANTS:
             client.backlog.purge("jobs", tenant=tenant)
         for path in (self.folder / "inbox").iterdir():
@@ -197,7 +206,7 @@ class World(contextlib.ExitStack):
         return sorted(set(leftovers(self.bare_store, but="mixed")) - EXPIRING)
 
 
-def run(kind, folder, *, seed, seconds, rate, only=None, planted=()):
+def run(kind, folder, *, seed, seconds, rate, slower=1, pause=1.5, only=None, planted=()):
     """Injects every fault once, then more until `seconds` are up. Returns the verdict."""
     with World(kind, folder, seed, planted) as world:
         producers = []
@@ -212,24 +221,30 @@ def run(kind, folder, *, seed, seconds, rate, only=None, planted=()):
         for room in ROOMS:
             world.client.spots.start(room, Room())
         (folder / "deployed").touch()  # from now on, a node starts with the new wallets
-        producers.append(world.spawn("producer", rate))
+        if kind == "postgres":  # where a call costs several times as much
+            rate, slower = rate // 4, max(slower, 4)
+        producers.append(world.spawn("producer", rate, slower))
         deadline = time.monotonic() + seconds
         assert world.wait(lambda: world.has_logged("rows") and world.has_logged("interrupted"))
         plan = only or faults.EVERYWHERE + faults.BY_STORE[kind]
         order = random.Random(seed)
         first = order.sample(plan, len(plan))
-        # The later faults leave the first node alive, to give its memory time to grow.
+        # The slow faults come in every fourth round. And in the second half of a long run they don't
+        # come at all: they end the first node, whose memory needs time to grow.
         later = [f for f in plan if f.__name__ not in faults.SPARING_NONE or seconds < 300]
         rounds = (
-            order.sample(plan if time.monotonic() < deadline - seconds / 2 else later, len(later))
-            for _ in itertools.count()
+            order.sample(some, len(some))
+            for some in (
+                later if number % 4 or time.monotonic() > deadline - seconds / 2 else plan
+                for number in itertools.count(1)
+            )
         )
         for count, fault in enumerate(
             itertools.chain(first, itertools.chain.from_iterable(rounds))
         ):
             if count >= len(plan) and time.monotonic() > deadline:
                 break
-            time.sleep(1.5)
+            time.sleep(pause)
             world.inject(fault)
         for process in producers:
             process.terminate()
@@ -244,15 +259,16 @@ def main():
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--seconds", type=int, default=45)
     parser.add_argument("--rate", type=int, default=400, help="timers a second")
-    options = parser.parse_args()
+    parser.add_argument("--slower", type=int, default=1, help="so many times fewer calls")
+    parser.add_argument("--pause", type=float, default=1.5, help="seconds between two faults")
+    options = vars(parser.parse_args())
     failed = False
-    for kind in options.stores:
+    for kind in options.pop("stores"):
         folder = Path(tempfile.mkdtemp(prefix=f"chaos-{kind}-"))
-        violations, figures = run(
-            kind, folder, seed=options.seed, seconds=options.seconds, rate=options.rate
-        )
+        violations, figures = run(kind, folder, **options)
         print(
-            f"{kind}, seed {options.seed}:", ", ".join(f"{name} {n}" for name, n in figures.items())
+            f"{kind}, seed {options['seed']}:",
+            ", ".join(f"{name} {n}" for name, n in figures.items()),
         )
         for rule, cases in violations.items():
             print(f"  VIOLATED, {len(cases)} times: {rule}: {cases[:3]}")
