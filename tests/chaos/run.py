@@ -25,7 +25,7 @@ from .common import ROOMS, Room, log
 
 # The store removes these by itself, or they are the queues' settings.
 EXPIRING = {"seen", "box", "news", "void", "bucket", "buckets", "running", "waiting", "settings"}
-EXPIRING |= {"receipt"}
+EXPIRING |= {"receipt", "feed", "values"}
 PARKED = "tickwright.parked-mail"
 
 
@@ -229,7 +229,7 @@ def run(kind, folder, *, seed, seconds, rate, slower=1, pause=1.5, only=None, pl
         plan = only or faults.EVERYWHERE + faults.BY_STORE[kind]
         order = random.Random(seed)
         first = order.sample(plan, len(plan))
-        # The slow faults come in every fourth round. And in the second half of a long run they don't
+        # The slow faults come in every fourth round. In the second half of a long run they don't
         # come at all: they end the first node, whose memory needs time to grow.
         later = [f for f in plan if f.__name__ not in faults.SPARING_NONE or seconds < 300]
         rounds = (
