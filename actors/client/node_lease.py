@@ -121,6 +121,7 @@ class NodeLease:
         self._boot = services.scheduler.new_id(8)
         self._replaces: str | None = ""  # None while it has the name
         self._rival_until: int | None = None
+        self._store_ahead_by = 0  # its clock, of our monotonic one, at the last renewal
         self._alarm: Alarm | None = None
         self._yielded = False  # to a live rival; it must not snatch the name when that restarts
         self._closed = False
@@ -163,11 +164,21 @@ class NodeLease:
             )
             wait = min(lease // 10, nanoseconds(1))
         else:
-            wait = self._held(began, lease) if beat.held else self._refused(beat)
+            holds = beat.held and not self._may_have_lapsed(beat, lease)
+            wait = self._held(began, lease, beat) if holds else self._refused(beat)
         self._alarm = self._services.ticker.call_at(self._now() + wait, self.renew)
         self._membership.on_renewal()
 
-    def _held(self, began: int, lease: int) -> int:
+    def _may_have_lapsed(self, beat: Beat, lease: int) -> bool:
+        """A store whose clock was set back renews a lease that others have seen run out."""
+        if not self._membership.lease or self._replaces is not None:
+            return False
+        now = self._now()
+        went_back = self._store_ahead_by - (beat.now * 1000 - now)
+        return now >= self.current.until and went_back > lease * (1 - _SURE)
+
+    def _held(self, began: int, lease: int, beat: Beat) -> int:
+        self._store_ahead_by = beat.now * 1000 - self._now()
         self._replaces = self._rival_until = self.problem = None
         self.current = Lease(self._boot, began + int(lease * _SURE))
         self._answer(None)
