@@ -60,8 +60,12 @@ def stored_identity(
 
 
 def split_key(stored: str) -> tuple[str, str]:
+    """One with a damaged escape is given as it is stored, so that its tasks still run."""
     tenant, _, key = stored.partition("\t")
-    return (unescape(tenant), unescape(key)) if "\\" in stored else (tenant, key)
+    try:
+        return (unescape(tenant), unescape(key)) if "\\" in stored else (tenant, key)
+    except ValueError:
+        return tenant, key
 
 
 def from_bytes(raw: bytes) -> str:

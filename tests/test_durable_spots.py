@@ -7,7 +7,7 @@ from helpers import Gate, Probe, all_stores, each_kind_of_store, in_thread, unti
 from rooms import Bid, Room
 from servers import Proxy
 
-from tickwright.actors import Spot, SpotHost, every
+from tickwright.actors import Actor, ActorSystem, ManualClock, Spot, SpotHost, every
 from tickwright.messages import (
     AbortRelocation,
     ActorNotFound,
@@ -23,6 +23,7 @@ from tickwright.messages import (
     NodeNotFound,
     Pause,
     Refused,
+    RelayReport,
     RelocateSpot,
     RelocationError,
     RemoteError,
@@ -448,3 +449,40 @@ def test_control_and_the_list_of_nodes(node, new_system, clock):
     plain.stop()
     with pytest.raises(NodeNotFound):
         client.nodes.ask("plain", "probe", Tick())
+
+
+def test_the_report_of_any_concern_crosses_nodes(new_system, clock):
+    class Reporting(Actor):
+        def on_receive(self, message):
+            return RelayReport(1, 0, more=False)
+
+    far, client = new_system(node="far"), new_system()
+    far.spawn(Reporting(), name="relay")
+    far.timers.get("q", "k")
+    clock.advance(0)
+    assert client.nodes.ask("far", "relay", Tick()) == RelayReport(1, 0, more=False)
+
+
+def test_a_store_clock_that_is_set_back_revives_no_lease(store):
+    """Each node has a clock of its own, which is also the store's as that node sees it."""
+    epochs, stalled, running = [], ManualClock(), ManualClock()
+
+    @attrs.define
+    class Beating(Spot):
+        @every(0.1)
+        def beat(self, tick):
+            epochs.append(self.context.epoch)
+
+    with (
+        ActorSystem(store, node="a", clock=stalled) as a,
+        ActorSystem(store, node="b", clock=running) as b,
+    ):
+        a.spawn(SpotHost([Beating], durable=True, lease=2)).ask(StartSpot("s", Beating()))
+        b.spawn(SpotHost([Beating], durable=True, lease=2))
+        running.advance(5)
+        assert set(epochs) == {2}
+        stalled.jump(5)
+        stalled.step_wall(-4.5)
+        stalled.advance(1)
+        assert set(epochs) == {2}
+        a.stop(timeout=0)

@@ -1,13 +1,14 @@
 import asyncio
+import sys
 import threading
 from queue import SimpleQueue
 
 import pytest
 from helpers import Gate, Probe, all_stores, each_kind_of_store, run_python, until
-from inside import damage, leftovers
+from inside import damage, leftovers, sqlite_of
 from servers import Proxy
 
-from tickwright.actors import BacklogWorker, ShardScanner
+from tickwright.actors import ActorSystem, BacklogWorker, ShardScanner
 from tickwright.messages import (
     BatchFailed,
     Entry,
@@ -252,3 +253,54 @@ def test_a_failed_burial_holds_up_no_other_key(own_redis, new_system, clock):
         clock.advance(10)
         assert [task.key for task in system.backlog.dead("q")] == ["bad"]
         system.stop()
+
+
+@all_stores
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_keys_only_task_is_parked_if_it_cannot_be_decoded(system, store, is_async):
+    ran = []
+
+    async def note(batch):
+        ran.append(batch.key)
+
+    system.backlog.publish_many([Entry("q", "bad", "victim"), Entry("q", "good")])
+    damage(store, b'"victim"', b"{")
+    system.spawn(BacklogWorker("q", note if is_async else lambda batch: ran.append(batch.key)))
+    system.clock.advance(0)
+    (dead,) = system.backlog.dead("q")
+    assert (ran, dead.key, dead.payload[-1:], dead.attempts) == (["good"], "bad", b"{", 1)
+    assert "can't be decoded" in dead.error and system.backlog.stats()["q"].depth == 0
+
+
+def test_a_key_with_a_damaged_escape_runs_as_it_is_stored(new_system, clock, tmp_path):
+    system, ran = new_system(url := f"sqlite:///{tmp_path}/keys.db"), []
+    system.backlog.publish("q", "bad")
+    with sqlite_of(url) as connection:
+        for table in ("keys", "entries"):
+            connection.execute(f"UPDATE {table} SET key = key || ?", ["\\"])
+        connection.commit()
+    system.spawn(BacklogWorker("q", lambda batch: ran.append(batch.key)))
+    clock.advance(0)
+    assert (ran, system.backlog.stats(), system.health().ok) == (["bad\\"], {}, True)
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="eager tasks came with Python 3.12")
+def test_quick_coroutines_on_a_loop_with_eager_tasks(tmp_path):
+    attempts = []
+
+    async def main():
+        asyncio.get_running_loop().set_task_factory(asyncio.eager_task_factory)
+        all_ran = asyncio.Event()
+
+        async def note(batch):
+            attempts.append(batch.attempt)
+            if len(attempts) == 3000:
+                all_ran.set()
+
+        async with ActorSystem(f"sqlite:///{tmp_path}/eager.db") as system:
+            await system.backlog.publish_many.aio(Entry("q", str(n)) for n in range(3000))
+            await system.spawn.aio(BacklogWorker("q", note, concurrency=1))
+            await asyncio.wait_for(all_ran.wait(), 30)
+
+    asyncio.run(main())
+    assert attempts == [1] * 3000

@@ -2,7 +2,7 @@
 
 import logging
 
-from ...messages import StoreError
+from ...messages import StoreError, StoreUnavailable
 from ..runtime.clock import ManualClock
 from .link import StoreLink
 
@@ -39,6 +39,8 @@ class Housekeeping:
                 if (wait := link.store.tasks.tidy()) is not None:
                     self._tidy_at = min(self._tidy_at, now + wait * 1000)
                     self._has_more = wait <= 0
-        except StoreError as error:  # the caller's own calls report an outage
+        except StoreUnavailable as error:  # the caller's own calls report an outage
             log.info("housekeeping is put off: %s", error)
+        except StoreError as error:
+            log.warning("housekeeping has failed: %s", error)
         return self._has_more

@@ -36,8 +36,11 @@ if TYPE_CHECKING:
 
 _POLL = 0.25  # seconds, for an answer whose wake-up was missed
 _FROM_SPOT = -1  # as the number of a letter, which nobody waits to have answered
-_OURS = [kind for kind in vars(messages).values() if isinstance(kind, type)]
-_ERRORS = {kind.__name__: kind for kind in _OURS if issubclass(kind, TickwrightError)}
+_ERRORS = {
+    kind.__name__: kind
+    for kind in vars(messages).values()
+    if isinstance(kind, type) and issubclass(kind, TickwrightError)
+}
 
 
 class Kind(StrEnum):
@@ -143,7 +146,8 @@ class Messenger:
         if (codec := self._codec) is None:
             from .codec import Codec
 
-            classes = [*filter(attrs.has, _OURS), *(self._classes or {}).values()]
+            ours = (getattr(messages, name) for name in messages.__all__)
+            classes = [*filter(attrs.has, ours), *(self._classes or {}).values()]
             codec = self._codec = Codec(classes, tag_any=self._classes is None)
         return codec
 

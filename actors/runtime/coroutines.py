@@ -74,10 +74,12 @@ class Coroutines:
             self._activity.begin()
         try:
             running.loop = self._open()
-            if running.loop is running_loop() and not checks.threads_are_greenlets():
-                self._create_task(running, coroutine, done)  # which spares waking the loop
-            else:
+            if running.loop is not running_loop() or checks.threads_are_greenlets():
                 running.loop.call_soon_threadsafe(self._create_task, running, coroutine, done)
+            elif running.loop.get_task_factory():  # an eager one would run it on this stack
+                running.loop.call_soon(self._create_task, running, coroutine, done)
+            else:
+                self._create_task(running, coroutine, done)
         except RuntimeError as error:
             coroutine.close()
             running.error = ActorStopped(f"{name} can't run: {error}")
