@@ -14,6 +14,7 @@ from servers import Postgres, Proxy, pgbouncer
 from tickwright.actors import ActorSystem, BacklogWorker, ShardScanner, SpotHost
 from tickwright.messages import (
     Entry,
+    GiveUp,
     InvalidValue,
     StoreError,
     StoreMismatch,
@@ -212,3 +213,53 @@ def test_no_password_is_told(postgres_server, caplog):
             system.timers.list()
         told = f"{raised.value} {raised.value.__cause__} {system.health()} {system.stats()}"
     assert "sesame" not in told + caplog.text
+
+
+@pytest.mark.parametrize("statistics", ["none", "of an empty table", "current"])
+@pytest.mark.parametrize("settings", [{}, {"fair": True, "tenant_running": 99, "keep_done": 60}])
+def test_work_on_a_few_keys_reads_no_others(store, name, clock, statistics, settings):
+    def sql(statement):
+        with postgres_of(store) as connection:
+            cursor = connection.execute(statement)
+            return cursor.fetchone()[0] if cursor.description else None
+
+    def rows_read_by(work):
+        """A connection's figures are sure to be counted only once it has ended."""
+        read = """SELECT (SELECT sum(idx_tup_read) FROM pg_stat_user_indexes {0})
+                       + (SELECT sum(seq_tup_read) FROM pg_stat_user_tables {0})"""
+        read = read.format("WHERE schemaname = current_schema")
+        before = sql(read) or 0
+        with ActorSystem(f"{store}&application_name={name}", clock=clock) as system:
+            work(system.backlog, system.timers)
+        until(
+            lambda: (
+                not sql(f"SELECT count(*) FROM pg_stat_activity WHERE application_name = '{name}'")
+            )
+        )
+        return sql(read) - before
+
+    def fill(backlog, timers):
+        backlog.configure("q", **settings)
+        if statistics == "of an empty table":
+            sql("ANALYZE keys, entries, timers")
+        backlog.publish_many(Entry("q", f"k{n % 5000}") for n in range(7000))
+        timers.set_many(Timer("q", f"k{n}", delay=3600) for n in range(5000))
+        if statistics == "current":
+            sql("ANALYZE keys, entries, timers")
+
+    def work(backlog, timers):
+        for key in (None, "k1500", "k4999"):
+            backlog.touch(batch := backlog.claim("q", key))
+            backlog.fail(batch, delay=0)
+            backlog.fail(backlog.claim("q", batch.key), GiveUp("no"))
+        backlog.ack(backlog.claim("q", "k4998"))
+        backlog.claim("q", "k4997", lease=1)
+        clock.advance(2)
+        backlog.ack(backlog.claim("q"))
+        id = backlog.publish("q", "k4996")
+        assert backlog.get("q", "k4996", id) and backlog.cancel("q", "k4996", id)
+        assert backlog.retry("q") == 3 and backlog.purge("q", "k4995") == 2
+        assert timers.flush("q", "k4994") and timers.cancel("q", "k4993")
+
+    rows_read_by(fill)
+    assert rows_read_by(work) < 1500

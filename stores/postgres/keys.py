@@ -11,16 +11,15 @@ from .. import backlog_model as model
 from ..contract import PRIORITY_LOOKAHEAD
 from ..tasks import State
 from .appending import count
-from .queries import id_of, with_id
+from .queries import id_of, lock_keys, with_id
 from .transaction import Transaction, as_json
 
 Note = Literal["ended", "untried", "error", "progress", "result"]
 
-_LOCK = """
-SELECT key, ctid, tenant, size, priority, since, attempt, singly, crashed,
-       fence, until, held, alone, abandoned, cancelled
-FROM keys WHERE queue = %(queue)s AND key = ANY(%(keys)s::text[]) ORDER BY key FOR UPDATE
-"""
+_LOCK = lock_keys(
+    "key, ctid, tenant, size, priority, since, attempt, singly, crashed,"
+    " fence, until, held, alone, abandoned, cancelled"
+)
 _MOVE_FIRST = """
 INSERT INTO entries (queue, key, position, set_at, due_at, priority, body)
 SELECT queue, key, first_position, first_set_at, first_due_at, first_priority, first_body
@@ -161,7 +160,7 @@ class LockedKeys:
 
     def _lock(self, names: Collection[str], least: int) -> dict[str, _AsRead]:
         transaction = self._transaction
-        rows = transaction.ask(_LOCK, queue=self._queue, keys=list(names)).rows
+        rows = transaction.ask(_LOCK, queue=self._queue, keys=sorted(set(names))).rows
         if not rows:
             return {}
         places = [row[1] for row in rows]

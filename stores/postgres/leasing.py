@@ -7,6 +7,7 @@ from ..contract import Claim, ClaimedEntry
 from ..steps import CLAIM_BYTES, ROW_BYTES
 from ..text import from_bytes
 from .connection import Row
+from .queries import lock_keys
 from .transaction import Transaction, as_json
 
 RANK = "-priority, since, turn"
@@ -20,10 +21,7 @@ _NEXT = f"""
 SELECT {_FIELDS} FROM keys WHERE {READY} AND {FROM_RANK} AND key != ALL(%(but)s::text[])
 ORDER BY {RANK} LIMIT %(count)s FOR UPDATE SKIP LOCKED
 """
-_CHOSEN = f"""
-SELECT {_FIELDS} FROM keys WHERE queue = %(queue)s AND key = ANY(%(keys)s::text[]) AND until IS NULL
-ORDER BY key FOR UPDATE
-"""
+_CHOSEN = lock_keys(_FIELDS, "until IS NULL")
 _ENTRIES = f"""
 SELECT key, position, set_at, due_at, progress, body FROM (
     SELECT *, sum(octet_length(body) + {ROW_BYTES}) OVER (ROWS UNBOUNDED PRECEDING) AS weight
@@ -58,7 +56,7 @@ class Leasing:
     def lock_chosen(self, sizes: Mapping[str, int]) -> None:
         """Those of these keys that are ready, each for a batch of up to its size."""
         if sizes:
-            rows = self._transaction.ask(_CHOSEN, keys=list(sizes), **self._values).rows
+            rows = self._transaction.ask(_CHOSEN, keys=sorted(sizes), **self._values).rows
             found = {row[0]: (*row[:4], min(row[4], sizes[row[0]]), *row[5:]) for row in rows}
             self._locked += (found[key] for key in sizes if key in found)
 

@@ -22,6 +22,18 @@ def among(query: str) -> str:
     return f"ctid = ANY(ARRAY({query}))"
 
 
+def lock_keys(columns: str, condition: str = "true") -> str:
+    """A query that locks the `keys` of a `queue`. Give them sorted, so that no two calls deadlock.
+
+    With `key = ANY(...) ORDER BY key`, PostgreSQL would go through the whole queue to spare a sort.
+    """
+    return f"""
+        SELECT locked.* FROM unnest(%(keys)s::text[]) AS wanted (name), LATERAL (
+            SELECT {columns} FROM keys
+            WHERE queue = %(queue)s AND key = wanted.name AND {condition} FOR UPDATE) AS locked
+    """
+
+
 def queues_in(table: str) -> str:
     """A query that hops from each queue of the table to the next, and reads nothing between."""
     first = f"SELECT queue FROM {table} WHERE {{}} ORDER BY queue LIMIT 1"
