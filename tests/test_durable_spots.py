@@ -477,8 +477,9 @@ def test_a_store_clock_that_is_set_back_revives_no_lease(store):
         ActorSystem(store, node="a", clock=stalled) as a,
         ActorSystem(store, node="b", clock=running) as b,
     ):
-        a.spawn(SpotHost([Beating], durable=True, lease=2)).ask(StartSpot("s", Beating()))
-        b.spawn(SpotHost([Beating], durable=True, lease=2))
+        host = a.spawn(SpotHost([Beating], durable=True, lease=2, checkpoint=60))
+        host.ask(StartSpot("s", Beating()))
+        b.spawn(SpotHost([Beating], durable=True, lease=60))  # each renewal would clear a's away
         running.advance(5)
         assert set(epochs) == {2}
         stalled.jump(5)
