@@ -10,7 +10,7 @@ from .errors import InvalidValue
 from .instants import from_us
 
 
-@attrs.frozen(slots=False)  # which makes it twice as quick to build
+@attrs.frozen
 class Entry:
     """The arguments of `system.backlog.publish`, for `publish_many`, which checks them."""
 
