@@ -1,9 +1,7 @@
 """Runs code on an earlier release, which comes from the repository's history."""
 
-import io
 import os
 import subprocess
-import tarfile
 import unittest
 from pathlib import Path
 
@@ -17,6 +15,6 @@ def check_out(commit, folder):
     if archive.returncode:
         assert not os.environ.get("CI"), archive.stderr
         raise unittest.SkipTest(f"this is no clone with the commit {commit}")
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-        files.extractall(folder / "tickwright", filter="data")
+    (folder / "tickwright").mkdir(parents=True, exist_ok=True)
+    subprocess.run(["tar", "-x"], input=archive.stdout, cwd=folder / "tickwright", check=True)
     return os.environ | {"PYTHONPATH": str(folder)}
