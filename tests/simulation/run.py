@@ -12,7 +12,10 @@ import time
 import traceback
 from pathlib import Path
 
-import tickwright.actors.client.codec  # noqa: F401 (once, rather than in each child)
+# The library loads these on first use, which would be once in each child.
+import tickwright.actors.client.codec
+import tickwright.messages.capture
+import tickwright.messages.ttl  # noqa: F401
 
 from .planted import PLANTED
 from .world import World
