@@ -1,5 +1,6 @@
 import asyncio
 import itertools
+import socket
 
 import attrs
 import pytest
@@ -296,6 +297,34 @@ def test_a_name_is_waited_out_or_refused(proxy, own_redis, node, clock):
     assert waited >= 7
     assert second.result().spots.ask("r", 1) == 1
     assert first.stop(0.1).abandoned == ("spot 'r': its turns since the last checkpoint",)
+
+
+def test_a_dead_process_whose_last_renewal_lands_late_is_no_rival(proxy, own_redis, node, clock):
+    node("a", store=proxy.url).host.ask(StartSpot("r", Room()))
+    beat, on_their_way, tries = b"\r\nbeat\r\n", [], []
+
+    def cut_off_at_a_renewal(request):
+        if beat in request or on_their_way:
+            on_their_way.append(request)
+            return "before"
+
+    def land_it_between_two_tries(request):
+        if beat in request and b"Room" in request:  # the host's, which names its types
+            tries.append(request)
+            if len(tries) == 2:
+                with socket.create_connection(("127.0.0.1", own_redis.port)) as connection:
+                    connection.sendall(on_their_way[0])
+                    connection.recv(1000)
+
+    proxy.fault = cut_off_at_a_renewal
+    clock.advance(2.5)
+    with Proxy(own_redis.port) as its_proxy:
+        its_proxy.fault = land_it_between_two_tries
+        starting, began = in_thread(node, "a", store=its_proxy.url), clock.now()
+        until(lambda: clock.advance(0.05) or starting.done())
+        assert starting.result().spots.ask("r", 1) == 1
+        assert (clock.now() - began).total_seconds() >= 9.5  # the renewal was waited out too
+        starting.result().stop()
 
 
 def test_a_target_that_is_too_slow(proxy, own_redis, node, clock, log):

@@ -120,7 +120,7 @@ class NodeLease:
         self._coming: deque[Membership] = deque()
         self._boot = services.scheduler.new_id(8)
         self._replaces: str | None = ""  # None while it has the name
-        self._rival_until: int | None = None
+        self._rival_ends: set[int] = set()  # of the lease that keeps it from its name, as seen
         self._store_ahead_by = 0  # its clock, of our monotonic one, at the last renewal
         self._alarm: Alarm | None = None
         self._yielded = False  # to a live rival; it must not snatch the name when that restarts
@@ -179,7 +179,8 @@ class NodeLease:
 
     def _held(self, began: int, lease: int, beat: Beat) -> int:
         self._store_ahead_by = beat.now * 1000 - self._now()
-        self._replaces = self._rival_until = self.problem = None
+        self._replaces = self.problem = None
+        self._rival_ends.clear()
         self.current = Lease(self._boot, began + int(lease * _SURE))
         self._answer(None)
         if not self._services.activity:
@@ -193,17 +194,20 @@ class NodeLease:
             self._new_boot()
             return 0
         left = beat.until - beat.now
-        if self._rival_until not in (None, beat.until) or left > _DAY_US:
+        self._rival_ends.add(beat.until)
+        # One renewal shows no life: it may have been on its way when its process died.
+        renewals = len(self._rival_ends) - 1
+        if renewals > 1 or left > _DAY_US:
             self.problem = f"another live process has the node name {self._services.node!r}"
             self._yielded = True
             self._answer(NodeNameTaken(f"{self.problem}: give each its own, or none"))
-        self._rival_until = beat.until
         return min(left * 1000, nanoseconds(0.25 if self._membership.joined else LEASE))
 
     def _new_boot(self) -> None:
         self._replaces = self._boot if self._replaces is None else self._replaces
         self._boot = self._services.scheduler.new_id(8)
-        self.current, self._rival_until = Lease(), None
+        self.current = Lease()
+        self._rival_ends.clear()
 
     def _answer(self, error: Exception | None) -> None:
         joined, self._membership = self._membership.joined, self._membership._replace(joined=None)

@@ -128,7 +128,7 @@ class Node:
             system.spawn(
                 SpotHost(types, durable=True, resources=self, lease=LEASE, **world.spot_options)
             )
-        except NodeNameTaken:  # a renewal by the process before has landed late
+        except NodeNameTaken:  # several renewals by the process before have landed late
             self.stopping.answer(5)
         else:
             self.up = True
