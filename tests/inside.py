@@ -99,10 +99,14 @@ def damage(store, good, bad):
                 for field, record in client.hgetall(key).items():
                     if good in record:
                         client.hset(key, field, record.replace(good, bad))
-            elif b":list:" in key:
-                for index, entry in enumerate(client.lrange(key, 0, -1)):
-                    if good in entry:
-                        client.lset(key, index, entry.replace(good, bad))
+        # In one round trip, as a busy store has a list for each of its many keys.
+        lists, reads = [key for key in keys if b":list:" in key], client.pipeline(transaction=False)
+        for key in lists:
+            reads.lrange(key, 0, -1)
+        for key, entries in zip(lists, reads.execute(), strict=True):
+            for index, entry in enumerate(entries):
+                if good in entry:
+                    client.lset(key, index, entry.replace(good, bad))
 
 
 def receipts(store):
