@@ -191,6 +191,23 @@ def test_an_outage_degrades_and_passes(new_system, tmp_path, clock):
         system.stop()
 
 
+@pytest.mark.parametrize("has_dead_letter", [False, True])
+def test_a_depth_that_redis_counted_twice_is_right_once_the_queue_empties(
+    new_system, own_redis, has_dead_letter
+):
+    """As when Redis replays the first half of a script from a torn append-only file."""
+    backlog = new_system(own_redis.url).backlog
+    if has_dead_letter:
+        backlog.publish("q", "bad")
+        backlog.fail(backlog.claim("q", attempts=1))
+    backlog.publish("q", "k")
+    (depths,) = own_redis.client.keys("*:queues")
+    own_redis.client.hincrby(depths, "q", 60)
+    backlog.ack(backlog.claim("q"))
+    left = {name: (queue.depth, queue.dead) for name, queue in backlog.stats().items()}
+    assert left == ({"q": (0, 1)} if has_dead_letter else {})
+
+
 def test_a_full_redis_refuses_producers_and_still_drains(new_system, own_redis, clock):
     system, seen = new_system(own_redis.url), []
     system.timers.set("q", "k", delay=1)

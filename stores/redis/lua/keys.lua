@@ -182,19 +182,27 @@ local function save_keys(queue)
   queue.changed, queue.news, queue.served = {}, false, nil
 end
 
+-- A queue with no keys has no entries, whatever its count says. That can be too high once Redis has
+-- replayed half of a script from a torn append-only file.
+local function save_depth(queue)
+  local depth = call('HINCRBY', root .. 'queues', queue.name, format('%d', queue.added))
+  if (depth <= 0 or queue.added < 0) and call('EXISTS', queue.states) == 0 then
+    if call('EXISTS', queue.dead, part(queue, 'kept')) == 0 then
+      call('HDEL', root .. 'queues', queue.name)
+      call('UNLINK', queue.begun, part(queue, 'dead-ids'))  -- a format-1 process may have left some
+    elseif depth ~= 0 then
+      call('HSET', root .. 'queues', queue.name, '0')
+    end
+  end
+  queue.added = 0
+end
+
 local function save()
   for _, queue in ipairs(queue_order) do
     if #queue.changed > 0 then save_keys(queue) end
     if queue.kept then save_kept(queue) end
     save_history(queue)
-    if queue.added ~= 0 or queue.emptied then
-      if call('HINCRBY', root .. 'queues', queue.name, format('%d', queue.added)) <= 0
-        and call('EXISTS', queue.dead, queue.states, part(queue, 'kept')) == 0 then
-        call('HDEL', root .. 'queues', queue.name)
-        call('UNLINK', queue.begun, part(queue, 'dead-ids'))  -- a format-1 process may have left some
-      end
-      queue.added = 0
-    end
+    if queue.added ~= 0 or queue.emptied then save_depth(queue) end
   end
   if counter_moved then call('HSET', root .. 'meta', 'counter', format('%d', counter)) end
   counter_moved = false
