@@ -6,8 +6,8 @@ from pathlib import Path
 
 from tickwright.actors.client.node_lease import Peer
 from tickwright.actors.spots.durable import signals as s
-from tickwright.actors.spots.durable.life import Life, Phase, decide
-from tickwright.stores.cluster import SpotRecord
+from tickwright.actors.spots.durable.life import Life, Phase, decide, next_change
+from tickwright.stores.cluster import SpotRecord, Verb
 
 TARGET = Peer._make(["b", "theirs"] + [None] * (len(Peer._fields) - 2))
 MOVE = s.Move(1, TARGET, "ours")
@@ -52,6 +52,15 @@ def test_a_turn_that_outlasts_its_move_goes_on_and_is_saved():
     events = (*OFFER[:2], s.MoveTimedOut())
     assert after(*events) == (Phase.RUNNING, [s.Resume, s.ReportStayed])
     assert after(*events, s.Captured(1, STATE, 1)) == (Phase.RUNNING, [s.Resume, s.Write])
+
+
+def test_a_save_just_after_the_capture_for_a_sleep_leaves_its_alarm():
+    sleep, life = s.Move(1, None, "ours", idle_since=0), Life()
+    captured = s.Captured(1, s.Checkpoint("with rests", 0, wake_at=5000), 1)
+    for event in (s.Granted(1, "ours"), s.MoveAsked(sleep), captured, s.Saved(STATE)):
+        life, _ = decide(life, event)
+    change = next_change(life, "r", "ours", write=1, cursor=0, note="", now=0)
+    assert (change.verb, change.wake_in, change.state) == (Verb.SLEEP, 5, "with rests")
 
 
 def test_a_spot_that_another_has_had_is_lost_even_if_it_is_ours_again():

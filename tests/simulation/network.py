@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import json
 import sqlite3
 
 from tickwright.messages import StoreUnavailable
@@ -55,6 +56,7 @@ class Connection:
         for name in ("timers", "backlog", "queues", "tasks", "nodes", "spots", "records"):
             setattr(self, name, _Part(self, name))
         self.relayed, self.feeds = _Part(self, "relayed"), _Part(self, "feeds")
+        self._boot = None  # of its host of spots
         network.connections.append(self)
 
     def listen(self):
@@ -66,6 +68,14 @@ class Connection:
     def close(self):
         self.listening = False
 
+    def _shows_a_lapse(self, beat, _name, boot, _replaces, _lease, role, _status):
+        """The store refuses it, or a host has given its boot up as the store's clock went back."""
+        if json.loads(role)["types"]:
+            before, self._boot = self._boot, boot
+            if before not in (None, boot):
+                return True
+        return not beat.held
+
     def call(self, name, method, *args, **options):
         network, process, random = self.network, self.process, self.network.loop.random
         network.calls += 1
@@ -76,7 +86,7 @@ class Connection:
         def act():
             result = method(*args, **options)
             result = list(result) if inspect.isgenerator(result) else result
-            if (name == "nodes.beat" and not result.held) or (
+            if (name == "nodes.beat" and self._shows_a_lapse(result, *args)) or (
                 name == "backlog.settle" and None in result
             ):
                 self.lost_a_lease_at.append(network.loop.seconds)

@@ -56,6 +56,8 @@ def decide(life: Life, event: Event) -> Decision:
     if life.phase is Phase.GONE:
         return life, [s.Forget()]  # again, for a turn that was running and now waits for the store
     match event:
+        case s.Saved() if life.phase is Phase.FALLING_ASLEEP:
+            return life, _WRITE  # no turn has run since its capture, and only that has its alarm
         case s.Saved(checkpoint):
             return life._replace(must_write=True, unsaved=checkpoint or life.unsaved), _WRITE
         case s.Written():
