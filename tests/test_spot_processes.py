@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import os
 import signal
 import subprocess
 import threading
@@ -12,6 +13,7 @@ from typing import NamedTuple
 import pytest
 import spot_node
 from helpers import Process, each_kind_of_store, in_thread, slow_on_each_store, until
+from inside import sqlite_of
 from servers import Proxy
 from spot_node import Room
 
@@ -59,6 +61,15 @@ def stop(node):
     assert node.wait(30) == 0
 
 
+def freeze(node, store):
+    """Not while it has SQLite's write lock, as then all the others would stand still too."""
+    with contextlib.ExitStack() as stack:
+        if store.startswith("sqlite"):
+            stack.enter_context(sqlite_of(store)).execute("BEGIN IMMEDIATE")
+        node.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, node.pid, os.WSTOPPED)
+
+
 def populate(spots, count):
     for number in range(count):
         spots.tell(str(number), None, start=Room())
@@ -93,7 +104,7 @@ def test_a_rolling_restart_loses_and_repeats_nothing(start, turns, new_system):
 
 
 @each_kind_of_store
-def test_failover_after_a_kill_and_after_a_pause(start, turns, new_system):
+def test_failover_after_a_kill_and_after_a_pause(start, turns, new_system, store):
     lease, client = 2, new_system(clock=None)
     a, b, _ = start(*"abc", lease=lease)
     populate(client.spots, 300)
@@ -111,7 +122,7 @@ def test_failover_after_a_kill_and_after_a_pause(start, turns, new_system):
     assert all_tick_again(time.monotonic(), "a") < lease + 2
     assert [node.spots for node in client.nodes.list()] == [150, 150]
 
-    b.send_signal(signal.SIGSTOP)
+    freeze(b, store)
     all_tick_again(time.monotonic(), "a", "b")
     before, woken = client.spots.list(), time.monotonic()
     b.send_signal(signal.SIGCONT)
