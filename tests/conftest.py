@@ -17,6 +17,8 @@ def no_thread_is_left():
     before = set(threading.enumerate())
     yield
     for thread in set(threading.enumerate()) - before:
+        if thread.name == "AnyIO worker thread":
+            continue  # Starlette's pool is the process's, and keeps an idle thread for a while
         thread.join(5)  # one that a test had abandoned, and has since let go
         assert not thread.is_alive(), f"{thread.name} was left running"
 

@@ -283,24 +283,26 @@ def test_a_cut_off_node_stops_and_the_survivors_go_on(proxy, own_redis, node, cl
     assert {node for node, _, _ in ticks(log)[8:]} == {heir}
 
 
-def test_a_name_is_waited_out_or_refused(proxy, own_redis, node, clock):
-    def start_again():
-        starting = in_thread(node, "a", store=own_redis.url)
-        began = clock.now()
-        until(lambda: clock.advance(0.05) or starting.done())
-        return starting, (clock.now() - began).total_seconds()
+def time_passes_until_done(future, clock):
+    until(lambda: clock.advance(0.05) or future.done())
+    return clock.now()
 
+
+def test_a_name_is_waited_out_or_refused(proxy, own_redis, node, clock):
     (first := node("a", store=proxy.url)).host.ask(StartSpot("r", Room()))
-    assert isinstance(start_again()[0].exception(), NodeNameTaken)
+    rival = in_thread(node, "a", store=own_redis.url)
+    cut_off_at = time_passes_until_done(rival, clock)
+    assert isinstance(rival.exception(), NodeNameTaken)
     proxy.fault = lambda request: "before"
-    second, waited = start_again()
-    assert waited >= 7
+    second = in_thread(node, "a", store=own_redis.url)
+    assert (time_passes_until_done(second, clock) - cut_off_at).total_seconds() >= 7
     assert second.result().spots.ask("r", 1) == 1
     assert first.stop(0.1).abandoned == ("spot 'r': its turns since the last checkpoint",)
 
 
 def test_a_dead_process_whose_last_renewal_lands_late_is_no_rival(proxy, own_redis, node, clock):
     node("a", store=proxy.url).host.ask(StartSpot("r", Room()))
+    clock.advance(0)  # the renewals of its start are over
     beat, on_their_way, tries = b"\r\nbeat\r\n", [], []
 
     def cut_off_at_a_renewal(request):
@@ -318,12 +320,14 @@ def test_a_dead_process_whose_last_renewal_lands_late_is_no_rival(proxy, own_red
 
     proxy.fault = cut_off_at_a_renewal
     clock.advance(2.5)
+    renewed_at = clock.now()
     with Proxy(own_redis.port) as its_proxy:
         its_proxy.fault = land_it_between_two_tries
-        starting, began = in_thread(node, "a", store=its_proxy.url), clock.now()
-        until(lambda: clock.advance(0.05) or starting.done())
+        starting = in_thread(node, "a", store=its_proxy.url)
+        until(lambda: tries)  # however long its start takes, it meets the old lease
+        started_at = time_passes_until_done(starting, clock)
         assert starting.result().spots.ask("r", 1) == 1
-        assert (clock.now() - began).total_seconds() >= 9.5  # the renewal was waited out too
+        assert (started_at - renewed_at).total_seconds() >= 10  # the renewal was waited out too
         starting.result().stop()
 
 
