@@ -6,7 +6,6 @@ from typing import Any
 import attrs
 
 from ...messages import RelocationError, TimerState, checks
-from ...messages.state import check_timer
 from ..runtime.wall import JUMP
 from .schedule import MS, OVERRUNS, Rule, nominal_due_ms
 from .spot import Spot, declared, is_handler
@@ -149,7 +148,6 @@ def _under(rule: Rule, state: TimerState) -> TimerState:
 
 
 def _check(state: TimerState) -> None:
-    check_timer(state)
     for field, valid, expected in (
         ("period_ms", state.period_ms is None or 0 < state.period_ms <= _MAX_MS, "positive"),
         ("overrun", state.overrun in OVERRUNS, "a known policy"),

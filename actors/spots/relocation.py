@@ -15,7 +15,7 @@ from ...messages import (
     TimersRedefined,
     TimerState,
 )
-from ...messages.state import check_version, state_json
+from ...messages.state import check_timer, check_version, state_json
 from ..runtime.waits import Reply
 from . import side_tasks, suspension
 from .capture import capture_timers, reconcile, resume_timers
@@ -41,6 +41,8 @@ def rebuild(host: HostedSpots, state: SpotState, *, redefine: bool) -> tuple[Spo
     if state.id in host.spots:
         raise RelocationError(f"id {state.id!r} is taken: that spot is already here")
     spot: Spot = host.types.decode(state, keep_unknown=redefine)
+    for timer in state.timers:
+        check_timer(timer)
     timers, changes = reconcile(type(spot), state.timers, redefine=redefine)
     if changes:
         host.context.emit(TimersRedefined(state.id, tuple(changes)))

@@ -41,6 +41,7 @@ class HeldSpots:
         )
         self.moves_begun = 0  # in or out
         self.on_begin: list[Callable[[DurableSpot], None]] = []
+        self.on_move_end: list[Callable[[DurableSpot, BaseException | None], None]] = []
         self.broadcasts = broadcasts
         self.lease = context.link.lease
         self._stalled: deque[DurableSpot] = deque()  # with a turn that waits for the lease
@@ -94,6 +95,8 @@ class HeldSpots:
                 self.to_write[spot] = None
             case s.Confirm():
                 self._tell_waiters(spot, None)
+            case s.Forget():
+                self._forget(spot)
             case s.ReadMail(record):
                 self._replays.deliver(spot, self._letters.fetched(spot, record), more=record.more)
             case s.Look():
@@ -132,8 +135,6 @@ class HeldSpots:
                 self._letters.undeliverable(spot, letters)
             case s.Refuse(error):
                 self._refuse(spot, error)
-            case s.Forget():
-                self._forget(spot)
 
     def _begin(self, spot: DurableSpot) -> None:
         first, spot.first_step = spot.first_step, None
@@ -165,11 +166,9 @@ class HeldSpots:
         if spot.waiters:
             self._tell_waiters(spot, spot.void())
 
-    @staticmethod
-    def _end_move(spot: DurableSpot, error: BaseException | None) -> None:
-        on_end, spot.on_move_end = spot.on_move_end, None
-        if on_end:
-            on_end(error)
+    def _end_move(self, spot: DurableSpot, error: BaseException | None) -> None:
+        for hear in self.on_move_end:
+            hear(spot, error)
 
     @staticmethod
     def _tell_waiters(spot: DurableSpot, error: BaseException | None) -> None:

@@ -66,14 +66,19 @@ def decide(life: Life, event: Event) -> Decision:
             return life, [s.Deliver(sent), *effects] if sent else effects
         case s.Looked():
             return _looked(life, event)
+        case s.MoveAsked(move):
+            assert life.phase is Phase.RUNNING
+            return life._replace(phase=Phase.PAUSING, move=move), [s.Capture(move)]
+        case s.Captured():
+            return _captured(life, event)
+        case s.OfferFound(epoch, write):
+            return Life(Phase.ACCEPTING, epoch, must_write=True, offer=write), _WRITE
         case s.WriteRefused():
             return life._replace(boot="", former_boot=life.boot or life.former_boot), [s.Look()]
         case s.Granted(epoch, boot):
             return Life(Phase.RUNNING, epoch, boot), [s.Begin(moved_in=False)]
         case s.Denied(error):
             return Life(Phase.GONE), [s.Refuse(error)]
-        case s.OfferFound(epoch, write):
-            return Life(Phase.ACCEPTING, epoch, must_write=True, offer=write), _WRITE
         case s.Stopped(checkpoint):
             stayed = [s.ReportStayed("it has stopped")] if life.move else []
             phase = Phase.ENDING if checkpoint else Phase.DELETING
@@ -81,11 +86,6 @@ def decide(life: Life, event: Event) -> Decision:
             return life, [*stayed, s.EndWatches(), s.Write()]
         case s.Delivered():
             return _delivered(life)
-        case s.MoveAsked(move):
-            assert life.phase is Phase.RUNNING
-            return life._replace(phase=Phase.PAUSING, move=move), [s.Capture(move)]
-        case s.Captured():
-            return _captured(life, event)
         case s.CaptureFailed(number, why):
             is_current = life.move is not None and life.move.number == number
             return _give_up_move(life, why) if is_current else (life, [s.Resume(number)])
@@ -161,12 +161,14 @@ def _delivered(life: Life) -> Decision:
 
 
 def _captured(life: Life, event: s.Captured) -> Decision:
-    life, move = life._replace(must_write=True, unsaved=event.checkpoint), life.move
+    move, state = life.move, event.checkpoint
     if move is None or move.number != event.move_number:  # it was given up while the turn ran
+        life = life._replace(must_write=True, unsaved=state)
         return life, [s.Resume(event.move_number), s.Write()]
     phase = Phase.OFFERING if move.target else Phase.RELEASING
     phase = phase if move.idle_since is None else Phase.FALLING_ASLEEP
-    return life._replace(phase=phase, move=move._replace(paused_at=event.at)), _WRITE
+    move = move._replace(paused_at=event.at)
+    return life._replace(phase=phase, must_write=True, unsaved=state, move=move), _WRITE
 
 
 def _move_timed_out(life: Life) -> Decision:

@@ -40,16 +40,20 @@ class _Request(NamedTuple):
     tell: Callable[[str, BaseException | None], None]  # the node that has it, or why not
 
 
-class _Limit(NamedTuple):
+class _Plan(NamedTuple):
+    """Of a move. The spots of a drain share theirs."""
+
+    target: Peer | None
     deadline: int
-    in_drain: bool
+    done: Waiter
+    in_drain: bool = False
 
 
 @attrs.define
 class _Drain:
     askers: list[Reply] = attrs.Factory(list[Reply])
     waiting: deque[DurableSpot] = attrs.Factory(deque[DurableSpot])
-    tried: dict[DurableSpot, set[str]] = attrs.Factory(dict[DurableSpot, set[str]])  # boots
+    failed_at: dict[DurableSpot, set[str]] = attrs.Factory(dict[DurableSpot, set[str]])  # boots
     silent: set[str] = attrs.Factory(set[str])  # the boots that neither accepted nor declined
     took_at: dict[str, int] = attrs.Factory(dict[str, int])  # when each boot last took a spot
     moved: int = 0
@@ -70,11 +74,12 @@ class Moves:
         self._held = held
         self._replays = replays
         self._numbers = itertools.count()
-        self._moving: dict[DurableSpot, _Limit] = {}
+        self._moving: dict[DurableSpot, _Plan] = {}
         self._requests: list[_Request] = []
         self._drain: _Drain | None = None
         self._released: Reply | None = None
         self._unsaveable: set[DurableSpot] = set()
+        held.on_move_end.append(self._ended)
 
     def relocate(self, cell: SpotCell, command: RelocateSpot, reply: Reply | None) -> None:
         def tell(node: str, error: BaseException | None) -> None:
@@ -110,7 +115,7 @@ class Moves:
             for spot in self._held.by_id.values():
                 if is_free(spot) and spot not in self._unsaveable:
                     done = functools.partial(self._note_release, spot)
-                    self._begin(spot, None, _Limit(NEVER, in_drain=False), done)
+                    self._begin(spot, _Plan(None, NEVER, done))
         elif self._requests or (self._drain and len(self._moving) <= _AT_ONCE // 2):
             nodes = self._round.peers()
             load = None if nodes is None else self._round.attempt(loads, self._round.store)
@@ -135,11 +140,11 @@ class Moves:
         return is_free(spot) and not (spot.cell.holding or self._replays.is_searching(spot))
 
     def give(self, spot: DurableSpot, target: Peer, done: Waiter) -> None:
-        self._begin(spot, target, _Limit(self._now() + _DRAIN_TIMEOUT, in_drain=False), done)
+        self._begin(spot, _Plan(target, self._now() + _DRAIN_TIMEOUT, done))
 
     def put_to_sleep(self, spot: DurableSpot, done: Waiter) -> None:
-        limit = _Limit(self._now() + _DRAIN_TIMEOUT, in_drain=False)
-        self._begin(spot, None, limit, done, idle_since=spot.cell.finished)
+        plan = _Plan(None, self._now() + _DRAIN_TIMEOUT, done)
+        self._begin(spot, plan, idle_since=spot.cell.finished)
 
     def refuse_requests(self) -> None:
         while self._requests:
@@ -151,8 +156,8 @@ class Moves:
         if now < self.next_deadline:
             return
         self.next_deadline = NEVER
-        for spot, limit in list(self._moving.items()):
-            if (deadline := self._deadline_of(spot, limit, now)) > now:
+        for spot, plan in list(self._moving.items()):
+            if (deadline := self._deadline_of(spot, plan, now)) > now:
                 self.next_deadline = min(self.next_deadline, deadline)
                 continue
             move = spot.life.move
@@ -161,22 +166,21 @@ class Moves:
             self._held.apply(spot, MoveTimedOut())
         self._agenda.wake()
 
-    def _deadline_of(self, spot: DurableSpot, limit: _Limit, now: int) -> int:
+    def _deadline_of(self, spot: DurableSpot, plan: _Plan, now: int) -> int:
         """In a drain, a target has its time anew with each offer, and each spot that it takes."""
         move = spot.life.move
         if spot.life.phase is Phase.WITHDRAWING:
             return NEVER
-        if not (limit.in_drain and move and move.target):
-            return limit.deadline
+        if not (plan.in_drain and move and move.target):
+            return plan.deadline
         if spot.life.phase is Phase.OFFERING:  # that wait is not the target's doing
             return now + _DRAIN_TIMEOUT
         took_at = self._drain.took_at.get(move.target.boot, -NEVER) if self._drain else -NEVER
         latest = took_at if move.offered_at is None else max(took_at, move.offered_at)
-        return max(limit.deadline, latest + _DRAIN_TIMEOUT)
+        return max(plan.deadline, latest + _DRAIN_TIMEOUT)
 
     def _targets(self) -> dict[DurableSpot, Peer]:
-        moves = ((spot, spot.life.move) for spot in self._moving)
-        return {spot: move.target for spot, move in moves if move and move.target}
+        return {spot: plan.target for spot, plan in self._moving.items() if plan.target}
 
     def _begin_requested(self, others: list[Peer], load: Counter[str]) -> None:
         requests, self._requests, here = self._requests, [], self._context.system.node
@@ -202,55 +206,55 @@ class Moves:
                 tell("", RelocationError(f"spot {command.id!r} stays: {why}"))
             else:
                 target = _least_loaded(able, load)
-                limit = _Limit(self._now() + nanoseconds(command.timeout), in_drain=False)
-                self._begin(spot, target, limit, functools.partial(tell, target.name))
+                deadline = self._now() + nanoseconds(command.timeout)
+                self._begin(spot, _Plan(target, deadline, functools.partial(tell, target.name)))
 
     def _drain_more(self, drain: _Drain, others: list[Peer], load: Counter[str]) -> None:
         held = self._held.by_id
         others = [node for node in others if node.boot not in drain.silent]
+        takers: dict[str, list[Peer]] = {}  # by the name of a type
 
         def targets(spot: DurableSpot) -> list[Peer]:
-            tried, kind = drain.tried.get(spot, ()), spot.type
-            return [node for node in others if node.takes(kind) and node.boot not in tried]
+            if (name := spot.cell.spot.spot_type) not in takers:
+                takers[name] = [node for node in others if node.takes(spot.type)]
+            if failed_at := drain.failed_at.get(spot):
+                return [node for node in takers[name] if node.boot not in failed_at]
+            return takers[name]
 
         def ended(error: BaseException | None) -> None:
             drain.moved += error is None
             drain.unreported -= 1
 
+        deadline = self._now() + _DRAIN_TIMEOUT
+        plans = {node.boot: _Plan(node, deadline, ended, in_drain=True) for node in others}
         if not drain.waiting:
             drain.waiting += (spot for spot in held.values() if is_free(spot) and targets(spot))
         while drain.waiting and len(self._moving) < _AT_ONCE:
             spot = drain.waiting.popleft()
             if is_free(spot) and (able := targets(spot)):
-                target = _least_loaded(able, load)
-                drain.tried.setdefault(spot, set()).add(target.boot)
                 drain.unreported += 1
-                limit = _Limit(self._now() + _DRAIN_TIMEOUT, in_drain=True)
-                self._begin(spot, target, limit, ended)
+                self._begin(spot, plans[_least_loaded(able, load).boot])
         unsettled = self._moving or any(s.life.phase is Phase.ACCEPTING for s in held.values())
         if not unsettled and not drain.unreported:
             self._drain = None
             for asker in drain.askers:
                 asker.answer(DrainReport(drain.moved, len(held)))
 
-    def _begin(
-        self,
-        spot: DurableSpot,
-        target: Peer | None,
-        limit: _Limit,
-        done: Waiter,
-        idle_since: int | None = None,
-    ) -> None:
-        def ended(error: BaseException | None) -> None:
-            del self._moving[spot]
-            if self._drain and target and error is None:
-                self._drain.took_at[target.boot] = self._now()
-            self._agenda.later(done, error)  # once its mail has been sent after it
-
-        self._moving[spot], spot.on_move_end = limit, ended
-        self.next_deadline = min(self.next_deadline, limit.deadline)
-        move = Move(next(self._numbers), target, self._round.boot, idle_since=idle_since)
+    def _begin(self, spot: DurableSpot, plan: _Plan, idle_since: int | None = None) -> None:
+        self._moving[spot] = plan
+        self.next_deadline = min(self.next_deadline, plan.deadline)
+        move = Move(next(self._numbers), plan.target, self._round.boot, idle_since=idle_since)
         self._held.apply(spot, MoveAsked(move))
+
+    def _ended(self, spot: DurableSpot, error: BaseException | None) -> None:
+        if (plan := self._moving.pop(spot, None)) is None:  # it was lost, and had no move
+            return
+        if self._drain and plan.target:
+            if error is None:
+                self._drain.took_at[plan.target.boot] = self._now()
+            elif plan.in_drain:
+                self._drain.failed_at.setdefault(spot, set()).add(plan.target.boot)
+        self._agenda.later(plan.done, error)  # once its mail has been sent after it
 
     def _note_release(self, spot: DurableSpot, error: BaseException | None) -> None:
         if error:

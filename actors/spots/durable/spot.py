@@ -55,7 +55,6 @@ class DurableSpot:
     life: Life = attrs.field(default=Life())
     changed: bool = False  # since its last checkpoint
     waiters: tuple[Waiter, ...] = ()  # for its state or its deletion to be stored
-    on_move_end: Waiter | None = None
     outgoing: Outgoing | None = None  # once it has sent anything
     awaits_delivery: bool = False  # to fall asleep
     has_broadcast: bool = False  # in this turn
