@@ -88,11 +88,16 @@ class Cluster(contextlib.ExitStack):
 
 
 class Postgres(contextlib.ExitStack):
-    """The server refuses to run as root, so it then runs as Debian's user for it."""
+    """The newest that Debian has installed, or the one in the folder `POSTGRES_BIN`.
+
+    The server refuses to run as root, so it then runs as Debian's user for it.
+    """
 
     def __init__(self, *, durable=False, **settings):
         super().__init__()
         found = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
+        if folder := os.environ.get("POSTGRES_BIN"):
+            found = [Path(folder) / "initdb"]
         if not found:
             assert not os.environ.get("CI"), "PostgreSQL is missing"
             pytest.skip("PostgreSQL is missing: apt-get install postgresql")

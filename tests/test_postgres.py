@@ -1,6 +1,8 @@
 """What is particular to the store in PostgreSQL. The other files run on it too."""
 
+import contextlib
 import logging
+import re
 import threading
 import uuid
 
@@ -16,9 +18,11 @@ from tickwright.messages import (
     Entry,
     GiveUp,
     InvalidValue,
+    Pause,
     StoreError,
     StoreMismatch,
     StoreUnavailable,
+    Tick,
     Timer,
 )
 
@@ -153,10 +157,24 @@ def test_through_pgbouncer(postgres_server, name):
         with psycopg.connect(pooled, autocommit=True) as other:
             for _ in range(4):  # nothing of ours has stayed on the server's connections
                 sql = "SELECT current_setting('enable_sort'), current_setting('search_path')"
-                found = other.execute(
-                    f"{sql}, count(*) FROM pg_listening_channels()", prepare=False
-                )
-                assert found.fetchone() == ("on", '"$user", public', 0)
+                for kept in ("pg_listening_channels()", "pg_prepared_statements"):
+                    sql += f", (SELECT count(*) FROM {kept})"
+                found = other.execute(sql, prepare=False)
+                assert found.fetchone() == ("on", '"$user", public', 0, 0)
+
+
+def test_a_direct_connection_sends_its_settings_and_frequent_statements_once(
+    postgres_server, store, new_system
+):
+    with Proxy(postgres_server.port) as proxy:
+        backlog, sent = new_system(through(proxy, postgres_server, store)).backlog, []
+        proxy.fault = sent.append
+        for key in "ab":
+            sent.clear()
+            backlog.publish("q", key)
+            backlog.ack(backlog.claim("q"))
+        assert len(sent) == 2 + 4 + 2
+        assert not re.search(rb"search_path|PREPARE|FOR UPDATE|json_to_recordset", b"".join(sent))
 
 
 def test_it_goes_on_after_a_crash_of_the_server():
@@ -216,38 +234,37 @@ def test_no_password_is_told(postgres_server, caplog):
 
 
 @pytest.mark.parametrize("statistics", ["none", "of an empty table", "current"])
+@pytest.mark.parametrize("planned", ["when it is full", "while it was empty"])
 @pytest.mark.parametrize("settings", [{}, {"fair": True, "tenant_running": 99, "keep_done": 60}])
-def test_work_on_a_few_keys_reads_no_others(store, name, clock, statistics, settings):
+def test_work_on_a_few_keys_reads_no_others(store, name, clock, statistics, planned, settings):
     def sql(statement):
         with postgres_of(store) as connection:
             cursor = connection.execute(statement)
             return cursor.fetchone()[0] if cursor.description else None
 
-    def rows_read_by(work):
+    @contextlib.contextmanager
+    def system_named(role):
         """A connection's figures are sure to be counted only once it has ended."""
+        with ActorSystem(f"{store}&application_name={name}{role}", clock=clock) as system:
+            yield system
+        its = f"SELECT count(*) FROM pg_stat_activity WHERE application_name = '{name}{role}'"
+        until(lambda: not sql(its))
+
+    def rows_read():
         read = """SELECT (SELECT sum(idx_tup_read) FROM pg_stat_user_indexes {0})
                        + (SELECT sum(seq_tup_read) FROM pg_stat_user_tables {0})"""
-        read = read.format("WHERE schemaname = current_schema")
-        before = sql(read) or 0
-        with ActorSystem(f"{store}&application_name={name}", clock=clock) as system:
-            work(system.backlog, system.timers)
-        until(
-            lambda: (
-                not sql(f"SELECT count(*) FROM pg_stat_activity WHERE application_name = '{name}'")
-            )
-        )
-        return sql(read) - before
+        return sql(read.format("WHERE schemaname = current_schema"))
 
-    def fill(backlog, timers):
-        backlog.configure("q", **settings)
-        if statistics == "of an empty table":
-            sql("ANALYZE keys, entries, timers")
-        backlog.publish_many(Entry("q", f"k{n % 5000}") for n in range(7000))
-        timers.set_many(Timer("q", f"k{n}", delay=3600) for n in range(5000))
-        if statistics == "current":
-            sql("ANALYZE keys, entries, timers")
+    def the_usual(system, key):
+        """With every statement that a connection keeps the plan of."""
+        system.timers.set("q", key, delay=0)
+        assert scanner.ask(Tick()).fired == 1
+        system.backlog.publish("q", key, id="given")
+        system.backlog.ack(system.backlog.claim("q", key))
+        system.backlog.publish("q", key)
+        system.backlog.ack(system.backlog.claim("q"))
 
-    def work(backlog, timers):
+    def the_rare(backlog, timers):
         for key in (None, "k1500", "k4999"):
             backlog.touch(batch := backlog.claim("q", key))
             backlog.fail(batch, delay=0)
@@ -261,5 +278,20 @@ def test_work_on_a_few_keys_reads_no_others(store, name, clock, statistics, sett
         assert backlog.retry("q") == 3 and backlog.purge("q", "k4995") == 2
         assert timers.flush("q", "k4994") and timers.cancel("q", "k4993")
 
-    rows_read_by(fill)
-    assert rows_read_by(work) < 1500
+    with system_named("worker") as system:
+        system.backlog.configure("q", **settings)
+        scanner = system.spawn(ShardScanner())
+        scanner.ask(Pause())
+        if statistics == "of an empty table":
+            sql("ANALYZE keys, entries, timers")
+        if planned == "while it was empty":
+            the_usual(system, "early")
+        with system_named("producer") as producer:
+            producer.backlog.publish_many(Entry("q", f"k{n % 5000}") for n in range(7000))
+            producer.timers.set_many(Timer("q", f"k{n}", delay=3600) for n in range(5000))
+        if statistics == "current":
+            sql("ANALYZE keys, entries, timers")
+        before = rows_read()
+        the_usual(system, "late")
+        the_rare(system.backlog, system.timers)
+    assert rows_read() - before < 1500

@@ -74,7 +74,7 @@ def append(transaction: Transaction, sources: str, *, are_new: bool, **values: A
 
     That gives the entries in order, with queue, key, priority, set_at, due_at, repeats and body.
     """
-    counts = transaction.ask(_APPEND.format(sources=sources), **values).rows
+    counts = transaction.ask_prepared(_APPEND.format(sources=sources), **values).rows
     for queue, added in counts:
         transaction.wake(WorkReady(queue))
         count(transaction, queue, published=added * are_new)
@@ -98,7 +98,7 @@ def count(transaction: Transaction, queue: str, **counts: int) -> None:
     """Add "published", "done", "failed" and "dead" to the queue's history."""
     if any(counts.values()):
         nothing = {"published": 0, "done": 0, "failed": 0, "dead": 0}
-        transaction.ask(_COUNT, queue=queue, **nothing | counts)
+        transaction.ask_prepared(_COUNT, queue=queue, **nothing | counts)
 
 
 def unseen(transaction: Transaction, entries: Sequence[E]) -> Sequence[E]:
@@ -106,7 +106,7 @@ def unseen(transaction: Transaction, entries: Sequence[E]) -> Sequence[E]:
     digests = [None if entry.unique is None else _digest_of(entry) for entry in entries]
     if not any(digests):
         return entries
-    new = set(transaction.ask(_SEE, digests=sorted(set(filter(None, digests)))).column)
+    new = set(transaction.ask_prepared(_SEE, digests=sorted(set(filter(None, digests)))).column)
     fresh: list[E] = []
     for entry, digest in zip(entries, digests, strict=True):
         if digest is None or digest in new:

@@ -140,7 +140,7 @@ class Claims:
 def _look(transaction: Transaction, queue: str, start: Rank | None) -> _Look:
     """From a `start`, it passes over leases and backoffs too."""
     values = {"queue": queue, "from_head": start is None} | (start or Rank())._asdict()
-    ((settings, *fields, minus_priority, since, turn, seconds),) = transaction.ask(
+    ((settings, *fields, minus_priority, since, turn, seconds),) = transaction.ask_prepared(
         _LOOK, **values
     ).rows
     return _Look._make(

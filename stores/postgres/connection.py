@@ -7,13 +7,14 @@ psycopg's own `execute` waits for ever for a server that has gone silent. So thi
 import math
 import select
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import psycopg
 from psycopg import conninfo, pq
 from psycopg.adapt import Transformer
 from psycopg.pq.abc import PGresult
+from psycopg.sql import Literal
 
 from ..text import from_bytes
 from ..url import StoreUrl
@@ -43,7 +44,7 @@ class Connection:
     def __init__(self, url: StoreUrl) -> None:
         self._connection = _connect(url)
         self._wire = self._connection.pgconn
-        self._binder = psycopg.ClientCursor(self._connection)
+        self._quoter = Transformer(self._connection)
         self._timeout = url.timeout
 
     @property
@@ -55,8 +56,11 @@ class Connection:
         """An idle connection has nothing to read, unless the server has ended it."""
         return self.is_idle and not self._wait(0)
 
-    def bind(self, sql: str, values: Mapping[str, Any] | Sequence[Any]) -> str:
-        return self._binder.mogrify(sql.encode(), values)
+    def bind(self, sql: str, values: Mapping[str, Any] | tuple[Any, ...]) -> str:
+        """Quotes the values into its `%(name)s` or `%s`."""
+        if isinstance(values, tuple):
+            return sql % tuple(map(self._quoted, values))
+        return sql % {name: self._quoted(value) for name, value in values.items()}
 
     def send(self, statements: list[str]) -> list[PGresult]:
         wire, deadline = self._wire, time.monotonic() + self._timeout
@@ -101,6 +105,9 @@ class Connection:
 
     def close(self) -> None:
         self._connection.close()
+
+    def _quoted(self, value: object) -> str:
+        return Literal(value).as_string(self._quoter)
 
     def _wait_until(self, deadline: float, *, writing: bool) -> None:
         if not self._wait(max(deadline - time.monotonic(), 0), writing=writing):

@@ -12,10 +12,11 @@ from ...messages import InvalidValue, StoreError, StoreUnavailable, TickwrightEr
 from ..tables.statements import quoted
 from ..url import StoreUrl
 from ..wakeups import OnWake
-from .connection import Connection, Refusal
+from .connection import Refusal
 from .listener import Channel
 from .opening import open_store
 from .pool import Pool
+from .session import Session
 from .transaction import Transaction
 
 T = TypeVar("T")
@@ -26,9 +27,6 @@ log = logging.getLogger("tickwright")
 _DEADLOCK, _NO_TABLE, _TOO_BIG, _NOT_ALLOWED = "40P01", "42P01", "54000", "42501"
 # Read-only, idle for too long, rolled back, out of resources, locked, cancelled, and failed I/O.
 _PASSING = ("25006", "25P03", "25P04", "40", "53", "55", "57", "58")
-# Our tables go from empty to millions of rows and back between two looks of the planner. So its
-# statistics are no guide, and every statement is written for one index.
-_NEVER = ("seqscan", "bitmapscan", "hashjoin", "mergejoin", "sort")
 
 
 class Database:
@@ -43,7 +41,6 @@ class Database:
         self._id: str | None = None
         self._is_open = False
         self._unanswered: set[str] = set()  # the locks of writes that may yet commit
-        self._settings = _settings(url)
 
     def read(self, work: Work[T]) -> T:
         """Each of its round trips sees the store anew."""
@@ -56,7 +53,7 @@ class Database:
         gets no answer, the next call waits for the lock, and so is not overtaken.
         """
 
-        def write(connection: Connection) -> tuple[T, Transaction]:
+        def write(connection: Session) -> tuple[T, Transaction]:
             transaction, own_lock = self._begin(connection, only_reads=False), os.urandom(8).hex()
             transaction.lock(own_lock)
             result = work(transaction)
@@ -87,10 +84,9 @@ class Database:
     def close(self) -> None:
         self._pool.close()
 
-    def _begin(self, connection: Connection, *, only_reads: bool) -> Transaction:
-        beginning = ["BEGIN ISOLATION LEVEL READ COMMITTED", *self._settings]
+    def _begin(self, connection: Session, *, only_reads: bool) -> Transaction:
         now = self._now and self._now()
-        return Transaction(connection, self.url, beginning, now, only_reads=only_reads)
+        return Transaction(connection, self.url, now, only_reads=only_reads)
 
     def _notifying(self, transaction: Transaction) -> list[str]:
         """NOTIFY holds a lock of the whole database while it commits. So it has a transaction of
@@ -98,11 +94,13 @@ class Database:
         """
         if not (transaction.wakeups and self.has_real_clock):
             return []
-        calls = self.channel.statements(transaction.connection, transaction.wakeups)
-        return ["BEGIN", *self._settings, "SET LOCAL synchronous_commit = off", *calls, "COMMIT"]
+        connection = transaction.connection
+        settings = [*connection.local_settings, "SET LOCAL synchronous_commit = off"]
+        calls = self.channel.statements(connection, transaction.wakeups)
+        return ["BEGIN", *settings, *calls, "COMMIT"]
 
-    def _run(self, work: Callable[[Connection], T]) -> T:
-        def once_open(connection: Connection) -> T:
+    def _run(self, work: Callable[[Session], T]) -> T:
+        def once_open(connection: Session) -> T:
             if not self._is_open:
                 self._open(connection)
             if self._unanswered:
@@ -121,32 +119,19 @@ class Database:
             except (psycopg.Error, OSError) as error:
                 raise StoreUnavailable(f"{self.url}: {' '.join(str(error).split())}") from error
 
-    def _open(self, connection: Connection) -> None:
+    def _open(self, connection: Session) -> None:
         id = open_store(self._begin(connection, only_reads=False), self.url)
         if self._id not in (None, id):
             self.times_emptied += 1
             log.error("%s came back empty: what it held is lost", self.url)
         self._id, self._is_open = id, True
 
-    def _outwait(self, connection: Connection) -> None:
+    def _outwait(self, connection: Session) -> None:
         transaction, locks = self._begin(connection, only_reads=True), tuple(self._unanswered)
         for lock in locks:
             transaction.lock(lock, shared=True)
         transaction.send()
         self._unanswered.difference_update(locks)
-
-
-def _settings(url: StoreUrl) -> list[str]:
-    milliseconds = min(max(round(url.timeout * 1000), 1), 2**31 - 1)
-    settings = {
-        "search_path": f"{quoted(url.schema)}, pg_temp",
-        "statement_timeout": milliseconds,
-        "idle_in_transaction_session_timeout": milliseconds,  # so a frozen process lets go of rows
-        "jit": "off",
-        "max_parallel_workers_per_gather": 0,
-        **{f"enable_{plan}": "off" for plan in _NEVER},
-    }
-    return [f"SET LOCAL {name} = {value}" for name, value in settings.items()]
 
 
 def _explain(url: StoreUrl, refusal: Refusal) -> TickwrightError:

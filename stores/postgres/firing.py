@@ -83,7 +83,9 @@ class Firing:
         database, frontier = self._database, self._frontier
         start = frontier.place() if database.has_real_clock else None
         ((*first, now, seconds),) = database.read(
-            lambda transaction: transaction.ask(_LOOK, **(start or _Place())._asdict()).rows
+            lambda transaction: (
+                transaction.ask_prepared(_LOOK, **(start or _Place())._asdict()).rows
+            )
         )
         if start is None:
             frontier.searched_from_head(seconds)
@@ -100,10 +102,10 @@ class Firing:
 
 
 def _fire_from(transaction: Transaction, first: _Place, limit: int) -> tuple[Fired, _Place | None]:
-    due = transaction.ask(_DUE, limit=min(limit, ROWS_A_STEP), **first._asdict()).rows
+    due = transaction.ask_prepared(_DUE, limit=min(limit, ROWS_A_STEP), **first._asdict()).rows
     taken = next(in_steps(due, lambda row: row[-1]), list[Row]())
     fired, now = fire(transaction, taken), transaction.now
-    rows = transaction.ask(_FIRST, **first._asdict()).rows
+    rows = transaction.ask_prepared(_FIRST, **first._asdict()).rows
     following = _Place(*rows[0]) if rows else None
     wait = following and following.due - now
     if wait is not None and wait <= 0 and not taken:

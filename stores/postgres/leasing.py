@@ -1,7 +1,7 @@
 """Locks ready keys, reads their batches, and leases as many as a claim has room for."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..contract import Claim, ClaimedEntry
 from ..steps import CLAIM_BYTES, ROW_BYTES
@@ -52,11 +52,12 @@ class Leasing:
         self._transaction = transaction
         self._values = {"queue": queue, "limit": limit}
         self._locked: list[Row] = []
+        self._fence = 0
 
     def lock_chosen(self, sizes: Mapping[str, int]) -> None:
         """Those of these keys that are ready, each for a batch of up to its size."""
         if sizes:
-            rows = self._transaction.ask(_CHOSEN, keys=sorted(sizes), **self._values).rows
+            rows = self._lock(_CHOSEN, keys=sorted(sizes))
             found = {row[0]: (*row[:4], min(row[4], sizes[row[0]]), *row[5:]) for row in rows}
             self._locked += (found[key] for key in sizes if key in found)
 
@@ -64,18 +65,15 @@ class Leasing:
         """Until so many are locked. Those that others have locked are passed over."""
         but = [row[0] for row in self._locked]
         if count > len(but):
-            some = {"count": count - len(but), "but": but} | first._asdict()
-            self._locked += self._transaction.ask(_NEXT, **self._values, **some).rows
+            self._locked += self._lock(_NEXT, count=count - len(but), but=but, **first._asdict())
 
     def lease(self, lease: int, *, is_sorted: bool) -> list[Claim]:
         """A batch is cut short only if it has the whole claim to itself."""
         transaction = self._transaction
         if not self._locked:
             return []
-        # Only now, so that it is above the fence of whoever had these keys before.
-        next_fence = transaction.ask("SELECT nextval('numbers')")
         apart, progress = self._read_entries()
-        fence, claims = next_fence.value, list[Claim]()
+        fence, claims = self._fence, list[Claim]()
         places: dict[int, list[str]] = {}  # by the size of the batch
         for key, place, attempt, crashed, held, position, set_at, due_at, body in self._locked:
             batch = [ClaimedEntry(position, set_at, due_at, from_bytes(body))] if position else []
@@ -87,8 +85,14 @@ class Leasing:
             places.setdefault(len(batch), []).append(place)
         sql = _LEASE.format("split_part(key, chr(9), 1)" if is_sorted else "NULL")
         for held, its_places in places.items():
-            transaction.ask(sql, fence=fence, lease=lease, held=held, places=its_places)
+            transaction.ask_prepared(sql, fence=fence, lease=lease, held=held, places=its_places)
         return claims
+
+    def _lock(self, sql: str, **values: Any) -> list[Row]:
+        locked = self._transaction.ask_prepared(sql, **self._values, **values)
+        # After the locks, so that it is above the fence of whoever had these keys before.
+        self._fence = self._transaction.ask("SELECT nextval('numbers')").value
+        return locked.rows
 
     def _read_entries(self) -> tuple[dict[str, list[ClaimedEntry]], dict[str, dict[int, str]]]:
         """Those that don't lie in their key's row, and their progress."""
@@ -101,7 +105,7 @@ class Leasing:
         ]
         if wanted:
             room = CLAIM_BYTES - sum(len(row[8]) + ROW_BYTES for row in self._locked if row[5])
-            found = self._transaction.ask(_ENTRIES, rows=as_json(wanted), room=room).rows
+            found = self._transaction.ask_prepared(_ENTRIES, rows=as_json(wanted), room=room).rows
             for key, position, set_at, due_at, noted, body in found:
                 entry = ClaimedEntry(position, set_at, due_at, from_bytes(body))
                 entries.setdefault(key, []).append(entry)

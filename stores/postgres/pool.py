@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from ...messages import StoreUnavailable
 from ..url import StoreUrl
-from .connection import Connection
+from .session import Session
 
 T = TypeVar("T")
 
@@ -16,7 +16,7 @@ T = TypeVar("T")
 class Pool:
     def __init__(self, url: StoreUrl) -> None:
         self._url = url
-        self._idle: list[Connection] = []
+        self._idle: list[Session] = []
         self._permits = queue.SimpleQueue[bool]()
         # A thread that gives back a permit and wants another must not overtake those that wait.
         self._first_in_line = threading.Lock()
@@ -24,7 +24,7 @@ class Pool:
         for _ in range(url.connections):
             self._permits.put(True)
 
-    def use(self, work: Callable[[Connection], T]) -> T:
+    def use(self, work: Callable[[Session], T]) -> T:
         """A connection that is left within a transaction is closed, which rolls that back."""
         permit: list[bool] = []
         connection, deadline = None, time.monotonic() + self._url.timeout
@@ -50,16 +50,16 @@ class Pool:
         while connection := self._next_idle():
             connection.close()
 
-    def _take(self) -> Connection:
+    def _take(self) -> Session:
         if self._closed:
             raise StoreUnavailable(f"{self._url} has been closed")
         while connection := self._next_idle():
             if connection.is_usable:
                 return connection
             connection.close()
-        return Connection(self._url)
+        return Session(self._url)
 
-    def _put_back(self, connection: Connection) -> None:
+    def _put_back(self, connection: Session) -> None:
         if not connection.is_idle:
             connection.close()
             return
@@ -67,7 +67,7 @@ class Pool:
         if self._closed:
             self.close()
 
-    def _next_idle(self) -> Connection | None:
+    def _next_idle(self) -> Session | None:
         try:
             return self._idle.pop()
         except IndexError:

@@ -24,7 +24,8 @@ _KEEP = keeping(f"""
                 WHERE queue = %(queue)s) AS settings
     WHERE span > 0
 """)
-# The keys that have nothing but the entry in their own row.
+# The keys that have nothing but the entry in their own row. It is planned each time: while the
+# table is small, the best plan goes through the whole queue.
 _ACKNOWLEDGE = f"""
 WITH gone AS (
     DELETE FROM keys

@@ -184,7 +184,7 @@ def _set(transaction: Transaction, timers: list[NewTimer]) -> Answer:
     ]
     upsert = f"{_SET} {_ON_CONFLICT[timers[0].if_exists]} RETURNING due"
     sql = f"WITH stored AS ({upsert}) SELECT count(*), min(due) FROM stored"
-    return transaction.ask(sql, rows=as_json(rows))
+    return transaction.ask_prepared(sql, rows=as_json(rows))
 
 
 def _by_name(columns: str) -> str:

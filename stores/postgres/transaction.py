@@ -10,7 +10,8 @@ from psycopg.pq.abc import PGresult
 from ..text import to_bytes
 from ..url import StoreUrl
 from ..wakeups import WakeUp
-from .connection import Connection, Row
+from .connection import Row
+from .session import Session
 
 _READ_CLOCK = (
     "SELECT set_config('tickwright.now',"
@@ -69,19 +70,13 @@ class Transaction:
     """With `only_reads`, each round trip is a transaction by itself, so that none has to end it."""
 
     def __init__(
-        self,
-        connection: Connection,
-        url: StoreUrl,
-        beginning: list[str],
-        fixed_now: int | None,
-        *,
-        only_reads: bool,
+        self, connection: Session, url: StoreUrl, fixed_now: int | None, *, only_reads: bool
     ) -> None:
         self.connection = connection
         self.wakeups: dict[WakeUp, str] = {}  # each with a condition, for other processes
         self.has_begun = False
         self._url = url
-        self._beginning = beginning
+        self._beginning = ["BEGIN ISOLATION LEVEL READ COMMITTED", *connection.local_settings]
         self._fixed_now = fixed_now
         self._only_reads = only_reads
         self._waiting: list[tuple[str, Answer]] = []
@@ -99,6 +94,10 @@ class Transaction:
         answer = Answer(self)
         self._waiting.append((self.connection.bind(sql, values) if values else sql, answer))
         return answer
+
+    def ask_prepared(self, sql: str, **values: Any) -> Answer:
+        """For a frequent one whose plan stays good for any values, however the tables grow."""
+        return self.ask(self.connection.prepared(sql, values), **values)
 
     def lock(self, name: str, *, shared: bool = False) -> None:
         """Until the transaction ends. The statements after it see all that its last holder did."""

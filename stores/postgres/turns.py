@@ -77,7 +77,8 @@ def lock_queue(transaction: Transaction, queue: str, *, shared: bool = False) ->
 
 def ask_settings(transaction: Transaction, queue: str) -> Callable[[], Settings]:
     """Returns a function that gives them, so that they need no round trip of their own."""
-    answer = transaction.ask("SELECT settings::text FROM queues WHERE queue = %(q)s", q=queue)
+    sql = "SELECT settings::text FROM queues WHERE queue = %(queue)s"
+    answer = transaction.ask_prepared(sql, queue=queue)
     return lambda: Settings.load(answer.value)
 
 
