@@ -180,8 +180,9 @@ class Proxy:
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
         self.url = f"redis://127.0.0.1:{self.port}"
-        self._sockets = {self._listener}
-        threading.Thread(target=self._accept, daemon=True).start()
+        self._sockets = set()
+        self._accepting = threading.Thread(target=self._accept, daemon=True)
+        self._accepting.start()
 
     def fail_nth(self, number, when):
         """Fail one script call, counted from 0. Returns the list that counts them."""
@@ -197,7 +198,7 @@ class Proxy:
         return calls
 
     def cut(self):
-        self._close(*(self._sockets - {self._listener}))
+        self._close(*self._sockets.copy())
 
     def _accept(self):
         while True:
@@ -238,4 +239,6 @@ class Proxy:
         return self
 
     def __exit__(self, *_):
-        self._close(*self._sockets.copy())
+        self._close(self._listener)
+        self._accepting.join()  # it may be in the middle of taking a connection
+        self.cut()
