@@ -151,6 +151,9 @@ def test_through_pgbouncer(postgres_server, name):
         with ActorSystem(store) as system, ActorSystem(store) as producer:
             producer.backlog.configure("q", fair=True, running=50, keep_done=60)
             run_tasks(system, producer, 300)
+            for id in "aab":
+                producer.backlog.publish("plain", "k", id=id)
+            assert [task.id for task in producer.backlog.claim("plain")] == ["a", "b"]
             system.spawn(SpotHost([Room], durable=True, resources=[]))
             producer.spots.start("room", Room())
             assert producer.spots.locate("room") == system.node
