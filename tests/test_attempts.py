@@ -111,13 +111,16 @@ def test_a_process_that_exits_hands_back_its_running_batch(new_system, store, st
     assert until(lambda: left(system)) == ([1, 2], 1)
 
 
-KEEPS_THE_GIL = """
+KEEPS_THE_GIL = r"""
     import ctypes, sys, time
     from tickwright.actors import ActorSystem, BacklogWorker
     from tickwright.messages import LeaseLost, TaskDead
 
+    def say(line):
+        sys.stdout.write(line + "\n")  # in one piece, as two threads speak
+
     def handle(batch):
-        print("attempt", batch.attempt)
+        say(f"attempt {batch.attempt}")
         while True:  # again, if the renewal was quicker than the look at the lease
             ctypes.PyDLL(None).usleep(500_000)
             time.sleep(0.05)
@@ -125,7 +128,7 @@ KEEPS_THE_GIL = """
                 return
 
     with ActorSystem(sys.argv[1]) as system:
-        system.subscribe(lambda event: print(type(event).__name__), LeaseLost, TaskDead)
+        system.subscribe(lambda event: say(type(event).__name__), LeaseLost, TaskDead)
         system.backlog.publish("q", "k")
         system.spawn(BacklogWorker("q", handle, lease=0.3, attempts=2, concurrency=1))
         while any(queue.depth for queue in system.backlog.stats().values()):
