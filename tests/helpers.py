@@ -111,6 +111,12 @@ def until(condition, timeout=20):
     return result
 
 
+def advance_until_done(clock, future, *, step):
+    """For a call in another thread that waits for the clock. Returns the time when it was done."""
+    until(lambda: clock.advance(step) or future.done())
+    return clock.now()
+
+
 class Process(subprocess.Popen):
     """Runs a Python file, and is killed at the end of its `with`."""
 

@@ -4,7 +4,15 @@ import socket
 
 import attrs
 import pytest
-from helpers import Gate, Probe, all_stores, each_kind_of_store, in_thread, until
+from helpers import (
+    Gate,
+    Probe,
+    advance_until_done,
+    all_stores,
+    each_kind_of_store,
+    in_thread,
+    until,
+)
 from rooms import Bid, Room
 from servers import Proxy
 
@@ -283,19 +291,14 @@ def test_a_cut_off_node_stops_and_the_survivors_go_on(proxy, own_redis, node, cl
     assert {node for node, _, _ in ticks(log)[8:]} == {heir}
 
 
-def time_passes_until_done(future, clock):
-    until(lambda: clock.advance(0.05) or future.done())
-    return clock.now()
-
-
 def test_a_name_is_waited_out_or_refused(proxy, own_redis, node, clock):
     (first := node("a", store=proxy.url)).host.ask(StartSpot("r", Room()))
     rival = in_thread(node, "a", store=own_redis.url)
-    cut_off_at = time_passes_until_done(rival, clock)
+    cut_off_at = advance_until_done(clock, rival, step=0.05)
     assert isinstance(rival.exception(), NodeNameTaken)
     proxy.fault = lambda request: "before"
     second = in_thread(node, "a", store=own_redis.url)
-    assert (time_passes_until_done(second, clock) - cut_off_at).total_seconds() >= 7
+    assert (advance_until_done(clock, second, step=0.05) - cut_off_at).total_seconds() >= 7
     assert second.result().spots.ask("r", 1) == 1
     assert first.stop(0.1).abandoned == ("spot 'r': its turns since the last checkpoint",)
 
@@ -325,7 +328,7 @@ def test_a_dead_process_whose_last_renewal_lands_late_is_no_rival(proxy, own_red
         its_proxy.fault = land_it_between_two_tries
         starting = in_thread(node, "a", store=its_proxy.url)
         until(lambda: tries)  # however long its start takes, it meets the old lease
-        started_at = time_passes_until_done(starting, clock)
+        started_at = advance_until_done(clock, starting, step=0.05)
         assert starting.result().spots.ask("r", 1) == 1
         assert (started_at - renewed_at).total_seconds() >= 10  # the renewal was waited out too
         starting.result().stop()
@@ -394,7 +397,7 @@ def test_a_drain_does_not_blame_the_target_for_a_slow_source(proxy, own_redis, n
     until(lambda: offers)
     clock.advance(6)
     proxy.fault = lambda request: None
-    until(lambda: clock.advance(0.1) or draining.done())
+    advance_until_done(clock, draining, step=0.1)
     assert draining.result() == DrainReport(moved=1, remaining=0)
 
 
@@ -414,7 +417,7 @@ def test_a_drain_waits_for_a_target_while_it_takes_spots(proxy, own_redis, node,
     clock.advance(3)
     if recovers:
         proxy.fault = lambda request: None
-    until(lambda: clock.advance(0.1) or draining.done())
+    advance_until_done(clock, draining, step=0.1)
     assert draining.result() == (DrainReport(600, 0) if recovers else DrainReport(500, 100))
 
 
@@ -428,7 +431,7 @@ def test_each_store_call_of_a_move_fails_in_turn(proxy, own_redis, node, clock, 
         clock.advance(1)
         calls = proxy.fail_nth(failing, when)
         moving = in_thread(a.host.ask, RelocateSpot(id, to="b"))
-        until(lambda moving=moving: clock.advance(0.01) or moving.done())
+        advance_until_done(clock, moving, step=0.01)
         proxy.fault = lambda request: None
         clock.advance(3)
         owner = "a" if moving.exception() else "b"

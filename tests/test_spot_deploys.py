@@ -12,6 +12,7 @@ import pytest
 from helpers import (
     Gate,
     Process,
+    advance_until_done,
     all_stores,
     each_kind_of_store,
     in_thread,
@@ -122,7 +123,7 @@ def test_an_ask_of_a_spot_that_no_node_can_decode_fails_at_once(node, new_system
         spots.ask("r", "with no node up", timeout=0.05)
     waiting = in_thread(spots.ask, "r", "as the nodes come", timeout=None)
     node("a"), node("b")
-    until(lambda: clock.advance(1) or waiting.done())
+    advance_until_done(clock, waiting, step=1)
     with pytest.raises(RelocationError, match="'no number' is no int"):
         waiting.result()
     clock.advance(2)
@@ -141,7 +142,7 @@ def test_an_ask_of_a_spot_that_no_node_can_decode_fails_at_once(node, new_system
 
     node("c", [Fitting])
     heard = in_thread(spots.ask, "r", "mended", timeout=None)
-    until(lambda: clock.advance(1) or heard.done())
+    advance_until_done(clock, heard, step=1)
     assert "refused" not in heard.result() and heard.result()[-2:] == ["kept", "mended"]
 
 
