@@ -1,13 +1,13 @@
 """The actor that moves due timers into the backlog."""
 
 import itertools
-import threading
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import attrs
 
 from ..messages import InvalidType, ScanReport, StoreError, StoreUnavailable, Tick, checks
+from ..messages.locks import Lock, new_lock
 from ..stores.wakeups import Missed, TimerDue, WakeUp
 from .actor import Actor
 from .client.clock_watch import ClockWatch
@@ -37,7 +37,7 @@ class ShardScanner(Actor):
     interval: checks.Duration = attrs.field(default=2.0, kw_only=True)
     batch: int = attrs.field(default=1000, kw_only=True)
     _due: list[int] = attrs.field(init=False, repr=False)  # by shard, on the monotonic clock
-    _lock: threading.Lock = attrs.field(init=False, repr=False, factory=threading.Lock)
+    _lock: Lock = attrs.field(init=False, repr=False, factory=new_lock)
     _reminder: Reminder = attrs.field(init=False, repr=False)
     _outage: Outage = attrs.field(init=False, repr=False)
     _clock_watch: ClockWatch = attrs.field(init=False, repr=False)

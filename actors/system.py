@@ -7,7 +7,6 @@ import atexit
 import functools
 import os
 import socket
-import threading
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, Self
 
@@ -24,6 +23,7 @@ from ..messages import (
     StoreError,
     checks,
 )
+from ..messages.locks import new_reentrant_lock
 from ..stores import forks
 from ..stores.contract import Store
 from ..stores.opening import make_store
@@ -115,7 +115,7 @@ class ActorSystem(Supervisor):
         self._registry: Registry | None = None
         self._stopped: Reply | None = None
         self._stopper: Thread | None = None
-        self._lock = threading.RLock()
+        self._lock = new_reentrant_lock()
         self._given_name = node
         self._unwell_since: int | None = None
         self._fork_hooks = _ForkHooks(self._after_fork)
@@ -174,18 +174,26 @@ class ActorSystem(Supervisor):
         with self._lock:
             first = self._stopped is None
             stopped = self._stopped = self._stopped or Reply()
+        try:
             if first and in_handler:
-                self._stopper = self._scheduler.new_thread(
-                    "stop", lambda: self._stop(patience, stopped)
-                )
-                self._stopper.start()
+                stopper = self._scheduler.new_thread("stop", lambda: self._stop(patience, stopped))
+                with self._lock:
+                    stopper.start()
+                    self._stopper = stopper
+            elif first:
+                await Blocking(lambda: self._stop(patience, stopped))
+        except RuntimeError as error:
+            if not stopped.done:  # it has got no thread, and so is left to the next call
+                self._stopped = None
+                stopped.fail(error)
+            raise
         if in_handler:
             return StopReport()
-        if first:
-            await Blocking(lambda: self._stop(patience, stopped))
         await self._scheduler.answered(stopped)
-        if self._stopper:
-            self._stopper.join()
+        with self._lock:
+            stopper = self._stopper
+        if stopper:
+            stopper.join()
         return stopped.result()
 
     def lookup(self, name: str) -> ActorRef:
@@ -221,7 +229,8 @@ class ActorSystem(Supervisor):
         """How the system is, with each problem in words. It also tries a write to the store.
 
         The status is "ok", "degraded" for what may pass, "failed" once an actor has spent its
-        restart budget, or "stopped". A store that is down is a problem, and raises nothing.
+        restart budget or too many handlers hang, or "stopped". A store that is down is a problem,
+        and raises nothing.
         """
         health = self._own_health()
         if health.ok and self._link.calls.used and (problems := await self._store_problems()):
@@ -246,7 +255,11 @@ class ActorSystem(Supervisor):
             elif cell.state == "restarting":
                 passing.append(f"{cell.name} is restarting: {cell.instances.last_error}")
             stuck = cell.instances.long_running(cell.options.stuck_after)
-            passing += (f"{cell.name}: {text}" for text in [*cell.problems.values(), *stuck])
+            for text, is_failure in list(cell.problems.values()):
+                (failed if is_failure else passing).append(f"{cell.name}: {text}")
+            passing += (f"{cell.name}: {text}" for text in stuck)
+        if self._registry:
+            passing += self._registry.services.shortages.problems
         if self._registry and (problem := self._link.lease.problem):
             passing.append(f"node {self.node}: {problem}")
         return Health("failed" if failed else "degraded" if passing else "ok", (*failed, *passing))
@@ -328,7 +341,7 @@ class ActorSystem(Supervisor):
         self.node = _unique_node() if self._given_name is None else f"{self.node}-{os.getpid()}"
         self._registry = self._stopped = self._stopper = self._unwell_since = None
         self._children, self._events = [], self._events.for_child()
-        self._lock = threading.RLock()
+        self._lock = new_reentrant_lock()
         self._link.reset()
         self.idle._reset()
 

@@ -20,6 +20,7 @@ GROUPS = [
     "footprint",
     "moves",
     "live_spots",
+    "asks",
     "pages",
     "ttl",
     "capture",

@@ -70,5 +70,6 @@ class Readings:
                     reading.stale_at = time.monotonic() + (took * rest if took > _QUICK else 0)
             ended.set_result(None)
 
-        reading.under_way = ended = Future[None]()
+        ended = Future[None]()
         threading.Thread(target=run, name="tickwright-dashboard", daemon=True).start()
+        reading.under_way = ended  # only now, or a thread that can't start would be waited for

@@ -4,7 +4,7 @@ A boot is one unbroken lease of a node. Once it has run out it is never renewed,
 a boot dead may take its spots.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from enum import IntEnum
 from typing import NamedTuple, Protocol
 
@@ -104,8 +104,12 @@ class NodeStore(Protocol):
 
     def send(self, box: str, bodies: Sequence[str]) -> None: ...
 
-    def receive(self, box: str) -> list[str]:
-        """Takes all that the box holds."""
+    def receive(self, box: str) -> tuple[list[str], bool]:
+        """Takes a step of what the box holds, and tells whether it may have more."""
+        ...
+
+    def sweep(self) -> bool:
+        """Remove a step of the boxes and feeds that have lapsed. Returns whether more may have."""
         ...
 
 
@@ -172,6 +176,18 @@ class Posted(IntEnum):
     PARKED = 3  # and so not stored
 
 
+class Posting(NamedTuple):
+    id: str
+    letter: str
+    if_parked: bool = True  # without it, a spot that has a `Parking` doesn't get the letter
+
+
+class Forwarding(NamedTuple):
+    id: str
+    sender: str
+    letters: Sequence[tuple[int, str]]  # each with its number
+
+
 class Forwarded(NamedTuple):
     receipt: int  # the number of the sender's last letter that the spot has been given
     posted: Posted  # what became of the next
@@ -207,24 +223,27 @@ class SpotStore(Protocol):
     def change(self, changes: Sequence[Change]) -> list[list[str] | None]:
         """For each, None if it doesn't hold, and otherwise an empty list.
 
-        A deletion that finds letters past its `cursor` changes nothing, and gives those. They would
-        be lost with its reply.
+        A deletion that finds letters past its `cursor` changes nothing, and gives a step of those.
+        They would be lost with its reply.
         """
         ...
 
-    def post(self, id: str, letter: str, *, if_parked: bool = True) -> Posted:
-        """Without `if_parked`, a spot that has a `Parking` doesn't get it."""
+    def post(self, postings: Sequence[Posting]) -> list[Posted]:
+        """Append each letter to its spot's mail, in order."""
         ...
 
-    def forward(self, id: str, sender: str, letters: Sequence[tuple[int, str]]) -> Forwarded:
-        """Post numbered letters, once however often they come, as far as the spot has room.
+    def forward(self, parts: Sequence[Forwarding], valid_until: int) -> list[Forwarded]:
+        """Post numbered letters, once however often they come, as far as each spot has room.
 
-        The sender has a receipt in the spot's lane: see `relayed`.
+        The senders are all different. Each has a receipt in the spot's lane: see `relayed`.
         """
         ...
 
     def look(self, wanted: Sequence[tuple[str, int | None]]) -> list[SpotRecord | None]:
-        """Each id comes with the last letter read. With None, the record has its `state`."""
+        """Each id comes with the last letter read. With None, the record has its `state`.
+
+        The ids are all different. It reads one step, and so may answer only the first few.
+        """
         ...
 
     def news(self, lane: int, boot: str, limit: int) -> list[str]:
@@ -250,3 +269,11 @@ class SpotStore(Protocol):
     def page(self, lane: int, after: str | None, limit: int) -> list[str]:
         """Ids, in the order of their bytes."""
         ...
+
+
+def look_at_all(spots: SpotStore, wanted: Sequence[tuple[str, int | None]]) -> Iterator[SpotRecord]:
+    """The records of those that exist."""
+    while wanted:
+        records = spots.look(wanted[:1000])
+        yield from filter(None, records)
+        wanted = wanted[len(records) :]

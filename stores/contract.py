@@ -13,7 +13,7 @@ confirmed later. All others carry a fence or an epoch, and may land at any time.
 `backlog_model.py` has the backlog's rules, and docs/architecture.md says how a store is added.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from enum import IntEnum
 from typing import NamedTuple, Protocol
 
@@ -240,7 +240,8 @@ class BacklogStore(Protocol):
     def settle(self, queue: str, settlements: Sequence[Settlement]) -> list[int | None]:
         """For each, the entries that its key still has, or None if the fence is stale.
 
-        All must be of one lane, and of different keys.
+        All must be of one lane, and of different keys. A lease that a purge has revoked is stale,
+        and still counts for a running limit until a settlement ends it or it runs out.
         """
         ...
 
@@ -289,11 +290,25 @@ class Numbered(NamedTuple):
 class RelayStore(Protocol):
     """Calls of an outbox or a spot. They take effect once, however often they come."""
 
-    def apply(self, sender: str, calls: Sequence[Numbered]) -> None:
-        """A step of them, in order. If it raises, some may have taken effect."""
+    def now(self) -> int: ...
+
+    def apply(self, sender: str, calls: Sequence[Numbered], valid_until: int) -> None:
+        """A step of them, in order. If it raises, some may have taken effect.
+
+        Past `valid_until` it raises `StoreUnavailable`: see `relayed`.
+        """
 
     def retire(self, lane: int, receipts: Sequence[tuple[str, int]], keep: int) -> None:
         """Each sender is done up to that number. Unless more follow, its receipt lasts `keep`."""
+
+
+class Offloaded(Protocol):
+    """An awaited call, in two parts, so that the calls of many callers can share one sync."""
+
+    def run(self) -> None: ...
+
+    def report(self, error: StoreError | None) -> None:
+        """Tell the callers its outcome, or the error with which the sync has failed."""
 
 
 class Store(Protocol):
@@ -341,7 +356,7 @@ class Store(Protocol):
     def listen(self) -> None:
         """From now on, also hear of what other processes do. This is a best effort."""
 
-    def offload(self, job: Callable[[], None]) -> bool:
+    def offload(self, job: Offloaded) -> bool:
         """Run an awaiting caller's job on the store's own thread. False if any thread will do."""
         ...
 

@@ -1,12 +1,13 @@
 """When a cron timer is next due. Its stored form is the zone, a space and the expression."""
 
+import errno
 import functools
 import itertools
 import logging
 from datetime import UTC, tzinfo
 from zoneinfo import ZoneInfo, available_timezones
 
-from ..messages import InvalidValue, checks
+from ..messages import InvalidValue, StoreUnavailable, checks
 from ..messages.instants import from_us, to_us
 from .contract import LAST_US
 
@@ -48,7 +49,10 @@ def next_or_parked(cron: str, now_us: int) -> int:
 
 @functools.lru_cache(maxsize=256)
 def _next_after(cron: str, second: int) -> int:
-    from cronsim import CronSim, CronSimError
+    try:
+        from cronsim import CronSim, CronSimError  # it is slow to import, and few need it
+    except OSError as error:
+        raise StoreUnavailable(f"cronsim can't be loaded now: {error}") from error
 
     zone, _, expression = cron.partition(" ")
     now_us = second * 1_000_000
@@ -92,7 +96,9 @@ def zone_name(typed: str) -> str:
 def zone_named(name: str) -> tzinfo:
     try:
         return UTC if name == "UTC" else ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
+    except (KeyError, ValueError, OSError) as error:
+        if isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE):
+            raise StoreUnavailable(f"the time zone {name!r} can't be read now: {error}") from error
         raise InvalidValue(
             f"tz {name!r} is no time zone on this machine: use a name like 'Europe/Berlin'"
         ) from None

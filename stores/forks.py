@@ -5,9 +5,10 @@ this set of weak references is the only state that Tickwright keeps outside a sy
 """
 
 import os
-import threading
 import weakref
 from typing import Protocol
+
+from ..messages.locks import new_reentrant_lock
 
 
 class Forking(Protocol):
@@ -17,7 +18,7 @@ class Forking(Protocol):
 
 _watching = weakref.WeakKeyDictionary[Forking, None]()
 _told: list[Forking] = []
-_lock = threading.RLock()
+_lock = new_reentrant_lock()
 _registered = False
 
 
@@ -44,7 +45,7 @@ def _before() -> None:
 def _after(*, child: bool) -> None:
     global _lock
     if child:
-        _lock = threading.RLock()
+        _lock = new_reentrant_lock()
         _lock.acquire()
     try:
         while _told:

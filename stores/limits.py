@@ -4,8 +4,7 @@ The conventions are those of `contract`. lua/limits.lua does the same sums in Re
 """
 
 import json
-import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 WHOLE_QUEUE = "\t"  # in place of a tenant, whose stored name has no tab
@@ -13,10 +12,13 @@ UNLIMITED = 2**40
 
 _SECOND = 1_000_000
 _FAIR_WAIT = 100_000
+_MOST_STARTS = 64  # that are kept apart. Beyond that, a start may count as made with the next one.
+
+Starts = Sequence[tuple[int, int]]  # times at which tasks have started, oldest first, and how many
 
 
 class Rate(NamedTuple):
-    """A bucket of `tasks` tokens, which fills in `period`."""
+    """At most so many `tasks` start in any half-open window of the length `period`."""
 
     tasks: int
     period: int
@@ -28,19 +30,9 @@ class Rate(NamedTuple):
         return min(self.period // 10, _FAIR_WAIT) if is_high else 0
 
     @property
-    def least_pause(self) -> int:
-        """Of an empty bucket, which would otherwise be asked for each token."""
-        return max(min(10_000, self.period // 2), 1)
-
-    @property
-    def capacity(self) -> float:
-        """Less what comes in during the slack, or late starts could bunch up beyond the rate."""
-        return self.tasks * (1 - self.slack / self.period)
-
-
-class Bucket(NamedTuple):
-    tokens: float
-    at: int
+    def span(self) -> int:
+        """For how long after its claim a task counts."""
+        return self.period + self.slack
 
 
 class Settings(NamedTuple):
@@ -67,7 +59,15 @@ class Settings(NamedTuple):
 
     @property
     def has_limits(self) -> bool:
-        return any((self.rate, self.tenant_rate, self.running, self.tenant_running))
+        return self.has_rate or self.counts_leases
+
+    @property
+    def has_rate(self) -> bool:
+        return bool(self.rate or self.tenant_rate)
+
+    @property
+    def counts_leases(self) -> bool:
+        return bool(self.running or self.tenant_running)
 
     @property
     def needs_turns(self) -> bool:
@@ -87,7 +87,7 @@ class Settings(NamedTuple):
 
 
 class Running(NamedTuple):
-    """The leases that have not run out."""
+    """The leases that have not run out, with those that are revoked and not yet let go of."""
 
     keys: int = 0
     first_end: int | None = None
@@ -108,26 +108,35 @@ class Allowance(NamedTuple):
         return Allowance(self.tasks - tasks, self.keys - 1, self.wait)
 
 
-def tokens(rate: Rate, bucket: Bucket | None, now: int) -> float:
-    if bucket is None:
-        return rate.capacity
-    return min(bucket.tokens + max(now - bucket.at, 0) * rate.tasks / rate.period, rate.capacity)
+def _recent(rate: Rate, starts: Starts, now: int) -> list[tuple[int, int]]:
+    first = now - rate.span
+    return [(at, count) for at, count in starts if at > first]
 
 
-def spent(rate: Rate, bucket: Bucket | None, now: int, tasks: int) -> Bucket:
-    return Bucket(tokens(rate, bucket, now) - tasks, now)
+def spent(rate: Rate, starts: Starts, now: int, tasks: int) -> Starts:
+    """Where two are made one, that has the later time. So a rate is never exceeded."""
+    recent = _recent(rate, starts, now)
+    recent.append((max(now, recent[-1][0]) if recent else now, tasks))
+    if len(recent) > _MOST_STARTS or (len(recent) > 1 and recent[-2][0] >= now):
+        first = min(range(len(recent) - 1), key=lambda n: recent[n + 1][0] - recent[n][0])
+        (_, earlier), (at, later) = recent[first : first + 2]
+        recent[first : first + 2] = [(at, earlier + later)]
+    return recent
 
 
 def allowance(
-    settings: Settings, tenant: str, bucket: Bucket | None, running: Running, now: int
+    settings: Settings, tenant: str, starts: Starts, running: Running, now: int
 ) -> Allowance:
     rate, most = settings.limits_of(tenant)
     tasks, keys, wait = UNLIMITED, UNLIMITED, 0
     if rate:
-        level = tokens(rate, bucket, now)
-        if (tasks := math.floor(level + 1e-9)) < 1:
-            next_token = math.ceil((1 - level - 1e-9) * rate.period / rate.tasks)
-            wait = max(next_token, rate.least_pause)
+        recent = _recent(rate, starts, now)
+        room = rate.tasks - sum(count for _, count in recent)
+        tasks = max(room, 0)
+        for at, count in recent:
+            if room > 0:
+                break
+            room, wait = room + count, at + rate.span - now
     if most and (keys := max(most - running.keys, 0)) == 0:
         wait = max(wait, (running.first_end or now) - now)
     return Allowance(tasks, keys, wait)

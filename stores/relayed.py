@@ -3,27 +3,104 @@
 Their sender numbers them, and sends none before those with a lower number have taken effect or have
 been given up. The store keeps a receipt for each sender and lane, which is the last number, and
 changes it in the same step that carries out the call.
+
+A receipt is dropped some time after its calls are done with. So each call says until when it is
+valid, which is well before that, and a sender that was frozen with it in hand is refused.
 """
 
-from collections.abc import Iterator, Sequence
-from itertools import groupby
-from typing import Any
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
-from .cluster import Forwarded, Posted
-from .contract import Numbered
+from ..messages import StoreUnavailable
+from .cluster import MAX_LETTERS, Forwarded, Forwarding, Parking, Posted, Posting
+from .contract import Cancel, NewEntry, NewTimer, Numbered
 
-
-def in_runs(calls: Sequence[Numbered], *, after: int) -> Iterator[list[Any]]:
-    """The calls past that number, in lists of one kind."""
-    fresh = (call for number, call in calls if number > after)
-    return (list(run) for _, run in groupby(fresh, type))
+STALE = "this delivery is stale, as its sender was frozen or the store's clock has jumped"
 
 
-def admitted(
-    letters: Sequence[tuple[int, str]], receipt: int, room: int
-) -> tuple[list[str], Forwarded]:
-    """The letters that `SpotStore.forward` is to post, and its result."""
-    fresh = [letter for letter in letters if letter[0] > receipt]
-    taken = fresh[: max(room, 0)]
-    posted = Posted.STORED if len(taken) == len(fresh) else Posted.FULL
-    return [body for _, body in taken], Forwarded(taken[-1][0] if taken else receipt, posted)
+def check_fresh(now: int, valid_until: int) -> None:
+    if now > valid_until:
+        raise StoreUnavailable(STALE)
+
+
+class Wave(NamedTuple):
+    """Calls on different timers, and so in any order."""
+
+    timers: list[NewTimer]
+    cancels: list[Cancel]
+
+
+def by_kind(calls: Sequence[Numbered], *, after: int) -> tuple[list[Wave], list[NewEntry]]:
+    """The calls past that number, for a store that carries out all in one transaction.
+
+    There only the order of one timer's calls matters, and that of the entries.
+    """
+    waves, entries, times = list[Wave](), list[NewEntry](), Counter[tuple[object, ...]]()
+    for call in (call for number, call in calls if number > after):
+        if isinstance(call, NewEntry):
+            entries.append(call)
+            continue
+        if (nth := times[call[:3]]) == len(waves):
+            waves.append(Wave([], []))
+        times[call[:3]] += 1
+        waves[nth].timers.append(call) if isinstance(call, NewTimer) else waves[nth].cancels.append(
+            call
+        )
+    return waves, entries
+
+
+class Mailbox(NamedTuple):
+    owner: str
+    cursor: int
+    last_letter: int  # or its cursor
+
+
+class PostPlan:
+    """What `SpotStore.post` comes to, for the stores that have SQL. lua/post.lua is alike."""
+
+    def __init__(self, postings: Sequence[Posting], mailboxes: Mapping[str, Mailbox]) -> None:
+        self.letters: list[tuple[str, int, str]] = []  # a spot, a number and a body
+        self.news: dict[str, str] = {}  # the owners of the spots that get letters
+        self._mailboxes = dict(mailboxes)
+        self.results = [self._add(*posting) for posting in postings]
+
+    def _add(self, id: str, letter: str, if_parked: bool) -> Posted:
+        if (box := self._mailboxes.get(id)) is None:
+            return Posted.NO_SPOT
+        if not if_parked and Parking.of(box.owner):
+            return Posted.PARKED
+        if box.last_letter - box.cursor >= MAX_LETTERS:
+            return Posted.FULL
+        self._mailboxes[id] = box._replace(last_letter=box.last_letter + 1)
+        self.letters.append((id, box.last_letter + 1, letter))
+        self.news[id] = box.owner
+        return Posted.STORED
+
+
+class ForwardPlan:
+    """What `SpotStore.forward` comes to, for the stores that have SQL. lua/forward.lua is alike."""
+
+    def __init__(
+        self,
+        parts: Sequence[Forwarding],
+        receipts: Mapping[str, int],
+        mailboxes: Mapping[str, Mailbox],
+    ) -> None:
+        self.letters: list[tuple[str, int, str]] = []  # a spot, a number and a body
+        self.receipts: dict[str, int] = {}  # that have risen
+        self.news: dict[str, str] = {}  # the owners of the spots that get letters
+        self._mailboxes = dict(mailboxes)
+        self.results = [self._add(part, receipts.get(part.sender, 0)) for part in parts]
+
+    def _add(self, part: Forwarding, receipt: int) -> Forwarded:
+        if (box := self._mailboxes.get(part.id)) is None:
+            return Forwarded(receipt, Posted.NO_SPOT)
+        fresh = [letter for letter in part.letters if letter[0] > receipt]
+        if taken := fresh[: max(MAX_LETTERS - (box.last_letter - box.cursor), 0)]:
+            numbered = enumerate(taken, box.last_letter + 1)
+            self.letters += ((part.id, number, body) for number, (_, body) in numbered)
+            self._mailboxes[part.id] = box._replace(last_letter=box.last_letter + len(taken))
+            receipt = self.receipts[part.sender] = taken[-1][0]
+            self.news[part.id] = box.owner
+        return Forwarded(receipt, Posted.STORED if len(taken) == len(fresh) else Posted.FULL)

@@ -1,9 +1,11 @@
-"""What `SpotStore.change` comes to, for the stores that have SQL. lua/spots.lua does the same."""
+"""What changes and looks at spots come to in the stores that have SQL. lua/spots.lua is alike."""
 
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+import itertools
+import operator
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
-from .cluster import ASLEEP, Change, Verb
+from .cluster import ASLEEP, Change, SpotRecord, Verb
 
 
 class Found(NamedTuple):
@@ -81,3 +83,21 @@ def _holds(change: Change, record: Found) -> bool:
     if change.verb in _ANSWERS:
         return change.write == record.write and bool(record.offer)
     return change.write > record.write
+
+
+def records_from(rows: Iterable[Sequence[Any]]) -> list[SpotRecord | None]:
+    """For `SpotStore.look`. A spot has a row for each letter that is read, or one with none.
+
+    A row is the id, the letter, and in a spot's first row the other fields of a `SpotRecord` up to
+    its `state`, and how many letters it has unread.
+    """
+    records: list[SpotRecord | None] = []
+    for id, its in itertools.groupby(rows, operator.itemgetter(0)):
+        first, *others = its
+        letters = [row[1] for row in (first, *others) if row[1] is not None]
+        *fields, unread = first[2:]
+        exists = fields[0] is not None
+        records.append(
+            SpotRecord._make([id, *fields, letters, unread > len(letters)]) if exists else None
+        )
+    return records

@@ -60,6 +60,15 @@ class Cancelled(IntEnum):
     LEASED = 2
 
 
+class Finished(NamedTuple):
+    """A task that was done under a lease which had been taken over by then."""
+
+    position: int
+    id: str
+    set_at: int
+    result: str | None
+
+
 class KeyProgress(NamedTuple):
     """The fields of a key that say how far its entries are. See `backlog_model.Key`."""
 
@@ -88,6 +97,13 @@ class TaskStore(Protocol):
         ...
 
     def cancel(self, queue: str, key: str, position: int) -> Cancelled: ...
+
+    def finish(self, queue: str, key: str, task: Finished) -> bool:
+        """End it as done, in the way that `cancel` would end it, or in place of its dead letter.
+
+        Returns False if it has gone in any other way.
+        """
+        ...
 
     def cancelled_leases(self, queue: str, lane: int) -> Sequence[tuple[str, int]]:
         """The key and fence of each batch that has a cancelled task."""

@@ -2,7 +2,7 @@
 
 Such a queue's ready keys are sorted under their tenants. The table `turns` lists the tenants that
 have one and are not paused, and one that is at its limit waits there until a time. So a claim never
-looks at a tenant that may start nothing. The table `buckets` has the tokens of rates.
+looks at a tenant that may start nothing. The table `starts` has what rates count.
 """
 
 from collections import Counter
@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from . import limits
-from .limits import WHOLE_QUEUE, Allowance, Bucket, Running, Settings
+from .limits import WHOLE_QUEUE, Allowance, Running, Settings, Starts
 
 A_STEP = 1000  # keys or tenants
 
@@ -75,12 +75,12 @@ class TurnTables(Protocol):
 
     def usage(
         self, tenants: Sequence[str], settings: Settings
-    ) -> dict[str, tuple[Bucket | None, Running]]:
+    ) -> dict[str, tuple[Starts, Running]]:
         """Leases need be counted only where the settings limit them."""
         ...
 
-    def put_buckets(self, buckets: Mapping[str, tuple[Bucket, int]]) -> None:
-        """Each with the time by which it is full again, and can go."""
+    def put_starts(self, starts: Mapping[str, tuple[Starts, int]]) -> None:
+        """Each tenant's, with the time by which none of them counts any more."""
 
     def wait(self) -> int | None:
         """How long until a tenant in `turns` doesn't wait."""
@@ -105,7 +105,7 @@ class Turns:
         self._tables = tables
         self._now = now
         self._settings = settings
-        self._used: dict[str, tuple[Bucket | None, Running]] = {}  # until the next `spend`
+        self._used: dict[str, tuple[Starts, Running]] = {}  # until the next `spend`
 
     def sort(self, also: Iterable[str] = ()) -> bool:
         """Sort some ready keys, and place their tenants and these. Returns whether more wait."""
@@ -177,12 +177,12 @@ class Turns:
         served, tasks[WHOLE_QUEUE] = list(tasks), tasks.total()
         rates = {each: rate for each in tasks if (rate := self._settings.limits_of(each)[0])}
         usage, now = self._usage(list(rates)), self._now
-        buckets = {
-            each: (limits.spent(rate, usage[each][0], now, tasks[each]), now + rate.period)
-            for each, rate in rates.items()
-        }
-        if buckets:
-            self._tables.put_buckets(buckets)
+        starts: dict[str, tuple[Starts, int]] = {}
+        for each, rate in rates.items():
+            recent = limits.spent(rate, usage[each][0], now, tasks[each])
+            starts[each] = (recent, recent[-1][0] + rate.span)
+        if starts:
+            self._tables.put_starts(starts)
         self._used.clear()
         self.place(served, to_the_back=True)
 
@@ -223,7 +223,7 @@ class Turns:
             for tenant, used in usage.items()
         }
 
-    def _usage(self, tenants: list[str]) -> dict[str, tuple[Bucket | None, Running]]:
+    def _usage(self, tenants: list[str]) -> dict[str, tuple[Starts, Running]]:
         if unknown := [tenant for tenant in tenants if tenant not in self._used]:
             self._used |= self._tables.usage(unknown, self._settings)
         return {tenant: self._used[tenant] for tenant in tenants}

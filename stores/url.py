@@ -54,17 +54,22 @@ class StoreUrl:
     timeout: float
     create: bool = True
     path: str = ""  # of the file or the socket, or the name of Sentinel's master
-    synchronous: str = "normal"
+    synchronous: str = "full"
     addresses: tuple[tuple[str, int], ...] = ()
     db: int = 0
     prefix: str = ""
     credentials: dict[str, str] = attrs.field(factory=dict[str, str], repr=False)
+    sentinel_username: str | None = attrs.field(default=None, repr=False)
     sentinel_password: str | None = attrs.field(default=None, repr=False)
     tls: dict[str, str | bool] | None = None
     dsn: str = attrs.field(default="", repr=False)  # for libpq
     server: str = ""  # PostgreSQL's, in words
     schema: str = ""
     connections: int = 4
+
+    @property
+    def is_synced(self) -> bool:
+        return self.synchronous == "full" and self.path != MEMORY
 
     def __str__(self) -> str:
         if self.scheme == "postgresql":
@@ -115,7 +120,7 @@ def _options_of(scheme: str) -> str:
     if scheme == "sqlite":
         return "It takes timeout, shards and synchronous"
     names = ["timeout", "shards", "prefix", "db", "username", "password"]
-    names += ["sentinel_password"] * (scheme in _SENTINEL)
+    names += ["sentinel_username", "sentinel_password"] * (scheme in _SENTINEL)
     if scheme.startswith("rediss"):
         return f"It takes {', '.join([*names, *_TLS_FILES])}, ssl_cert_reqs and ssl_check_hostname"
     return f"It takes {', '.join(names)}. For TLS, begin it with rediss"
@@ -124,7 +129,7 @@ def _options_of(scheme: str) -> str:
 def _sqlite(url: StoreUrl, place: str, options: dict[str, str]) -> StoreUrl:
     if not place.startswith("/") or place.endswith("/") or "\0" in place:
         raise InvalidValue("a SQLite URL is sqlite:///relative.db or sqlite:////absolute.db")
-    level = options.pop("synchronous", "normal").lower()
+    level = options.pop("synchronous", "full").lower()
     synchronous = checks.choice("synchronous", level, ("normal", "full"))
     path = MEMORY if place[1:] == MEMORY else os.path.abspath(absolute(place[1:]))
     return attrs.evolve(url, path=path, synchronous=synchronous)
@@ -178,7 +183,12 @@ def _redis(url: StoreUrl, place: str, options: dict[str, str]) -> StoreUrl:
         (name, _, db), port = db.partition("/"), 26379
         if not name:
             raise InvalidValue("a Sentinel URL is redis+sentinel://host:port,host:port/name")
-        url = attrs.evolve(url, path=name, sentinel_password=options.pop("sentinel_password", None))
+        url = attrs.evolve(
+            url,
+            path=name,
+            sentinel_username=options.pop("sentinel_username", None),
+            sentinel_password=options.pop("sentinel_password", None),
+        )
     addresses = tuple(_address(host, port) for host in hosts.split(","))
     if len(addresses) > 1 and "+" not in url.scheme:
         raise InvalidValue("several hosts need redis+cluster:// or redis+sentinel://")

@@ -38,7 +38,7 @@ def leftovers(store, but="no queue"):
     if store.startswith("sqlite"):
         with sqlite_of(store) as connection:
             tables = ("timers", "entries", "keys", "dead", "seen", "spots", "letters", "records")
-            tables += ("payloads", "notes", "kept", "turns", "buckets")
+            tables += ("payloads", "notes", "kept", "turns", "buckets", "starts", "revoked")
             where = {"notes": f"WHERE queue != '{but}'"}
             rows = {
                 t: connection.execute(f"SELECT 1 FROM {t} {where.get(t, '')}").fetchall()
@@ -48,7 +48,7 @@ def leftovers(store, but="no queue"):
     if store.startswith("postgres"):
         with postgres_of(store) as connection:
             tables = ("timers", "entries", "keys", "dead", "seen", "spots", "letters", "records")
-            tables += ("kept", "turns", "stale_turns", "buckets", "holdings")
+            tables += ("kept", "turns", "stale_turns", "buckets", "holdings", "starts", "revoked")
             return [t for t in tables if connection.execute(f"TABLE {t} LIMIT 1").fetchall()]
     with redis_of(store) as (_, keys):
         names = {
@@ -109,10 +109,15 @@ def damage(store, good, bad):
                     client.lset(key, index, entry.replace(good, bad))
 
 
+def expires(client, key):
+    """Whether Redis has that key on the list of those that the store deletes in time."""
+    return client.zscore(key.partition(b"}:")[0] + b"}:meta:expiring", key) is not None
+
+
 def receipts(store):
     """For each, whether it expires."""
     if store.startswith("redis"):
         with redis_of(store) as (client, keys):
-            return [client.pttl(key) > 0 for key in keys if b":receipt:" in key]
+            return [expires(client, key) for key in keys if b":receipt:" in key]
     with (sqlite_of if store.startswith("sqlite") else postgres_of)(store) as connection:
         return [bool(until) for (until,) in connection.execute("SELECT until FROM receipts")]

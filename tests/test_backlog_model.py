@@ -45,7 +45,7 @@ class Machine(RuleBasedStateMachine):
         self.backlog = self.store.backlog
         self.keys = dict.fromkeys(NAMES, model.Key())
         self.claims, self.dead, self.numbers = [], [], itertools.count()
-        self.settings, self.paused, self.buckets = limits.Settings(), set(), {}
+        self.settings, self.paused, self.starts = limits.Settings(), set(), {}
         self.kept, self.progress, self.done = {}, {}, 0
         self.served_ahead_of = {}  # by tenant that waits for its turn
 
@@ -276,8 +276,8 @@ class Steered(Machine):
         )
         for each in scopes:
             if rate := self.settings.limits_of(each)[0]:
-                bucket = self.buckets.get(each)
-                self.buckets[each] = limits.spent(rate, bucket, self.now, len(claim.entries))
+                starts = self.starts.get(each, ())
+                self.starts[each] = limits.spent(rate, starts, self.now, len(claim.entries))
 
     def check_turn(self, tenant, able):
         """Nobody is served twice while another, who could have been, is not served at all."""
@@ -312,7 +312,8 @@ class Steered(Machine):
             if key.lease and key.lease.until > self.now and tenant in (WHOLE_QUEUE, tenant_of(name))
         ]
         running = limits.Running(len(ends), min(ends, default=None))
-        return limits.allowance(self.settings, tenant, self.buckets.get(tenant), running, self.now)
+        starts = self.starts.get(tenant, ())
+        return limits.allowance(self.settings, tenant, starts, running, self.now)
 
 
 def tenant_of(name):

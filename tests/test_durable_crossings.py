@@ -9,7 +9,7 @@ from inside import sqlite_of
 from rooms import Room
 
 from tickwright import messages
-from tickwright.actors import Actor, SpotHost
+from tickwright.actors import Actor, Spot, SpotHost
 from tickwright.messages import (
     ActorStopped,
     CaptureSpot,
@@ -133,12 +133,17 @@ def test_a_message_class_may_have_the_name_of_one_of_ours(node):
     class Pause:
         seconds: int
 
-    a = node("a")
+    @attrs.define
+    class Echo(Spot):
+        def on_message(self, message):
+            return message
+
+    a = node("a", [Echo])
     a.spots.register(Pause)
     probe = a.spawn(Probe(), name="p")
     a.nodes.ask("a", "p", messages.Pause())
     assert probe.ask(GetStats()).paused
-    assert a.spots.ask("r", Pause(3), start=Room()) == Pause(3)
+    assert a.spots.ask("r", Pause(3), start=Echo()) == Pause(3)
 
 
 def test_a_spot_does_not_move_while_a_deadly_letter_is_looked_for(node, system, store, log):

@@ -276,15 +276,17 @@ def test_a_cut_off_node_stops_and_the_survivors_go_on(proxy, own_redis, node, cl
     b, _ = node("b", store=own_redis.url), node("c", store=own_redis.url)
     clock.advance(2.25)
     assert b.spots.ask("r", "save") == "save"
-    b.spots.ask("r", "after the checkpoint")
-    a.host.ask(SendToSpot("r", "only in memory"))
+    b.spots.ask("r", "through the store")
+    a.host.ask(SendToSpot("r", "in the process"))
+    a.host.tell(SendToSpot("r", "never confirmed"))
+    clock.advance(0)
     proxy.fault = lambda request: "before"
     clock.advance(9)
     assert a.health().status == "degraded"
     assert homes(b) == {"b": 5, "c": 5}
     heir = b.spots.locate("r")
     assert ticks(log)[7:] == [("a", 8, 8), (heir, 3, 10), (heir, 4, 11)]
-    assert b.spots.ask("r", "state") == (4, ["save", "after the checkpoint"])
+    assert b.spots.ask("r", "state") == (4, ["save", "through the store", "in the process"])
     proxy.fault = lambda request: None
     clock.advance(3)
     assert (len(lost), a.host.ask(Tick()).spots, a.health().ok) == (10, 0, True)

@@ -1,6 +1,7 @@
 """Rates, running limits, fairness and pauses, over several nodes."""
 
-import itertools
+import bisect
+import random
 import time
 from collections import Counter
 from datetime import timedelta
@@ -23,10 +24,10 @@ def claim_all(system, **options):
     return list(iter(lambda: system.backlog.claim("q", **options), None))
 
 
-def most_over(starts, tasks, seconds):
-    """By how many tasks the fullest span exceeds the rate."""
-    pairs = itertools.combinations_with_replacement(enumerate(sorted(starts)), 2)
-    return max(j - i + 1 - tasks - tasks * (b - a) / seconds for (i, a), (j, b) in pairs)
+def fullest(starts, span):
+    """How many starts the fullest half-open window of that length holds."""
+    starts = sorted(starts)
+    return max(bisect.bisect_left(starts, at + span) - n for n, at in enumerate(starts))
 
 
 @all_stores
@@ -75,12 +76,38 @@ def test_a_rate_holds_over_all_nodes_and_is_used(new_system, clock, each):
     nodes[0].backlog.configure("q", rate=(10, 1.0))
     publish(nodes[0], 70 // each, each=each)
     for node in nodes:
-        node.spawn(BacklogWorker("q", lambda b: starts.extend([clock.time_ns() / 1e9] * len(b))))
+        node.spawn(BacklogWorker("q", lambda batch: starts.extend([clock.time_ns()] * len(batch))))
     clock.advance(0)
     assert len(starts) == 10
     nodes[1].backlog.configure("q", rate=(10, 1.0))  # as at a start, which gives no new burst
     clock.advance(3.05)
-    assert len(starts) == 40 and most_over(starts, 10, 1) < 0.01
+    assert (len(starts), fullest(starts, 10**9)) == (40, 10)
+
+
+@all_stores
+def test_a_minutes_rate_starts_that_many_in_the_first_minute(system, clock):
+    ran = []
+    system.backlog.configure("q", rate=(100, 60))
+    publish(system, 300)
+    system.spawn(BacklogWorker("q", ran.append))
+    clock.advance(0)
+    assert len(ran) == 100
+    clock.advance(59.999)
+    assert len(ran) == 100
+    clock.advance(0.001)
+    assert len(ran) == 200
+
+
+@each_kind_of_store
+def test_no_window_holds_too_many_however_the_tasks_trickle_in(system, clock):
+    starts, choose = [], random.Random(1).choice
+    system.backlog.configure("q", rate=(100, 60))
+    system.spawn(BacklogWorker("q", lambda batch: starts.extend([clock.time_ns()] * len(batch))))
+    for number in range(320):
+        system.backlog.publish("q", str(number))
+        clock.advance(choose([0, 0.01, 0.3, 1]))
+    clock.advance(200)
+    assert (len(starts), fullest(starts, 60 * 10**9)) == (320, 100)
 
 
 @each_kind_of_store
@@ -97,9 +124,9 @@ def test_claiming_ahead_does_not_get_round_a_high_rate(new_system):
 
         system.spawn(BacklogWorker("q", handle, concurrency=1))
         gate.wait()
-        time.sleep(0.9)  # for which others wait that were claimed with it, as the bucket fills
+        time.sleep(0.9)  # for which others wait that were claimed with it, as the window moves on
     until(lambda: len(starts) == 1500)
-    assert most_over(starts[500:], 1000, 1) <= 1
+    assert fullest(starts, 1) <= 1000
 
 
 @all_stores
@@ -109,12 +136,12 @@ def test_each_tenant_has_a_rate_of_its_own(system, clock):
     for tenant in ("a", "b"):
         publish(system, 9, tenant)
     system.spawn(BacklogWorker("q", lambda batch: ran.update([batch.tenant])))
-    clock.advance(4.9)
+    clock.advance(9.9)
     publish(system, 9, "c")
     clock.advance(0)
     assert ran == {"a": 2, "b": 2, "c": 2}
     clock.advance(0.2)
-    assert ran == {"a": 3, "b": 3, "c": 2}
+    assert ran == {"a": 4, "b": 4, "c": 2}
     system.backlog.configure("q", tenant_rate=None)
     clock.advance(0)
     assert ran.total() == 27
@@ -140,7 +167,25 @@ def test_running_limits_count_leases_through_crashes_and_purges(system, clock, s
     assert len(claim_all(system)) == 1
     backlog.purge(tenant="a")
     publish(system, 9, "a")
-    assert [batch.tenant for batch in claim_all(system)] == ["a", "a"]
+    assert claim_all(system) == []  # as the purged keys' handlers may still be running
+    clock.jump(120)
+    assert Counter(batch.tenant for batch in claim_all(system)) == {"a": 2, "b": 2}
+
+
+@all_stores
+@pytest.mark.parametrize("limit", ["running", "tenant_running"])
+@pytest.mark.parametrize("purge", [{"queue": "q", "key": "first"}, {}])
+def test_a_purged_handler_keeps_its_place_until_it_ends(new_system, limit, purge):
+    system, ran = new_system(clock=None), []
+    system.backlog.configure("q", **{limit: 1})
+    system.backlog.publish("q", "first", tenant="t")
+    with Gate() as gate:
+        system.spawn(BacklogWorker("q", lambda batch: ran.append(batch.key) or gate()))
+        gate.wait()
+        assert system.backlog.purge(**purge, tenant="t") == 1
+        system.backlog.publish("q", "second", tenant="t")
+        assert system.backlog.claim("q") is None and ran == ["first"]
+    until(lambda: ran == ["first", "second"])
 
 
 @all_stores

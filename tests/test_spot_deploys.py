@@ -82,7 +82,7 @@ def test_a_rollback_keeps_the_fields_that_it_does_not_know(new_system, clock):
     assert client.spots.ask("t", None) == repr(expected)
 
 
-def test_an_object_that_has_no_room_for_them_runs_without(system, caplog):
+def test_an_object_with_no_spare_slot_keeps_them_too(system):
     @attrs.define(weakref_slot=False)
     class Bare:
         name: str
@@ -90,8 +90,7 @@ def test_an_object_that_has_no_room_for_them_runs_without(system, caplog):
     kind = attrs.make_class("Bare", {"seat": attrs.field(type=Bare)}, bases=(Spot,))
     host = system.spawn(SpotHost([kind]))
     host.ask(RestoreSpot(SpotState("t", "Bare", {"seat": {"name": "ann", "chips": 5}}, ())))
-    assert host.ask(CaptureSpot("t")).fields == {"seat": {"name": "ann"}}
-    assert "loses the unknown fields chips" in caplog.text
+    assert host.ask(CaptureSpot("t")).fields == {"seat": {"name": "ann", "chips": 5}}
 
 
 def test_by_hand_that_takes_redefine(system):

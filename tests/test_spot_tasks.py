@@ -107,7 +107,8 @@ def test_after_a_failed_move_it_resumes_at_the_source(a, node, clock, log):
     assert [what for _, what in log] == ["cancelled", "suspend", "resume", LOST]
     del log[:]
     node("c", [Caller])
-    run_in(a, "c", lambda spot: setattr(spot, "score", object()))
+    a.host.tell(SendToSpot("c", lambda spot: setattr(spot, "score", object())))
+    clock.advance(0)
     with pytest.raises(RelocationError, match="can't be captured"):
         a.spots.move("c", "c")
     run_in(a, "c", lambda spot: setattr(spot, "score", 0))

@@ -10,11 +10,12 @@ from queue import SimpleQueue
 
 import pytest
 from helpers import Gate, all_stores, in_thread, run_python, until
-from inside import postgres_of, redis_of, sqlite_of
+from inside import expires, postgres_of, redis_of, sqlite_of
 from servers import Cluster, Proxy, Redis
 
 from tickwright.actors import ActorSystem, BacklogWorker, ShardScanner
 from tickwright.messages import (
+    Entry,
     GetStats,
     Pause,
     StoreFailed,
@@ -124,10 +125,31 @@ def test_no_password_is_logged_or_raised(new_system, tmp_path, caplog, clock):
             assert "hunter2" not in told + caplog.text
 
 
-def test_a_redis_that_may_evict_is_warned_of(new_system, own_redis, caplog):
-    own_redis.client.config_set("maxmemory-policy", "allkeys-lru")
-    new_system(own_redis.url).timers.list()
-    assert "allkeys-lru to noeviction" in caplog.text
+@pytest.mark.parametrize("policy", ["allkeys-lru", "allkeys-lfu", "allkeys-random"])
+def test_a_redis_that_may_evict_our_keys_is_refused(new_system, own_redis, policy):
+    own_redis.client.config_set("maxmemory-policy", policy)
+    running = new_system(own_redis.url)
+    running.timers.set("q", "k", delay=1)  # without a limit it evicts nothing
+    own_redis.client.config_set("maxmemory", "1gb")
+    with pytest.raises(StoreMismatch, match=f"noeviction, in place of {policy}"):
+        new_system(own_redis.url).timers.set("q", "k", delay=1)
+    assert "noeviction" in str(running.health().problems)
+
+
+def test_what_a_volatile_policy_may_evict_costs_no_promise(new_system, own_redis, clock):
+    system = new_system(own_redis.url)
+    backlog, client = system.backlog, own_redis.client
+    backlog.configure("q", rate=(2, 3600), running=5, keep_done=3600)
+    id = backlog.publish("q", "k", id="once")
+    backlog.publish_many([Entry("q", "l"), Entry("q", "m")])
+    system.spawn(BacklogWorker("q", lambda batch: batch.done(batch[0], result="result")))
+    clock.advance(0)
+    for key in client.scan_iter():
+        if client.ttl(key) >= 0:
+            client.delete(key)
+    backlog.publish("q", "k", id="once")
+    assert backlog.claim("q") is None
+    assert (backlog.get("q", "k", id).result, backlog.stats()["q"].depth) == ("result", 1)
 
 
 @pytest.mark.parametrize("kind", ["cluster"])
@@ -283,7 +305,7 @@ def test_a_call_that_timed_out_cannot_overtake_a_later_one(new_system, own_redis
         assert system.timers.get("q", "k").payload == "confirmed"
         assert system.backlog.stats() == {}
         (marker,) = own_redis.client.keys("*:void:*")
-        assert own_redis.client.ttl(marker) > 0
+        assert expires(own_redis.client, marker)
         system.stop()
 
 
@@ -446,14 +468,15 @@ def test_a_dead_primary_costs_no_lease_on_the_others(new_system, tmp_path):
         system.stop()
 
 
-def test_every_primary_is_checked_and_a_plain_url_is_refused(new_system, tmp_path, caplog):
+def test_every_primary_is_checked_and_a_plain_url_is_refused(new_system, tmp_path):
     with Cluster(tmp_path) as cluster:
         for node in cluster.nodes:
             with pytest.raises(StoreMismatch, match=r"redis\+cluster"):
                 new_system(node.url).timers.stats()
         cluster.nodes[1].client.config_set("maxmemory-policy", "allkeys-lru")
-        (system := new_system(cluster.url)).timers.stats()
-        assert "may evict" in caplog.text
+        cluster.nodes[1].client.config_set("maxmemory", "1gb")
+        with pytest.raises(StoreMismatch, match="noeviction"):
+            (system := new_system(cluster.url)).timers.stats()
         system.stop()
 
 

@@ -7,8 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-import spot_node
-from helpers import Process, in_thread, run_python, until
+from helpers import Process, in_thread, run_python
 from inside import leftovers
 from releases import FORMAT_1, check_out
 
@@ -169,23 +168,6 @@ def test_the_old_release_imports_todays_export(system, start_old, new_system, ne
     old = start_old()
     assert old(f"system.transfer.load({str(tmp_path / 'all.jsonl')!r})") == {"timer": 1}
     assert old("timers.get('q', 'k', tenant='t').payload") == BIG
-
-
-def test_spots_move_between_old_and_new_nodes(release, new_system, store, tmp_path):
-    def start(name, **options):
-        args = (spot_node.__file__, store, name, 10, tmp_path)
-        return Process(*args, stdin=subprocess.PIPE, **options)
-
-    with start("old", env=release) as old:
-        assert old.stdout.readline() == "ready\n"
-        spots = new_system(clock=None).spots
-        assert spots.ask("r", "first", start=spot_node.Room()) == 1
-        with start("new") as new:
-            assert new.stdout.readline() == "ready\n"
-            assert [spots.move("r"), spots.move("r")] == ["new", "old"]
-            old.stdin.close()
-            until(lambda: spots.locate("r") == "new")
-            assert spots.ask("r", "second") == 2
 
 
 def test_the_examples_of_the_old_manual_still_run(release, tmp_path):

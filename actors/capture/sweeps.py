@@ -244,9 +244,8 @@ class Sweeps:
             rest = source.capture(item)
             taken = self._finish(item, rest and middleware.awaiting(work, lambda: rest))
         else:
-            taken = True  # if the middleware swallows an error
-            with middleware.around(work):
-                taken = self._finish(item, source.capture(item))
+            outcome = middleware.run(work, lambda: self._finish(item, source.capture(item)))
+            taken = outcome is not False  # it is None if the middleware swallows an error
         if taken:
             source.mark(item)
         return taken

@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from ...messages import StoreUnavailable
+from ...messages import StoreError, StoreUnavailable
 from ..runtime.waits import Answered, Reply
 
 
@@ -67,6 +67,7 @@ class AwaitedCall:
         self._ahead: tuple[Reply, ...] = (after._ended,) if after else ()
         self._taken = threading.Lock()  # by the thread, or by whoever gives up first
         self._ended = Reply()
+        self._has_run = False
         self._alarm: asyncio.TimerHandle | None = None
 
     def __str__(self) -> str:
@@ -86,7 +87,7 @@ class AwaitedCall:
         def give_up(reason: str) -> None:
             if self._taken.acquire(blocking=False):
                 self._ended.fail(StoreUnavailable(f"{store} {reason}"))
-                self._tell_waiters()
+                self._tell_waiters(None)
 
         self._ahead += self._cancelled_writes.snapshot() if self._cancelled_writes else ()
         self._alarm = self._loop.call_later(patience, give_up, f"stayed busy for {patience} s")
@@ -96,6 +97,10 @@ class AwaitedCall:
             give_up(f"can't be called: {error}")
 
     def __call__(self) -> None:
+        self.run()
+        self.report(None)
+
+    def run(self) -> None:
         if not self._taken.acquire(blocking=False):
             return
         try:
@@ -104,18 +109,22 @@ class AwaitedCall:
             self._ended.answer(self._work(items) if items else None)
         except BaseException as error:
             self._ended.fail(error)
-        with contextlib.suppress(RuntimeError):  # the loop has closed, so nobody waits
-            self._loop.call_soon_threadsafe(self._tell_waiters)
+        self._has_run = True
+
+    def report(self, error: StoreError | None) -> None:
+        if self._has_run:
+            with contextlib.suppress(RuntimeError):  # the loop has closed, so nobody waits
+                self._loop.call_soon_threadsafe(self._tell_waiters, error)
 
     def _leave(self, waiter: _Waiter) -> None:
         del self._items[waiter]  # first: a thread that starts after the next line won't see it
         if self._taken.locked() and self._cancelled_writes:
             self._cancelled_writes.add(self._ended)
 
-    def _tell_waiters(self) -> None:
+    def _tell_waiters(self, failed_sync: StoreError | None) -> None:
         if self._alarm:
             self._alarm.cancel()
-        error = self._ended.error
+        error = self._ended.error or failed_sync
         for waiter in self._items:
             waiter.set_result(self._ended.result()) if error is None else waiter.set_exception(
                 error

@@ -82,6 +82,10 @@ def body_of(id: str, kind: str, seq: int | None, payload: str) -> str:
     return f"{id}\t{kind}\t{'' if seq is None else seq}\t{payload}"
 
 
+def stored_id(position: int, lane: int, body: str) -> str:
+    return body.partition("\t")[0] or f"{position:x}-{lane}"
+
+
 def task_of(
     position: int, lane: int, set_at: int, due_at: int, body: str, progress: str | None = None
 ) -> Task:

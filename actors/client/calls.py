@@ -11,6 +11,8 @@ from typing import Any, TypeVar
 
 import attrs
 
+from ...messages.locks import new_reentrant_lock
+from ...stores.cluster import Posted, Posting
 from ...stores.contract import NewEntry, NewTimer, Store
 from ...stores.opening import OpenStore
 from ...stores.steps import ROW_BYTES, STEP_BYTES
@@ -21,6 +23,7 @@ from ..runtime.pool import Pool
 from ..runtime.scheduler import Scheduler
 from ..runtime.waits import Wait
 from .awaited import AwaitedCall, CancelledWrites
+from .posts import PostLane
 
 T = TypeVar("T")
 Item = TypeVar("Item", NewTimer, NewEntry)
@@ -65,10 +68,11 @@ class StoreCalls:
         self.used = self.closed = False
         self._cancelled_writes = CancelledWrites()
         self._shared_writes: dict[object, _SharedWrite] = {}
+        self._post_lanes: dict[int, PostLane] = {}
         self._store = self._open_store(self.url, self._now, _weakly(self._on_wake))
         self._pool = Pool("store", 8, self._scheduler)
         self._when_dropped: weakref.finalize[Any, Any] | None = None
-        self._lock = threading.RLock()
+        self._lock = new_reentrant_lock()
 
     @property
     def store(self) -> Store:
@@ -98,6 +102,10 @@ class StoreCalls:
         """Write one item. Coroutines that do so in one turn of their loop share a store call."""
         return _Merged(self, write, item, size)
 
+    def post(self, posting: Posting) -> Wait[Posted]:
+        """Post one letter. Threads that do so at the same time share a store call."""
+        return _Post(self, posting)
+
     def run(self, function: Callable[[Store], T]) -> T:
         if self._cancelled_writes.ends:
             CancelledWrites.wait_for(self._cancelled_writes.snapshot())
@@ -106,6 +114,10 @@ class StoreCalls:
     def background(self, job: Callable[[], None]) -> None:
         if not self.closed:
             self._pool.submit(job)
+
+    def revive(self) -> None:
+        """For a background job that has got no thread."""
+        self._pool.revive()
 
     def close(self) -> list[str]:
         with self._lock:
@@ -209,6 +221,28 @@ class _Steps(Wait[list[T]]):
         while await _Call(calls, step, calls._submit_long, calls._cancelled_writes).aio():
             pass
         return values
+
+
+@attrs.define
+class _Post(Wait[Posted]):
+    calls: StoreCalls
+    posting: Posting
+
+    def block(self) -> Posted:
+        return self.calls.run(self._alone if self.calls.closed else self._with_others)
+
+    async def aio(self) -> Posted:
+        return await self.calls.quick(self._alone).aio()
+
+    def _alone(self, store: Store) -> Posted:
+        return store.spots.post([self.posting])[0]
+
+    def _with_others(self, store: Store) -> Posted:
+        calls, number = self.calls, store.spots.lane(self.posting.id)
+        if (lane := calls._post_lanes.get(number)) is None:
+            new = PostLane(store, calls._scheduler, calls._pool.submit, calls.url.timeout)
+            lane = calls._post_lanes.setdefault(number, new)
+        return lane.post(self.posting)
 
 
 @attrs.define

@@ -8,7 +8,7 @@ import attrs
 
 from ...messages.instants import from_us
 from ...stores import text
-from ...stores.cluster import ASLEEP, VersionedType
+from ...stores.cluster import ASLEEP, VersionedType, look_at_all
 from ...stores.contract import Death, KeptEntry, Store, StoredTimer
 from ...stores.scope import Scope
 from .batches import split_error, task_of
@@ -43,7 +43,7 @@ def lines_of(store: Store, machine: str) -> Iterator[Line]:
         last = None
         while ids := store.spots.page(lane, last, 200):
             last = ids[-1]
-            for record in filter(None, store.spots.look([(id, None) for id in ids])):
+            for record in look_at_all(store.spots, [(id, None) for id in ids]):
                 letters, part = list(record.letters), record
                 while part and part.more:
                     (part,) = store.spots.look([(record.id, record.cursor + len(letters))])

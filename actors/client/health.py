@@ -1,17 +1,22 @@
 """What the store says of a system's health."""
 
+import itertools
+
 from ...messages import StoreError
+from ...stores import text
 from ...stores.cluster import VersionedType
-from ...stores.contract import Store
+from ...stores.contract import LAST_US, Store
+from ...stores.scope import Scope
 from .nodes import peers
 
 _OVERDUE = 5.0
+_NAMED = 5  # of the parked timers
 
 
 def store_problems(store: Store) -> list[str]:
     try:
         store.probe()
-        return [*_late_timers(store), *_parked_spots(store)]
+        return [*_late_timers(store), *_parked_timers(store), *_parked_spots(store)]
     except StoreError as error:
         return [str(error)]
 
@@ -20,6 +25,17 @@ def _late_timers(store: Store) -> list[str]:
     late = store.timers.overdue_by() / 1e6
     problem = f"timers are overdue by {late:.0f} s: no ShardScanner runs, or none keeps up"
     return [problem] if late > _OVERDUE else []
+
+
+def _parked_timers(store: Store) -> list[str]:
+    last = store.timers.scan(Scope(), (LAST_US - 1, "", "", ""), _NAMED)
+    return [
+        f"timer {text.unescape(timer.name)!r} of key {text.split_key(timer.key)[1]!r} in queue "
+        f"{text.unescape(timer.queue)!r} is parked, as its zone and cron {timer.cron!r} can't be "
+        "read: set it again, or cancel it"
+        for timer in itertools.islice(last, _NAMED)
+        if timer.cron and timer.due == LAST_US
+    ]
 
 
 def _parked_spots(store: Store) -> list[str]:

@@ -1,9 +1,9 @@
 """Asks between processes: how a message and its answer are written, and where answers arrive."""
 
-import contextlib
 import itertools
 import json
-import threading
+import logging
+import re
 from collections.abc import Callable, Iterable, Mapping
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -20,6 +20,7 @@ from ...messages import (
     TickwrightError,
     checks,
 )
+from ...messages.locks import new_lock
 from ...stores import text
 from ...stores.wakeups import BoxFilled, Missed, WakeUp
 from ..runtime.events import describe
@@ -34,8 +35,11 @@ from .wakeups import WakeUps
 if TYPE_CHECKING:
     from .codec import Codec
 
+log = logging.getLogger("tickwright")
+
 _POLL = 0.25  # seconds, for an answer whose wake-up was missed
 _FROM_SPOT = -1  # as the number of a letter, which nobody waits to have answered
+_TIME = re.compile(r"([0-9]{1,18}) ")
 _ERRORS = {
     kind.__name__: kind
     for kind in vars(messages).values()
@@ -79,10 +83,13 @@ class Envelope(NamedTuple):
     content: Any
     start: Start | None = None
     headers: Mapping[str, str] | None = None
+    sent_at: int = 0  # of a letter, in microseconds since 1970 by its sender's clock
 
     @classmethod
-    def from_spot(cls, content: Any, start: Start | None, headers: Mapping[str, str]) -> "Envelope":
-        return cls(Kind.MESSAGE, "", _FROM_SPOT, content, start, headers)
+    def from_spot(
+        cls, content: Any, start: Start | None, headers: Mapping[str, str], sent_at: int
+    ) -> "Envelope":
+        return cls(Kind.MESSAGE, "", _FROM_SPOT, content, start, headers, sent_at)
 
     @property
     def is_from_spot(self) -> bool:
@@ -92,11 +99,13 @@ class Envelope(NamedTuple):
         body = json.dumps(self[:5] if self.start else self[:4], separators=(",", ":"))
         if len(body) > text.MAX_PAYLOAD_BYTES:
             raise InvalidValue("the message is over 1 MiB as JSON")
-        return body + text.dump_headers(None, self.headers)
+        time = f"{self.sent_at} " if self.sent_at > 0 else ""
+        return time + body + text.dump_headers(None, self.headers)
 
     @classmethod
     def load(cls, body: str) -> "Envelope":
         try:
+            sent_at, body = split_time(body)
             kind, box, number, content, *rest = text.load(body)
             start = Start(str(rest[0][0]), str(rest[0][1])) if rest else None
             return cls(
@@ -106,9 +115,16 @@ class Envelope(NamedTuple):
                 content,
                 start,
                 text.load_headers(body),
+                sent_at,
             )
         except (ValueError, TypeError, LookupError):
             return cls(Kind.UNKNOWN, "", 0, None)
+
+
+def split_time(body: str) -> tuple[int, str]:
+    """A letter begins with the time when it was sent. One that lacks it counts as the oldest."""
+    time = _TIME.match(body)
+    return (int(time[1]), body[time.end() :]) if time else (0, body)
 
 
 class Messenger:
@@ -127,10 +143,14 @@ class Messenger:
     def reset(self) -> None:
         """Take a new box, as a forked child must."""
         self.box = self._scheduler.new_id(8)
-        self.collect = SerialJob("collecting answers", self._calls.background, self._collect).poke
+        self._collecting = SerialJob("collecting answers", self._calls.background, self._collect)
         self._waiting: dict[int, Reply] = {}
         self._listening = False
-        self._lock = threading.Lock()
+        self._lock = new_lock()
+
+    def collect(self) -> None:
+        self._collecting.poke()
+        self._calls.revive()
 
     def close(self) -> None:
         for reply in list(self._waiting.values()):
@@ -139,27 +159,34 @@ class Messenger:
     def register(self, classes: Iterable[type]) -> None:
         with self._lock:
             self._classes = (self._classes or {}) | by_name(classes)
-            self._codec = None
+            # Now, as it imports files. For want of a descriptor, a message would be undecodable.
+            self._codec = self._new_codec()
 
     @property
     def codec(self) -> "Codec":
-        if (codec := self._codec) is None:
-            from .codec import Codec
+        if self._codec is None:
+            with self._lock:
+                self._codec = self._codec or self._new_codec()
+        return self._codec
 
-            ours = (getattr(messages, name) for name in messages.__all__)
-            classes = [*filter(attrs.has, ours), *(self._classes or {}).values()]
-            codec = self._codec = Codec(classes, tag_any=self._classes is None)
-        return codec
+    def _new_codec(self) -> "Codec":
+        from .codec import Codec
+
+        ours = (getattr(messages, name) for name in messages.__all__)
+        classes = [*filter(attrs.has, ours), *(self._classes or {}).values()]
+        return Codec(classes, tag_any=self._classes is None)
 
     def pack(self, value: object) -> Any:
+        codec = self.codec
         try:
-            return self.codec.tag(value)
+            return codec.tag(value)
         except Exception as error:
             raise InvalidType(f"this can't cross nodes: {self.codec.explain(error)}") from error
 
     def unpack(self, data: Any) -> Any:
+        codec = self.codec
         try:
-            return self.codec.untag(data)
+            return codec.untag(data)
         except Exception as error:
             raise InvalidValue(f"it can't be decoded here: {self.codec.explain(error)}") from error
 
@@ -168,7 +195,7 @@ class Messenger:
         try:
             return self.unpack(asked.content)
         except InvalidValue:
-            return asked.dump()
+            return asked._replace(sent_at=0).dump()
 
     def listen(self) -> None:
         with self._lock:
@@ -230,9 +257,12 @@ class Messenger:
             self.collect()
 
     def _collect(self) -> None:
-        bodies: list[str] = []
-        with contextlib.suppress(StoreError):  # askers poll, and meet their timeouts
-            bodies = self._calls.store.nodes.receive(self.box)
+        try:
+            bodies, more = self._calls.store.nodes.receive(self.box)
+        except StoreError as error:  # askers poll, and meet their timeouts
+            return log.info("answers can't be collected: %s", error)
+        if more:
+            self.collect()
         for envelope in map(Envelope.load, bodies):
             if envelope.kind is Kind.CONTROL and self.on_control:
                 self.on_control(envelope)

@@ -12,7 +12,6 @@ from ...stores import text
 from ...stores.cluster import Beat, NodeRecord, VersionedType
 from ..runtime.clock import nanoseconds
 from ..runtime.pool import Pool
-from ..runtime.scheduler import Scheduler
 from ..runtime.serial import SerialJob
 from ..runtime.services import Services
 from ..runtime.ticker import Alarm
@@ -72,9 +71,9 @@ class Membership(NamedTuple):
 class _Status:
     """A node's status calls its actors' own code, which must never hold up the lease."""
 
-    def __init__(self, compute: Callable[[], str], scheduler: Scheduler) -> None:
-        self.pool = Pool("status", 1, scheduler)
-        self._scheduler = scheduler
+    def __init__(self, compute: Callable[[], str], services: Services) -> None:
+        self.pool = Pool("status", 1, services.scheduler, shortages=services.shortages)
+        self._scheduler = services.scheduler
         self._compute = compute
         self._last = json.dumps(["degraded", ["an actor's details() hasn't returned yet"], {}])
         self._computed: Reply | None = None
@@ -114,7 +113,7 @@ class NodeLease:
         self._name = text.escape(services.node)
         self._calls = calls
         self._messenger = messenger
-        self._status = _Status(status, services.scheduler)
+        self._status = _Status(status, services)
         self._pool = services.new_pool("lease", 1)
         self._membership = Membership()
         self._coming: deque[Membership] = deque()
@@ -126,6 +125,13 @@ class NodeLease:
         self._yielded = False  # to a live rival; it must not snatch the name when that restarts
         self._closed = False
         self.renew = SerialJob("renewing the node's lease", self._pool.submit, self._beat).poke
+        # Apart from the renewals, unless a `ManualClock` is to wait for it.
+        submit = self._pool.submit if services.activity else calls.background
+        self._sweep_soon = SerialJob("sweeping the store", submit, self._sweep).poke
+
+    def store_time(self) -> int:
+        """In microseconds. It is behind if this machine has slept since the last renewal."""
+        return (self._now() + self._store_ahead_by) // 1000
 
     def begin(self, membership: Membership) -> None:
         """Go on under a new boot."""
@@ -148,7 +154,10 @@ class NodeLease:
             self._new_boot()
         if self._yielded:
             return
+        retry_at = self._now() + nanoseconds(1)  # if what follows fails in a way not foreseen
+        self._alarm = self._services.ticker.call_at(retry_at, self.renew)
         self._messenger.listen()
+        self._calls.store.listen()  # again, in case that has lacked a thread or a descriptor
         # Under a ManualClock, a lease that guards nothing would only make `advance` slow.
         idle = checks.MAX_SECONDS if self._services.activity else LEASE
         status = self._status.within(min((self._membership.lease or LEASE) / 10, 1))
@@ -166,8 +175,16 @@ class NodeLease:
         else:
             holds = beat.held and not self._may_have_lapsed(beat, lease)
             wait = self._held(began, lease, beat) if holds else self._refused(beat)
+        self._services.ticker.cancel(self._alarm)
         self._alarm = self._services.ticker.call_at(self._now() + wait, self.renew)
         self._membership.on_renewal()
+
+    def _sweep(self) -> None:
+        try:
+            if not self._closed and self._calls.store.nodes.sweep():
+                self._sweep_soon()
+        except StoreError as error:  # a renewal reports an outage
+            log.info("sweeping the store is put off: %s", error)
 
     def _may_have_lapsed(self, beat: Beat, lease: int) -> bool:
         """A store whose clock was set back renews a lease that others have seen run out."""
@@ -183,6 +200,7 @@ class NodeLease:
         self._rival_ends.clear()
         self.current = Lease(self._boot, began + int(lease * _SURE))
         self._answer(None)
+        self._sweep_soon()
         if not self._services.activity:
             self._messenger.collect()  # in case a wake-up was missed
         return lease // 4

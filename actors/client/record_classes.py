@@ -22,6 +22,11 @@ def is_model(kind: Any) -> bool:
     return base is not None and base in getattr(kind, "__mro__", ())
 
 
+def is_root_model(kind: Any) -> bool:
+    base = getattr(sys.modules.get("pydantic.root_model"), "RootModel", None)
+    return base is not None and base in getattr(kind, "__mro__", ())
+
+
 def is_record(kind: Any) -> bool:
     return has_fields(kind) or is_model(kind)
 

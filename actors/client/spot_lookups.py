@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from ...messages import SpotCount, SpotInfo, SpotState, checks
 from ...stores import text
-from ...stores.cluster import ASLEEP, Holding, SavedState, SpotRecord, VersionedType
+from ...stores.cluster import ASLEEP, Holding, SavedState, SpotRecord, VersionedType, look_at_all
 from ...stores.contract import Store
 from ..runtime.twins import HasTwins, twin
 from .link import StoreLink
@@ -111,7 +111,7 @@ def _describe(store: Store, ids: Iterable[str]) -> list[SpotInfo]:
     ids, lanes = list(ids), dict[int, list[tuple[str, int | None]]]()
     for id in ids:
         lanes.setdefault(store.spots.lane(id), []).append((id, NO_LETTERS))
-    records = {r.id: r for wanted in lanes.values() for r in store.spots.look(wanted) if r}
+    records = {r.id: r for wanted in lanes.values() for r in look_at_all(store.spots, wanted)}
     names = {node.boot: node.name for node in peers(store)}
 
     def describe(record: SpotRecord) -> SpotInfo:

@@ -7,7 +7,8 @@ import inspect
 import reprlib
 import typing
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, ClassVar, Generic, TypeVar
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import attrs
 
@@ -17,7 +18,20 @@ from ..runtime.events import in_words
 from .messenger import by_name
 from .record_classes import TRANSIENT
 
-_UNKNOWN = "_tickwright_unknown"  # the slot for fields that only another version of the type has
+if TYPE_CHECKING:
+    from .codec import UnknownFields
+
+_UNKNOWN = "_tickwright_unknown"  # the slot for an `_Unknown`
+
+
+class _Unknown(NamedTuple):
+    """The fields that only another version of the code has."""
+
+    own: Mapping[str, Any] = MappingProxyType({})
+    of_objects: "UnknownFields | None" = None
+
+
+_NONE_UNKNOWN = _Unknown()
 
 
 class BaseSpot:
@@ -74,9 +88,10 @@ class SpotTypes(Generic[S]):
             if self.by_name.setdefault(kind.spot_type, kind) is not kind:
                 raise InvalidValue(f"two types have the spot_type {kind.spot_type!r}: set another")
         self.versions = {name: version_of(kind) for name, kind in self.by_name.items()}
-        from .codec import Codec  # cattrs is slow to import, and only spots need it
+        from .codec import Codec, UnknownFields  # cattrs is slow to import, and only spots need it
 
-        self.codec = Codec(by_name(messages).values(), tag_any=tag_any, keep_unknown=True)
+        self.codec = Codec(by_name(messages).values(), tag_any=tag_any)
+        self._new_unknown = UnknownFields
 
     def check_listed(self, spot: S) -> S:
         kind = type(check_spot(spot))
@@ -97,12 +112,14 @@ class SpotTypes(Generic[S]):
                     f"{kind.__name__}.{name} can't be captured, as it is no attrs field"
                 )
         fields: dict[str, Any] = {}
+        unknown: _Unknown = getattr(spot, _UNKNOWN, _NONE_UNKNOWN)
         for name, hint in hints.items():
             try:
-                fields[name] = self.codec.encode(getattr(spot, name), hint)
+                fields[name] = self.codec.encode(getattr(spot, name), hint, unknown.of_objects)
             except Exception as error:
                 raise self._refusal(kind, name, "captured", error) from error
-        return fields | getattr(spot, _UNKNOWN, {})
+        fields.update(unknown.own)
+        return fields
 
     def decode(self, state: SpotState, *, keep_unknown: bool) -> S:
         """With `keep_unknown`, `encode` gives back the fields that the type doesn't have."""
@@ -113,7 +130,7 @@ class SpotTypes(Generic[S]):
             raise RelocationError(f"spot_type {spot_type!r} is unknown here; this host has {known}")
         hints = self._fields(kind)
         values: dict[str, Any] = {}
-        unknown: dict[str, Any] = {}
+        unknown, of_objects = dict[str, Any](), self._new_unknown()
         for name, data in self._migrated(kind, state).items():
             if name not in hints and keep_unknown:
                 unknown[name] = data
@@ -123,7 +140,7 @@ class SpotTypes(Generic[S]):
                     f"{kind.__name__} has no field {name!r} to restore. redefine=True keeps it"
                 )
             try:
-                values[name] = self.codec.decode(data, hints[name])
+                values[name] = self.codec.decode(data, hints[name], of_objects)
             except Exception as error:
                 raise self._refusal(kind, name, "restored", error) from error
         given = (field for field in _attributes(kind) if field.init and field.name in values)
@@ -133,8 +150,8 @@ class SpotTypes(Generic[S]):
             raise RelocationError(f"{kind.__name__} can't be rebuilt: {error}") from error
         for name, value in values.items():  # as captured, whatever `__init__` made of them
             object.__setattr__(spot, name, value)
-        if unknown:
-            object.__setattr__(spot, _UNKNOWN, unknown)
+        if unknown or of_objects:
+            object.__setattr__(spot, _UNKNOWN, _Unknown(unknown, of_objects))
         return spot
 
     def _migrated(self, kind: type[S], state: SpotState) -> Mapping[str, Any]:

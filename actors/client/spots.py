@@ -21,6 +21,7 @@ from ...stores.cluster import (
     Change,
     NewSpot,
     Posted,
+    Posting,
     SpotRecord,
     Verb,
     VersionedType,
@@ -165,7 +166,7 @@ class Spots(SpotLookups):
             AskTimeout: No answer came within `timeout`. The message may still be handled.
             Refused: Its handler raised that.
             RemoteError: Its handler raised something else, on another node.
-            RelocationError: No live node can decode the spot.
+            RelocationError: No live node can decode the spot, or its state can't be stored.
         """
         return await self._ask(id, Kind.MESSAGE, self._messenger.pack(message), start, timeout)
 
@@ -259,33 +260,37 @@ class Spots(SpotLookups):
         stored_id = text.stored_name("id", id)
         new = None if start is None else self._starts.record_of(id, start)
         asked = self._messenger.envelope(kind, content, reply)
-        asked = asked._replace(headers=self._link.middleware.headers())
+        now = self._link.clock.time_ns() // 1000
+        asked = asked._replace(headers=self._link.middleware.headers(), sent_at=now)
         letter = asked._replace(start=new and Start(new.type, new.state)).dump()
 
-        def post(store: Store) -> Posted:
-            posted = store.spots.post(
-                stored_id, letter, if_parked=kind is not Kind.MESSAGE or not reply
-            )
-            if posted is not Posted.PARKED:
-                return posted
-            if error := _why_no_answer(store, stored_id):
-                raise error
-            posted = store.spots.post(stored_id, letter)
-            # The last node may have given up on it just then, and not have seen this letter.
-            if posted is Posted.STORED and (error := _why_no_answer(store, stored_id)):
-                raise still_queued(error)
-            return posted
+        posting = Posting(stored_id, letter, if_parked=kind is not Kind.MESSAGE or not reply)
 
-        def send(store: Store) -> None:
-            while (posted := post(store)) is Posted.NO_SPOT:
-                if new is None:
+        def insist(store: Store, posted: Posted) -> None:
+            while posted is not Posted.STORED:
+                if posted is Posted.FULL:
+                    raise MailboxFull(f"spot {id!r} has {MAX_LETTERS} messages in the store")
+                if posted is Posted.PARKED:
+                    posted = _post_to_parked(store, posting)
+                elif new is None:
                     raise SpotNotFound(f"there is no spot {id!r}")
-                if self._starts.create(store, [new._replace(letters=[asked.dump()])]) != [None]:
+                elif self._starts.create(store, [new._replace(letters=[asked.dump()])]) != [None]:
                     return
-            if posted is Posted.FULL:
-                raise MailboxFull(f"spot {id!r} has {MAX_LETTERS} messages in the store")
+                else:
+                    (posted,) = store.spots.post([posting])
 
-        await self._calls.quick(send)
+        if (posted := await self._calls.post(posting)) is not Posted.STORED:
+            await self._calls.quick(lambda store: insist(store, posted))
+
+
+def _post_to_parked(store: Store, posting: Posting) -> Posted:
+    if error := _why_no_answer(store, posting.id):
+        raise error
+    (posted,) = store.spots.post([posting._replace(if_parked=True)])
+    # The last node may have given up on it just then, and not have seen this letter.
+    if posted is Posted.STORED and (error := _why_no_answer(store, posting.id)):
+        raise still_queued(error)
+    return posted
 
 
 def _why_no_answer(store: Store, id: str) -> RelocationError | None:

@@ -18,6 +18,7 @@ from ...stores.steps import in_steps
 from ..runtime.twins import HasTwins, twin
 from .arguments import TimerChecker, scope_of
 from .calls import CHECKED_AT_ONCE
+from .declarations import Declaration, digests_of
 from .link import StoreLink
 
 
@@ -105,8 +106,9 @@ class Timers(HasTwins):
         """Make a `group`'s `timers` exactly these, as at each start of a service.
 
         Each is set as with `if_exists="update"`, and what the group no longer lists is cancelled.
-        The last caller wins. If the store comes back empty, a system that has declared timers and
-        runs a scanner or a worker sets them again.
+        The last caller wins. A timer that doesn't repeat fires once, until its declaration changes.
+        If the store comes back empty, a system that has declared timers and runs a scanner or a
+        worker sets them again.
 
         Raises:
             InvalidValue: A timer is wrong, or is listed twice. Nothing has been changed.
@@ -119,9 +121,9 @@ class Timers(HasTwins):
             attrs.evolve(checks.instance("each timer", timer, Timer), if_exists="update")
             for timer in checks.several("timers", timers)
         ]
-        await self._calls.steps(
-            self._link.declarations.declare(name, lambda: [*map(check, listed)])
-        )
+        digests = digests_of(map(self._checker.for_timers({}), listed))
+        declaration = Declaration(lambda: [*map(check, listed)], digests)
+        await self._calls.steps(self._link.declarations.declare(name, declaration))
 
     @twin
     async def get(

@@ -2,13 +2,21 @@
 
 import asyncio
 import logging
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
 import attrs
 
-from ...messages import ActorStopped, InvalidValue, Missed, StoreError, checks
+from ...messages import (
+    ActorStopped,
+    Forked,
+    InvalidValue,
+    Missed,
+    StoreError,
+    StoreUnavailable,
+    checks,
+)
+from ...messages.locks import new_lock
 from ...stores import text, wakeups
 from ...stores.contract import Store
 from ...stores.feeds import END, GAP, FeedPart, Place
@@ -52,11 +60,16 @@ class Watches:
         self._wakeups = wakeups
         self._messenger = messenger
         self._keep = int((checks.MAX_SECONDS if isinstance(clock, ManualClock) else _KEEP) * 1e6)
+        self._followed: dict[str, _Followed] = {}
         self.reset()
 
     def reset(self) -> None:
-        self.lock = threading.Lock()
-        self._followed: dict[str, _Followed] = {}
+        """In a forked child, where nobody would feed the watches that it has inherited."""
+        for unread in (unread for it in self._followed.values() for unread in it.watches):
+            unread.add(Failure(Forked("this watch belongs to the parent process: enter it anew")))
+            unread.has_ended, unread.waiters = True, []
+        self.lock = new_lock()
+        self._followed = {}
         self._to_read: dict[str, None] = {}
         self._poked = Reply()
         self._threads: list[Thread] = []  # all but the last are ending
@@ -72,14 +85,12 @@ class Watches:
         with self.lock:
             if self._closed:
                 raise ActorStopped("this system has been stopped: make a new one")
+            if not self._is_reading:
+                self._start_reading()
             followed = self._followed.setdefault(id, found)
             followed.has_existed |= found.has_existed
             unread = Unread(max(found.place, followed.place))
             followed.watches[unread] = self._to_read[id] = None
-            if not self._is_reading:
-                self._is_reading, thread = True, self.scheduler.new_thread("watches", self._run)
-                self._threads = [*(it for it in self._threads if it.is_alive()), thread]
-                thread.start()
         self._poked.answer()
         return unread
 
@@ -107,6 +118,15 @@ class Watches:
         for thread in self._threads:
             thread.join(self._calls.url.timeout)
         return [f"reading broadcasts (thread {it.name})" for it in self._threads if it.is_alive()]
+
+    def _start_reading(self) -> None:
+        thread = self.scheduler.new_thread("watches", self._run)
+        try:
+            thread.start()
+        except RuntimeError as error:
+            raise StoreUnavailable(f"{self._calls.url} can't be watched: {error}") from error
+        self._is_reading = True
+        self._threads = [*(it for it in self._threads if it.is_alive()), thread]
 
     def _end(self, id: str, watches: Sequence[Unread]) -> None:
         followed = self._followed.get(id)
@@ -214,7 +234,7 @@ class Watch:
     It gives `Missed()` in place of what it has lost, by being cut off or 1,000 values behind. The
     watches of one system share each value, so don't change it. Entering may raise
     `StoreUnavailable`. Iterating raises `InvalidValue` for a value that can't be decoded here, and
-    can then go on, and `ActorStopped` once the system has stopped.
+    can then go on, `ActorStopped` once the system has stopped, and `Forked` in a forked child.
     """
 
     def __init__(self, watches: Watches, id: str) -> None:

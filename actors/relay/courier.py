@@ -12,7 +12,9 @@ from ..client.outbox_rows import CallTime
 
 _MAX_REASON = 2000  # characters
 
-_RECEIPT_US = 7 * 86_400_000_000  # for which a batch is still known, in case a relay was frozen
+# For so long a deleted batch is still known. A relay may have been frozen with that batch in hand,
+# so the store refuses a call that is half as old.
+_RECEIPT_US = 7 * 86_400_000_000
 
 
 class Courier:
@@ -39,6 +41,7 @@ class Courier:
 
     def finish_batch(self, *, of_others: bool) -> int:
         """Carry out the rows that have a turn. Returns how many took effect."""
+        valid_until = self._link.store.relayed.now() + _RECEIPT_US // 2  # before the rows are read
         rows = self._table.under_way()
         if not rows or not (of_others or rows[0].relay == self.name):
             return 0
@@ -49,7 +52,7 @@ class Courier:
                 calls.append((row, Numbered(row.turn, outbox_rows.load(row.call, row.age, now))))
             except InvalidValue as error:
                 self._set_aside(row, error)
-        count = self._apply(calls) if calls else 0
+        count = self._apply(calls, valid_until) if calls else 0
         self._table.delete(rows)
         self._receipts[rows[0].relay] = rows[-1].turn
         return count
@@ -61,18 +64,18 @@ class Courier:
                 self._link.store.relayed.retire(lane, [(sender, last)], _RECEIPT_US)
             del self._receipts[sender]
 
-    def _apply(self, calls: list[tuple[CallRow, Numbered]]) -> int:
+    def _apply(self, calls: list[tuple[CallRow, Numbered]], valid_until: int) -> int:
         """A refused row is set aside before any later one is sent, whose receipt would cover it."""
         store, (first, _) = self._link.store, calls[0]
         try:
-            store.relayed.apply(first.relay, [call for _, call in calls])
+            store.relayed.apply(first.relay, [call for _, call in calls], valid_until)
         except StoreUnavailable:
             raise
         except (StoreError, InvalidValue) as error:
             store.probe()  # raises if it would refuse any other call too
             if len(calls) > 1:
-                half = len(calls) // 2
-                return self._apply(calls[:half]) + self._apply(calls[half:])
+                halves = (calls[: len(calls) // 2], calls[len(calls) // 2 :])
+                return sum(self._apply(half, valid_until) for half in halves)
             self._set_aside(first, error)
             return 0
         return len(calls)

@@ -53,6 +53,11 @@ class CellRegistry(Protocol):
     def calling_cell(self) -> "Cell | None": ...
 
 
+class Problem(NamedTuple):
+    text: str
+    is_failure: bool
+
+
 class Cell:
     """The public methods are for any thread. The private ones run on the actor's own.
 
@@ -94,7 +99,7 @@ class Cell:
         )
         self.pools: list[Pool] = []
         self.closers: list[Callable[[], object]] = []  # of the kept values
-        self.problems: dict[str, str] = {}
+        self.problems: dict[str, Problem] = {}
         self.abandoned: list[str] = []
         self.deadline: float | None = None  # of the shutdown, in real time
         self.ended = Reply()  # answered with a StopReport

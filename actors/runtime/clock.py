@@ -1,6 +1,5 @@
 """Time: the real clock, and one that tests move by hand."""
 
-import threading
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
@@ -9,6 +8,7 @@ from typing import Any, Protocol
 
 from ...messages import AskTimeout, checks
 from ...messages.instants import from_us, to_us
+from ...messages.locks import new_condition
 from .twins import HasTwins, twin
 from .waits import Blocking, NewReply, Reply
 
@@ -52,28 +52,28 @@ class Activity:
 
     def __init__(self, clock: "ManualClock") -> None:
         self.count = 0
-        self._changed = clock._changed  # pyright: ignore[reportPrivateUsage]
+        self._lock, self._changed = clock._lock, clock._changed  # pyright: ignore[reportPrivateUsage]
         self._all = clock._activities  # pyright: ignore[reportPrivateUsage]
 
     def open(self, system: Driven) -> None:
         """From now on, the clock drives that system."""
         self.system = system
-        with self._changed:
+        with self._lock:
             self._all.append(self)
 
     def begin(self) -> None:
-        with self._changed:
+        with self._lock:
             self.count += 1
 
     def end(self) -> None:
-        with self._changed:
+        with self._lock:
             self.count -= 1
             if not self.count:
                 self._changed.notify_all()
 
     def close(self) -> None:
         """Leave the clock, which no longer waits for what the system abandoned."""
-        with self._changed:
+        with self._lock:
             self._all.remove(self)
             self._changed.notify_all()
 
@@ -88,7 +88,7 @@ class ManualClock(Clock, HasTwins):
     def __init__(self, start: datetime = datetime(2040, 1, 1, tzinfo=UTC)) -> None:
         self._now = self._target = 10**18  # the latter is where the last `advance` ends
         self._wall_offset = unix_ns(checks.instant("start", start)) - self._now
-        self._changed = threading.Condition()
+        self._lock, self._changed = new_condition()
         self._activities: list[Activity] = []
         self._listeners: list[Callable[[Any], None]] = []  # for its stores' wake-ups
         self.monotonic_ns = lambda: self._now
@@ -97,14 +97,14 @@ class ManualClock(Clock, HasTwins):
     def jump(self, seconds: checks.Duration) -> None:
         """Move time on by `seconds` and run nothing: a stall or, in a handler, a slow handler."""
         step = nanoseconds(checks.seconds("seconds", seconds, zero=True))
-        with self._changed:
+        with self._lock:
             self._now += step
 
     def step_wall(self, seconds: checks.Duration) -> None:
         """Move the wall clock alone by `seconds`, which may be negative."""
         step = seconds.total_seconds() if isinstance(seconds, timedelta) else seconds
         checks.seconds("seconds", abs(step) if isinstance(step, Real) else step, zero=True)
-        with self._changed:
+        with self._lock:
             self._wall_offset += nanoseconds(step)
         for system in self._systems():
             system.notice_wall_step()
@@ -132,7 +132,7 @@ class ManualClock(Clock, HasTwins):
             self._settle(patience)
             systems = self._systems()
             deadline = min((system.next_deadline() for system in systems), default=NEVER)
-            with self._changed:
+            with self._lock:
                 self._now = max(self._now, min(deadline, target))
             if deadline > target:
                 return
@@ -146,12 +146,12 @@ class ManualClock(Clock, HasTwins):
         self._wait_for_work(patience)  # a subscriber may have sent mail
 
     def _wait_for_work(self, patience: float | None) -> None:
-        with self._changed:
+        with self._lock:
             if not self._changed.wait_for(
                 lambda: not any(activity.count for activity in self._activities), patience
             ):
                 raise AskTimeout(f"clock.advance waited {patience} s for a handler to return")
 
     def _systems(self) -> list[Driven]:
-        with self._changed:
+        with self._lock:
             return [activity.system for activity in self._activities]

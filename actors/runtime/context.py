@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from ...messages import Event, TickwrightError, checks
 from .actor import BaseActor
-from .cell import Cell
+from .cell import Cell, Problem
 from .children import Children
 from .clock import ManualClock, nanoseconds
 from .coroutines import Done, Running
@@ -151,12 +151,15 @@ class BaseContext:
         """Report a `message` that will never be handled, and fail its `reply` with `error`."""
         self._cell.dead_letter((message, reply), error)
 
-    def problem(self, topic: str, text: str | None) -> None:
-        """Show `text` as "degraded" in `health()`, until this `topic` gets another, or None."""
+    def problem(self, topic: str, text: str | None, *, failed: bool = False) -> None:
+        """Show `text` in `health()`, until this `topic` gets another, or None.
+
+        The status is then "degraded", or with `failed`, "failed".
+        """
         if text is None:
             self._cell.problems.pop(topic, None)
         else:
-            self._cell.problems[topic] = text
+            self._cell.problems[topic] = Problem(text, failed)
 
     def abandon(self, work: str) -> None:
         """While stopping, name `work` that is left unfinished, for the `StopReport`."""

@@ -2,13 +2,16 @@
 
 import asyncio
 import contextlib
+import functools
 import threading
 import time
 from collections.abc import Callable
 from typing import Any
 
 from ...messages import ActorStopped, InvalidValue, checks
+from ...messages.locks import new_lock
 from .clock import Activity
+from .shortages import Shortages
 from .waits import Answered, Reply, Steps, running_loop
 
 Done = Callable[[Any, BaseException | None], object]
@@ -30,6 +33,8 @@ class Running:
         self.error: BaseException | None = None
 
     def cancel(self) -> None:
+        if self.loop is None:  # it waits for one
+            self.cancelled = not self.ended.done
         if self.loop:
             with contextlib.suppress(RuntimeError):  # the loop has closed, and its tasks with it
                 self.loop.call_soon_threadsafe(self._cancel)
@@ -48,7 +53,8 @@ class Running:
 
 
 class Coroutines:
-    def __init__(self, activity: Activity | None) -> None:
+    def __init__(self, activity: Activity | None, shortages: Shortages) -> None:
+        self._shortages = shortages
         self.loop: asyncio.AbstractEventLoop | None = None
         self.used = False
         self._activity = activity
@@ -56,7 +62,7 @@ class Coroutines:
         self._tasks: dict[object, object] = {}  # with their names; a loop holds them only weakly
         self._thread: threading.Thread | None = None
         self._finish = Reply()
-        self._lock = threading.Lock()
+        self._lock = new_lock()
 
     def adopt(self, host: asyncio.AbstractEventLoop) -> None:
         with self._lock:
@@ -72,6 +78,10 @@ class Coroutines:
         self._running.add(running)
         if self._activity:
             self._activity.begin()
+        self._launch(running, coroutine, done)
+        return running
+
+    def _launch(self, running: Running, coroutine: Steps[Any], done: Done | None) -> None:
         try:
             running.loop = self._open()
             if running.loop is not running_loop() or checks.threads_are_greenlets():
@@ -80,11 +90,13 @@ class Coroutines:
                 running.loop.call_soon(self._create_task, running, coroutine, done)
             else:
                 self._create_task(running, coroutine, done)
+        except OSError as error:
+            again = functools.partial(self._launch, running, coroutine, done)
+            self._shortages.retry_soon(again, "the loop for coroutine handlers", error)
         except RuntimeError as error:
             coroutine.close()
-            running.error = ActorStopped(f"{name} can't run: {error}")
+            running.error = ActorStopped(f"{running.name} can't run: {error}")
             self._end(running, done)
-        return running
 
     def let_clock_go_on(self, running: Running, after: float) -> None:
         """For a coroutine that may never end: a `ManualClock` waits only so long for it."""
@@ -115,6 +127,7 @@ class Coroutines:
     def close(self) -> list[str]:
         with self._lock:
             self._finish.answer()
+        self._shortages.retry()  # which ends those that still wait for a loop
         if self._thread:
             self._thread.join(0.5)
             if self._thread.is_alive():
@@ -122,6 +135,7 @@ class Coroutines:
         return []
 
     def _open(self) -> asyncio.AbstractEventLoop:
+        """Raises `OSError` for want of a descriptor or a thread, and `RuntimeError` for good."""
         with self._lock:
             if self._finish.done:
                 raise RuntimeError("the system has stopped")
@@ -135,7 +149,11 @@ class Coroutines:
                     target=self._serve, args=(runner,), name="tickwright-loop", daemon=True
                 )
                 loop = runner.get_loop()
-                thread.start()
+                try:
+                    thread.start()
+                except RuntimeError as error:
+                    loop.close()
+                    raise OSError(error) from error
                 self.loop, self._thread = loop, thread
             self.used = True
             return self.loop

@@ -9,7 +9,9 @@ from contextvars import Context
 from typing import Any
 
 from ...messages import Event, TickwrightError
+from ...messages.locks import new_condition, new_lock
 from .results import work_left_in
+from .shortages import Shortages
 
 log = logging.getLogger("tickwright")
 
@@ -43,11 +45,11 @@ class Subscriber:
     ) -> None:
         self.kinds = kinds
         self.name = f"subscriber {getattr(callback, '__qualname__', type(callback).__name__)}"
-        self.thread = threading.Thread(target=self._run, name="tickwright-events", daemon=True)
+        self.thread = self._new_thread()
         self._callback = callback
         self._call_async = call_async
         self._events: deque[Event] = deque(maxlen=BACKLOG)
-        self._changed = threading.Condition()
+        self._lock, self._changed = new_condition()
         self._busy_since: float | None = None
         self._dropped = 0
         self._closed = False
@@ -56,18 +58,26 @@ class Subscriber:
         return Subscriber(self._callback, self.kinds, self._call_async)
 
     def put(self, event: Event) -> None:
-        with self._changed:
+        with self._lock:
             if self._closed:
                 return
-            if self.thread.ident is None:
-                self.thread.start()
             self._dropped += len(self._events) == BACKLOG
             self._events.append(event)
             self._changed.notify_all()
 
+    def start(self) -> None:
+        """Its thread, if it has events and none yet. Raises `RuntimeError`."""
+        with self._lock:
+            if self._events and self.thread.ident is None:
+                try:
+                    self.thread.start()
+                except RuntimeError:
+                    self.thread = self._new_thread()
+                    raise
+
     def flush(self, deadline: float) -> bool:
         """Wait until all is delivered, unless the subscriber is stuck or `deadline` comes."""
-        with self._changed:
+        with self._lock:
             while self._events or self._busy_since is not None:
                 now = time.monotonic()
                 left = min((self._busy_since or now) + PATIENCE, deadline) - now
@@ -78,15 +88,18 @@ class Subscriber:
 
     def close(self) -> bool:
         """Returns whether the callback is still running."""
-        with self._changed:
+        with self._lock:
             self._closed = True
             self._events.clear()
             self._changed.notify_all()
             return self._busy_since is not None
 
+    def _new_thread(self) -> threading.Thread:
+        return threading.Thread(target=self._run, name="tickwright-events", daemon=True)
+
     def _run(self) -> None:
         while True:
-            with self._changed:
+            with self._lock:
                 self._busy_since = None
                 self._changed.notify_all()
                 self._changed.wait_for(lambda: self._events or self._closed)
@@ -110,8 +123,9 @@ class Subscriber:
 
 class Events:
     def __init__(self) -> None:
+        self.shortages: Shortages | None = None  # once the system has started
         self._subscribers: list[Subscriber] = []
-        self._lock = threading.Lock()
+        self._lock = new_lock()
 
     def add(self, subscriber: Subscriber) -> None:
         with self._lock:
@@ -141,6 +155,8 @@ class Events:
         for subscriber in self._subscribers:
             if isinstance(event, subscriber.kinds):
                 subscriber.put(event)
+                if subscriber.thread.ident is None:
+                    self._start_threads()
 
     def owns(self, thread_id: object) -> bool:
         threads = (subscriber.thread for subscriber in self._subscribers)
@@ -152,6 +168,7 @@ class Events:
 
     def close(self, deadline: float) -> list[str]:
         abandoned: list[str] = []
+        self._start_threads()
         for subscriber in self._subscribers:
             subscriber.flush(deadline)
             busy = subscriber.close()
@@ -160,3 +177,12 @@ class Events:
             if subscriber.thread.is_alive():
                 abandoned.append(f"{subscriber.name} (thread {subscriber.thread.name})")
         return abandoned
+
+    def _start_threads(self) -> None:
+        """Without `shortages`, events that get no thread wait for the next event or the stop."""
+        for subscriber in self._subscribers:
+            try:
+                subscriber.start()
+            except RuntimeError as error:
+                if self.shortages:
+                    self.shortages.retry_soon(self._start_threads, subscriber.name, error)

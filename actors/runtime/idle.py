@@ -3,10 +3,10 @@
 # pyright: reportPrivateUsage=false
 
 import contextlib
-import threading
 from collections.abc import Generator
 
 from ...messages import checks
+from ...messages.locks import new_lock
 from .clock import Clock
 from .twins import HasTwins, twin
 from .waits import Answered, Reply
@@ -41,7 +41,7 @@ class Idle(HasTwins):
         self._last = self._now()
         self._rested = Reply()
         self._rested.answer()
-        self._lock = threading.Lock()
+        self._lock = new_lock()
 
     def busy(self) -> _Busy:
         """Use it around each request, with `with` or `async with`."""

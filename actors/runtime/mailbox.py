@@ -1,11 +1,11 @@
 """A bounded queue of mail, with an unbounded lane for what must never be refused."""
 
-import threading
 from collections import deque
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from ...messages import ActorStopped, MailboxFull, TickwrightError
+from ...messages.locks import new_lock
 from .clock import Activity
 from .waits import Reply
 
@@ -37,7 +37,7 @@ class Mailbox:
         self._activity = activity
         self._idle = True
         self._ended = False
-        self._lock = threading.Lock()
+        self._lock = new_lock()
 
     def offer(self, letter: Letter) -> bool:
         """Accept the letter if there is room. This is all that most sends need."""
@@ -135,7 +135,7 @@ class Mailbox:
 
     def disown(self) -> None:
         """In a forked child, where another thread may have held the lock."""
-        self.closed, self._lock = True, threading.Lock()
+        self.closed, self._lock = True, new_lock()
 
     def end(self) -> None:
         with self._lock:

@@ -2,7 +2,9 @@
 
 import contextlib
 import inspect
-from collections.abc import AsyncGenerator, Callable, Generator, Iterable
+import itertools
+import traceback
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from ...messages import InvalidType, Work, checks
@@ -29,23 +31,25 @@ class Middleware:
             headers.update(source.headers() or {})
         return headers
 
-    @contextlib.contextmanager
-    def around(self, work: Work) -> Generator[None]:
-        with contextlib.ExitStack() as stack:
-            for layer in self.layers:
-                stack.enter_context(layer(work))
-            yield
+    def run(self, work: Work, handler: Callable[[], Any], depth: int = 0) -> Any:
+        """What the handler returns, or None if a layer has swallowed its error."""
+        if depth == len(self.layers):
+            return handler()
+        with _Layer(self.layers[depth](work)):
+            return self.run(work, handler, depth + 1)
+        return None
 
-    @contextlib.asynccontextmanager
-    async def around_coroutine(self, work: Work) -> AsyncGenerator[None]:
-        """A layer that has a method of this name gives an async context manager with it."""
-        async with contextlib.AsyncExitStack() as stack:
-            for layer in self.layers:
-                if its_own := getattr(layer, "around_coroutine", None):
-                    await stack.enter_async_context(its_own(work))
-                else:
-                    stack.enter_context(layer(work))
-            yield
+    async def awaiting(self, work: Work, start: Callable[[], Any], depth: int = 0) -> Any:
+        """A layer that has a method `around_coroutine` gives an async context manager with it."""
+        if depth == len(self.layers):
+            return await start()
+        if its_own := getattr(self.layers[depth], "around_coroutine", None):
+            async with _Layer(its_own(work)):
+                return await self.awaiting(work, start, depth + 1)
+        else:
+            with _Layer(self.layers[depth](work)):
+                return await self.awaiting(work, start, depth + 1)
+        return None
 
     def call(
         self,
@@ -60,17 +64,64 @@ class Middleware:
         """
         if inspect.iscoroutinefunction(handler):
             return self.awaiting(work, lambda: handler(*args))
-        result = None
-        with self.around(work):
+
+        def call_plain() -> Any:
             result = handler(*args)
-            if wait and inspect.iscoroutine(result):
-                coroutine, result = result, None
-                result = wait(coroutine)
+            return wait(result) if wait and inspect.iscoroutine(result) else result
+
+        result = self.run(work, call_plain)
         return self.awaiting(work, lambda: result) if inspect.iscoroutine(result) else result
 
-    async def awaiting(self, work: Work, start: Callable[[], Any]) -> Any:
-        async with self.around_coroutine(work):
-            return await start()
+
+class _Layer:
+    """Lets an exception that can't be changed pass through a context manager.
+
+    `contextlib` sets attributes of the exceptions that pass through it. A frozen dataclass answers
+    that with an error of its own, which would take its place.
+    """
+
+    def __init__(self, manager: Any) -> None:
+        self._manager = manager
+
+    def __enter__(self) -> None:
+        if not hasattr(self._manager, "__exit__"):
+            raise InvalidType(f"a middleware must return a context manager, not {self._manager!r}")
+        self._manager.__enter__()
+
+    def __exit__(self, *raised: Any) -> bool:
+        try:
+            return self._manager.__exit__(*raised)
+        except Exception as failure:
+            if (frozen := _frozen_behind(failure)) is None:
+                raise
+        return _pass_on(frozen, raised[1])
+
+    async def __aenter__(self) -> None:
+        await self._manager.__aenter__()
+
+    async def __aexit__(self, *raised: Any) -> bool:
+        try:
+            return await self._manager.__aexit__(*raised)
+        except Exception as failure:
+            if (frozen := _frozen_behind(failure)) is None:
+                raise
+        return _pass_on(frozen, raised[1])
+
+
+def _frozen_behind(failure: Exception) -> BaseException | None:
+    """The exception that `contextlib` has failed to change, if that is what `failure` says."""
+    frames = [frame for frame, _ in traceback.walk_tb(failure.__traceback__)]
+    is_refusal = any(
+        caller.f_globals.get("__name__") == "contextlib" and callee.f_code.co_name == "__setattr__"
+        for caller, callee in itertools.pairwise(frames)
+    )
+    return failure.__context__ if is_refusal else None
+
+
+def _pass_on(frozen: BaseException, handlers_own: BaseException | None) -> bool:
+    if frozen is not handlers_own:
+        raise frozen
+    return False
 
 
 def _is_async(layer: Callable[..., Any]) -> bool:

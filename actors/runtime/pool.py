@@ -1,14 +1,15 @@
 """A bounded pool of threads for plain handlers."""
 
 import logging
-import threading
 from collections import deque
 from collections.abc import Callable
 from contextvars import Context
 
+from ...messages.locks import new_lock
 from .clock import Activity
 from .driver import Thread
 from .scheduler import Gate, Scheduler
+from .shortages import Shortages
 
 log = logging.getLogger("tickwright")
 Job = Callable[[], object]
@@ -26,8 +27,15 @@ class Pool:
     """
 
     def __init__(
-        self, name: str, size: int, scheduler: Scheduler, activity: Activity | None = None
+        self,
+        name: str,
+        size: int,
+        scheduler: Scheduler,
+        activity: Activity | None = None,
+        shortages: Shortages | None = None,
     ) -> None:
+        """Without `shortages`, a job that gets no thread waits for `submit` or `revive`."""
+        self._shortages = shortages
         self.patient = True  # whether `close` waits for running jobs
         self._name = name
         self._unstarted = size
@@ -38,7 +46,7 @@ class Pool:
         self._idle: list[Gate] = []
         self._called = False
         self._closed = False
-        self._lock = threading.Lock()
+        self._lock = new_lock()
 
     def submit(self, job: Job) -> None:
         if self._activity:
@@ -47,11 +55,23 @@ class Pool:
         if not self._called and (self._idle or self._unstarted):
             self._call_thread()
 
+    def revive(self) -> None:
+        """Try again to get a thread for the jobs that wait."""
+        if self._jobs:
+            self._call_thread()
+
+    def grow(self) -> None:
+        """Allow one more thread."""
+        with self._lock:
+            self._unstarted += 1
+
     def owns(self, thread_id: object) -> bool:
         return any(thread.ident == thread_id for thread in list(self._running))
 
     def close(self, deadline: float) -> list[str]:
         """Let the threads end once the jobs are done. Returns those unfinished at `deadline`."""
+        if not self._running:
+            self.revive()
         with self._lock:
             self._closed = True
             while self._idle:
@@ -88,8 +108,11 @@ class Pool:
         except RuntimeError as error:  # a thread limit, or the interpreter is exiting
             del self._running[thread]
             self._called = False
-            self._unstarted = 0 if self._running else self._unstarted + 1
-            log.warning("%s goes on with %d threads: %s", self._name, len(self._running), error)
+            self._unstarted += 1
+            if self._shortages:
+                self._shortages.retry_soon(self.revive, f"a thread of {self._name}", error)
+            elif not self._running:
+                log.warning("a thread of %s can't start: %s", self._name, error)
 
     def _work(self, slot: _Slot) -> None:
         gate = self._scheduler.closed_gate()

@@ -211,9 +211,14 @@ def shut_down(cell: Cell, timeout: float) -> None:
             watchdog.join()
 
     watchdog = scheduler.new_thread("deadline", watch)
-    watchdog.start()
+    try:
+        watchdog.start()
+    except RuntimeError as error:
+        again = functools.partial(shut_down, cell, timeout)
+        cell.services.shortages.retry_soon(again, f"the deadline of {cell.name}'s shutdown", error)
+    else:
+        cell.ended.watch(call_off)
     cell.shut_down(scheduler.monotonic() + timeout)
-    cell.ended.watch(call_off)
 
 
 def deliver(ref: ActorRef, message: object, reply: Reply) -> None:

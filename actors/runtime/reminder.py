@@ -1,7 +1,6 @@
 """One message that an actor wants again, as soon as the earliest of its reasons."""
 
-import threading
-
+from ...messages.locks import new_lock
 from .clock import NEVER
 from .context import BaseContext
 from .ticker import Alarm
@@ -16,7 +15,7 @@ class Reminder:
         self._alarm: Alarm | None = None
         self._deadline = NEVER
         self._posted = False
-        self._lock = threading.Lock()
+        self._lock = new_lock()
 
     def now(self) -> None:
         if not self._posted:

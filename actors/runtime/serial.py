@@ -1,7 +1,8 @@
 """A job that runs again whenever it is asked for, and never twice at once."""
 
-import threading
 from collections.abc import Callable
+
+from ...messages.locks import new_lock
 
 
 class SerialJob:
@@ -20,7 +21,7 @@ class SerialJob:
         self._wanted = False
         self._active = False
         self._submitted = False
-        self._lock = threading.Lock()
+        self._lock = new_lock()
 
     def __str__(self) -> str:
         return self._name

@@ -1,9 +1,9 @@
 """What the actors of one running system share."""
 
-import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from ...messages.locks import new_reentrant_lock
 from .clock import Activity, Clock, ManualClock
 from .coroutines import Coroutines
 from .deadlocks import Waiter
@@ -11,6 +11,7 @@ from .events import Events
 from .middleware import Middleware
 from .pool import Pool
 from .scheduler import Scheduler
+from .shortages import Shortages
 from .ticker import Ticker
 from .wall import WallWatch
 
@@ -26,18 +27,19 @@ class Services:
         self.clock = clock
         self.scheduler = scheduler
         self.events = events
-        self.lock = threading.RLock()  # for starting and ending actors
+        self.lock = new_reentrant_lock()  # for starting and ending actors
         self.in_turn: dict[object, Waiter] = {}  # the spots that are running, by thread id or task
         self.at_exit: dict[Callable[[], None], None] = {}  # for work that has outlasted a stop
         self.ticker = Ticker(clock, scheduler)
         self.wall = WallWatch(clock, self.ticker)
         self.activity = Activity(clock) if isinstance(clock, ManualClock) else None
-        self.coroutines = Coroutines(self.activity)
+        self.shortages = events.shortages = Shortages(clock, self.ticker)
+        self.coroutines = Coroutines(self.activity, self.shortages)
         self._shared: dict[type, Any] = {}
 
     def new_pool(self, name: str, threads: int) -> Pool:
         """One whose jobs a `ManualClock` waits for."""
-        return Pool(name, threads, self.scheduler, self.activity)
+        return Pool(name, threads, self.scheduler, self.activity, self.shortages)
 
     def shared(self, kind: type[T]) -> T:
         """This system's one object of that class, for actors that must work together."""

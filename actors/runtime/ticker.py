@@ -3,12 +3,12 @@
 import contextlib
 import heapq
 import logging
-import threading
 from collections import deque
 from collections.abc import Callable
 from itertools import count
 from typing import Any, NewType
 
+from ...messages.locks import new_reentrant_lock
 from .clock import NEVER, Clock, ManualClock
 from .scheduler import Scheduler
 
@@ -33,7 +33,7 @@ class Ticker:
         self._incoming: deque[Alarm] = deque()
         self._order = count()
         self._cancelled = 0
-        self._heap_lock = threading.RLock()
+        self._heap_lock = new_reentrant_lock()
         self._asleep_until = 0
         # Not a SimpleQueue: before Python 3.13, its `get` can turn a tiny timeout into none at all.
         self._sleep = scheduler.closed_gate()

@@ -1,8 +1,8 @@
 """An actor's periodic tick."""
 
-import threading
 from collections.abc import Callable
 
+from ...messages.locks import new_lock
 from .clock import Clock, nanoseconds
 from .ticker import Alarm, Ticker
 
@@ -24,7 +24,7 @@ class Ticks:
         self._queued = False
         self._wanted = False
         self._closed = False
-        self._lock = threading.Lock()
+        self._lock = new_lock()
 
     def change(self, *, interval: float | None = None, paused: bool | None = None) -> None:
         """Begin a new beat from now. To pause or resume twice changes nothing."""

@@ -1,8 +1,8 @@
 """Notices when the wall clock jumps, as it does after a suspend."""
 
-import threading
 from typing import Protocol
 
+from ...messages.locks import new_lock
 from .clock import Clock, ManualClock
 from .ticker import Ticker
 
@@ -25,7 +25,7 @@ class WallWatch:
         self._followers: dict[Follower, None] = {}
         self._offset: int | None = None  # that all followers know of
         self._polling = False
-        self._lock = threading.Lock()
+        self._lock = new_lock()
 
     def add(self, follower: Follower) -> None:
         with self._lock:

@@ -21,7 +21,7 @@ class Sender(Protocol):
 
     def send(self, target: str, letter: str) -> None: ...
     def publish(self, entry: NewEntry) -> None: ...
-    def broadcast(self, value: str) -> None: ...
+    def broadcast(self, value: str, *, tentative: bool) -> None: ...
 
 
 class ContextHome(TaskOwner, Protocol):
@@ -62,7 +62,10 @@ class SpotContext:
         return self._cell.epoch
 
     def save(self) -> None:
-        """Checkpoint before this turn is answered. A spot that is not durable has nowhere to."""
+        """Checkpoint as this turn ends. A turn that is asked, or that broadcasts, does so anyway.
+
+        A spot that is not durable has nowhere to.
+        """
         self._cell.must_save = True
 
     def stop(self) -> None:
@@ -82,7 +85,8 @@ class SpotContext:
         sender, host = self._sender("send"), self._cell.host
         link, new = host.context.link, None if start is None else host.starts.record_of(id, start)
         content, first = link.messenger.pack(message), new and Start(new.type, new.state)
-        letter = Envelope.from_spot(content, first, link.middleware.headers())
+        now = link.clock.time_ns() // 1000
+        letter = Envelope.from_spot(content, first, link.middleware.headers(), now)
         sender.send(text.stored_name("id", id), letter.dump())
 
     def publish(
@@ -124,17 +128,19 @@ class SpotContext:
         sender.publish(checked)
         return task_id
 
-    def broadcast(self, value: object) -> None:
+    def broadcast(self, value: object, *, tentative: bool = False) -> None:
         """Give a `value` to all who `watch` this spot now. It is not kept for later ones.
 
-        It may be whatever a message may. A spot that is not durable reaches only its own system.
+        It may be whatever a message may. From a durable spot it leaves once the turn has ended and
+        its state is stored. A `tentative` one leaves at once, ahead of those that wait, and may
+        show a state that a crash takes back. A spot that isn't durable reaches only its own system.
         """
         cell, link = self._cell, self._cell.host.context.link
         packed = json.dumps(link.messenger.pack(value), separators=(",", ":"))
         if len(packed) > text.MAX_PAYLOAD_BYTES:
             raise InvalidValue("the value is over 1 MiB as JSON")
         if cell.durable:
-            cell.durable.broadcast(packed)
+            cell.durable.broadcast(packed, tentative=checks.instance("tentative", tentative, bool))
         else:
             link.watches.give_directly(text.escape(cell.id), packed)
 

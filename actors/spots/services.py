@@ -1,9 +1,9 @@
 """What the spots of one host share. It outlives the host's restarts."""
 
-import threading
 from collections.abc import Callable
 from typing import Any
 
+from ...messages.locks import new_lock
 from ..actor import Context
 from ..client.spot_types import SpotTypes
 from ..client.starts import Starts
@@ -29,7 +29,7 @@ class HostServices:
         self.paused = False
         self.ticks = self.failures = 0
         self._on_resume: list[Callable[[], None]] = []
-        self._lock = threading.Lock()
+        self._lock = new_lock()
 
     def when_resumed(self, arm: Callable[[], None]) -> None:
         """For a timer that came due during a pause."""

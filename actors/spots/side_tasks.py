@@ -25,6 +25,7 @@ class SideTask:
     name: str
     running: Running | None = None
     is_cut_short: bool = False
+    report: Step | None = None  # once it has an outcome of its own
 
     def __str__(self) -> str:
         return f"spot {self.spot!r}: task {self.name!r}"
@@ -33,6 +34,7 @@ class SideTask:
 class TaskOwner(Protocol):
     id: str
     tasks: tuple[SideTask, ...]
+    suspending: bool
 
     @property
     def host(self) -> HostServices: ...
@@ -45,6 +47,10 @@ class TaskOwner(Protocol):
 def start(cell: TaskOwner, coroutine: Coroutine[Any, Any, Any], name: str) -> None:
     """Call it within a turn."""
     task, host = SideTask(cell.id, name), cell.host
+    cell.tasks += (task,)
+    if cell.suspending:  # it would be cancelled at once
+        coroutine.close()
+        return cell.enqueue(_report(cell, task, None, _cut_short(task)))
     run = coroutine
     if host.middleware:
         work = Work("spot", cell.id, headers=host.middleware.headers())
@@ -53,10 +59,11 @@ def start(cell: TaskOwner, coroutine: Coroutine[Any, Any, Any], name: str) -> No
     def done(result: Any, error: BaseException | None) -> None:
         coroutine.close()  # in case it never started
         if task.is_cut_short and isinstance(error, asyncio.CancelledError):
-            error = _cut_short(task)
-        _report(cell, task, result, error)
+            cell.enqueue(_report(cell, task, None, _cut_short(task)))
+        else:
+            task.report = _report(cell, task, result, error)
+            cell.enqueue(task.report)
 
-    cell.tasks += (task,)
     task.running = host.context.run_async(task, run, done)
     host.context.services.coroutines.let_clock_go_on(task.running, _CLOCK_PATIENCE)
 
@@ -76,15 +83,17 @@ def report_lost(cell: TaskOwner, names: Iterable[str]) -> None:
     """For a spot that arrives: those that it had when it was saved."""
     cell.tasks = tuple(SideTask(cell.id, name) for name in names)
     for task in cell.tasks:
-        _report(cell, task, None, _cut_short(task))
+        cell.enqueue(_report(cell, task, None, _cut_short(task)))
 
 
-def _report(cell: TaskOwner, task: SideTask, result: Any, error: BaseException | None) -> None:
+def _report(cell: TaskOwner, task: SideTask, result: Any, error: BaseException | None) -> Step:
     def tell() -> Any:
-        cell.tasks = tuple(other for other in cell.tasks if other is not task)
+        if task not in cell.tasks:  # it was told out of turn, before a capture
+            return None
+        cell.tasks, task.report = tuple(other for other in cell.tasks if other is not task), None
         return cell.call(cell.spot.on_message, TaskFinished(task.name, result, error))
 
-    cell.enqueue(Step(StepKind.ON_MESSAGE, tell))
+    return Step(StepKind.ON_MESSAGE, tell)
 
 
 def _cut_short(task: SideTask) -> SpotMoved:

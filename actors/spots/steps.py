@@ -26,6 +26,7 @@ class StepKind(StrEnum):
     COMMIT = "commit"
     ABORT = "abort"
     CHECKPOINT = "checkpoint"
+    TIMERS = "timers"
     DISCARD = "stop"
 
 

@@ -13,16 +13,18 @@ def needs_suspending(cell: SpotCell) -> bool:
 
 
 def suspend(cell: SpotCell, *then: Step) -> None:
-    """Call it in a step. No other turn comes before `on_suspend`, and `then`."""
+    """Call it in a step. The next turns are the outcomes of its tasks, `on_suspend`, and `then`."""
+    cell.suspending = True
     side_tasks.cancel(cell, wait=True)
     if not cell.suspended and _has_on_suspend(cell):
         cell.suspended = True
         then = (Step(StepKind.ON_SUSPEND, getattr(cell.spot, StepKind.ON_SUSPEND)), *then)
-    cell.take_next(*then)
+    cell.take_next(*(task.report for task in cell.tasks if task.report), *then)
 
 
 def resume(cell: SpotCell) -> None:
     """Call it in a step."""
+    cell.suspending = False
     if cell.suspended:
         cell.suspended = False
         cell.take_next(Step(StepKind.ON_RESUME, cell.spot.on_resume))

@@ -11,6 +11,8 @@ from .services import HostServices
 
 
 class TimerOwner(Protocol):
+    timers_wait: bool
+
     @property
     def host(self) -> HostServices: ...
     def timer_due(self, timer: "SpotTimer") -> None: ...
@@ -55,6 +57,8 @@ class SpotTimer:
             self.cell.timer_due(self)
 
     def arm(self) -> None:
+        if self.cell.timers_wait:
+            return
         self.alarm = self.cell.host.call_at(self.due, self)
         if self.follows_wall:
             self.cell.host.context.wall.add(self)
@@ -75,6 +79,14 @@ class SpotTimer:
         self.cell.host.context.cancel(self.alarm)
         self.alarm = self.cell.host.call_at(self.due, self)
         return True
+
+    def next_slot_at(self, now: int) -> int:
+        """When the slot was due, or will be, that a turn starting `now` would deliver."""
+        period_ms = self.rule.period_ms
+        if period_ms is None or self.rule.overrun == "delay_next":
+            return self.due
+        slot = slot_to_deliver(self.rule, self.last_slot, now - self.origin)
+        return self.origin + slot * period_ms * MS
 
     def deliver(self, now: int) -> SpotTick:
         elapsed, last, period_ms = now - self.origin, self.last_slot, self.rule.period_ms

@@ -14,13 +14,14 @@ H = TypeVar("H", bound=HostServices)
 
 
 class Timetable(ABC, Generic[H]):
-    __slots__ = ("ended", "host", "id", "spot", "timers")
+    __slots__ = ("ended", "host", "id", "spot", "timers", "timers_wait")
 
     def __init__(self, host: H, id: str, spot: Spot) -> None:
         self.host = host
         self.id = id
         self.spot = spot
         self.timers: dict[str, SpotTimer] = {}
+        self.timers_wait = False  # none is armed, as earlier mail is yet to be read
         self.ended = False
 
     @abstractmethod

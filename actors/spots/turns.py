@@ -2,7 +2,6 @@
 
 import asyncio
 import inspect
-import threading
 from collections.abc import Callable, Mapping
 from types import CoroutineType
 from typing import Any, Protocol, cast
@@ -17,6 +16,7 @@ from ...messages import (
     TickwrightError,
     Work,
 )
+from ...messages.locks import new_lock
 from ...stores import text
 from ...stores.feeds import END
 from ..actor import Context
@@ -43,7 +43,7 @@ class Durability(Sender, Protocol):
     def stall(self) -> None: ...
     def after_turn(
         self, reply: Reply | None, result: object, error: BaseException | None
-    ) -> bool: ...
+    ) -> None: ...
 
 
 class HostedSpots(HostServices):
@@ -89,6 +89,7 @@ class SpotCell(Timetable[HostedSpots]):
         "must_save",
         "stops_next",
         "suspended",
+        "suspending",
         "tasks",
         "turn",
     )
@@ -100,17 +101,19 @@ class SpotCell(Timetable[HostedSpots]):
         self.holding = True  # only steps run; ticks and mail wait
         self.holder: Arrival | MovePause | None = Arrival.PENDING  # None for a capture by hand
         self.capture: Step | None = None  # by hand, from the command until an abort is asked for
-        self.closing = self.stops_next = self.suspended = False
+        self.closing = self.stops_next = False
+        self.suspending = False  # from before its capture until it goes on
+        self.suspended = False  # its `on_suspend` has run meanwhile
         self.tasks: tuple[side_tasks.SideTask, ...] = ()
         self.epoch = self.began = self.finished = 0
         self.must_save = False
-        self._steps: list[Step] = []  # these go ahead of the queue
+        self._steps: list[Step | SpotTimer] = []  # these go ahead of the queue
         self._queue: list[Turn] = []  # a list, as an empty deque is ten times its size
         self._letters = 0
         self._on_loop = False
         self._blocker: Reply | None = None  # an asker that blocks the handlers' loop
         self.awaits: Reply | None = None
-        self._lock = threading.Lock()
+        self._lock = new_lock()
         object.__setattr__(spot, "_cell", self)
 
     def __str__(self) -> str:
@@ -129,6 +132,11 @@ class SpotCell(Timetable[HostedSpots]):
     def is_in_handler(self) -> bool:
         turn = self.turn
         return turn.kind in BY_SPOT if isinstance(turn, Step) else turn is not None
+
+    @property
+    def is_in_plain_handler_here(self) -> bool:
+        """On the calling thread."""
+        return self.host.in_turn.get(self.host.thread_id()) is self and self.is_in_handler
 
     # Adding turns
 
@@ -163,7 +171,7 @@ class SpotCell(Timetable[HostedSpots]):
             self._steps += steps
             self._dispatch()
 
-    def take_next(self, *steps: Step) -> None:
+    def take_next(self, *steps: Step | SpotTimer) -> None:
         """From within a turn."""
         with self._lock:
             self._steps[:0] = () if self.ended else steps
@@ -338,8 +346,8 @@ class SpotCell(Timetable[HostedSpots]):
             turn.reply.fail(self.gone())
 
     def _pass_over(self, timer: SpotTimer) -> None:
-        if not timer.stopped:
-            self.host.when_resumed(timer.arm)
+        if not (timer.stopped or self.timers_wait):
+            self.host.when_resumed(lambda: None if timer.stopped else timer.arm())
         with self._lock:
             self.turn = None
             self._dispatch()
@@ -384,11 +392,8 @@ class SpotCell(Timetable[HostedSpots]):
         if by_spot:
             self.finished = self.host.clock.monotonic_ns()
             self.host.handler_time.add(self.finished - self.began)
-        if self.durable and by_spot and self.durable.after_turn(reply, result, error):
-            reply = None
-        elif reply and self.durable and type(turn) is Step and turn.kind is StepKind.ON_MESSAGE:
-            # The answer to a letter is encoded as it is given, so before a turn can change it.
-            reply.answer(result) if error is None else reply.fail(error)
+        if self.durable and by_spot:
+            self.durable.after_turn(reply, result, error)
             reply = None
         with self._lock:
             self.turn = self.awaits = None

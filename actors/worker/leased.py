@@ -1,12 +1,12 @@
 """A batch, from its claim until the store knows how it went."""
 
 import asyncio
-import threading
 from collections.abc import Callable
 
 import attrs
 
 from ...messages import Batch
+from ...messages.locks import Lock
 from ...stores.contract import Action, Claim, Settlement
 from ...stores.steps import ROW_BYTES
 from ..client import batches
@@ -33,7 +33,7 @@ class LeasedBatch:
 
     claim: Claim
     options: batches.ClaimOptions
-    _decoding: threading.Lock  # the worker's, so that two threads don't each keep a `Batch`
+    _decoding: Lock  # the worker's, so that two threads don't each keep a `Batch`
     _batch: Batch | None  # only a simple claim's may be None
     key: QueueKey
     claimed: int  # when the claim's answer came, on the monotonic clock

@@ -2,11 +2,11 @@
 
 import itertools
 import operator
-import threading
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from ...messages import BatchFailed, LeaseLost, StoreError, TaskDead
+from ...messages.locks import new_lock
 from ...stores import text
 from ...stores.backlog_model import RENEWALS
 from ...stores.contract import CRASHED, Action, Claimed, Settlement
@@ -17,6 +17,7 @@ from ..client.batches import START_WITHIN, ClaimOptions
 from ..runtime.events import in_words
 from ..runtime.ticker import Alarm
 from .leased import LeasedBatch, is_simple
+from .lost import LostLeases
 from .runner import Runner
 from .running import QueueKey, RunningKeys
 from .unfinished import settle_later
@@ -47,9 +48,14 @@ class Leases:
         self._options = options
         self._runner = runner
         self._unsettled: dict[LeasedBatch, Settlement] = {}
+        self._lost = LostLeases(self._store)
         self._alone: list[LeasedBatch] = []
         self._watchdog: Alarm | None = None
-        self._decoding = threading.Lock()
+        self._decoding = new_lock()
+
+    @property
+    def needs_renewals(self) -> bool:
+        return bool(self.held or (self._lost.running and self.start_within is not None))
 
     def claim(self, keys: int, limit: int) -> tuple[Claimed, list[LeasedBatch]]:
         options, now, revocations = self._options, self._now(), self._runner.revocations
@@ -58,7 +64,7 @@ class Leases:
         )
         for key in got.buried:
             self._dead(*text.split_key(key), CRASHED)
-        if not self.held:
+        if not self.needs_renewals:
             self.renew_at, self.check_at = now + options.lease * 1000 // 3, now + _CHECK_EVERY
         if got.claims:
             self.start_within = got.start_within
@@ -113,19 +119,24 @@ class Leases:
                     raise
             else:
                 self.may_have_freed = True
+                if leased in self._lost.running:
+                    self._lost.note_end(leased, has_limits=self.start_within is not None)
                 if leased.failed:  # its lease is gone, and the error must not go with it
                     self._report_failure(leased, None)
         if unsettled:
             self.may_have_freed |= not self._has_no_limits
             self._send(dict(unsettled))
+        self.figures["tasks"] += self._lost.settle()
         return ran
 
     def renew(self) -> None:
         """Extend all leases, once a third of one has passed since the last time."""
-        if self.held and (now := self._now()) >= self.renew_at:
+        if self.needs_renewals and (now := self._now()) >= self.renew_at:
             lease = self._options.lease
             held = [leased for leased in self.held.values() if leased not in self._unsettled]
             self._touch(held)
+            if self.start_within is not None:
+                self._lost.renew()
             self.renew_at = now + lease * 1000 // 3
 
     def check(self) -> None:
@@ -176,7 +187,7 @@ class Leases:
         """The worker stops now. Store what the handlers that are still running have marked."""
         with self._running_keys.lock:
             running = [leased for leased in self.held.values() if not leased.ended]
-            for leased in running:
+            for leased in [*running, *(each for each in self._lost.running if not each.ended)]:
                 settle_later(leased, self._context)
         for leased in running:
             self._forget(leased)
@@ -283,8 +294,16 @@ class Leases:
             self._dead(batch.tenant, batch.key, batches.split_error(outcome.error)[0], cause)
 
     def _lose(self, leased: LeasedBatch) -> None:
+        has_outcome = leased in self._unsettled
+        if leased in self._alone and not leased.ran:  # nobody else would end it
+            with self._running_keys.lock:
+                self._runner.end(leased, None)
         self._forget(leased)
         if not leased.held.ended_by_hand:
+            if has_outcome:
+                self._lost.note_refusal(leased)
+            else:
+                self._lost.running[leased] = None
             leased.call_off()
             self._report_loss(leased)
 

@@ -14,8 +14,11 @@ from ..runtime.coroutines import Done, Running
 from ..runtime.histogram import Histogram
 from ..runtime.results import work_left_in
 from ..runtime.waits import Steps
+from .hung import HungHandlers
 from .leased import LeasedBatch
 from .running import RunningKeys
+
+_TIME_TO_CANCEL = 10**9  # after which a coroutine that has timed out counts as hung
 
 
 class _BatchLoop:
@@ -59,6 +62,7 @@ class Runner:
         self._timeout_ns = timeout_ns
         self._on_end = on_end
         self._pool = None if inspect.iscoroutinefunction(handler) else context.pool(concurrency)
+        self._hung = HungHandlers(context, self._pool)
 
     def admit(self, group: list[LeasedBatch], revocations: int, start_by: int | None) -> None:
         """Have these wait for a thread, unless there was a revocation since before their claim.
@@ -120,8 +124,7 @@ class Runner:
         self._begin(leased)
         try:
             if self._middleware:
-                with self._middleware.around(_work_of(leased)):
-                    self._call_plain(leased)
+                self._middleware.run(_work_of(leased), lambda: self._call_plain(leased))
             else:
                 self._call_plain(leased)
         except BaseException as raised:
@@ -185,6 +188,16 @@ class Runner:
             leased.timed_out = True
             self.end(leased, TimeoutError(f"the handler took more than {seconds} s"))
         leased.call_off()
+        if leased.coroutine:
+            self._context.call_at(self._now() + _TIME_TO_CANCEL, lambda: self._free_place(leased))
+        else:
+            self._free_place(leased)
+
+    def _free_place(self, leased: LeasedBatch) -> None:
+        with self._running_keys.lock:
+            if leased in self.running:
+                self.active -= self._hung.add(leased)
+        self._on_end()
 
     def _handler_ended(
         self, leased: LeasedBatch, error: BaseException | None
@@ -199,8 +212,11 @@ class Runner:
             running_keys.keys.discard(leased.key)
             late = leased.ended
             self.end(leased, error)
-            following = self._pick()
-            self.active -= following is None
+            if late and leased in self._hung and not self._hung.remove(leased):
+                following = None  # it has given up its place
+            else:
+                following = self._pick()
+                self.active -= following is None
         if running_keys.last_attempts or late:
             running_keys.notify()
         if leased.on_return:

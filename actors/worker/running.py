@@ -1,9 +1,10 @@
 """What all the backlog workers of one system are running, and what may start."""
 
-import threading
 import time
 from collections.abc import Callable
 from typing import NewType
+
+from ...messages.locks import new_lock
 
 _SECOND = 10**9
 
@@ -22,7 +23,7 @@ class RunningKeys:
     """No key runs twice at once here, even after its lease was lost. Times are monotonic."""
 
     def __init__(self) -> None:
-        self.lock = threading.Lock()
+        self.lock = new_lock()
         self.keys: set[QueueKey] = set()
         self.last_attempts: list[object] = []  # in turn; only the first can be running
         self.started: object = None  # the last of those to have done so

@@ -8,10 +8,11 @@ that this is to cost no attempt.
 import logging
 
 from ...messages import StoreError
-from ...stores.contract import Action, Settlement
+from ...stores.contract import Action, Settlement, Store
 from ..actor import Context
 from ..client import batches
 from .leased import LeasedBatch
+from .lost import finish_late
 
 log = logging.getLogger("tickwright")
 
@@ -23,9 +24,13 @@ def settle_later(leased: LeasedBatch, context: Context) -> None:
     batch, link, services = leased.batch, context.link, context.services
 
     def settle(outcome: Settlement) -> None:
+        def send(store: Store) -> None:
+            if store.backlog.settle(leased.options.queue, [outcome]) == [None] and leased.ended:
+                finish_late(store, leased)
+
         services.at_exit.pop(at_exit, None)
         try:
-            link.calls.run(lambda store: store.backlog.settle(leased.held.options.queue, [outcome]))
+            link.calls.run(send)
         except StoreError as error:
             log.warning("%s stays leased until its lease runs out: %s", leased, error)
 

@@ -85,7 +85,8 @@ class BacklogWorker(Actor):
         lease: Renewed while the handler runs. It is how long a dead node's keys wait.
         attempts: How many a task has before it becomes a dead letter.
         backoff: How long a key waits after its first failure. It doubles, up to an hour.
-        timeout: A batch that runs for longer has failed. By default there is none.
+        timeout: A batch that runs for longer has failed. By default there is none. A handler that
+            runs on gives up its place, and keeps only its key.
         interval: The polling, for a wake-up that was missed.
 
     Example:
@@ -293,7 +294,7 @@ class BacklogWorker(Actor):
     def _plan(self, now: int) -> None:
         work = self._work
         times = [work.claim_at, work.retry_at]
-        if work.leases.held:
+        if work.leases.needs_renewals:
             times += (work.leases.renew_at, work.leases.check_at)
         times.append(work.running_keys.next_look(now))
         with contextlib.suppress(IndexError):

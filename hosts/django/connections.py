@@ -1,7 +1,6 @@
 """Django's database connections, on the threads of handlers and of the relay."""
 
 import contextlib
-import threading
 from collections.abc import AsyncGenerator, Generator
 from typing import Any
 
@@ -9,6 +8,7 @@ from asgiref.sync import ThreadSensitiveContext, sync_to_async
 from django.db import Error, close_old_connections, connections, reset_queries
 
 from ...messages import SourceError, Work
+from ...messages.locks import new_reentrant_lock
 from ...stores.outbox.sessions import is_busy
 from ...stores.outbox.table import NAME, Busy
 
@@ -49,7 +49,7 @@ class TestConnections(Connections):
 
     def __init__(self) -> None:
         self._lent: list[Any] = list(connections.all())
-        self._in_use = threading.RLock()  # or the savepoints of two threads would interleave
+        self._in_use = new_reentrant_lock()  # or the savepoints of two threads would interleave
         for connection in self._lent:
             connection.inc_thread_sharing()
 

@@ -6,7 +6,6 @@ current, because modules import them before a test brings its own.
 
 # pyright: reportPrivateUsage=false
 
-import threading
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -19,6 +18,7 @@ from ...actors.client.outbox_rows import CallTime
 from ...actors.runtime.clock import Clock
 from ...actors.runtime.waits import Wait
 from ...actors.system import ActorSystem
+from ...messages.locks import new_reentrant_lock
 from ...stores.outbox.drivers import Inserter, inserter_for
 from ...stores.outbox.table import OutboxTable
 from .connections import Connections, run_unlogged
@@ -94,7 +94,7 @@ class _Session:
 class _Current:
     def __init__(self) -> None:
         self._project: Project | None = None
-        self._lock = threading.RLock()
+        self._lock = new_reentrant_lock()
 
     def get(self) -> Project:
         if project := self._project:

@@ -1,11 +1,11 @@
 """Our own connections to the application's database."""
 
 import sqlite3
-import threading
 from pathlib import Path
 from typing import Any
 
 from ...messages import InvalidValue, SourceError
+from ...messages.locks import new_reentrant_lock
 from .. import forks
 from ..text import from_bytes
 from ..url import MEMORY, StoreUrl, parse
@@ -29,7 +29,7 @@ class _SqliteSession:
     def __init__(self, url: StoreUrl) -> None:
         self._url = url
         self._connection: sqlite3.Connection | None = None
-        self._lock = threading.RLock()
+        self._lock = new_reentrant_lock()
         forks.watch(self)
 
     def run(self, sql: str, *values: object) -> list[tuple[Any, ...]]:
@@ -56,7 +56,7 @@ class _SqliteSession:
 
     def after_fork(self, *, child: bool) -> None:
         if child:
-            self._lock = threading.RLock()
+            self._lock = new_reentrant_lock()
         else:
             self._lock.release()
 
@@ -81,7 +81,7 @@ class _PostgresSession:
         self._url = url
         self._connection: Any = None
         self._inherited: list[Any] = []  # a parent's, which to drop would end for it too
-        self._lock = threading.RLock()
+        self._lock = new_reentrant_lock()
         forks.watch(self)
 
     def run(self, sql: str, *values: object) -> list[tuple[Any, ...]]:
@@ -117,4 +117,4 @@ class _PostgresSession:
     def after_fork(self, *, child: bool) -> None:
         if child:
             self._inherited.append(self._connection)
-            self._connection, self._lock = None, threading.RLock()
+            self._connection, self._lock = None, new_reentrant_lock()

@@ -7,6 +7,7 @@ a receipt, timers, seen ids, a queue's advisory lock, keys, history.
 
 from collections.abc import Callable
 
+from ..contract import Offloaded
 from ..url import StoreUrl
 from ..wakeups import OnWake
 from .backlog import PostgresBacklog
@@ -45,7 +46,7 @@ class PostgresStore:
 
     @property
     def troubled(self) -> bool:
-        return bool(self._database.times_emptied)
+        return bool(self._database.times_emptied or self._database.is_out_of_room)
 
     @property
     def times_emptied(self) -> int:
@@ -58,7 +59,7 @@ class PostgresStore:
         if self._listener:
             self._listener.listen()
 
-    def offload(self, job: Callable[[], None]) -> bool:
+    def offload(self, job: Offloaded) -> bool:
         return False
 
     def close(self) -> None:

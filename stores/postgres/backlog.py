@@ -55,6 +55,10 @@ SELECT e.* FROM keys AS k, LATERAL (
 WHERE k.ctid = ANY(%(places)s::tid[]) LIMIT {ROWS_A_STEP}
 """
 _PURGE_ENTRIES = f"DELETE FROM entries WHERE {among(one_step('place', _ITS_ENTRIES))} RETURNING key"
+_KEEP_COUNTING = """
+INSERT INTO revoked SELECT queue, key, fence, split_part(key, chr(9), 1), until FROM keys
+WHERE ctid = ANY(%(places)s::tid[]) AND coalesce(fence, 0) > 0 AND until + 0 > %(now)s
+"""
 # What is left of a key after a step of its purge waits a second, so that no worker takes it.
 _REVOKE = """
 UPDATE keys SET size = rest.size, since = %(now)s + 1000000, until = %(now)s + 1000000,
@@ -155,7 +159,10 @@ def _purge_some(transaction: Transaction, queue: str, scope: Scope) -> tuple[Pur
         f" FROM keys WHERE {condition} ORDER BY key LIMIT {ROWS_A_STEP} FOR UPDATE",
         **values,
     ).rows
-    gone = Counter(transaction.ask(_PURGE_ENTRIES, places=[row[1] for row in keys]).column)
+    places = [row[1] for row in keys]
+    if read_settings().counts_leases:
+        transaction.ask(_KEEP_COUNTING, places=places)
+    gone = Counter(transaction.ask(_PURGE_ENTRIES, places=places).column)
     gone.update(key for key, _, _, first_position, _ in keys if first_position)
     left = {place: size - gone[key] for key, place, size, *_ in keys}
     rest = [{"place": place, "size": size} for place, size in left.items() if size]

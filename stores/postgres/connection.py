@@ -23,16 +23,23 @@ Row = tuple[Any, ...]
 
 
 class Refusal(Exception):
-    """The server has answered with an error, so its transaction is over."""
+    """The server has answered with an error, so its transaction is over.
 
-    def __init__(self, result: PGresult) -> None:
-        fields = (pq.DiagnosticField.SQLSTATE, pq.DiagnosticField.MESSAGE_PRIMARY)
-        self.code, text = ((result.error_field(each) or b"").decode() for each in fields)
-        super().__init__(text)
+    Its words are in the server's language. `results` are of the statements before it.
+    """
+
+    def __init__(self, result: PGresult, results: list[PGresult]) -> None:
+        def field(which: pq.DiagnosticField) -> str:
+            return (result.error_field(which) or b"").decode(errors="replace")
+
+        super().__init__(field(pq.DiagnosticField.MESSAGE_PRIMARY))
+        self.code = field(pq.DiagnosticField.SQLSTATE)
+        self.source_file = field(pq.DiagnosticField.SOURCE_FILE)
+        self.results = results
 
 
-def _connect(url: StoreUrl) -> psycopg.Connection[Any]:
-    defaults = {"connect_timeout": math.ceil(url.timeout), "application_name": "tickwright"}
+def _connect(url: StoreUrl, seconds: float) -> psycopg.Connection[Any]:
+    defaults = {"connect_timeout": max(math.ceil(seconds), 1), "application_name": "tickwright"}
     options = defaults | conninfo.conninfo_to_dict(url.dsn) | {"client_encoding": "UTF8"}
     dsn = conninfo.make_conninfo("", **options)
     return psycopg.connect(dsn, autocommit=True, prepare_threshold=None)
@@ -41,8 +48,9 @@ def _connect(url: StoreUrl) -> psycopg.Connection[Any]:
 class Connection:
     """Its methods raise `Refusal`, `psycopg.Error` or `OSError`, as at a timeout."""
 
-    def __init__(self, url: StoreUrl) -> None:
-        self._connection = _connect(url)
+    def __init__(self, url: StoreUrl, deadline: float | None = None) -> None:
+        self.deadline = deadline  # without one, each round trip has the URL's timeout
+        self._connection = _connect(url, deadline - time.monotonic() if deadline else url.timeout)
         self._wire = self._connection.pgconn
         self._quoter = Transformer(self._connection)
         self._timeout = url.timeout
@@ -63,7 +71,7 @@ class Connection:
         return sql % {name: self._quoted(value) for name, value in values.items()}
 
     def send(self, statements: list[str]) -> list[PGresult]:
-        wire, deadline = self._wire, time.monotonic() + self._timeout
+        wire, deadline = self._wire, self.deadline or time.monotonic() + self._timeout
         wire.send_query(";\n".join(statements).encode())
         while wire.flush():
             self._wait_until(deadline, writing=True)
@@ -74,9 +82,9 @@ class Connection:
             if (result := wire.get_result()) is None:
                 break
             results.append(result)
-        for result in results:
+        for index, result in enumerate(results):
             if result.status == pq.ExecStatus.FATAL_ERROR:
-                refusal = Refusal(result)
+                refusal = Refusal(result, results[:index])
                 if refusal.code[:2] in ("", "08", "57") and refusal.code != "57014":
                     raise psycopg.OperationalError(str(refusal))  # it may have committed first
                 raise refusal
@@ -93,7 +101,7 @@ class Connection:
         return self.rows(result)[0][0] != self._wire.backend_pid
 
     def notifications(self, seconds: float, alarm: int) -> Iterator[str]:
-        """Those that come before the file `alarm` can be read. A silent server is pinged."""
+        """Those that come before the socket `alarm` can be read. A silent server is pinged."""
         if not (first := self._wire.notifies()):
             if self._wait(seconds, also=alarm):
                 self._wire.consume_input()
@@ -115,8 +123,11 @@ class Connection:
         self._wire.consume_input()
 
     def _wait(self, seconds: float, *, writing: bool = False, also: int | None = None) -> bool:
+        socket, others = self._wire.socket, [] if also is None else [also]
+        if not hasattr(select, "poll"):  # on Windows. Elsewhere, `select` fails past 1,024 files.
+            return any(select.select([socket, *others], [socket] * writing, [socket], seconds))
         ready = select.poll()
-        if also is not None:
-            ready.register(also, select.POLLIN)
-        ready.register(self._wire.socket, select.POLLIN | (select.POLLOUT if writing else 0))
+        for other in others:
+            ready.register(other, select.POLLIN)
+        ready.register(socket, select.POLLIN | (select.POLLOUT if writing else 0))
         return bool(ready.poll(seconds * 1000))

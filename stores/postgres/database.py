@@ -1,5 +1,6 @@
 """Runs transactions, and tells PostgreSQL's errors in our terms."""
 
+import contextlib
 import logging
 import os
 import time
@@ -11,13 +12,14 @@ import psycopg
 from ...messages import InvalidValue, StoreError, StoreUnavailable, TickwrightError
 from ..tables.statements import quoted
 from ..url import StoreUrl
-from ..wakeups import OnWake
+from ..wakeups import OnWake, SpotNews, TimerDue, WorkReady
 from .connection import Refusal
 from .listener import Channel
+from .numbers import keep_up_with_clock
 from .opening import open_store
 from .pool import Pool
 from .session import Session
-from .transaction import Transaction
+from .transaction import Answer, Transaction
 
 T = TypeVar("T")
 Work = Callable[[Transaction], T]
@@ -25,6 +27,18 @@ Work = Callable[[Transaction], T]
 log = logging.getLogger("tickwright")
 
 _DEADLOCK, _NO_TABLE, _TOO_BIG, _NOT_ALLOWED = "40P01", "42P01", "54000", "42501"
+_DISK_FULL = "53100"
+_FULL_FOR = 10.0  # seconds after a write was refused for want of room, unless work is added
+# An update needs no new page, and so succeeds on a full disk. But these rows don't fit the memory
+# that they are given, and go to a temporary file beside our tables.
+_NEEDS_ROOM = """
+SELECT set_config('work_mem', '64kB', true), set_config('temp_tablespaces', coalesce((
+    SELECT quote_ident(spcname) FROM pg_class JOIN pg_tablespace AS its ON its.oid = reltablespace
+    WHERE pg_class.oid = 'keys'::regclass), ''), true)
+"""
+_SPILL = (
+    "SELECT count(*) FROM generate_series(1, 10000) WHERE current_setting('temp_file_limit') != '0'"
+)
 # Read-only, idle for too long, rolled back, out of resources, locked, cancelled, and failed I/O.
 _PASSING = ("25006", "25P03", "25P04", "40", "53", "55", "57", "58")
 
@@ -41,6 +55,13 @@ class Database:
         self._id: str | None = None
         self._is_open = False
         self._unanswered: set[str] = set()  # the locks of writes that may yet commit
+        self._was_full: tuple[float, str] | None = None  # when, and what was said
+        self._has_warned = False
+
+    @property
+    def is_out_of_room(self) -> bool:
+        was_full = self._was_full
+        return was_full is not None and time.monotonic() < was_full[0] + _FULL_FOR
 
     def read(self, work: Work[T]) -> T:
         """Each of its round trips sees the store anew."""
@@ -55,25 +76,38 @@ class Database:
 
         def write(connection: Session) -> tuple[T, Transaction]:
             transaction, own_lock = self._begin(connection, only_reads=False), os.urandom(8).hex()
+            if connection.may_be_on_new_server:
+                keep_up_with_clock(transaction)
             transaction.lock(own_lock)
             result = work(transaction)
             if not (may_land_late or transaction.has_begun):
                 transaction.send()
             try:
-                transaction.send("COMMIT", *self._notifying(transaction))
+                refusal = transaction.send("COMMIT", optional=self._notifying(transaction))
             except BaseException:
                 self._unanswered.add(own_lock)
                 raise
+            connection.has_written = True
+            if refusal:
+                self._go_on_unnotified(connection, refusal)
             return result, transaction
 
         result, transaction = self._run(write)
         for wakeup in transaction.wakeups:
+            if type(wakeup) in (TimerDue, WorkReady, SpotNews):
+                self._was_full = None
             self._on_wake(wakeup)
         return result
 
     def probe(self) -> None:
-        sql = "UPDATE tickwright_store SET format = format RETURNING id::text"
-        if self.write(lambda tx: tx.ask(sql), may_land_late=True).value != self._id:
+        def work(transaction: Transaction) -> Answer:
+            transaction.ask(_NEEDS_ROOM)
+            transaction.ask(_SPILL)
+            return transaction.ask("UPDATE tickwright_store SET format = format RETURNING id::text")
+
+        if (was_full := self._was_full) and self.is_out_of_room:
+            raise StoreUnavailable(was_full[1])
+        if self.write(work, may_land_late=True).value != self._id:
             self._run(self._open)
         if self.times_emptied:
             raise StoreError(
@@ -99,6 +133,14 @@ class Database:
         calls = self.channel.statements(connection, transaction.wakeups)
         return ["BEGIN", *settings, *calls, "COMMIT"]
 
+    def _go_on_unnotified(self, connection: Session, refusal: Refusal) -> None:
+        """The write has committed, so its caller must hear of no error."""
+        if not self._has_warned:
+            self._has_warned = True
+            log.warning("%s gives no wake-ups, so work waits for a poll: %s", self.url, refusal)
+        with contextlib.suppress(Refusal, psycopg.Error, OSError):  # the pool then closes it
+            connection.send(["ROLLBACK"])
+
     def _run(self, work: Callable[[Session], T]) -> T:
         def once_open(connection: Session) -> T:
             if not self._is_open:
@@ -110,12 +152,15 @@ class Database:
         deadline, may_reopen = time.monotonic() + self.url.timeout, True
         while True:
             try:
-                return self._pool.use(once_open)
+                return self._pool.use(once_open, deadline)
             except Refusal as refusal:
                 if refusal.code == _NO_TABLE and may_reopen:
                     self._is_open = may_reopen = False
                 elif refusal.code != _DEADLOCK or time.monotonic() > deadline:
-                    raise _explain(self.url, refusal) from refusal
+                    error = _explain(self.url, refusal)
+                    if refusal.code == _DISK_FULL:
+                        self._was_full = (time.monotonic(), str(error))
+                    raise error from refusal
             except (psycopg.Error, OSError) as error:
                 raise StoreUnavailable(f"{self.url}: {' '.join(str(error).split())}") from error
 
@@ -135,7 +180,7 @@ class Database:
 
 
 def _explain(url: StoreUrl, refusal: Refusal) -> TickwrightError:
-    if refusal.code == _TOO_BIG and "index" in str(refusal):
+    if refusal.code == _TOO_BIG and refusal.source_file.startswith(("nbt", "indextuple")):
         return InvalidValue(
             "on PostgreSQL, a queue, tenant, key and name must fit in about 2,500 bytes together"
         )

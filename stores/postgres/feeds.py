@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 
 from ..feeds import GAP, MAX_VALUES, Broadcast, FeedPart, Place
-from ..steps import ROW_BYTES, STEP_BYTES
 from ..wakeups import FeedGrew
 from .database import Database
-from .queries import among
+from .queries import among, one_step
 from .transaction import Transaction, as_json
 
 _LISTED = "spot = ANY(%(ids)s::text[])"
@@ -29,17 +28,20 @@ SELECT old.ctid FROM json_to_recordset(%(rows)s) AS new (spot text, number bigin
     SELECT ctid FROM feed_values WHERE spot = new.spot AND number = new.number - {MAX_VALUES}
     OFFSET 0) AS old
 """
-_READ = f"""
-SELECT made, last, EXISTS (SELECT FROM spots WHERE id = name OFFSET 0), part.number, part.bodies
-FROM json_to_recordset(%(rows)s) AS wanted (name text, after bigint)
+_UNREAD = "FROM feed_values WHERE spot = name AND number > after"
+_PARTS = f"""
+SELECT * FROM json_to_recordset(%(rows)s) AS wanted (name text, after bigint)
 LEFT JOIN LATERAL (SELECT made, last FROM feeds WHERE spot = name OFFSET 0) AS feed ON true,
-LATERAL (
-    SELECT max(number) AS number, array_agg(body ORDER BY number) AS bodies FROM (
-        SELECT number, body, sum(octet_length(body) + {ROW_BYTES})
-            OVER (ORDER BY number ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS before
-        FROM feed_values WHERE spot = name AND number > after) AS weighed
-    WHERE coalesce(before, 0) < {STEP_BYTES}) AS part
+LATERAL (SELECT max(number) AS up_to, coalesce(sum(size), 0) AS size FROM (
+    {one_step("number, octet_length(body) AS size", f"SELECT * {_UNREAD} ORDER BY number")}
+) AS step) AS part
 """
+_READ = one_step(
+    "made, last, EXISTS (SELECT FROM spots WHERE id = name OFFSET 0), up_to,"
+    f" ARRAY(SELECT body {_UNREAD} AND number <= up_to ORDER BY number)",
+    _PARTS,
+    "size",
+)
 
 
 class PostgresFeeds:

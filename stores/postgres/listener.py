@@ -3,11 +3,14 @@
 import contextlib
 import logging
 import os
+import socket
 import threading
 from collections.abc import Iterator, Mapping
 
 import psycopg
 
+from ...messages.locks import new_lock
+from ..listening import start_listening
 from ..url import StoreUrl
 from ..wakeups import Missed, OnWake, WakeUp, deliver, encode
 from .connection import Connection, Refusal
@@ -47,26 +50,26 @@ class Listener:
         self._channel = channel
         self._on_wake = on_wake
         self._closed = threading.Event()
-        self._alarm: tuple[int, int] | None = None  # a pipe, which ends the thread's wait
-        self._thread = threading.Thread(target=self._run, name="tickwright-wakeups", daemon=True)
-        self._lock = threading.Lock()
+        self._alarm: tuple[socket.socket, socket.socket] | None = None  # ends the thread's wait
+        self._thread: threading.Thread | None = None
+        self._lock = new_lock()
 
     def listen(self) -> None:
         with self._lock:
-            if self._thread.ident is None and not self._closed.is_set():
-                self._thread.start()
+            if self._thread is None and not self._closed.is_set():
+                self._thread = start_listening(self._run)
 
     def close(self) -> None:
         with self._lock:
             self._closed.set()
             if self._alarm:
-                os.write(self._alarm[1], b"!")
-        if self._thread.ident is not None:
+                self._alarm[1].send(b"!")
+        if self._thread:
             self._thread.join()
         with self._lock:
             alarm, self._alarm = self._alarm, None
         for end in alarm or ():
-            os.close(end)
+            end.close()
 
     def _run(self) -> None:
         while not self._closed.is_set():
@@ -86,9 +89,9 @@ class Listener:
 
     def _hear(self, connection: Connection) -> None:
         with self._lock:
-            alarm = self._alarm = self._alarm or os.pipe()
+            alarm = self._alarm = self._alarm or socket.socketpair()
         connection.send([f"LISTEN {self._channel.name}"])
         self._on_wake(Missed())
         while not self._closed.is_set():
-            for message in connection.notifications(_PING_AFTER, alarm[0]):
+            for message in connection.notifications(_PING_AFTER, alarm[0].fileno()):
                 self._channel.deliver(message, self._on_wake)

@@ -6,7 +6,7 @@ from ..cluster import BOX_US, Beat, NodeRecord
 from ..text import from_bytes, to_bytes
 from ..wakeups import BoxFilled, SpotsOrphaned
 from .database import Database
-from .queries import ROWS_A_STEP, among
+from .queries import ROWS_A_STEP, among, one_step
 from .transaction import Answer, Transaction
 
 # Leases are renewed and judged under this lock, so no renewal that has read the clock is yet to
@@ -31,9 +31,28 @@ _END = f"""
 WITH ended AS (DELETE FROM nodes WHERE {{}} RETURNING boot)
 DELETE FROM news WHERE {among(_UNREAD_NEWS)}
 """
-_OLD = f"""
-SELECT ctid FROM {{}} WHERE until <= %(now)s ORDER BY until LIMIT {ROWS_A_STEP}
-FOR UPDATE SKIP LOCKED
+_OLD = "FROM {} WHERE until <= %(now)s ORDER BY until"
+_HAS_LAPSED = f"""
+SELECT (SELECT until {_OLD.format("boxes")} LIMIT 1), (SELECT until {_OLD.format("feeds")} LIMIT 1)
+"""
+_SOME = f"LIMIT {ROWS_A_STEP} FOR UPDATE SKIP LOCKED"
+_OLD_IN_BOXES = f"SELECT ctid AS place, body {_OLD.format('boxes')} {_SOME}"
+# A feed's oldest go first, as it may be followed again before all have gone.
+_OLD_IN_FEEDS = f"""
+SELECT its.* FROM (SELECT spot {_OLD.format("feeds")} {_SOME}) AS feed, LATERAL (
+    SELECT ctid AS place, body FROM feed_values WHERE spot = feed.spot ORDER BY number OFFSET 0
+) AS its LIMIT {ROWS_A_STEP}
+"""
+_SWEEP = (
+    f"DELETE FROM boxes WHERE {among(one_step('place', _OLD_IN_BOXES))}",
+    f"DELETE FROM feed_values WHERE {among(one_step('place', _OLD_IN_FEEDS))}",
+    f"DELETE FROM feeds WHERE {among('SELECT ctid ' + _OLD.format('feeds') + ' ' + _SOME)}"
+    " AND NOT EXISTS (SELECT FROM feed_values WHERE spot = feeds.spot OFFSET 0)",
+)
+_IN_BOX = "SELECT ctid AS place, body FROM boxes WHERE box = %(box)s ORDER BY number"
+_RECEIVE = f"""
+DELETE FROM boxes WHERE {among(one_step("place", f"{_IN_BOX} LIMIT {ROWS_A_STEP}"))}
+RETURNING number, body
 """
 _ALIVE = """
 SELECT name, boot, until - %(now)s, role, CASE WHEN %(status)s THEN status ELSE '' END
@@ -53,8 +72,6 @@ class PostgresNodes:
     ) -> Beat:
         def work(transaction: Transaction) -> Answer:
             transaction.lock(_LEASES)
-            for table in ("boxes", "feeds"):
-                transaction.ask(f"DELETE FROM {table} WHERE {among(_OLD.format(table))}")
             transaction.ask(_END.format("until <= %(now)s"))
             record = {"name": name, "boot": boot, "role": role, "status": status}
             transaction.ask(_BEAT, replaces=replaces, lease=lease, **record)
@@ -89,7 +106,16 @@ class PostgresNodes:
 
         self._database.write(work)
 
-    def receive(self, box: str) -> list[str]:
-        sql = "DELETE FROM boxes WHERE box = %(box)s RETURNING number, body"
-        rows = self._database.write(lambda transaction: transaction.ask(sql, box=box)).rows
-        return [from_bytes(body) for _, body in sorted(rows)]
+    def receive(self, box: str) -> tuple[list[str], bool]:
+        def work(transaction: Transaction) -> tuple[Answer, Answer]:
+            taken = transaction.ask(_RECEIVE, box=box)
+            return taken, transaction.ask(f"SELECT place FROM ({_IN_BOX} LIMIT 1) AS next", box=box)
+
+        taken, following = self._database.write(work)
+        return [from_bytes(body) for _, body in sorted(taken.rows)], bool(following.rows)
+
+    def sweep(self) -> bool:
+        if not any(self._database.read(lambda transaction: transaction.ask(_HAS_LAPSED).rows[0])):
+            return False
+        steps = self._database.write(lambda tx: [*map(tx.ask, _SWEEP)], may_land_late=True)
+        return any(step.count for step in steps)

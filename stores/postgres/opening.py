@@ -23,6 +23,13 @@ FROM pg_namespace WHERE nspname = %(schema)s
 """
 
 
+# The roles that may work on the backlog, each quoted.
+_USERS = """
+SELECT DISTINCT CASE WHEN grantee = 0 THEN 'PUBLIC' ELSE grantee::regrole::text END
+FROM pg_class, aclexplode(relacl) WHERE oid = 'keys'::regclass AND privilege_type = 'UPDATE'
+"""
+
+
 def open_store(transaction: Transaction, url: StoreUrl) -> str:
     """Returns its id, which is another if it was dropped and made anew."""
     server, found = transaction.ask(_SERVER), transaction.ask(_SCHEMA, schema=url.schema)
@@ -51,6 +58,8 @@ def open_store(transaction: Transaction, url: StoreUrl) -> str:
     # The format first, before any other column is relied on.
     format = transaction.ask("SELECT format FROM tickwright_store").value
     check_recorded(url, format, url.shards, url.shards)
+    if not exists or "revoked" not in tables:
+        _add_tables(transaction, url, role)
     recorded = transaction.ask("SELECT id::text, shards FROM tickwright_store")
     transaction.send("COMMIT")
     ((id, shards),) = recorded.rows
@@ -60,12 +69,27 @@ def open_store(transaction: Transaction, url: StoreUrl) -> str:
 
 def _create(transaction: Transaction, url: StoreUrl) -> None:
     transaction.ask(f"SET LOCAL search_path = {quoted(url.schema)}")
-    script = resources.files(__name__.rpartition(".")[0]) / "schema.sql"
-    transaction.send(script.read_text())
+    _run_script(transaction, "schema.sql")
     # Task ids and fences come from these numbers, and shouldn't repeat those of an earlier store.
     transaction.ask("SELECT setval('numbers', %(now)s)")
     sql = "INSERT INTO tickwright_store VALUES (gen_random_uuid(), %(format)s, %(shards)s)"
     transaction.ask(sql, format=FORMAT, shards=url.shards)
+
+
+def _add_tables(transaction: Transaction, url: StoreUrl, role: str) -> None:
+    transaction.lock("creating")  # and another process may have been quicker
+    ((_, may_create, tables),) = transaction.ask(_SCHEMA, schema=url.schema).rows
+    if "revoked" in tables:
+        return
+    if not may_create:
+        raise _needs(url, role, f"GRANT CREATE ON SCHEMA {quoted(url.schema)} TO {quoted(role)}")
+    _run_script(transaction, "format-2-additions.sql")
+    for grantee in transaction.ask(_USERS).column:
+        transaction.ask(f"GRANT ALL ON starts, revoked TO {grantee}")
+
+
+def _run_script(transaction: Transaction, name: str) -> None:
+    transaction.send((resources.files(__name__.rpartition(".")[0]) / name).read_text())
 
 
 def _needs(url: StoreUrl, role: str, statement: str) -> StoreError:

@@ -1,51 +1,66 @@
 """The calls of an outbox or a spot, in PostgreSQL."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
-from ..contract import NewEntry, NewTimer, Numbered
-from ..relayed import in_runs
+from ..contract import Numbered
+from ..relayed import by_kind, check_fresh
 from .appending import publish
 from .database import Database
 from .queries import among
-from .timers import cancel_timer, set_timers
-from .transaction import Answer, Transaction, as_json
+from .timers import cancel_timer, lock_timers, set_timers
+from .transaction import Transaction, as_json
 
 _LOCK = """
-INSERT INTO receipts VALUES (%(sender)s, 0) ON CONFLICT (sender) DO UPDATE SET until = NULL
-RETURNING number
+INSERT INTO receipts SELECT unnest(%(senders)s::text[]), 0
+ON CONFLICT (sender) DO UPDATE SET until = NULL RETURNING sender, number
 """
-_NOTE = "UPDATE receipts SET number = greatest(number, %(last)s) WHERE sender = %(sender)s"
+_RAISE = """
+INSERT INTO receipts SELECT * FROM json_to_recordset(%(rows)s) AS (sender text, number bigint)
+ON CONFLICT (sender) DO UPDATE SET number = greatest(receipts.number, excluded.number)
+"""
 _DONE = """
 SELECT receipt.ctid FROM json_to_recordset(%(rows)s) AS done (name text, last bigint), LATERAL (
     SELECT ctid FROM receipts WHERE sender = name AND number <= last FOR UPDATE SKIP LOCKED
 ) AS receipt
 """
-_EXPIRED = "SELECT ctid FROM receipts WHERE until <= %(now)s FOR UPDATE SKIP LOCKED"
+_EXPIRED = "SELECT ctid FROM receipts WHERE until <= %(now)s LIMIT 2500 FOR UPDATE SKIP LOCKED"
 
 
-def lock_receipt(transaction: Transaction, sender: str) -> Answer:
-    return transaction.ask(_LOCK, sender=sender)
+def lock_receipts(
+    transaction: Transaction, senders: Iterable[str], valid_until: int
+) -> dict[str, int]:
+    receipts = transaction.ask(_LOCK, senders=sorted(senders))
+    check_fresh(transaction.now, valid_until)
+    return dict(receipts.rows)
 
 
-def raise_receipt(transaction: Transaction, sender: str, last: int) -> None:
-    transaction.ask(_NOTE, sender=sender, last=last)
+def raise_receipts(transaction: Transaction, receipts: Mapping[str, int]) -> None:
+    if rows := [{"sender": sender, "number": number} for sender, number in receipts.items()]:
+        transaction.ask(_RAISE, rows=as_json(rows))
 
 
 class PostgresRelayed:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def apply(self, sender: str, calls: Sequence[Numbered]) -> None:
+    def now(self) -> int:
+        return self._database.read(lambda transaction: transaction.now)
+
+    def apply(self, sender: str, calls: Sequence[Numbered], valid_until: int) -> None:
+        """It locks all timers and then all keys, each in order, as every other writer does."""
+
         def work(transaction: Transaction) -> None:
-            for run in in_runs(calls, after=lock_receipt(transaction, sender).value):
-                if type(run[0]) is NewEntry:
-                    publish(transaction, run)
-                elif type(run[0]) is NewTimer:
-                    set_timers(transaction, run)
-                else:
-                    for cancel in run:
-                        cancel_timer(transaction, *cancel)
-            raise_receipt(transaction, sender, calls[-1].number)
+            last = lock_receipts(transaction, [sender], valid_until)[sender]
+            waves, entries = by_kind(calls, after=last)
+            if waves:
+                lock_timers(transaction, [call[:3] for some in waves[0] for call in some])
+            for timers, cancels in waves:
+                for cancel in cancels:
+                    cancel_timer(transaction, *cancel)
+                set_timers(transaction, timers)
+            if entries:
+                publish(transaction, entries)
+            raise_receipts(transaction, {sender: calls[-1].number})
 
         self._database.write(work)
 

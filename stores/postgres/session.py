@@ -22,8 +22,9 @@ _PLACEHOLDER = re.compile(r"%\((\w+)\)s")
 class Session(Connection):
     """`local_settings` are the statements with which each transaction must begin."""
 
-    def __init__(self, url: StoreUrl) -> None:
-        super().__init__(url)
+    def __init__(self, url: StoreUrl, deadline: float) -> None:
+        super().__init__(url, deadline)
+        self.has_written = False
         self._prepared: dict[str, str] = {}
         self._numbers = itertools.count()
         self.local_settings: list[str] = []
@@ -36,6 +37,11 @@ class Session(Connection):
         except BaseException:
             self.close()
             raise
+
+    @property
+    def may_be_on_new_server(self) -> bool:
+        """A failover ends a direct connection, but a pooler may hide it."""
+        return self._is_pooled or not self.has_written
 
     def prepared(self, sql: str, values: Mapping[str, Any]) -> str:
         """A statement with the same placeholders and effect, which is planned only once.
@@ -62,6 +68,7 @@ def _settings(url: StoreUrl) -> list[str]:
         "search_path": f"{quoted(url.schema)}, pg_temp",
         "statement_timeout": milliseconds,
         "idle_in_transaction_session_timeout": milliseconds,  # so a frozen process lets go of rows
+        "tcp_user_timeout": milliseconds,  # and so does one that is cut off as it is sent rows
         "jit": "off",
         "max_parallel_workers_per_gather": 0,
         "plan_cache_mode": "force_generic_plan",

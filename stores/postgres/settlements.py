@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from .. import backlog_model as model
 from ..contract import CRASHED, Action, Settlement
-from ..limits import Settings
 from ..tasks import State
+from ..turns import tenant_of
 from ..wakeups import WorkReady
 from .appending import count
 from .database import Database
@@ -74,7 +74,7 @@ def _acknowledge(transaction: Transaction, queue: str, fences: dict[str, int]) -
     settings = read_settings()
     if settings.tenant_running:
         mark_stale(transaction, queue, (tenant for _, tenant in gone))
-    if gone and _counts_leases(settings):
+    if gone and settings.counts_leases:
         transaction.wake(WorkReady(queue))
     count(transaction, queue, done=len(gone))
     return {key: 0 for key, _ in gone}
@@ -88,14 +88,16 @@ def _settle(transaction: Transaction, queue: str, settlements: list[Settlement])
     for settlement in settlements:
         name = settlement.key
         before = keys.by_name.get(name, model.Key())
-        settled = model.settled(before, now, settlement, counted=_counts_leases(settings))
+        settled = model.settled(before, now, settlement, counted=settings.counts_leases)
         if settled is None:
+            if settings.counts_leases:
+                _settle_revoked(transaction, queue, settlement)
             continue
         keys.by_name[name], dead = settled
         keys.bury(name, dead, settlement.error)
         _note_outcome(keys, settlement, before, keeps=bool(settings.keep_done))
         left[name] = keys.size(name)
-        if not keys.by_name[name].lease and (left[name] or _counts_leases(settings)):
+        if not keys.by_name[name].lease and (left[name] or settings.counts_leases):
             transaction.wake(WorkReady(queue))
     keys.write(settings.keep_done)
     return left
@@ -117,5 +119,13 @@ def _note_outcome(keys: LockedKeys, settlement: Settlement, key: model.Key, *, k
         keys.counts["failed"] += 1
 
 
-def _counts_leases(settings: Settings) -> bool:
-    return bool(settings.running or settings.tenant_running)
+def _settle_revoked(transaction: Transaction, queue: str, settlement: Settlement) -> None:
+    its = "WHERE queue = %(queue)s AND key = %(key)s AND fence = %(fence)s"
+    which = {"queue": queue, "key": settlement.key, "fence": settlement.fence}
+    if settlement.action in model.RENEWALS:
+        sql = f"UPDATE revoked SET until = %(now)s + %(delay)s {its} AND until + 0 > %(now)s"
+        transaction.ask(sql, delay=settlement.delay, **which)
+    elif settlement.action is not Action.ABANDON:
+        transaction.ask(f"DELETE FROM revoked {its}", **which)
+        mark_stale(transaction, queue, [tenant_of(settlement.key)])
+        transaction.wake(WorkReady(queue))

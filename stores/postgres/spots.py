@@ -1,30 +1,30 @@
 """Durable spots in PostgreSQL. Whoever changes a spot's letters has locked its row."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from ..cluster import (
     ASLEEP,
     LETTERS_A_LOOK,
-    MAX_LETTERS,
     Change,
     Forwarded,
+    Forwarding,
     Holding,
     NewSpot,
-    Parking,
     Posted,
+    Posting,
     SpotRecord,
     Verb,
     Woken,
 )
-from ..relayed import admitted
-from ..spot_changes import Found, Plan
+from ..relayed import ForwardPlan, Mailbox, PostPlan
+from ..spot_changes import Found, Plan, records_from
 from ..text import from_bytes, to_bytes
 from ..wakeups import SpotNews
 from .database import Database
-from .queries import among
-from .relayed import lock_receipt, raise_receipt
-from .transaction import Transaction, as_json
+from .queries import ROWS_A_STEP, among, one_step
+from .relayed import lock_receipts, raise_receipts
+from .transaction import Answer, Transaction, as_json
 
 _EPOCHS = "epochs"  # a lock, so that no spot is made while one of its id is being deleted
 
@@ -44,17 +44,31 @@ INSERT INTO letters
 SELECT * FROM json_to_recordset(%(rows)s) AS (spot text, number bigint, body bytea)
 """
 _LAST_LETTER = "SELECT number FROM letters WHERE spot = {} ORDER BY number DESC LIMIT 1"
-_UNREAD = "SELECT body FROM letters WHERE spot = {} AND number > {} ORDER BY number"
+_UNREAD = "SELECT body FROM letters WHERE spot = %(id)s AND number > %(cursor)s ORDER BY number"
 _FIND = f"""
 SELECT id, type, owner, epoch, write, offer, cursor, coalesce(({_LAST_LETTER.format("id")}), 0)
 FROM spots WHERE {_LISTED}
 """
-_LOOK = f"""
-SELECT id, type, owner, epoch, write, offer, note, cursor, CASE WHEN last IS NULL THEN state END,
-       ARRAY({_UNREAD.format("id", "greatest(last, cursor)")} LIMIT {LETTERS_A_LOOK})
-FROM json_to_recordset(%(rows)s) AS wanted (name text, last bigint),
-     LATERAL (SELECT * FROM spots WHERE id = wanted.name OFFSET 0) AS spot
+_MAILBOXES = f"""
+SELECT id, owner, cursor, coalesce(({_LAST_LETTER.format("id")}), cursor) FROM spots WHERE {_LISTED}
 """
+_LOOK_ROWS = f"""
+SELECT name, body, type, owner, epoch, write, offer, note, cursor, unread,
+       CASE WHEN last IS NULL AND coalesce(number = cursor + 1, true) THEN state END AS state
+FROM json_to_recordset(%(rows)s) AS wanted (name text, last bigint)
+LEFT JOIN LATERAL (
+    SELECT *, coalesce(({_LAST_LETTER.format("id")}), cursor) - greatest(last, cursor) AS unread
+    FROM spots WHERE id = wanted.name OFFSET 0) AS spot ON true
+LEFT JOIN LATERAL (
+    SELECT number, body FROM letters WHERE letters.spot = id AND number > greatest(last, cursor)
+    ORDER BY number LIMIT {LETTERS_A_LOOK}) AS letter ON true
+LIMIT {ROWS_A_STEP}
+"""
+_LOOK = one_step(
+    "name, body, type, owner, epoch, write, offer, note, cursor, state, unread",
+    _LOOK_ROWS,
+    "coalesce(octet_length(body), 0) + coalesce(octet_length(state), 0)",
+)
 _SAVE = """
 UPDATE spots SET write = new.write, offer = new.offer, note = new.note,
     cursor = greatest(spots.cursor, new.cursor), state = coalesce(new.state, spots.state)
@@ -137,41 +151,32 @@ class PostgresSpots:
     def change(self, changes: Sequence[Change]) -> list[list[str] | None]:
         return self._database.write(lambda transaction: _change(transaction, changes))
 
-    def post(self, id: str, letter: str, *, if_parked: bool = True) -> Posted:
-        def work(transaction: Transaction) -> Posted:
-            for owner, cursor, last in _lock_mailbox(transaction, id):
-                if not if_parked and Parking.of(owner):
-                    return Posted.PARKED
-                if last - cursor >= MAX_LETTERS:
-                    return Posted.FULL
-                _append(transaction, id, owner, last, [letter])
-                return Posted.STORED
-            return Posted.NO_SPOT
+    def post(self, postings: Sequence[Posting]) -> list[Posted]:
+        def work(transaction: Transaction) -> list[Posted]:
+            plan = PostPlan(postings, _lock_mailboxes(transaction, [it.id for it in postings]))
+            _append(transaction, plan.letters, plan.news)
+            return plan.results
 
         return self._database.write(work)
 
-    def forward(self, id: str, sender: str, letters: Sequence[tuple[int, str]]) -> Forwarded:
-        def work(transaction: Transaction) -> Forwarded:
-            receipt = lock_receipt(transaction, sender)
-            for owner, cursor, last in _lock_mailbox(transaction, id):
-                bodies, result = admitted(letters, receipt.value, MAX_LETTERS - (last - cursor))
-                if bodies:
-                    raise_receipt(transaction, sender, result.receipt)
-                    _append(transaction, id, owner, last, bodies)
-                return result
-            return Forwarded(receipt.value, Posted.NO_SPOT)
+    def forward(self, parts: Sequence[Forwarding], valid_until: int) -> list[Forwarded]:
+        def work(transaction: Transaction) -> list[Forwarded]:
+            receipts = lock_receipts(transaction, (part.sender for part in parts), valid_until)
+            mailboxes = _lock_mailboxes(transaction, [part.id for part in parts])
+            plan = ForwardPlan(parts, receipts, mailboxes)
+            raise_receipts(transaction, plan.receipts)
+            _append(transaction, plan.letters, plan.news)
+            return plan.results
 
         return self._database.write(work)
 
     def look(self, wanted: Sequence[tuple[str, int | None]]) -> list[SpotRecord | None]:
-        rows = as_json({"name": id, "last": last} for id, last in wanted)
-        found: dict[str, SpotRecord] = {}
-        for *fields, state, letters in self._database.read(
-            lambda tx: tx.ask(_LOOK, rows=rows).rows
-        ):
-            content = (None if state is None else from_bytes(state), list(map(from_bytes, letters)))
-            found[fields[0]] = SpotRecord._make([*fields, *content, len(letters) == LETTERS_A_LOOK])
-        return [found.get(id) for id, _ in wanted]
+        asked = as_json({"name": id, "last": last} for id, last in wanted)
+        rows = self._database.read(lambda transaction: transaction.ask(_LOOK, rows=asked).rows)
+        return records_from(
+            (id, _text(body), *fields, _text(state), unread)
+            for id, body, *fields, state, unread in rows
+        )
 
     def news(self, lane: int, boot: str, limit: int) -> list[str]:
         sql = f"DELETE FROM news WHERE {among(_TAKE_NEWS)} RETURNING spot"
@@ -230,7 +235,7 @@ def _change(transaction: Transaction, changes: Sequence[Change]) -> list[list[st
     if any(change.verb is Verb.DELETE for change in changes):
         transaction.lock(_EPOCHS)
     ids = [change.id for change in changes]
-    transaction.ask(f"SELECT FROM spots WHERE {_LISTED} ORDER BY id FOR UPDATE", ids=ids)
+    _lock(transaction, ids)
     rows = transaction.ask(_FIND, ids=ids).rows
     types, records = {row[0]: row[1] for row in rows}, {row[0]: Found(*row[1:]) for row in rows}
     plan, counts = Plan(changes, records), Counts()
@@ -263,7 +268,7 @@ def _change(transaction: Transaction, changes: Sequence[Change]) -> list[list[st
 
 def _delete(transaction: Transaction, change: Change) -> list[str]:
     """Unless it has unread letters, which are then returned."""
-    id, sql = change.id, _UNREAD.format("%(id)s", "%(cursor)s")
+    id, sql = change.id, one_step("body", f"{_UNREAD} LIMIT {ROWS_A_STEP}")
     if unread := transaction.ask(sql, id=id, cursor=change.cursor).column:
         return list(map(from_bytes, unread))
     transaction.ask("DELETE FROM spots WHERE id = %(id)s", id=id)
@@ -272,18 +277,28 @@ def _delete(transaction: Transaction, change: Change) -> list[str]:
     return []
 
 
-def _lock_mailbox(transaction: Transaction, id: str) -> list[tuple[str, int, int]]:
-    """If the spot exists: its owner, its cursor and the number of its last letter."""
-    spot = transaction.ask("SELECT owner, cursor FROM spots WHERE id = %(id)s FOR UPDATE", id=id)
-    last = transaction.ask(_LAST_LETTER.format("%(id)s"), id=id).value
-    return [(owner, cursor, last or cursor) for owner, cursor in spot.rows]
+def _text(raw: bytes | None) -> str | None:
+    return None if raw is None else from_bytes(raw)
 
 
-def _append(transaction: Transaction, id: str, owner: str, last: int, bodies: list[str]) -> None:
-    _post(transaction, [(id, *letter) for letter in enumerate(bodies, last + 1)])
-    if owner == ASLEEP:
-        transaction.ask("UPDATE spots SET wake_at = 0 WHERE id = %(id)s", id=id)
-    _tell(transaction, [(owner, id)])
+def _lock(transaction: Transaction, ids: list[str]) -> Answer:
+    return transaction.ask(f"SELECT id FROM spots WHERE {_LISTED} ORDER BY id FOR UPDATE", ids=ids)
+
+
+def _lock_mailboxes(transaction: Transaction, ids: list[str]) -> dict[str, Mailbox]:
+    """Of those that exist. One that is made between the two statements is not locked."""
+    locked, found = _lock(transaction, ids), transaction.ask(_MAILBOXES, ids=ids)
+    existing = set(locked.column)
+    return {id: Mailbox(*mailbox) for id, *mailbox in found.rows if id in existing}
+
+
+def _append(
+    transaction: Transaction, letters: Sequence[tuple[str, int, str]], owners: Mapping[str, str]
+) -> None:
+    _post(transaction, letters)
+    if asleep := [id for id, owner in owners.items() if owner == ASLEEP]:
+        transaction.ask(f"UPDATE spots SET wake_at = 0 WHERE {_LISTED}", ids=asleep)
+    _tell(transaction, ((owner, id) for id, owner in owners.items()))
 
 
 def _post(transaction: Transaction, letters: Sequence[tuple[str, int, str]]) -> None:

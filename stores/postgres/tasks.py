@@ -6,11 +6,22 @@ from typing import Any
 
 from .. import backlog_model as model
 from ..scope import Scope
-from ..tasks import ROWS_A_PAGE, Cancelled, KeyProgress, Minute, Place, State, TaskRow, TaskRows
+from ..tasks import (
+    ROWS_A_PAGE,
+    Cancelled,
+    Finished,
+    KeyProgress,
+    Minute,
+    Place,
+    State,
+    TaskRow,
+    TaskRows,
+)
 from ..text import from_bytes, to_bytes
 from ..wakeups import LeasesRevoked, WorkReady
+from .appending import count
 from .database import Database
-from .keys import LockedKeys
+from .keys import LockedKeys, keeping
 from .queries import id_of, one_step, queued, with_id, within
 from .tidying import tidy
 from .transaction import Transaction
@@ -41,6 +52,20 @@ SELECT key FROM (SELECT key FROM keys WHERE queue = %(queue)s AND fence IS NOT N
                  ORDER BY until OFFSET 0) AS leased
 WHERE key >= %(after_key)s AND {} ORDER BY key LIMIT 2
 """
+_KEEP_REVIVED = keeping("""
+    SELECT queue, key, 0 AS position, %(now)s + %(span)s AS until, 'done' AS state, priority,
+           set_at, due_at, attempts, NULL AS progress, %(result)s::text AS result, body
+    FROM revived WHERE %(span)s > 0
+""")
+_REVIVE = f"""
+WITH revived AS (
+    DELETE FROM dead WHERE ctid = (
+        SELECT ctid FROM dead WHERE queue = %(queue)s AND key = %(key)s AND set_at = %(set_at)s
+        AND {id_of("body")} = %(id)s ORDER BY key DESC, ref DESC LIMIT 1)
+    RETURNING *),
+kept AS ({_KEEP_REVIVED})
+SELECT count(*) FROM revived
+"""
 _HISTORY = """
 SELECT minute, sum(published)::bigint, sum(done)::bigint, sum(failed)::bigint, sum(dead)::bigint
 FROM history WHERE queue = %(queue)s AND minute >= %(first)s GROUP BY minute
@@ -70,7 +95,28 @@ class PostgresTasks:
         return self._database.read(lambda transaction: read[place](transaction, scope, values))
 
     def cancel(self, queue: str, key: str, position: int) -> Cancelled:
-        return self._database.write(lambda transaction: _cancel(transaction, queue, key, position))
+        return self._database.write(lambda tx: _end(tx, queue, key, position, State.CANCELLED))
+
+    def finish(self, queue: str, key: str, task: Finished) -> bool:
+        def work(transaction: Transaction) -> bool:
+            read_settings = ask_settings(transaction, queue)
+            found = _end(transaction, queue, key, task.position, State.DONE, task.result)
+            is_done = (
+                found is not Cancelled.TOO_LATE
+                or transaction.ask(
+                    _REVIVE,
+                    queue=queue,
+                    key=key,
+                    id=to_bytes(task.id),
+                    set_at=task.set_at,
+                    result=task.result,
+                    span=read_settings().keep_done,
+                ).value
+            )
+            count(transaction, queue, done=int(is_done))
+            return bool(is_done)
+
+        return self._database.write(work)
 
     def cancelled_leases(self, queue: str, lane: int) -> Sequence[tuple[str, int]]:
         sql = "SELECT key, fence FROM keys WHERE queue = %(queue)s AND cancelled"
@@ -175,10 +221,18 @@ def _page(tasks: list[TaskRow], rows: list[Any]) -> TaskRows:
     return TaskRows(tasks, list(rows[-1][:2]) if rows else None)
 
 
-def _cancel(transaction: Transaction, queue: str, name: str, position: int) -> Cancelled:
+def _end(
+    transaction: Transaction,
+    queue: str,
+    name: str,
+    position: int,
+    state: State,
+    result: str | None = None,
+) -> Cancelled:
+    """From outside any lease that it is under."""
     read_settings = ask_settings(transaction, queue)
     keys = LockedKeys(transaction, queue, [name], least=_LONGEST_BATCH)
-    result = Cancelled.TOO_LATE
+    found = Cancelled.TOO_LATE
     if name in keys.by_name:
         keys.read_also(name, position)
         key = keys.by_name[name]
@@ -186,9 +240,10 @@ def _cancel(transaction: Transaction, queue: str, name: str, position: int) -> C
             index = [entry.position for entry in key.entries].index(position)
             progress = KeyProgress(key.attempt, len(key.batch), key.singly, bool(key.lease))
             _, attempts = progress.of_entry(index, untried=key.entries[index].untried)
-            keys.keep(name, [position], State.CANCELLED, attempts)
+            keys.note("result", name, {} if result is None else {position: result})
+            keys.keep(name, [position], state, attempts)
             keys.by_name[name], is_leased = changed, index < len(key.batch)
-            result = Cancelled.LEASED if is_leased else Cancelled.WAITING
+            found = Cancelled.LEASED if is_leased else Cancelled.WAITING
             transaction.wake(LeasesRevoked(queue) if is_leased else WorkReady(queue))
     keys.write(read_settings().keep_done)
-    return result
+    return found

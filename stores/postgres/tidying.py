@@ -13,7 +13,7 @@ log = logging.getLogger("tickwright")
 _FIRST = "(SELECT {0} FROM {1} ORDER BY {0} LIMIT 1)"
 _NEXT_TO_GO = f"""
 SELECT least({_FIRST.format("until", "kept")}, {_FIRST.format("until", "seen")},
-    {_FIRST.format("until", "buckets")},
+    {_FIRST.format("until", "starts")}, {_FIRST.format("until", "revoked")},
     ({_FIRST.format("minute", "history WHERE writer != 0")} + 2) * {MINUTE_US},
     ({_FIRST.format("minute", "history WHERE writer = 0")} + 1) * {MINUTE_US} + {HISTORY_US}
 ) - %(now)s
@@ -33,8 +33,10 @@ _TO_ADD_UP = _OLD.format(
 )
 _STEPS = (
     f"DELETE FROM kept WHERE {among(_OLD_KEPT)}",
-    f"DELETE FROM seen WHERE {among('SELECT ctid ' + _EXPIRED.format('seen'))}",
-    f"DELETE FROM buckets WHERE {among('SELECT ctid ' + _EXPIRED.format('buckets'))}",
+    *(
+        f"DELETE FROM {table} WHERE {among('SELECT ctid ' + _EXPIRED.format(table))}"
+        for table in ("seen", "starts", "revoked")
+    ),
     f"""
     WITH parts AS (DELETE FROM history WHERE {among("SELECT ctid " + _TO_ADD_UP)} RETURNING *)
     INSERT INTO history SELECT queue, minute, 0, sum(published), sum(done), sum(failed), sum(dead)

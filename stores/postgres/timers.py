@@ -1,7 +1,7 @@
 """Durable timers in PostgreSQL. One index serves all shards: scanners pass over locked rows."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from ..contract import LAST_US, Fired, IfExists, NewTimer, StoredTimer, TimerCounts
@@ -49,6 +49,11 @@ _ON_CONFLICT: dict[int, str] = {
     IfExists.UPDATE: _UPDATE.format(_SAME_DELAY),
     IfExists.UPDATE_AT: _UPDATE.format(_SAME_INSTANT),
 }
+_LOCK = """
+SELECT count(*) FROM json_to_recordset(%(rows)s) AS wanted (a text, b text, c text), LATERAL (
+    SELECT FROM timers WHERE queue = a AND key = b AND name = c ORDER BY queue, key, name FOR UPDATE
+) AS locked
+"""
 _LOAD = f"""
 INSERT INTO timers ({_COLUMNS})
 SELECT * FROM json_to_recordset(%(rows)s) AS (due bigint, queue text, key text, name text,
@@ -171,6 +176,12 @@ def set_timers(transaction: Transaction, timers: Sequence[NewTimer]) -> int:
         due = min(due for _, due in stored)
         transaction.wake(TimerDue(0, max(due - transaction.now, 0)), others_if=_IS_NEXT.format(due))
     return sum(count for count, _ in stored)
+
+
+def lock_timers(transaction: Transaction, which: Iterable[tuple[str, str, str]]) -> None:
+    """Those that exist, in order, for a transaction that changes them in several statements."""
+    rows = ({"a": queue, "b": key, "c": name} for queue, key, name in sorted(which))
+    transaction.ask(_LOCK, rows=as_json(rows))
 
 
 def cancel_timer(transaction: Transaction, queue: str, key: str, name: str) -> Answer:

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from psycopg.pq.abc import PGresult
@@ -10,7 +10,7 @@ from psycopg.pq.abc import PGresult
 from ..text import to_bytes
 from ..url import StoreUrl
 from ..wakeups import WakeUp
-from .connection import Row
+from .connection import Refusal, Row
 from .session import Session
 
 _READ_CLOCK = (
@@ -85,7 +85,7 @@ class Transaction:
     @property
     def now(self) -> int:
         """The store's time, as of the first use since the last `lock`. In SQL it is `%(now)s`."""
-        return int(self._read_clock().value) if self._fixed_now is None else self._fixed_now
+        return int(self.read_clock().value) if self._fixed_now is None else self._fixed_now
 
     def ask(self, sql: str, **values: Any) -> Answer:
         """For one statement."""
@@ -102,29 +102,40 @@ class Transaction:
     def lock(self, name: str, *, shared: bool = False) -> None:
         """Until the transaction ends. The statements after it see all that its last holder did."""
         function = "pg_advisory_xact_lock_shared" if shared else "pg_advisory_xact_lock"
-        self.ask(f"SELECT {function}({lock_number(self._url, name)})")
+        self.ask(f"SELECT {function}({self.lock_number(name)})")
         self._clock = None
+
+    def lock_number(self, name: str) -> int:
+        return lock_number(self._url, name)
 
     def wake(self, wakeup: WakeUp, *, others_if: str = "true") -> None:
         """Once it has committed."""
         self.wakeups[wakeup] = others_if
 
-    def send(self, *ending: str) -> None:
+    def send(self, *ending: str, optional: Sequence[str] = ()) -> Refusal | None:
+        """The `optional` statements come last. If one of them is refused, that is returned."""
         waiting, self._waiting = self._waiting, []
         beginning = [] if self.has_begun else self._beginning
         if self._only_reads:
             ending = ("COMMIT",)
         else:
             self.has_begun = True
-        results = self.connection.send([*beginning, *(sql for sql, _ in waiting), *ending])
+        statements, refused = [*beginning, *(sql for sql, _ in waiting), *ending], None
+        try:
+            results = self.connection.send([*statements, *optional])
+        except Refusal as refusal:
+            if not optional or len(refusal.results) < len(statements):
+                raise
+            results, refused = refusal.results, refusal
         for (_, answer), result in zip(waiting, results[len(beginning) :], strict=False):
             answer.result = result
+        return refused
 
     def _now_in_sql(self) -> str:
-        if self._fixed_now is None and self._read_clock().result is None:
+        if self._fixed_now is None and self.read_clock().result is None:
             return _CLOCK
         return f"{self.now}::bigint"
 
-    def _read_clock(self) -> Answer:
+    def read_clock(self) -> Answer:
         self._clock = self._clock or self.ask(_READ_CLOCK)
         return self._clock

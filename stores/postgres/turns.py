@@ -7,7 +7,7 @@ A key is sorted if it has its `tenant`. Whoever makes such a key ready notes its
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
-from ..limits import Bucket, Running, Settings
+from ..limits import Running, Settings, Starts
 from ..turns import A_STEP, Head, NextKey, Order, Place, Turns
 from .leasing import RANK, READY
 from .queries import among
@@ -35,13 +35,16 @@ FROM {_EACH}, LATERAL (SELECT {RANK} {_SORTED} LIMIT 1) AS head
 WHERE (SELECT true FROM paused WHERE {_ITS}) IS NULL
 """
 _USAGE = f"""
-SELECT t.tenant, tokens, at, count, first_end FROM {_EACH}
-LEFT JOIN LATERAL (SELECT * FROM buckets WHERE {_ITS} OFFSET 0) AS bucket ON true,
+SELECT t.tenant, recent, count, first_end FROM {_EACH}
+LEFT JOIN LATERAL (SELECT recent FROM starts WHERE {_ITS} OFFSET 0) AS its ON true,
 LATERAL (SELECT count(*), min(until) AS first_end FROM (
     SELECT until FROM keys WHERE t.tenant = chr(9) AND %(running)s
         AND queue = %(queue)s AND fence IS NOT NULL AND until > %(now)s
     UNION ALL SELECT until FROM keys WHERE t.tenant != chr(9) AND %(tenant_running)s
-        AND {_ITS} AND held > 0 AND until > %(now)s) AS leases) AS running
+        AND {_ITS} AND held > 0 AND until > %(now)s
+    UNION ALL SELECT until FROM revoked WHERE (%(running)s OR %(tenant_running)s)
+        AND queue = %(queue)s AND t.tenant IN (chr(9), tenant) AND until > %(now)s
+    ) AS leases) AS running
 """
 _NEXT_TENANTS = """
 SELECT tenant, minus_priority, since, turn FROM turns WHERE queue = %(queue)s AND until IS NULL
@@ -59,10 +62,9 @@ ON CONFLICT (queue, tenant) DO UPDATE SET (minus_priority, since, turn, until)
 WHERE turns IS DISTINCT FROM excluded
 """
 _SPEND = """
-INSERT INTO buckets SELECT %(queue)s, * FROM json_to_recordset(%(rows)s)
-    AS (tenant text, tokens numeric, at bigint, until bigint)
-ON CONFLICT (queue, tenant) DO UPDATE
-SET (tokens, at, until) = (excluded.tokens, excluded.at, excluded.until)
+INSERT INTO starts SELECT %(queue)s, * FROM json_to_recordset(%(rows)s)
+    AS (tenant text, recent json, until bigint)
+ON CONFLICT (queue, tenant) DO UPDATE SET (recent, until) = (excluded.recent, excluded.until)
 """
 _WAITING = "FROM turns WHERE queue = %(queue)s AND until IS NOT NULL"
 _WAIT = f"""
@@ -131,16 +133,13 @@ class _Tables:
 
     def usage(
         self, tenants: Sequence[str], settings: Settings
-    ) -> dict[str, tuple[Bucket | None, Running]]:
+    ) -> dict[str, tuple[Starts, Running]]:
         counted = {name: bool(getattr(settings, name)) for name in ("running", "tenant_running")}
         rows = self._ask(_USAGE, tenants=list(tenants), **counted).rows
-        return {
-            tenant: (None if at is None else Bucket(float(tokens), at), Running(*running))
-            for tenant, tokens, at, *running in rows
-        }
+        return {tenant: (starts or (), Running(*running)) for tenant, starts, *running in rows}
 
-    def put_buckets(self, buckets: Mapping[str, tuple[Bucket, int]]) -> None:
-        rows = ({"tenant": t, **it._asdict(), "until": until} for t, (it, until) in buckets.items())
+    def put_starts(self, starts: Mapping[str, tuple[Starts, int]]) -> None:
+        rows = ({"tenant": t, "recent": its, "until": until} for t, (its, until) in starts.items())
         self._ask(_SPEND, rows=as_json(rows))
 
     def wait(self) -> int | None:

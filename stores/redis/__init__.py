@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from ..contract import Offloaded
 from ..url import StoreUrl
 from ..wakeups import OnWake
 from .backlog import RedisBacklog
@@ -53,7 +54,7 @@ class RedisStore:
         if self._listener:
             self._listener.listen()
 
-    def offload(self, job: Callable[[], None]) -> bool:
+    def offload(self, job: Offloaded) -> bool:
         return False
 
     def close(self) -> None:

@@ -65,7 +65,10 @@ class Standalone(Client):
         self._only = self._server(self._primaries()[0])
 
     def execute(self, root: bytes, *command: Any) -> Any:
-        return self._only.execute(*command)
+        try:
+            return self._only.execute(*command)
+        except exceptions.ReadOnlyError:  # it has not run, and a new connection may find a primary
+            return self._only.execute(*command)
 
     def _primaries(self) -> list[Address]:
         return list(self._url.addresses) or [("", 0)]  # a socket's URL has none
@@ -75,7 +78,7 @@ class Watched(Client):
     def __init__(self, url: StoreUrl) -> None:
         super().__init__(url)
         asking = options_of(url, min(url.timeout, 0.5))
-        asking.update(username=None, password=url.sentinel_password)
+        asking.update(username=url.sentinel_username, password=url.sentinel_password)
         self._sentinel: Any = Sentinel(url.addresses, sentinel_kwargs=asking)
         self._primary: Address | None = None
         self._next_look = 0.0
@@ -132,8 +135,11 @@ class Clustered(Client):
                 self._look_again()
                 raise
             except redis.ResponseError as error:
-                if not _is_redirect(error) or tries == _MIGRATION_TRIES:
+                if not _is_redirect(error):
                     raise
+                if tries == _MIGRATION_TRIES:
+                    moving = f"slot {key_slot(root)} is being moved to another node of the Cluster"
+                    raise redis.ResponseError(moving) from error
             time.sleep(
                 _MIGRATION_PAUSE * (tries > 1)
             )  # the call has not run, so it may be repeated

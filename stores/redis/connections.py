@@ -1,5 +1,6 @@
 """Connections to one Redis server."""
 
+import contextlib
 from typing import Any, cast
 
 import hiredis
@@ -48,6 +49,11 @@ class Connections:
                 connection.disconnect()
             connection.send_packed_command([_pack(command)])
             reply = connection.read_response()
+        except redis.ReadOnlyError:
+            # A primary that was demoted keeps its connections, while its address may have moved on.
+            connection.disconnect()
+            self._drop_idle()
+            raise
         except redis.ResponseError:
             self._keep(connection)
             raise
@@ -69,9 +75,13 @@ class Connections:
 
     def close(self) -> None:
         self._closed = True
-        for connection in self._idle[:]:
-            connection.disconnect()
+        self._drop_idle()
         self._client.close()
+
+    def _drop_idle(self) -> None:
+        with contextlib.suppress(IndexError):
+            while True:
+                self._idle.pop().disconnect()
 
     def _keep(self, connection: Any) -> None:
         self._idle.append(connection)

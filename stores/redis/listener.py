@@ -7,6 +7,8 @@ from typing import Any
 
 from redis.exceptions import NoPermissionError
 
+from ...messages.locks import new_lock
+from ..listening import start_listening
 from ..text import from_bytes
 from ..wakeups import Missed, OnWake, deliver
 from .server import Server
@@ -22,18 +24,18 @@ class Listener:
         self._on_wake = on_wake
         self._connection: Any = None
         self._closed = threading.Event()
-        self._thread = threading.Thread(target=self._run, name="tickwright-wakeups", daemon=True)
-        self._lock = threading.Lock()
+        self._thread: threading.Thread | None = None
+        self._lock = new_lock()
 
     def listen(self) -> None:
         with self._lock:
-            if self._thread.ident is None and not self._closed.is_set():
-                self._thread.start()
+            if self._thread is None and not self._closed.is_set():
+                self._thread = start_listening(self._run)
 
     def close(self) -> None:
         with self._lock:
             self._closed.set()
-        while self._thread.is_alive():
+        while self._thread and self._thread.is_alive():
             with contextlib.suppress(Exception):  # it races with the thread, which it must wake
                 self._connection.disconnect()
             self._thread.join(0.05)

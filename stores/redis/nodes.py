@@ -31,10 +31,15 @@ class RedisNodes:
 
     def send(self, box: str, bodies: Sequence[str]) -> None:
         for step in in_steps(bodies, len):
-            self._run("nodes", self._lane(box), "send", box, BOX_US // 1000, *step)
+            self._run("nodes", self._lane(box), "send", box, BOX_US, *step)
 
-    def receive(self, box: str) -> list[str]:
-        return list(map(from_bytes, self._run("nodes", self._lane(box), "receive", box)))
+    def receive(self, box: str) -> tuple[list[str], bool]:
+        bodies, more = self._run("nodes", self._lane(box), "receive", box)
+        return list(map(from_bytes, bodies)), bool(more)
+
+    def sweep(self) -> bool:
+        waits = [self._run("tasks", lane, "tidy", "") for lane in self._layout.lanes]
+        return any(wait is not None and wait <= 0 for wait in waits)
 
     def _lane(self, box: str) -> int:
         return self._layout.lane(self._layout.shard("", box))

@@ -85,9 +85,6 @@ class RedisQueues:
         """The new settings, with what the scripts would otherwise have to work out."""
         before, settings = json.loads(old or "{}"), Settings.load(old)._replace(**changes)
         data = settings.changed()
-        for name, rate in (("rate", settings.rate), ("tenant_rate", settings.tenant_rate)):
-            if rate:
-                data[name] |= {"capacity": rate.capacity, "least_pause": rate.least_pause}
         # No lease is counted while a limit is off, so one that comes back needs new sets.
         for name in (f"{limit}_id" for limit in ("running", "tenant_running") if limit in data):
             data[name] = before.get(name) or os.urandom(4).hex()

@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import Any
 
+from ...messages import StoreUnavailable
 from ..contract import NewEntry, NewTimer, Numbered
+from ..relayed import STALE
 from .backlog import calls_to_publish
 from .server import Server
 from .timers import CALL, calls_to_set
@@ -15,29 +17,36 @@ class RedisRelayed:
         self._server = server
         self._layout = server.layout
 
-    def apply(self, sender: str, calls: Sequence[Numbered]) -> None:
+    def now(self) -> int:
+        return self._server.run("nodes", 0, "now")
+
+    def apply(self, sender: str, calls: Sequence[Numbered], valid_until: int) -> None:
         for _, run in groupby(calls, lambda each: type(each.call)):
             by_lane: dict[int, list[Numbered]] = {}
             for each in run:
                 by_lane.setdefault(self._layout.lane_of(*each.call[:2]), []).append(each)
             for lane, its_calls in by_lane.items():
-                self._apply_in(lane, sender, its_calls)
+                self._apply_in(lane, sender, its_calls, valid_until)
 
     def retire(self, lane: int, receipts: Sequence[tuple[str, int]], keep: int) -> None:
-        self._server.run("retire", lane, keep // 1000, *(part for it in receipts for part in it))
+        self._server.run("retire", lane, keep, *(part for it in receipts for part in it))
 
-    def _apply_in(self, lane: int, sender: str, calls: list[Numbered]) -> None:
+    def _apply_in(self, lane: int, sender: str, calls: list[Numbered], valid_until: int) -> None:
         at_once = CALL if type(calls[0].call) in (NewTimer, NewEntry) else 1
         while calls:
-            receipt = self._send(lane, sender, calls[:at_once])
+            if (receipt := self._send(lane, sender, calls[:at_once], valid_until)) is None:
+                raise StoreUnavailable(STALE)
             if receipt < calls[0].number:  # they would replace timers that are too big together
                 at_once = max(at_once // 4, 1)
             calls = [each for each in calls if each.number > receipt]
 
-    def _send(self, lane: int, sender: str, numbered: list[Numbered]) -> int:
-        """All take effect or none. Returns the receipt."""
+    def _send(
+        self, lane: int, sender: str, numbered: list[Numbered], valid_until: int
+    ) -> int | None:
+        """All take effect or none. Returns the receipt, or None if they are stale."""
         calls: list[Any] = [each.call for each in numbered]
-        run, receipt = self._server.run, (sender, numbered[0].number, numbered[-1].number)
+        run = self._server.run
+        receipt = (sender, numbered[0].number, numbered[-1].number, valid_until)
         if type(calls[0]) is NewEntry:
             ((_, args),) = calls_to_publish(self._layout, calls)
             return run("once publish", lane, *args, *receipt)

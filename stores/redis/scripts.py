@@ -19,7 +19,7 @@ _HARMLESS_ACTIONS = {
     "dead": ("list",),
     "steer": ("overview", "read", "paused", "allow"),
     "tasks": ("queued", "kept", "dead", "cancelled", "history", "tidy"),
-    "nodes": ("alive",),
+    "nodes": ("alive", "now"),
     "feeds": ("follow", "read"),
     "records": ("read", "spaces"),
     "spots": ("look", "holdings", "page"),

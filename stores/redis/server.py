@@ -5,13 +5,13 @@ import itertools
 import logging
 import os
 import re
-import threading
 from collections.abc import Callable, Generator, Sequence
 from typing import Any
 
 from redis import exceptions
 
 from ...messages import StoreError, StoreMismatch, StoreUnavailable
+from ...messages.locks import new_reentrant_lock
 from ..contract import FORMAT, SHARED_US, check_recorded
 from ..text import from_bytes
 from ..url import StoreUrl
@@ -36,7 +36,7 @@ class Server:
         self._on_wake = on_wake
         self._client: Client | None = None
         self._closed = False
-        self._lock = threading.RLock()  # which knows its owner, unlike a plain one
+        self._lock = new_reentrant_lock()  # which knows its owner, unlike a plain one
         self._ids: dict[int, bytes] = {}  # of the lanes that have been opened
         self._shared_until = b""
         self.times_emptied = 0
@@ -75,6 +75,8 @@ class Server:
             if self.run("probe", lane) != self._ids[lane]:  # as after FLUSHALL
                 with self._in_our_terms():
                     self._open(self.client(), lane)
+        with self._in_our_terms():
+            self._check_servers(self.client())  # whose settings may have changed
         self._refusing = False
         if self.times_emptied:
             raise StoreError(
@@ -160,12 +162,13 @@ class Server:
             raise StoreMismatch(
                 f"{url} is a node of a Cluster: begin its URL with redis+cluster://"
             )
-        policies = {info.get("maxmemory_policy", "noeviction") for info in infos}
-        for policy in policies - {"noeviction"}:
-            log.warning(
-                "%s may evict timers: change its maxmemory-policy from %s to noeviction",
-                *(url, policy),
-            )
+        for info in infos:
+            policy = str(info.get("maxmemory_policy"))
+            if policy.startswith("allkeys") and info.get("maxmemory"):
+                raise StoreMismatch(
+                    f"{url} would evict timers and tasks once it is full: "
+                    f"set its maxmemory-policy to noeviction, in place of {policy}"
+                )
 
     def _open(self, client: Client, lane: int) -> None:
         """Make or upgrade the lane if need be, and note whether it is the one seen before."""

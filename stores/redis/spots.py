@@ -4,17 +4,21 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+from ...messages import StoreUnavailable
 from ..cluster import (
     LETTERS_A_LOOK,
     MAX_LETTERS,
     Change,
     Forwarded,
+    Forwarding,
     Holding,
     NewSpot,
     Posted,
+    Posting,
     SpotRecord,
     Woken,
 )
+from ..relayed import STALE
 from ..text import from_bytes
 from .server import Server
 
@@ -35,18 +39,18 @@ class RedisSpots:
         results = self._batch("change", changes)
         return [letters and list(map(from_bytes, letters)) for letters in results]
 
-    def post(self, id: str, letter: str, *, if_parked: bool = True) -> Posted:
-        return Posted(self._server.run("post", self.lane(id), id, letter, MAX_LETTERS, if_parked))
+    def post(self, postings: Sequence[Posting]) -> list[Posted]:
+        lane, fields = self.lane(postings[0].id), (field for it in postings for field in it)
+        return list(map(Posted, self._server.run("post", lane, MAX_LETTERS, *fields)))
 
-    def forward(self, id: str, sender: str, letters: Sequence[tuple[int, str]]) -> Forwarded:
-        flat = (part for letter in letters for part in letter)
-        receipt, posted = self._server.run("forward", self.lane(id), id, MAX_LETTERS, sender, *flat)
-        return Forwarded(receipt, Posted(posted))
+    def forward(self, parts: Sequence[Forwarding], valid_until: int) -> list[Forwarded]:
+        listed, lane = json.dumps(parts, ensure_ascii=False), self.lane(parts[0].id)
+        if (rows := self._server.run("forward", lane, listed, MAX_LETTERS, valid_until)) is None:
+            raise StoreUnavailable(STALE)
+        return [Forwarded(receipt, Posted(posted)) for receipt, posted in rows]
 
     def look(self, wanted: Sequence[tuple[str, int | None]]) -> list[SpotRecord | None]:
-        rows: list[Any] = []
-        while rest := wanted[len(rows) :]:
-            rows += json.loads(from_bytes(self._batch("look", rest, LETTERS_A_LOOK)))
+        rows = json.loads(from_bytes(self._batch("look", wanted, LETTERS_A_LOOK)))
         return [SpotRecord._make([*row[:9], row[10:], row[9]]) if row else None for row in rows]
 
     def news(self, lane: int, boot: str, limit: int) -> list[str]:

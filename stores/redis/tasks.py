@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..scope import Scope
-from ..tasks import Cancelled, KeyProgress, Minute, Place, State, TaskRow, TaskRows
+from ..tasks import Cancelled, Finished, KeyProgress, Minute, Place, State, TaskRow, TaskRows
 from ..text import from_bytes
 from .entries import POSITION, dead_entry, entry_of, priority_of
 from .server import Server
@@ -52,6 +52,10 @@ class RedisTasks:
     def cancel(self, queue: str, key: str, position: int) -> Cancelled:
         lane = self._layout.lane_of(queue, key)
         return Cancelled(self._run(lane, "cancel", queue, key, POSITION.pack(position)))
+
+    def finish(self, queue: str, key: str, task: Finished) -> bool:
+        lane, position = self._layout.lane_of(queue, key), POSITION.pack(task.position)
+        return bool(self._run(lane, "finish", queue, key, position, task.id, task.result or ""))
 
     def cancelled_leases(self, queue: str, lane: int) -> Sequence[tuple[str, int]]:
         flat = self._run(lane, "cancelled", queue)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from ...messages import StoreError, checks
+from ..contract import Offloaded
 from ..url import StoreUrl
 from ..wakeups import OnWake
 from .awaiting import AwaitedCalls
@@ -56,12 +57,12 @@ class SqliteStore:
             raise StoreError(
                 f"{database.url} was deleted or replaced while in use: restart this process"
             )
-        database.run(lambda connection, _: connection.execute(_PROBE).rowcount)
+        database.write_one(lambda connection, _: connection.execute(_PROBE).rowcount)
 
     def listen(self) -> None:
         self._database.wakeups.listen()
 
-    def offload(self, job: Callable[[], None]) -> bool:
+    def offload(self, job: Offloaded) -> bool:
         if checks.threads_are_greenlets():
             return False
         self._awaited.submit(job)

@@ -7,43 +7,59 @@ Blocking callers need none of this, and run their transactions directly.
 import asyncio
 import contextlib
 import threading
+import time
+from collections import deque
 from collections.abc import Callable
 from typing import Any, Self, cast
 
 from ...messages import StoreError
+from ...messages.locks import new_lock
+from ..contract import Offloaded
 from .database import Database
 from .opening import RUN_JOB, Connection
 
 Job = Callable[[], None]
 
 
+_TOGETHER = 0.002  # seconds, for which the calls that wait are run in a row and share one sync
+
+
 class AwaitedCalls:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._jobs: asyncio.Queue[Job | None] = asyncio.Queue()
+        self._calls: deque[Offloaded] = deque()
+        self._woken = asyncio.Event()
+        self._closed = False
         self._started: tuple[asyncio.AbstractEventLoop, threading.Thread] | None = None
-        self._lock = threading.Lock()
+        self._sync_took = 0.0
+        self._lock = new_lock()
 
-    def submit(self, job: Job) -> None:
+    def submit(self, call: Offloaded) -> None:
         with self._lock:
-            if self._started is None:
-                import aiosqlite  # here, so that a failure reaches the caller
-
-                loop = asyncio.new_event_loop()
-                thread = threading.Thread(
-                    target=self._run, args=(loop, aiosqlite), name="tickwright-store", daemon=True
-                )
-                thread.start()
-                self._started = loop, thread
-            # Both threads remember their last job, which must not keep a dropped system alive.
-            once = [job]
-            self._started[0].call_soon_threadsafe(self._jobs.put_nowait, lambda: once.pop()())
+            loop, _ = self._started = self._started or self._start()
+            self._calls.append(call)
+            loop.call_soon_threadsafe(self._woken.set)
 
     def close(self) -> None:
-        if self._started:
-            loop, thread = self._started
-            loop.call_soon_threadsafe(self._jobs.put_nowait, None)
+        if self._started and not self._closed:
+            (loop, thread), self._closed = self._started, True
+            with contextlib.suppress(RuntimeError):  # it has seen that already, and has ended
+                loop.call_soon_threadsafe(self._woken.set)
             thread.join()
+
+    def _start(self) -> tuple[asyncio.AbstractEventLoop, threading.Thread]:
+        import aiosqlite  # here, so that a failure reaches the caller
+
+        loop = asyncio.new_event_loop()
+        thread = threading.Thread(
+            target=self._run, args=(loop, aiosqlite), name="tickwright-store", daemon=True
+        )
+        try:
+            thread.start()
+        except RuntimeError:
+            loop.close()
+            raise
+        return loop, thread
 
     def _run(self, loop: asyncio.AbstractEventLoop, aiosqlite: Any) -> None:
         with contextlib.closing(loop):
@@ -51,14 +67,34 @@ class AwaitedCalls:
 
     async def _serve(self, aiosqlite: Any) -> None:
         awaited: _AwaitedConnection | None = None
-        while (job := await self._jobs.get()) is not None:
+        while self._calls or not self._closed:
+            if not self._calls:
+                await self._woken.wait()
+                self._woken.clear()
+                continue
             if awaited is None:
                 # The job meets a store's error too, and tells its caller. And it needs no thread.
                 with contextlib.suppress(StoreError, RuntimeError):
                     awaited = await _AwaitedConnection(self._database).open(aiosqlite)
-            await awaited.run(job) if awaited else job()
+            await awaited.run(self._run_some) if awaited else self._run_some()
         if awaited:
             await awaited.close()
+
+    def _run_some(self) -> None:
+        """The slower the disk is, the more of them share a sync."""
+        calls, error = list[Offloaded](), None
+        deadline = ran_at = time.monotonic() + max(_TOGETHER, 4 * self._sync_took)
+        try:
+            with self._database.log.one_sync():
+                while self._calls and (not calls or ran_at < deadline):
+                    calls.append(self._calls.popleft())
+                    calls[-1].run()
+                    ran_at = time.monotonic()
+        except StoreError as failure:
+            error = failure
+        self._sync_took = time.monotonic() - ran_at
+        for call in calls:
+            call.report(error)
 
 
 class _AwaitedConnection:

@@ -74,6 +74,10 @@ FROM (
 _TENANTS = f"""
 SELECT {TENANT}, sum(size) FROM keys WHERE queue = ? GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT ?
 """
+_KEEP_COUNTING = f"""
+INSERT INTO revoked SELECT queue, key, fence, {TENANT}, until FROM keys
+WHERE {{}} AND fence IS NOT NULL AND until > :now
+"""
 # What is left of a key after a step of its purge waits a second, so that no worker takes it.
 _REVOKE = """
 UPDATE keys SET size = size - gone, fence = NULL, until = :now + 1000000,
@@ -98,13 +102,21 @@ class SqliteBacklog:
         wait = self._database.run(lambda connection, now: leases.wait(connection, now, queue))
         if wait is None or wait > 0:
             return Claimed([], wait, [])
-        return self._database.write(
-            lambda connection, now: leases.claim(connection, now, queue, key, keys, limit, lease)
-        )
+
+        # Fences go by the clock, and so rise through a power cut. What a rate counts must be kept.
+        def work(connection: Connection, now: int) -> tuple[Claimed, bool]:
+            claimed = leases.claim(connection, now, queue, key, keys, limit, lease)
+            is_limited = bool(claimed.claims) and claimed.start_within is not None
+            return claimed, is_limited and steering_of(connection, queue).settings.has_rate
+
+        claimed, counts_for_rate = self._database.write(work, sync=False)
+        if counts_for_rate:
+            self._database.log.sync()
+        return claimed
 
     def settle(self, queue: str, settlements: Sequence[Settlement]) -> list[int | None]:
         left, freed = self._database.write(
-            lambda connection, now: settling.settle(connection, now, queue, settlements)
+            lambda connection, now: settling.settle(connection, now, queue, settlements), sync=False
         )
         if freed:
             self._database.wakeups.send(WorkReady(queue))
@@ -179,12 +191,14 @@ class SqliteBacklog:
             count = fitting(connection, sizes, scoped | {"count": -1})
             bound = scoped | {"count": count or -1, "now": now}
             ago = value(connection, f"SELECT :now - max(fence) FROM keys WHERE {its_keys}", bound)
+            settings, is_sorted = steering_of(connection, queue)
+            if settings.counts_leases:
+                connection.execute(_KEEP_COUNTING.format(its_keys), bound)
             connection.execute(_REVOKE.format(f"SELECT key {some}"), bound)
             connection.execute(f"DELETE FROM keys WHERE {its_keys} AND size <= 0", bound)
             those = f"WHERE position IN (SELECT position {some})"
             connection.execute(f"DELETE FROM notes {those}", bound)
             gone = connection.execute(f"DELETE FROM entries {those}", bound).rowcount
-            settings, is_sorted = steering_of(connection, queue)
             if is_sorted:
                 turns_of(connection, now, queue, settings).place([scope.tenant or ""])
             return Purged(gone, ago), bool(count)

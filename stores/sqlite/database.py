@@ -1,19 +1,23 @@
-"""A system's three connections, who may use them when, and how their errors are told."""
+"""A system's connections, who may use them when, and how their errors are told."""
 
+import logging
 import os
 import random
 import sqlite3
-import threading
 import time
 from collections.abc import Callable
 from typing import TypeVar
 
 from ...messages import StoreError, StoreMismatch, StoreUnavailable
+from ...messages.locks import new_reentrant_lock
 from .. import forks
 from ..url import MEMORY, StoreUrl
 from ..wakeups import OnWake
+from .log_file import LogFile
 from .opening import Connection, open_store, transact
 from .pipes import WakePipes
+
+log = logging.getLogger("tickwright")
 
 T = TypeVar("T")
 Work = Callable[[sqlite3.Connection, int], T]
@@ -44,7 +48,7 @@ class _SharedConnection:
         self._connection: Connection | None = None
         self._closed = False
         self._in_use = False
-        self._lock = threading.RLock()  # which knows its owner, unlike a plain one
+        self._lock = new_reentrant_lock()  # which knows its owner, unlike a plain one
 
     def use(self, work: Callable[[Connection], T]) -> T:
         url = self._url
@@ -115,16 +119,18 @@ class Database:
         self.url = url
         self._now = now or (lambda: time.time_ns() // 1000)
         self._file: os.stat_result | None = None
-        self._writer = self._reader = self._counter = self._connection(_WRITERS_CACHE_KIB)
+        self.log = LogFile(url)
+        self._writer = self._reader = self._counter = _SharedConnection(url, self._open_writer)
+        self._checkpointer = self._other_connection()
         if url.path != MEMORY:
-            self._reader = self._connection(_READERS_CACHE_KIB)
-            self._counter = self._connection(_READERS_CACHE_KIB)
+            self._reader, self._counter = self._other_connection(), self._other_connection()
+        self._connections = (self._writer, self._checkpointer, self._reader, self._counter)
         self._streak = self._last_commit = 0.0
         self.wakeups = WakePipes(None if now or url.path == MEMORY else url.path, on_wake)
         forks.watch(self)
 
     def run(self, work: Work[T]) -> T:
-        """For a quick read, or a single statement."""
+        """For a quick read."""
         return self._writer.use(lambda connection: work(connection, self._now()))
 
     def read(self, work: Work[T]) -> T:
@@ -135,17 +141,32 @@ class Database:
         """For a read of a whole table. It holds up no other read, such as that of a spot's mail."""
         return self._counter.use(lambda connection: work(connection, self._now()))
 
-    def write(self, work: Work[T]) -> T:
-        """As one transaction."""
+    def write(self, work: Work[T], *, sync: bool = True) -> T:
+        """As one transaction. Without `sync` a power cut may undo it, so it confirms nothing."""
 
         def write(connection: Connection) -> tuple[T, bool]:
             began = time.monotonic()
+            self._checkpoint_if_due(connection)
             result = transact(connection, lambda: work(connection, self._now()))
             return result, self._rest_if_due(began)
 
         result, rested = self._writer.use(write)
         if rested:
             time.sleep(_RETRY[0])  # and now it is the turn of this process's other threads
+        if sync:
+            self.log.sync()
+        return result
+
+    def write_one(self, work: Work[T], *, sync: bool = True) -> T:
+        """Like `write`, for a single statement, which needs no transaction."""
+
+        def write(connection: Connection) -> T:
+            self._checkpoint_if_due(connection)
+            return work(connection, self._now())
+
+        result = self._writer.use(write)
+        if sync:
+            self.log.sync()
         return result
 
     @property
@@ -157,29 +178,52 @@ class Database:
             return isinstance(error, FileNotFoundError)
 
     def before_fork(self) -> None:
-        self._writer.before_fork()
-        self._reader.before_fork()
-        self._counter.before_fork()
+        for connection in self._connections:
+            connection.before_fork()
 
     def after_fork(self, *, child: bool) -> None:
-        self._counter.after_fork()
-        self._reader.after_fork()
-        self._writer.after_fork()
+        for connection in reversed(self._connections):
+            connection.after_fork()
 
     def close(self) -> None:
         self.wakeups.close()
-        self._counter.close()
-        self._reader.close()
-        self._writer.close()
+        for connection in reversed(self._connections):
+            connection.close()
+        self.log.close()
 
-    def _connection(self, cache_kib: int) -> _SharedConnection:
-        return _SharedConnection(self.url, lambda: self._open(cache_kib))
+    def _other_connection(self) -> _SharedConnection:
+        return _SharedConnection(self.url, lambda: self._open(_READERS_CACHE_KIB))
+
+    def _open_writer(self) -> Connection:
+        connection = self._open(_WRITERS_CACHE_KIB)
+        try:
+            self.log.open(connection)
+        except BaseException:
+            connection.close()
+            raise
+        return connection
 
     def _open(self, cache_kib: int) -> Connection:
         connection = open_store(self.url, self._now(), cache_kib)
         if self._file is None and self.url.path != MEMORY:
             self._file = os.stat(self.url.path)
         return connection
+
+    def _checkpoint_if_due(self, writer: Connection) -> None:
+        """Under the write lock, which SQLite's own checkpoints don't take.
+
+        Before 3.51.3, a checkpoint that starts just as another connection begins the log anew can
+        corrupt the file: see "The WAL-Reset Bug" in https://sqlite.org/wal.html.
+        """
+
+        def checkpoint() -> None:
+            try:
+                self._checkpointer.use(lambda c: c.execute("PRAGMA wal_checkpoint").fetchall())
+            except StoreError as error:  # as on a full disk, which the write may yet make room on
+                log.info("a checkpoint is put off: %s", error)
+
+        if self.log.is_long and not self.replaced:
+            transact(writer, checkpoint)
 
     def _rest_if_due(self, began: float) -> bool:
         ended, pause = time.monotonic(), began - self._last_commit

@@ -37,7 +37,7 @@ class SqliteFeeds:
             connection.execute(old, bound)
             return [Place(made, last) for made, last, _ in array(connection, _FIND, bound)]
 
-        return self._database.write(work)
+        return self._database.write(work, sync=False)
 
     def add(self, broadcasts: Sequence[Broadcast]) -> None:
         bound = {"ids": json.dumps([each.id for each in broadcasts])}
@@ -57,7 +57,7 @@ class SqliteFeeds:
                 grown.append(id)
             return grown
 
-        for id in self._database.write(work):
+        for id in self._database.write(work, sync=False):
             self._database.wakeups.send(FeedGrew(id))
 
     def read(self, wanted: Sequence[tuple[str, int]]) -> list[FeedPart]:

@@ -11,6 +11,8 @@ import os
 import select
 import threading
 
+from ...messages.locks import new_lock
+from ..listening import start_listening
 from ..text import from_bytes, to_bytes
 from ..wakeups import OnWake, WakeUp, deliver, encode
 
@@ -21,12 +23,14 @@ class WakePipes:
     def __init__(self, database_path: str | None, on_wake: OnWake) -> None:
         usable = database_path is not None and hasattr(os, "mkfifo")
         self._folder = f"{os.path.realpath(database_path or '')}-wake" if usable else None
+        self._database_path = database_path or ""
         self._on_wake = on_wake
+        self._has_warned = False
         self._name = os.urandom(8).hex()
         self._pipe = -1
         self._thread: threading.Thread | None = None
         self._closed = False
-        self._lock = threading.Lock()
+        self._lock = new_lock()
 
     def send(self, wakeup: WakeUp) -> None:
         self._on_wake(wakeup)
@@ -43,34 +47,43 @@ class WakePipes:
         with self._lock:
             if self._folder is None or self._thread or self._closed:
                 return
-            # It gets its name once it has a reader, as a pipe without one is taken for dead.
-            hidden = os.path.join(self._folder, f".{self._name}")
-            try:
-                os.makedirs(self._folder, exist_ok=True)
-                os.mkfifo(hidden)
-                self._pipe = os.open(hidden, os.O_RDWR)
-                os.rename(hidden, os.path.join(self._folder, self._name))
-            except OSError as error:
-                log.warning("no wake-ups from other processes, only polling: %s", error)
-                with contextlib.suppress(OSError):
-                    os.unlink(hidden)
-                return
-            self._thread = threading.Thread(
-                target=self._hear, name="tickwright-wakeups", daemon=True
-            )
-            self._thread.start()
+            if self._pipe < 0:
+                self._make_pipe(self._folder)
+            if self._pipe >= 0:
+                self._thread = start_listening(self._hear)
 
     def close(self) -> None:
         with self._lock:
             self._closed = True
             thread, self._thread = self._thread, None
-        if thread and self._folder:
+        if thread:
             os.write(self._pipe, b"\n")
             thread.join()
-            os.close(self._pipe)
+        pipe, self._pipe = self._pipe, -1
+        if pipe >= 0 and self._folder:
+            os.close(pipe)
             with contextlib.suppress(OSError):  # the folder stays while others listen
                 os.unlink(os.path.join(self._folder, self._name))
                 os.rmdir(self._folder)
+
+    def _make_pipe(self, folder: str) -> None:
+        """It gets its name once it has a reader, as a pipe without one is taken for dead."""
+        hidden, pipe, mode = os.path.join(folder, f".{self._name}"), -1, 0o600
+        with contextlib.suppress(OSError):  # those who may use the database may hear its news
+            mode = os.stat(self._database_path).st_mode & 0o666
+        try:
+            os.makedirs(folder, exist_ok=True)
+            os.mkfifo(hidden, mode)
+            pipe = os.open(hidden, os.O_RDWR)
+            os.rename(hidden, os.path.join(folder, self._name))
+            self._pipe = pipe
+        except OSError as error:
+            if not self._has_warned:
+                self._has_warned = True
+                log.warning("no wake-ups from other processes, only polling: %s", error)
+            with contextlib.suppress(OSError):
+                os.unlink(hidden)
+                os.close(pipe)
 
     def _hear(self) -> None:
         rest, readable = b"", select.poll()

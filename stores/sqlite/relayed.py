@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from sqlite3 import Connection
 
-from ..contract import NewEntry, NewTimer, Numbered
-from ..relayed import in_runs
+from ..contract import Numbered
+from ..relayed import by_kind, check_fresh
 from ..wakeups import TimerDue, WakeUp, WorkReady
 from .backlog import publish
 from .database import Database
@@ -16,19 +16,22 @@ class SqliteRelayed:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def apply(self, sender: str, calls: Sequence[Numbered]) -> None:
+    def now(self) -> int:
+        return self._database.run(lambda _, now: now)
+
+    def apply(self, sender: str, calls: Sequence[Numbered], valid_until: int) -> None:
         def work(connection: Connection, now: int) -> list[WakeUp]:
+            check_fresh(now, valid_until)
             wakeups: list[WakeUp] = []
             last = value(connection, "SELECT number FROM receipts WHERE sender = ?", (sender,)) or 0
-            for run in in_runs(calls, after=last):
-                if type(run[0]) is NewEntry:
-                    wakeups += map(WorkReady, publish(connection, now, run))
-                elif type(run[0]) is NewTimer:
-                    set_timers(connection, now, run)
+            waves, entries = by_kind(calls, after=last)
+            for timers, cancels in waves:
+                if set_timers(connection, now, timers):
                     wakeups.append(TimerDue(0, 0))
-                else:
-                    for cancel in run:
-                        cancel_timer(connection, *cancel)
+                for cancel in cancels:
+                    cancel_timer(connection, *cancel)
+            if entries:
+                wakeups += map(WorkReady, publish(connection, now, entries))
             receipt = (sender, max(last, calls[-1].number))
             connection.execute("REPLACE INTO receipts VALUES (?, ?, NULL)", receipt)
             return wakeups
@@ -40,6 +43,7 @@ class SqliteRelayed:
         def work(connection: Connection, now: int) -> None:
             sql = "UPDATE receipts SET until = ? WHERE sender = ? AND number <= ?"
             connection.executemany(sql, [(now + keep, *receipt) for receipt in receipts])
-            connection.execute("DELETE FROM receipts WHERE until <= ?", (now,))
+            some = "SELECT sender FROM receipts WHERE until <= ? LIMIT 2500"
+            connection.execute(f"DELETE FROM receipts WHERE sender IN ({some})", (now,))
 
-        self._database.write(work)
+        self._database.write(work, sync=False)

@@ -44,7 +44,7 @@ def settle(
     states, marks = {row[0]: row for row in rows}, notes.marks(connection, queue, keys)
     settings, is_sorted = steering_of(connection, queue)
     changes = _Changes(connection, now, queue, settings.keep_done)
-    counted = bool(settings.running or settings.tenant_running)
+    counted = settings.counts_leases
     left: list[int | None] = []
     for settlement in settlements:
         key = settlement.key
@@ -53,6 +53,8 @@ def settle(
             counted and until <= now and settlement.action in RENEWALS
         ):
             left.append(None)
+            if counted:
+                _settle_revoked(connection, now, queue, settlement)
         else:
             left.append(size - changes.add(settlement, held, marks.get(key, _NO_MARKS)))
     changes.write(noted=bool(marks))
@@ -62,6 +64,17 @@ def settle(
     ended = set(changes.ended)
     has_more = any(count for key, count in zip(keys, left, strict=True) if key in ended)
     return left, has_more or changes.hands_back or counted
+
+
+def _settle_revoked(connection: Connection, now: int, queue: str, settlement: Settlement) -> None:
+    its = "WHERE queue = :queue AND key = :key AND fence = :fence"
+    bound = settlement._asdict() | {"queue": queue, "now": now}
+    if settlement.action in RENEWALS:
+        connection.execute(
+            f"UPDATE revoked SET until = :now + :delay {its} AND until > :now", bound
+        )
+    elif settlement.action is not Action.ABANDON:
+        connection.execute(f"DELETE FROM revoked {its}", bound)
 
 
 class _Changes:

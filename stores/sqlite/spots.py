@@ -8,35 +8,41 @@ from typing import Any, TypeVar
 from ..cluster import (
     ASLEEP,
     LETTERS_A_LOOK,
-    MAX_LETTERS,
     Change,
     Forwarded,
+    Forwarding,
     Holding,
     NewSpot,
-    Parking,
     Posted,
+    Posting,
     SpotRecord,
     Woken,
 )
-from ..relayed import admitted
-from ..spot_changes import Found, Plan
+from ..relayed import ForwardPlan, Mailbox, PostPlan, check_fresh
+from ..spot_changes import Found, Plan, records_from
+from ..steps import ROW_BYTES, STEP_BYTES
 from ..wakeups import SpotNews
 from .database import Database
-from .queries import array, value
+from .queries import Bound, array, bytes_of, fitting, if_small, one_step, value
 
 T = TypeVar("T")
 News = list[tuple[str, str]]  # boot and spot
 
 _LISTED = "IN (SELECT value FROM json_each(?))"
+_READ = "max(coalesce(wanted.value, 0), cursor)"
+_IS_FIRST = f"coalesce(number = {_READ} + 1, 1)"
+_STATE = f"iif(wanted.value IS NULL AND {_IS_FIRST}, state, NULL)"
+_LAST_LETTER = "coalesce((SELECT max(number) FROM letters WHERE spot = spots.id), cursor)"
 _LOOK = f"""
-SELECT json_group_array(json_array(
-    spots.id, spots.type, owner, epoch, write, offer, note, cursor,
-    iif(wanted.value IS NULL, CAST(state AS TEXT), NULL),
-    json((SELECT json_group_array(CAST(body AS TEXT)) FROM (
-        SELECT body FROM letters WHERE spot = spots.id AND number > coalesce(wanted.value, 0)
-        ORDER BY number LIMIT {LETTERS_A_LOOK})))))
-FROM json_each(?) AS wanted CROSS JOIN spots ON spots.id = wanted.key
+SELECT wanted.key AS id, body, spots.type, owner, epoch, write, offer, note, cursor,
+       {_STATE} AS state, iif({_IS_FIRST}, {_LAST_LETTER} - {_READ}, NULL) AS unread,
+       coalesce({bytes_of("body")}, 0) + coalesce({bytes_of(_STATE)}, 0) AS size
+FROM json_each(:wanted) AS wanted LEFT JOIN spots ON spots.id = wanted.key
+LEFT JOIN letters ON spot = spots.id AND number > {_READ} AND number <= {_READ} + {LETTERS_A_LOOK}
+LIMIT :count
 """
+_LOOK_ROW = """json_array(id, CAST(body AS TEXT), type, owner, epoch, write, offer, note, cursor,
+    CAST(state AS TEXT), unread)"""
 # The rows are those of `spot_changes.Saved`.
 _SAVE = """
 UPDATE spots SET write = column2, offer = column3, note = column4,
@@ -48,14 +54,18 @@ DELETE FROM letters WHERE rowid IN (
     SELECT letters.rowid FROM spots JOIN letters ON spot = id AND number <= cursor
     WHERE id {_LISTED})
 """
-_UNREAD = "SELECT CAST(body AS TEXT) FROM letters WHERE spot = ? AND number > ? ORDER BY number"
+_UNREAD = """
+SELECT CAST(body AS TEXT) FROM letters WHERE spot = :id AND number > :cursor ORDER BY number
+"""
 _TELL = """
 INSERT OR IGNORE INTO news SELECT * FROM (VALUES {}) WHERE column1 IN (SELECT boot FROM nodes)
 """
 _SWITCH = "UPDATE spots SET owner = ?, epoch = epoch + 1, write = 0, offer = '', wake_at = NULL"
-_MAILBOX = """
-SELECT owner, cursor, coalesce((SELECT max(number) FROM letters WHERE spot = id), cursor)
-FROM spots WHERE id = ?
+_MAILBOXES = f"""
+SELECT json_group_array(json_array(id, owner, cursor, {_LAST_LETTER})) FROM spots WHERE id {_LISTED}
+"""
+_RECEIPTS = f"""
+SELECT json_group_array(json_array(sender, number)) FROM receipts WHERE sender {_LISTED}
 """
 _SET_ALARMS = """
 UPDATE spots SET wake_at = column2 FROM (VALUES {}) WHERE id = column1 AND wake_at IS NULL
@@ -105,43 +115,38 @@ class SqliteSpots:
     def change(self, changes: Sequence[Change]) -> list[list[str] | None]:
         return self._write(lambda connection, now, news: _change(connection, now, news, changes))
 
-    def post(self, id: str, letter: str, *, if_parked: bool = True) -> Posted:
-        def work(connection: Connection, _: int, news: News) -> Posted:
-            for owner, cursor, last in connection.execute(_MAILBOX, (id,)).fetchall():
-                if not if_parked and Parking.of(owner):
-                    return Posted.PARKED
-                if last - cursor >= MAX_LETTERS:
-                    return Posted.FULL
-                row = (id, last + 1, letter)
-                connection.execute("INSERT INTO letters VALUES (?, ?, ?)", row)
-                news.append((owner, id))
-                return Posted.STORED
-            return Posted.NO_SPOT
+    def post(self, postings: Sequence[Posting]) -> list[Posted]:
+        def work(connection: Connection, _: int, news: News) -> list[Posted]:
+            plan = PostPlan(postings, _mailboxes(connection, [it.id for it in postings]))
+            _values(connection, "INSERT INTO letters VALUES {}", plan.letters)
+            news += ((owner, id) for id, owner in plan.news.items())
+            return plan.results
 
         return self._write(work)
 
-    def forward(self, id: str, sender: str, letters: Sequence[tuple[int, str]]) -> Forwarded:
-        def work(connection: Connection, _: int, news: News) -> Forwarded:
-            sql = "SELECT number FROM receipts WHERE sender = ?"
-            receipt = value(connection, sql, (sender,)) or 0
-            for owner, cursor, last in connection.execute(_MAILBOX, (id,)).fetchall():
-                bodies, result = admitted(letters, receipt, MAX_LETTERS - (last - cursor))
-                if bodies:
-                    rows = [(id, *letter) for letter in enumerate(bodies, last + 1)]
-                    _values(connection, "INSERT INTO letters VALUES {}", rows)
-                    row = (sender, result.receipt)
-                    connection.execute("REPLACE INTO receipts VALUES (?, ?, NULL)", row)
-                    news.append((owner, id))
-                return result
-            return Forwarded(receipt, Posted.NO_SPOT)
+    def forward(self, parts: Sequence[Forwarding], valid_until: int) -> list[Forwarded]:
+        def work(connection: Connection, now: int, news: News) -> list[Forwarded]:
+            check_fresh(now, valid_until)
+            receipts = array(connection, _RECEIPTS, (json.dumps([it.sender for it in parts]),))
+            boxes = _mailboxes(connection, [it.id for it in parts])
+            plan = ForwardPlan(parts, dict(receipts), boxes)
+            _values(connection, "INSERT INTO letters VALUES {}", plan.letters)
+            risen = list(plan.receipts.items())
+            _values(connection, "REPLACE INTO receipts (sender, number) VALUES {}", risen)
+            news += ((owner, id) for id, owner in plan.news.items())
+            return plan.results
 
         return self._write(work)
 
     def look(self, wanted: Sequence[tuple[str, int | None]]) -> list[SpotRecord | None]:
-        asked = (json.dumps(dict(wanted)),)
-        rows = self._database.read(lambda connection, _: array(connection, _LOOK, asked))
-        found = {row[0]: SpotRecord._make([*row, len(row[-1]) == LETTERS_A_LOOK]) for row in rows}
-        return [found.get(id) for id, _ in wanted]
+        def read(connection: Connection, _: int) -> list[Any]:
+            bound: Bound = {"wanted": json.dumps(dict(wanted)), "count": STEP_BYTES // ROW_BYTES}
+            if (rows := if_small(connection, _LOOK_ROW, _LOOK, bound)) is not None:
+                return rows
+            bound["count"] = fitting(connection, _LOOK, bound) or bound["count"]
+            return array(connection, f"SELECT json_group_array({_LOOK_ROW}) FROM ({_LOOK})", bound)
+
+        return records_from(self._database.read(read))
 
     def news(self, lane: int, boot: str, limit: int) -> list[str]:
         some = "SELECT spot FROM news WHERE boot = :boot LIMIT :limit"
@@ -153,7 +158,7 @@ class SqliteSpots:
             return ids
 
         first = self._database.run(lambda c, _: value(c, some, {"boot": boot, "limit": 1}))
-        return [] if first is None else self._database.write(work)
+        return [] if first is None else self._database.write(work, sync=False)
 
     def holdings(self, lane: int) -> list[Holding]:
         sql = "SELECT json_group_array(json_array(owner, type, spots)) FROM holdings"
@@ -187,7 +192,7 @@ class SqliteSpots:
 
     def remind(self, lane: int, boot: str) -> None:
         sql = "INSERT OR IGNORE INTO news SELECT owner, id FROM spots WHERE owner = ?"
-        self._database.run(lambda connection, _: connection.execute(sql, (boot,)).rowcount)
+        self._database.write_one(lambda c, _: c.execute(sql, (boot,)).rowcount, sync=False)
 
     def page(self, lane: int, after: str | None, limit: int) -> list[str]:
         beyond = "id >= ''" if after is None else "id > :after"
@@ -230,7 +235,7 @@ def _change(
     )
     plan = Plan(changes, {row[0]: Found(*row[1:]) for row in rows})
     for index, change in plan.to_delete.items():
-        unread = connection.execute(_UNREAD, (change.id, change.cursor)).fetchall()
+        unread = one_step(connection, _UNREAD, {"id": change.id, "cursor": change.cursor})
         plan.results[index] = [body for (body,) in unread]
         if not unread:
             connection.execute("DELETE FROM spots WHERE id = ?", (change.id,))
@@ -244,3 +249,7 @@ def _change(
     _values(connection, _SET_ALARMS, [(id, now + wake_in) for id, wake_in in plan.alarms])
     news += plan.news
     return plan.results
+
+
+def _mailboxes(connection: Connection, ids: list[str]) -> dict[str, Mailbox]:
+    return {id: Mailbox(*box) for id, *box in array(connection, _MAILBOXES, (json.dumps(ids),))}

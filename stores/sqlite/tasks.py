@@ -12,6 +12,7 @@ from ..tasks import (
     MINUTE_US,
     ROWS_A_PAGE,
     Cancelled,
+    Finished,
     KeyProgress,
     Minute,
     Place,
@@ -57,6 +58,15 @@ SELECT key, ref, set_at, due_at, priority, attempts, error,
        iif(:id IS NULL OR substr(body, 1, length(:id) + 1) = :id || char(9), CAST(body AS TEXT), '')
 FROM dead INDEXED BY dead_by_key WHERE {} ORDER BY key, ref LIMIT :rows
 """
+_ITS_DEAD_LETTER = """
+SELECT ref FROM dead INDEXED BY dead_by_key WHERE queue = :queue AND key = :key AND set_at = :set_at
+AND substr(body, 1, length(:id) + 1) = :id || char(9) ORDER BY ref DESC LIMIT 1
+"""
+_KEEP_DEAD = """
+REPLACE INTO kept
+SELECT queue, key, :id, :until, 'done', priority, set_at, due_at, attempts, NULL, :result, body
+FROM dead WHERE ref = :ref
+"""
 # A format-1 process leaves the notes of what it ends. Those are the oldest.
 _FORGET_ORPHANS = """
 DELETE FROM notes WHERE position IN (SELECT position FROM notes ORDER BY position LIMIT :count)
@@ -64,7 +74,8 @@ AND NOT EXISTS (SELECT 1 FROM entries WHERE position = notes.position)
 """
 _NEXT_TO_GO = f"""
 SELECT min(until) - :now FROM (
-    SELECT min(until) AS until FROM kept UNION ALL SELECT min(until) FROM buckets
+    SELECT min(until) AS until FROM kept UNION ALL SELECT min(until) FROM starts
+    UNION ALL SELECT min(until) FROM revoked
     UNION ALL SELECT (min(minute) + 1) * {MINUTE_US} + {HISTORY_US} FROM history)
 """
 
@@ -88,14 +99,27 @@ class SqliteTasks:
                 return _leased(connection, scope, bound)
             return _page(connection, place, scope, bound)
 
-        return self._database.read(read)
+        page = self._database.read(read)
+        if id is not None and page.rows and place in (Place.KEPT, Place.DEAD):
+            self._database.log.sync()  # as its settlement was not, and this confirms it
+        return page
 
     def cancel(self, queue: str, key: str, position: int) -> Cancelled:
-        result = self._database.write(lambda c, now: _cancel(c, now, queue, key, position))
-        if result is not Cancelled.TOO_LATE:
-            kind = LeasesRevoked if result is Cancelled.LEASED else WorkReady
-            self._database.wakeups.send(kind(queue))
-        return result
+        def work(connection: Connection, now: int) -> Cancelled:
+            return _end(connection, now, queue, key, position, State.CANCELLED)
+
+        return self._tell_workers(queue, self._database.write(work))
+
+    def finish(self, queue: str, key: str, task: Finished) -> bool:
+        def work(connection: Connection, now: int) -> tuple[Cancelled, bool]:
+            found = _end(connection, now, queue, key, task.position, State.DONE, task.result)
+            is_done = found is not Cancelled.TOO_LATE or _revive(connection, now, queue, key, task)
+            entries.count(connection, now, queue, {"done": int(is_done)})
+            return found, is_done
+
+        found, is_done = self._database.write(work, sync=False)
+        self._tell_workers(queue, found)
+        return is_done
 
     def cancelled_leases(self, queue: str, lane: int) -> Sequence[tuple[str, int]]:
         sql = (
@@ -113,7 +137,13 @@ class SqliteTasks:
 
     def tidy(self) -> int | None:
         wait = self._database.run(lambda c, now: value(c, _NEXT_TO_GO, {"now": now}))
-        return wait if wait is None or wait > 0 else self._database.write(_tidy)
+        return wait if wait is None or wait > 0 else self._database.write(_tidy, sync=False)
+
+    def _tell_workers(self, queue: str, found: Cancelled) -> Cancelled:
+        if found is not Cancelled.TOO_LATE:
+            kind = LeasesRevoked if found is Cancelled.LEASED else WorkReady
+            self._database.wakeups.send(kind(queue))
+        return found
 
 
 def _page(connection: Connection, place: Place, scope: Scope, bound: Bound) -> TaskRows:
@@ -170,7 +200,27 @@ def _dead(key: str, _: int, *fields: Any) -> TaskRow:
     return TaskRow(key, 0, set_at, due_at, priority, body, State.DEAD, attempts, error)
 
 
-def _cancel(connection: Connection, now: int, queue: str, key: str, position: int) -> Cancelled:
+def _revive(connection: Connection, now: int, queue: str, key: str, task: Finished) -> bool:
+    """Returns whether it was a dead letter, which is now done."""
+    bound = task._asdict() | {"queue": queue, "key": key}
+    if (ref := value(connection, _ITS_DEAD_LETTER, bound)) is None:
+        return False
+    if keep_done := steering_of(connection, queue).settings.keep_done:
+        connection.execute(_KEEP_DEAD, bound | {"ref": ref, "until": now + keep_done})
+    connection.execute("DELETE FROM dead WHERE ref = ?", (ref,))
+    return True
+
+
+def _end(
+    connection: Connection,
+    now: int,
+    queue: str,
+    key: str,
+    position: int,
+    state: State,
+    result: str | None = None,
+) -> Cancelled:
+    """From outside any lease that it is under."""
     bound = {
         "queue": queue,
         "key": key,
@@ -186,7 +236,8 @@ def _cancel(connection: Connection, now: int, queue: str, key: str, position: in
     of_key, (settings, is_sorted) = KeyProgress(*figures), steering_of(connection, queue)
     if settings.keep_done:
         _, attempts = of_key.of_entry(index, untried=untried)
-        entries.keep(connection, [position], State.CANCELLED, now + settings.keep_done, attempts)
+        notes.write(connection, "result", {} if result is None else {position: result})
+        entries.keep(connection, [position], state, now + settings.keep_done, attempts)
     its_key = "WHERE queue = :queue AND key = :key"
     if index < of_key.held:
         notes.write(connection, "ended", {position: 1})
@@ -215,7 +266,8 @@ def _tidy(connection: Connection, now: int) -> int | None:
         f"DELETE FROM kept WHERE rowid IN (SELECT rowid {old})", bound | {"count": count}
     )
     for table, name, is_old in (
-        ("buckets", "tenant", "until <= :now"),
+        ("starts", "tenant", "until <= :now"),
+        ("revoked", "key, fence", "until <= :now"),
         ("history", "minute", "minute < :minute"),
     ):
         some = f"SELECT queue, {name} FROM {table} WHERE {is_old} LIMIT :count"

@@ -11,7 +11,7 @@ from ..steps import CLAIM_BYTES, ROW_BYTES, STEP_BYTES
 from ..text import to_bytes
 from ..wakeups import TimerDue, WorkReady
 from . import payloads
-from .backlog import forget_ids, last_position, register_entries
+from .backlog import forget_ids, register_entries
 from .database import Database
 from .queries import Bound, fitting, if_small, one_step, queues_in, value, within
 
@@ -92,7 +92,7 @@ class SqliteTimers:
         if half and database.run(lambda c, _: payloads.bytes_replaced_by(c, timers)) > CLAIM_BYTES:
             return self.set(timers[:half]) + self.set(timers[half:])
         one_statement = not half and len(timers[0].payload) <= payloads.BIG
-        stored, wait = database.run(work) if one_statement else database.write(work)
+        stored, wait = database.write_one(work) if one_statement else database.write(work)
         if wait is not None:
             self._database.wakeups.send(TimerDue(0, wait))
         return stored
@@ -104,7 +104,7 @@ class SqliteTimers:
         return _stored(rows[0]) if rows else None
 
     def cancel(self, queue: str, key: str, name: str) -> bool:
-        return self._database.run(lambda connection, _: cancel_timer(connection, queue, key, name))
+        return self._database.write_one(lambda c, _: cancel_timer(c, queue, key, name))
 
     def flush(self, queue: str, key: str, name: str) -> bool:
         def work(connection: Connection, now: int) -> bool:
@@ -149,7 +149,7 @@ class SqliteTimers:
     def move(self, timer: StoredTimer, due: int) -> None:
         sql = f"UPDATE timers SET due = :to WHERE {_ONE} AND due = :due"
         bound = timer._asdict() | {"to": due}
-        self._database.run(lambda connection, _: connection.execute(sql, bound).rowcount)
+        self._database.write_one(lambda connection, _: connection.execute(sql, bound).rowcount)
 
     def fire(self, shard: int, limit: int) -> Fired:
         def look(connection: Connection, now: int) -> tuple[Fired, bool]:
@@ -290,7 +290,9 @@ def _wait(connection: Connection, now: int) -> int | None:
 
 
 def _fire(connection: Connection, which: str, bound: Bound) -> tuple[int, list[str]]:
-    before = last_position(connection)
+    # Positions become ids. By the clock, they don't come again after a backup has been restored.
+    sql = "UPDATE sqlite_sequence SET seq = max(seq, :now) WHERE name = 'entries' RETURNING seq"
+    before = value(connection, sql, bound)
     fired = connection.execute(_FIRE.format(which), bound).rowcount
     connection.execute(f"DELETE FROM timers WHERE {which} AND coalesce(every, cron) IS NULL", bound)
     connection.execute(_REPEAT.format(which), bound)

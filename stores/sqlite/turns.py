@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from sqlite3 import Connection
 from typing import Any, NamedTuple
 
-from ..limits import Bucket, Running, Settings
+from ..limits import Running, Settings, Starts
 from ..turns import A_STEP, Head, NextKey, Order, Place, Turns
 from . import entries
 from .queries import array, value
@@ -31,15 +31,16 @@ SELECT json_group_array({TENANT}) FROM (
     SELECT key FROM keys INDEXED BY keys_ready WHERE queue = :queue AND until IS NULL
     ORDER BY priority DESC, since, turn LIMIT {A_STEP})
 """
-_LEASES = """SELECT json_array(count(*), min(until))
-FROM keys INDEXED BY {} AND fence IS NOT NULL AND until > :now"""
+_LEASES = """SELECT json_array(count(*), min(until)) FROM (
+    SELECT until FROM keys INDEXED BY {0} WHERE {1} AND fence IS NOT NULL AND until > :now
+    UNION ALL SELECT until FROM revoked WHERE {1} AND until > :now)"""
 _ALLOWANCES = f"""
-SELECT json_group_array(json_array(t.value, quote(tokens), at, json(CASE
-    WHEN t.value = char(9) AND :running THEN ({_LEASES.format("keys_leased WHERE queue = :queue")})
+SELECT json_group_array(json_array(t.value, json(coalesce(recent, '[]')), json(CASE
+    WHEN t.value = char(9) AND :running THEN ({_LEASES.format("keys_leased", "queue = :queue")})
     WHEN t.value != char(9) AND :tenant_running THEN (
-        {_LEASES.format("keys_running WHERE queue = :queue AND tenant = t.value")})
+        {_LEASES.format("keys_running", "queue = :queue AND tenant = t.value")})
     ELSE '[]' END)))
-FROM json_each(:tenants) AS t LEFT JOIN buckets ON queue = :queue AND tenant = t.value
+FROM json_each(:tenants) AS t LEFT JOIN starts ON queue = :queue AND tenant = t.value
 """
 _HEADS = f"""
 SELECT json_group_array(json_array(t.value,
@@ -72,8 +73,7 @@ SELECT iif(
     0, (SELECT min(until) - :now FROM turns WHERE queue = :queue AND until IS NOT NULL))
 """
 _SPEND = """
-REPLACE INTO buckets
-SELECT :queue, key, json_extract(value, '$[0]'), :now, json_extract(value, '$[1]')
+REPLACE INTO starts SELECT :queue, key, json_extract(value, '$[0]'), json_extract(value, '$[1]')
 FROM json_each(:rows)
 """
 
@@ -138,17 +138,13 @@ class _Tables:
 
     def usage(
         self, tenants: Sequence[str], settings: Settings
-    ) -> dict[str, tuple[Bucket | None, Running]]:
+    ) -> dict[str, tuple[Starts, Running]]:
         counted = {"running": settings.running, "tenant_running": settings.tenant_running}
         rows = array(self._connection, _ALLOWANCES, self._with(tenants) | counted)
-        return {
-            tenant: (None if at is None else Bucket(float(tokens), at), Running(*running))
-            for tenant, tokens, at, running in rows
-        }
+        return {tenant: (starts, Running(*running)) for tenant, starts, running in rows}
 
-    def put_buckets(self, buckets: Mapping[str, tuple[Bucket, int]]) -> None:
-        rows = {tenant: (bucket.tokens, until) for tenant, (bucket, until) in buckets.items()}
-        self._connection.execute(_SPEND, self._bound | {"rows": json.dumps(rows)})
+    def put_starts(self, starts: Mapping[str, tuple[Starts, int]]) -> None:
+        self._connection.execute(_SPEND, self._bound | {"rows": json.dumps(starts)})
 
     def wait(self) -> int | None:
         return value(self._connection, _WAIT, self._bound)

@@ -1,13 +1,13 @@
 """A table's rows in SQL: the connection, the conditions, and what each database must supply."""
 
 import json
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from ...messages import InvalidValue, SourceError, checks
+from ...messages.locks import new_reentrant_lock
 from .. import forks
 from .references import Guards
 from .shape import Row, Shape
@@ -56,7 +56,7 @@ class SqlRows(ABC):
         self._id: list[str] = []
         self._guards = Guards()
         self._connection: Any = None
-        self._lock = threading.RLock()
+        self._lock = new_reentrant_lock()
         self._settings: tuple[object, ...] = (
             type(self),
             created,

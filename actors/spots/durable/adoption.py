@@ -151,11 +151,14 @@ class Adoption:
     def _take(self, group: _Group, count: int) -> list[str]:
         round, ids = self._round, list[str]()
         lane, (owner, spot_type, _) = group
-        while (step := min(count - len(ids), _STEP)) > 0:
+        # A call may give fewer than that, as it leaves out those that a sender has locked.
+        for step in round.in_time(iter(lambda: min(count - len(ids), _STEP), 0)):
             some = round.attempt(round.store.spots.adopt, lane, owner, spot_type, round.boot, step)
             if not some:
                 break
             ids += some
+        if round.has_more:
+            self._agenda.later(self._agenda.poll_now)
         return ids
 
     def _check_count(self, owned: int) -> None:

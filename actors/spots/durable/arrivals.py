@@ -1,6 +1,8 @@
 """How a durable spot comes to be held here: started, offered, or found in the store as ours."""
 
+import errno
 from collections.abc import Sequence
+from typing import cast
 
 import attrs
 
@@ -27,6 +29,7 @@ from .agenda import Agenda
 from .extras import Ending, Extras
 from .held import HeldSpots
 from .letters import Letters
+from .overdue import WaitingMail
 from .replays import Replays
 from .rounds import Round
 from .signals import Denied, Granted, OfferFound
@@ -87,7 +90,10 @@ class Arrivals:
                     held.apply(spot, Granted(epoch, round.boot))
                 else:
                     held.apply(spot, Denied(SpotExists(f"spot {spot.cell.id!r} already exists")))
-        self._deny([spot for spot in ready if spot in waiting])
+            if epochs is None:
+                lane = round.store.spots.lane
+                down = lane(spots[0].id)
+                self._deny([spot for spot in ready if spot in waiting and lane(spot.id) == down])
 
     def deny_all(self) -> None:
         """For when the store is failing."""
@@ -101,25 +107,25 @@ class Arrivals:
             if record.parking and boot in record.parking.boots:
                 self._round.attempt(self._letters.refuse_asks, record)
             return
-        origin, saved = self._adoption.take_origin(record.id), SavedState.of(record.state or "")
-        if draining and offered:
-            return self._decline(record, "it is draining")
-        if draining and not saved.started:
-            return self._pass_on(record)
+        saved = SavedState.of(record.state or "")
+        if draining and (offered or not saved.started):
+            self._adoption.take_origin(record.id)
+            return self._decline(record, "it is draining") if offered else self._pass_on(record)
         try:
             spot = self._decode(record, saved)
         except RelocationError as error:
-            return (
-                self._decline(record, str(error)) if offered else self._park(record, origin, error)
-            )
+            return self._turn_down(record, error, offered=offered)
+        origin = self._adoption.take_origin(record.id)
         if spot is None:  # a start of that id is under way here, and is about to be refused
             return self._agenda.look_at([record.id])
         held.by_id[record.id], spot.has_moved = spot, offered or origin.owner_died
-        spot.last_handled = spot.last_fetched = record.cursor
+        spot.last_handled = spot.last_fetched = spot.saved_cursor = record.cursor
+        if record.letters and spot.first_timers:
+            spot.cell.timers_wait, spot.waiting_mail = True, WaitingMail(spot.cell, record.cursor)
         if offered:
             return held.apply(spot, OfferFound(record.epoch, record.write))
         if origin.owner_died:
-            held.broadcasts.add(spot.id, record.epoch, GAP)  # its state may have gone back
+            held.broadcasts.add(spot.id, record.epoch, [GAP])  # some may never have been sent
         held.apply(spot, Granted(record.epoch, boot))
         if origin.owner_died:
             self._replays.begin(spot, record)
@@ -127,15 +133,25 @@ class Arrivals:
 
     def write_refusals(self) -> None:
         round, refusals, self._refusals = self._round, self._refusals, []
+        unwritten = dict.fromkeys(change.id for change in refusals)
         for changes in round.by_lane(refusals, lambda change: change.id):
-            if not round.succeeds(round.store.spots.change, changes):
-                self._agenda.look_at(change.id for change in refusals)
+            if round.succeeds(round.store.spots.change, changes):
+                for change in changes:
+                    unwritten.pop(change.id, None)
+        self._agenda.look_at(unwritten)
 
     def _deny(self, spots: Sequence[DurableSpot]) -> None:
         for spot in spots:
             del self._to_create[spot]
             why = f"spot {spot.cell.id!r} may or may not have been started: the store is failing"
             self._held.apply(spot, Denied(StoreUnavailable(why)))
+
+    def _turn_down(self, record: SpotRecord, error: RelocationError, *, offered: bool) -> None:
+        if _lacked_a_descriptor(error):  # as for a time zone's file; the state may be good
+            self._round.errors.append(StoreUnavailable(f"spot {record.id!r} waits: {error}"))
+            return self._agenda.look_at([record.id])
+        origin = self._adoption.take_origin(record.id)
+        return self._decline(record, str(error)) if offered else self._park(record, origin, error)
 
     def _decline(self, record: SpotRecord, why: str) -> None:
         note = text.escape(why)
@@ -211,6 +227,16 @@ class Arrivals:
         else:
             durable.first_step = Step(StepKind.ON_START, spot.on_start, reply, save_or_stop)
         return durable if self._hosted.spots.setdefault(id, cell) is cell else None
+
+
+def _lacked_a_descriptor(error: BaseException | None) -> bool:
+    if isinstance(error, BaseExceptionGroup):
+        return any(
+            map(_lacked_a_descriptor, cast("BaseExceptionGroup[Exception]", error).exceptions)
+        )
+    if isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE):
+        return True
+    return error is not None and _lacked_a_descriptor(error.__cause__ or error.__context__)
 
 
 def _go_on_ending(cell: SpotCell, ending: Ending) -> Step:

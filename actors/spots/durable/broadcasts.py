@@ -1,78 +1,155 @@
 """Takes what spots broadcast to their feeds. What the store doesn't take becomes a `GAP`."""
 
-import threading
-from collections.abc import Callable
-from typing import Any
+from collections import deque
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
+from ....messages.locks import new_lock
 from ....stores.feeds import GAP, MAX_VALUES, Broadcast
-from ....stores.steps import STEP_BYTES, in_steps
+from ....stores.steps import ROW_BYTES, STEP_BYTES
 from .agenda import Agenda
 from .rounds import Round
 
 _MAX_BYTES = 16 * STEP_BYTES  # that one spot has waiting
 
+Callback = Callable[[], object]
 
-class _Waiting:
+
+class Values:
+    """One spot's, in order. Once they are too many, a `GAP` takes the place of the older half."""
+
     def __init__(self) -> None:
-        self.values: list[str] = []
-        self.size = 0
+        self.waiting: deque[str] = deque()
+        self.gone = 0  # how many have been taken or dropped
+        self._size = 0
+
+    def add(self, value: str) -> None:
+        if len(self.waiting) >= 2 * MAX_VALUES or self._size > _MAX_BYTES:
+            for _ in range(len(self.waiting) // 2):
+                self._pop()
+            self.put_back([GAP])
+        self.waiting.append(value)
+        self._size += len(value)
+
+    def take_step(self) -> list[str]:
+        step, room = list[str](), STEP_BYTES
+        while self.waiting and (not step or len(self.waiting[0]) + ROW_BYTES <= room):
+            step.append(self._pop())
+            room -= len(step[-1]) + ROW_BYTES
+        return step
+
+    def put_back(self, values: list[str]) -> None:
+        self.waiting.extendleft(reversed(values))
+        self._size += sum(map(len, values))
+        self.gone -= len(values)
+
+    def _pop(self) -> str:
+        value = self.waiting.popleft()
+        self._size -= len(value)
+        self.gone += 1
+        return value
+
+
+class _Feed(NamedTuple):
+    epoch: int
+    values: Values
+    callbacks: deque[tuple[int, Callback]]  # each is due once so many values are gone
 
 
 class Broadcasts:
-    """`add` and `after_sending` are for any thread, and the rest for the keeper's."""
+    """`send` and `give_up_waiting` are for the keeper's thread, and the rest for any."""
 
     def __init__(self, round: Round, agenda: Agenda) -> None:
         self._round = round
         self._agenda = agenda
-        self._waiting: dict[tuple[str, int], _Waiting] = {}  # by id and epoch
-        self._callbacks: list[Callable[[], Any]] = []
-        self._lock = threading.Lock()
+        self._held: dict[object, Values] = {}  # by spot: until its next checkpoint takes them
+        self._feeds: dict[str, _Feed] = {}  # by id: what may be sent
+        self._lock = new_lock()
 
-    def add(self, id: str, epoch: int, value: str) -> None:
+    def hold(self, spot: object, value: str) -> bool:
+        """Returns whether it is the first since `take_held`."""
         with self._lock:
-            waiting = self._waiting.setdefault((id, epoch), _Waiting())
-            if len(waiting.values) >= 2 * MAX_VALUES or waiting.size > _MAX_BYTES:
-                newer = waiting.values[len(waiting.values) // 2 :]
-                waiting.values, waiting.size = [GAP, *newer], sum(map(len, newer))
-            waiting.values.append(value)
-            waiting.size += len(value)
+            is_first = spot not in self._held
+            self._held.setdefault(spot, Values()).add(value)
+        return is_first
+
+    def holds(self, spot: object) -> bool:
+        return spot in self._held
+
+    def take_held(self, spot: object) -> Iterable[str]:
+        if spot not in self._held:
+            return ()
+        with self._lock:
+            held = self._held.pop(spot, None)
+        return held.waiting if held else ()
+
+    def add(self, id: str, epoch: int, values: Iterable[str]) -> None:
+        with self._lock:
+            feed = self._feeds.get(id) or _Feed(epoch, Values(), deque())
+            if epoch < feed.epoch:
+                values = [GAP]
+            elif epoch > feed.epoch:  # the store would take none of those that wait
+                overdue = deque((0, callback) for _, callback in feed.callbacks)
+                feed, values = _Feed(epoch, Values(), overdue), [GAP, *values]
+            for value in values:
+                feed.values.add(value)
+            self._feeds[id] = feed
         self._agenda.wake()
 
-    def after_sending(self, callback: Callable[[], Any]) -> None:
-        """Once those so far have been tried."""
+    def after_sending(self, id: str, callback: Callback) -> None:
+        """Once that spot's values so far have been tried."""
         with self._lock:
-            self._callbacks.append(callback)
-        self._agenda.wake()
-
-    def send(self, *, can_work: bool = True) -> None:
-        if not (self._waiting or self._callbacks):
-            return
-        with self._lock:
-            callbacks, self._callbacks = self._callbacks, []
-            waiting = self._waiting
-            self._waiting = {} if can_work else waiting
-        if can_work:
-            self._send(waiting)
-        for callback in callbacks:
+            if feed := self._feeds.get(id):
+                feed.callbacks.append((feed.values.gone + len(feed.values.waiting), callback))
+        if feed is None:
             callback()
 
-    def _send(self, waiting: dict[tuple[str, int], _Waiting]) -> None:
-        round = self._round
-        parts: dict[str, list[Broadcast]] = {}
-        for (id, epoch), each in waiting.items():
-            parts.setdefault(id, []).extend(
-                Broadcast(id, epoch, it) for it in in_steps(each.values, len)
-            )
-        unsent = dict(parts)
-        while parts:  # a call takes one part of each spot
-            for step in round.by_lane([its[0] for its in parts.values()], _id_of, _size_of):
-                if round.succeeds(round.store.feeds.add, step):
-                    for part in step:
-                        unsent[part.id] = parts[part.id][1:]
-            parts = {id: unsent[id] for id, its in parts.items() if 0 < len(unsent[id]) < len(its)}
+    def has_unsent(self, id: str) -> bool:
         with self._lock:
-            for id, epoch, _ in (its[-1] for its in unsent.values() if its):
-                self._waiting.setdefault((id, epoch), _Waiting()).values.insert(0, GAP)
+            return id in self._feeds and any(it != GAP for it in self._feeds[id].values.waiting)
+
+    def send(self) -> None:
+        """A step of each spot's."""
+        if not self._feeds:
+            return
+        round, failures = self._round, len(self._round.errors)
+        with self._lock:
+            feeds = dict(self._feeds)
+            steps = {id: feed.values.take_step() for id, feed in feeds.items()}
+        parts = [Broadcast(id, feeds[id].epoch, values) for id, values in steps.items()]
+        tried: list[str] = []
+        for step in round.by_lane(parts, _id_of, _size_of):
+            is_stored = round.succeeds(round.store.feeds.add, step)
+            steps |= {part.id: [] if is_stored else [GAP] for part in step}
+            tried += map(_id_of, step)
+        with self._lock:
+            for id, unsent in steps.items():
+                feeds[id].values.put_back(unsent)
+            due = [callback for id in tried for callback in self._note_try(id)]
+        for callback in due:
+            callback()
+        if len(round.errors) > failures:
+            self.give_up_waiting()
+        else:
+            round.has_more |= bool(self._feeds)
+
+    def give_up_waiting(self) -> None:
+        """The store is failing, and no answer is to wait for it."""
+        with self._lock:
+            due = [callback for feed in self._feeds.values() for _, callback in feed.callbacks]
+            for feed in self._feeds.values():
+                feed.callbacks.clear()
+        for callback in due:
+            callback()
+
+    def _note_try(self, id: str) -> list[Callback]:
+        """The spot goes behind the others. Returns the callbacks that are due."""
+        feed, due = self._feeds.pop(id), list[Callback]()
+        while feed.callbacks and feed.callbacks[0][0] <= feed.values.gone:
+            due.append(feed.callbacks.popleft()[1])
+        if feed.values.waiting:
+            self._feeds[id] = feed
+        return due
 
 
 def _id_of(part: Broadcast) -> str:
@@ -80,4 +157,4 @@ def _id_of(part: Broadcast) -> str:
 
 
 def _size_of(part: Broadcast) -> int:
-    return sum(map(len, part.values))
+    return sum(len(value) + ROW_BYTES for value in part.values)

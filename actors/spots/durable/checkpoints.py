@@ -31,6 +31,10 @@ class Checkpoints:
             self._delays = 0
             self.take(now)
 
+    def skip_to(self, now: int) -> None:
+        """After a time in which no spot has changed."""
+        self.due_at += max(-((self.due_at - now) // self._interval), 0) * self._interval
+
     def take(self, now: int, done: Reply | None = None) -> None:
         """Have each changed spot saved between its turns."""
         self.due_at, changed = now + self._interval, self._held.changed
@@ -46,7 +50,7 @@ class Checkpoints:
             ran = Reply() if done else None
             if ran:
                 ran.watch(lambda ran=ran: ran.error and stored())
-            save = functools.partial(spot.save, stored if done else None)
+            save = functools.partial(spot.catch_up, stored if done else None)
             if not spot.changed or not spot.cell.try_step(Step(StepKind.CHECKPOINT, save, ran)):
                 stored()
         stored()

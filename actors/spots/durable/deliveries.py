@@ -1,13 +1,14 @@
 """Takes parcels from stored checkpoints to their spots and queues, once each and in order."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from ....messages import DeadLetter, InvalidValue, SendToSpot
 from ....stores import text
-from ....stores.cluster import NewSpot, Posted
+from ....stores.cluster import Forwarding, NewSpot, Posted
 from ....stores.contract import NewEntry, Numbered
-from ....stores.steps import in_steps
+from ....stores.steps import ROW_BYTES, in_steps
 from ...client.messenger import Envelope
 from ..services import HostServices
 from .letters import PARKED, parked_entry
@@ -16,11 +17,27 @@ from .outgoing import Outgoing, Progress, Receipt
 from .rounds import Round
 from .spot import DurableSpot
 
-# A receipt outlasts the last checkpoint that has its parcel by so long, in case an earlier owner
-# was frozen between checking its lease and sending that parcel.
+# A receipt outlasts the last checkpoint that has its parcel by so long. An earlier owner may have
+# been frozen as it sent that parcel, so the store refuses a call that is half as old.
 _RECEIPT_US = 3_600_000_000
 
-Letters = Sequence[tuple[int, str]]
+
+class _Letters(NamedTuple):
+    """The next step of what one spot has for another."""
+
+    place: int  # among that spot's targets
+    spot: DurableSpot
+    outgoing: Outgoing
+    forwarding: Forwarding
+
+
+class _Tasks(NamedTuple):
+    """The next step of what one spot has for a lane."""
+
+    lane: int
+    spot: DurableSpot
+    outgoing: Outgoing
+    tasks: list[Numbered]
 
 
 class Deliveries:
@@ -33,6 +50,11 @@ class Deliveries:
         self._due: dict[DurableSpot, None] = {}
         self._delayed: dict[DurableSpot, set[str]] = {}  # with the targets that are full
         self._to_retire: dict[Receipt, int] = {}
+        self._valid_until = 0  # for this round's calls, on the store's clock
+
+    @property
+    def is_idle(self) -> bool:
+        return not (self._due or self._delayed or self._to_retire)
 
     def stored(self, spot: DurableSpot, progress: Progress) -> None:
         if outgoing := spot.outgoing:
@@ -48,14 +70,25 @@ class Deliveries:
             self.stored(spot, Progress(outgoing.last, outgoing.deliveries))
 
     def deliver(self) -> Iterator[DurableSpot]:
-        """Yields those that have none left."""
+        """A step for each target, as far as time allows. Yields the spots that have none left."""
+        if not self._due:
+            return
+        # Before any spot's lease is checked, as the process may be frozen at any point.
+        self._valid_until = self._context.link.lease.store_time() + _RECEIPT_US // 2
+        letters, tasks = list[_Letters](), list[_Tasks]()
         for spot in list(self._due):
             if spot.life.phase is Phase.GONE or spot.outgoing is None:
                 del self._due[spot]
-            elif spot.admits() and self._deliver(spot, spot.outgoing):
+            elif spot.admits() and not self._gather(spot, spot.outgoing, letters, tasks):
                 del self._due[spot]
                 if not spot.has_parcels:
                     yield spot
+        round = self._round
+        for some in round.in_time(tasks):
+            round.attempt_in(some.lane, self._publish_all, some.spot, some.outgoing, some.tasks)
+        letters.sort(key=lambda each: each.place)  # so that a spot with many holds up no other
+        for step in round.by_lane(letters, lambda each: each.forwarding.id, _size_of):
+            round.attempt(self._forward, step)
 
     def poll(self) -> None:
         """Try the full mailboxes again, and let go of old receipts."""
@@ -67,83 +100,97 @@ class Deliveries:
         self.retire()
 
     def retire(self) -> None:
-        lanes: dict[int, list[tuple[str, int]]] = {}
+        round, lanes = self._round, dict[int, list[tuple[str, int]]]()
         for (lane, sender), last in self._to_retire.items():
             lanes.setdefault(lane, []).append((sender, last))
-        for lane, receipts in lanes.items():
-            for step in in_steps(receipts, lambda _: 0):
-                if not self._round.succeeds(
-                    self._round.store.relayed.retire, lane, step, _RECEIPT_US
-                ):
-                    break
+        steps = ((lane, step) for lane, its in lanes.items() for step in in_steps(its, lambda _: 0))
+        for lane, step in round.in_time(steps):
+            if round.attempt_in(lane, round.store.relayed.retire, lane, step, _RECEIPT_US):
                 for sender, _ in step:
                     del self._to_retire[Receipt(lane, sender)]
 
-    def _deliver(self, spot: DurableSpot, outgoing: Outgoing) -> bool:
-        """False if some may be left for want of the store. One target never holds up another."""
-        round, before = self._round, outgoing.deliveries
-        tasks, by_target = dict[int, list[Numbered]](), dict[str, list[tuple[int, str]]]()
+    def _gather(
+        self, spot: DurableSpot, outgoing: Outgoing, letters: list[_Letters], tasks: list[_Tasks]
+    ) -> bool:
+        """Returns whether the spot has any that can go now."""
+        by_lane, by_target = dict[int, list[Numbered]](), dict[str, list[tuple[int, str]]]()
         for number, parcel in outgoing.deliverable():
             if isinstance(parcel, NewEntry):
-                lane = round.store.lane(parcel.queue, parcel.key)
-                tasks.setdefault(lane, []).append(Numbered(number, parcel))
+                lane = self._round.store.lane(parcel.queue, parcel.key)
+                by_lane.setdefault(lane, []).append(Numbered(number, parcel))
             elif parcel.target not in self._delayed.get(spot, ()):
                 by_target.setdefault(parcel.target, []).append((number, parcel.body))
-        for lane, its_tasks in tasks.items():
-            round.attempt_in(lane, self._publish_all, spot, outgoing, its_tasks)
-        for target, letters in by_target.items():
-            round.attempt_in(
-                round.store.spots.lane(target), self._forward, spot, outgoing, target, letters
-            )
-        if outgoing.deliveries > before:
-            spot.note_change()
-        return not round.lanes_down
+        for lane, its_tasks in by_lane.items():
+            step = next(in_steps(its_tasks, lambda task: len(outgoing.parcels[task.number].body)))
+            tasks.append(_Tasks(lane, spot, outgoing, step))
+        for place, (target, its_letters) in enumerate(by_target.items()):
+            step = next(in_steps(its_letters, lambda letter: len(letter[1])))
+            forwarding = Forwarding(target, f"{outgoing.sender}>{target}", step)
+            letters.append(_Letters(place, spot, outgoing, forwarding))
+        return bool(by_lane or by_target)
 
     def _publish_all(self, spot: DurableSpot, outgoing: Outgoing, tasks: list[Numbered]) -> None:
-        for step in in_steps(tasks, lambda task: len(outgoing.parcels[task.number].body)):
-            try:
-                self._publish(outgoing, outgoing.sender, step)
-            except InvalidValue as error:  # such as a key that is too long for PostgreSQL
-                if len(step) > 1:
-                    for task in step:
-                        self._publish_all(spot, outgoing, [task])
-                    continue
-                ((number, entry),) = step
-                parked = self._parked(spot.id, json.dumps(entry))
-                self._publish(outgoing, outgoing.sender, [Numbered(number, parked)])
-                self._report(spot, entry, str(error))
+        try:
+            self._publish(spot, outgoing, outgoing.sender, tasks)
+        except InvalidValue as error:  # such as a key that is too long for PostgreSQL
+            if half := len(tasks) // 2:
+                self._publish_all(spot, outgoing, tasks[:half])
+                self._publish_all(spot, outgoing, tasks[half:])
+                return
+            ((number, entry),) = tasks
+            parked = self._parked(spot.id, json.dumps(entry))
+            self._publish(spot, outgoing, outgoing.sender, [Numbered(number, parked)])
+            self._report(spot, entry, str(error))
 
     def _publish(
-        self, outgoing: Outgoing, sender: str, tasks: list[Numbered], *more: Receipt
+        self,
+        spot: DurableSpot,
+        outgoing: Outgoing,
+        sender: str,
+        tasks: list[Numbered],
+        *more: Receipt,
     ) -> None:
         store = self._round.store
-        store.relayed.apply(sender, tasks)
+        store.relayed.apply(sender, tasks, self._valid_until)
         receipt = Receipt(store.lane(*tasks[0].call[:2]), sender)
-        outgoing.delivered([task.number for task in tasks], [receipt, *more])
+        self._note_delivery(spot, outgoing, [task.number for task in tasks], [receipt, *more])
 
-    def _forward(
-        self, spot: DurableSpot, outgoing: Outgoing, target: str, letters: Letters
-    ) -> None:
-        store, sender = self._round.store, f"{outgoing.sender}>{target}"
-        receipt = Receipt(store.spots.lane(target), sender)
-        while letters:
-            step = next(in_steps(letters, lambda letter: len(letter[1])))
-            last, posted = store.spots.forward(target, sender, step)
-            if taken := [number for number, _ in step if number <= last]:
-                outgoing.delivered(taken, [receipt])
-                letters = letters[len(taken) :]
+    def _forward(self, step: list[_Letters]) -> None:
+        store, to_start, to_park = self._round.store, dict[str, NewSpot](), list[_Letters]()
+        results = store.spots.forward([each.forwarding for each in step], self._valid_until)
+        self._round.has_more = True  # to see what is left
+        for each, (last, posted) in zip(step, results, strict=True):
+            target, sender, letters = each.forwarding
+            if taken := [number for number, _ in letters if number <= last]:
+                receipt = Receipt(store.spots.lane(target), sender)
+                self._note_delivery(each.spot, each.outgoing, taken, [receipt])
             elif posted is Posted.FULL:
-                return self._delayed.setdefault(spot, set()).add(target)
-            elif first := Envelope.load(step[0][1]).start:
-                self._host.starts.create(store, [NewSpot(target, first.type, "", first.state)])
+                self._delayed.setdefault(each.spot, set()).add(target)
+            elif first := Envelope.load(letters[0][1]).start:
+                to_start.setdefault(target, NewSpot(target, first.type, "", first.state))
             else:
-                (number, body), letters = letters[0], letters[1:]
-                parked = Numbered(number, self._parked(target, body))
-                self._publish(outgoing, f"{sender}\tparked", [parked], receipt)
-                message = self._context.link.messenger.message_of(Envelope.load(body))
-                id = text.unescape(target)
-                self._report(spot, SendToSpot(id, message), f"there is no spot {id!r}")
-                spot.save_soon()  # or after a crash, a spot of that id that has come would get it
+                to_park.append(each)
+        if to_start:
+            self._host.starts.create(store, list(to_start.values()))
+        for each in self._round.in_time(to_park):
+            self._park_first(each)
+
+    def _park_first(self, letters: _Letters) -> None:
+        _, spot, outgoing, (target, sender, ((number, body), *_)) = letters
+        receipt = Receipt(self._round.store.spots.lane(target), sender)
+        parked = Numbered(number, self._parked(target, body))
+        self._publish(spot, outgoing, f"{sender}\tparked", [parked], receipt)
+        message = self._context.link.messenger.message_of(Envelope.load(body))
+        id = text.unescape(target)
+        self._report(spot, SendToSpot(id, message), f"there is no spot {id!r}")
+        spot.save_soon()  # or after a crash, a spot of that id that has come would get it
+
+    def _note_delivery(
+        self, spot: DurableSpot, outgoing: Outgoing, numbers: list[int], receipts: list[Receipt]
+    ) -> None:
+        outgoing.delivered(numbers, receipts)
+        spot.note_change()
+        self._round.has_more = True
 
     def _parked(self, key: str, content: str) -> NewEntry:
         return parked_entry(self._context.services.scheduler.new_id(12), key, content)
@@ -151,3 +198,7 @@ class Deliveries:
     def _report(self, spot: DurableSpot, message: object, why: str) -> None:
         reason = f"{why}; what spot {spot.cell.id!r} sent is parked in queue {PARKED!r}"
         self._context.emit(DeadLetter(self._context.name, message, reason))
+
+
+def _size_of(letters: _Letters) -> int:
+    return sum(len(body) + ROW_BYTES for _, body in letters.forwarding.letters) - ROW_BYTES

@@ -4,7 +4,6 @@ from collections import Counter, deque
 from collections.abc import Callable
 
 from ....messages import RelocationError, SpotLost, SpotRelocated, TickwrightError
-from ....stores.feeds import END
 from ...actor import Context
 from ..capture import resume_timers
 from . import pauses
@@ -15,6 +14,7 @@ from .deliveries import Deliveries
 from .letters import Letters
 from .life import decide
 from .outgoing import Progress
+from .overdue import WaitingMail
 from .replays import Replays
 from .spot import DurableSpot, Waiter
 
@@ -40,6 +40,7 @@ class HeldSpots:
             checkpoints=0, moved_out=0, moved_in=0, adopted=0, lost=0, put_to_sleep=0, woken=0
         )
         self.moves_begun = 0  # in or out
+        self.is_resting = False  # the keeper, which then has no alarm for the next checkpoint
         self.on_begin: list[Callable[[DurableSpot], None]] = []
         self.on_move_end: list[Callable[[DurableSpot, BaseException | None], None]] = []
         self.broadcasts = broadcasts
@@ -58,6 +59,8 @@ class HeldSpots:
 
     def note_change(self, spot: DurableSpot) -> None:
         self.changed.append(spot)
+        if self.is_resting:
+            self._agenda.wake()
 
     def save_soon(self, spot: DurableSpot) -> None:
         self._to_save.append(spot)
@@ -75,6 +78,10 @@ class HeldSpots:
         for _ in range(len(self._stalled)):
             spot = self._stalled.popleft()
             if spot.cell.ended or spot.admits():
+                if spot.cell.timers_wait and not spot.cell.ended:
+                    spot.waiting_mail = WaitingMail(spot.cell, spot.last_fetched)
+                    self._agenda.look_at([spot.id])
+                    self._agenda.wake()
                 spot.cell.host.submit(spot.cell)
             else:
                 self._stalled.append(spot)
@@ -105,6 +112,8 @@ class HeldSpots:
                 self.figures["moved_in"] += moved_in
                 self.moves_begun += moved_in
                 self._begin(spot)
+                if moved_in and spot.waiting_mail:
+                    self._agenda.look_at([spot.id])
             case s.Capture(move):
                 self.moves_begun += 1
                 pauses.capture(spot, move)
@@ -126,8 +135,8 @@ class HeldSpots:
                 self._deliveries.stored(spot, progress)
             case s.Recapture(move):
                 pauses.recapture(spot, move)
-            case s.EndWatches():
-                self.broadcasts.add(spot.id, spot.life.epoch, END)
+            case s.ConfirmEnd():
+                self._tell_end_waiter(spot, None)
             case s.ParkMail(letters):
                 self._letters.park_those_of_spots(spot, letters)
             case s.TurnAwayMail(letters):
@@ -163,8 +172,10 @@ class HeldSpots:
             self._context.problem(f"spot {spot.id}", None)
             self._letters.forward(spot, spot.cell.dispose())
             self._agenda.wake()
-        if spot.waiters:
+            self.broadcasts.take_held(spot)
+        if spot.waiters or spot.end_waiter:
             self._tell_waiters(spot, spot.void())
+            self._tell_end_waiter(spot, spot.void())
 
     def _end_move(self, spot: DurableSpot, error: BaseException | None) -> None:
         for hear in self.on_move_end:
@@ -174,4 +185,10 @@ class HeldSpots:
     def _tell_waiters(spot: DurableSpot, error: BaseException | None) -> None:
         waiters, spot.waiters = spot.waiters, ()
         for waiter in waiters:
+            waiter(error)
+
+    @staticmethod
+    def _tell_end_waiter(spot: DurableSpot, error: BaseException | None) -> None:
+        waiter, spot.end_waiter = spot.end_waiter, None
+        if waiter:
             waiter(error)

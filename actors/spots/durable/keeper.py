@@ -1,14 +1,15 @@
 """Keeps a host's spots and the store's records of them in step, on one thread of its own."""
 
+import logging
 from typing import NamedTuple
 
-from ....messages import InvalidValue, RelocateSpot, SpotState, StoreUnavailable
+from ....messages import InvalidValue, RelocateSpot, SpotState, StoreError, StoreUnavailable
 from ....stores import text
 from ....stores.cluster import ASLEEP
 from ....stores.wakeups import Missed, SpotNews, SpotsOrphaned, WakeUp
 from ...client.node_lease import Membership, Role
 from ...client.outage import Outage
-from ...runtime.clock import NEVER, nanoseconds
+from ...runtime.clock import NEVER, ManualClock, nanoseconds
 from ...runtime.serial import SerialJob
 from ...runtime.ticker import Alarm
 from ...runtime.waits import Reply
@@ -30,6 +31,8 @@ from .replays import Replays
 from .rounds import Round
 from .signals import Delivered
 from .sleep import Sleep
+
+log = logging.getLogger("tickwright")
 
 _POLL = 10**9
 _DRAINING = 0.6  # of the time to stop; the rest is for saving what did not move
@@ -60,7 +63,7 @@ class Keeper:
         now = self._now = context.clock.monotonic_ns
         wake = SerialJob("keeping spots", context.pool(1).submit, self._run).poke
         agenda = self._agenda = Agenda(wake)
-        round = self._round = Round(context.link.store)
+        round = self._round = Round(context.link.store, context.services.scheduler.monotonic)
         news = self._news = News(round, agenda)
         letters = self._letters = Letters(context, round, agenda)
         replays = self._replays = Replays(letters, agenda, now)
@@ -83,6 +86,7 @@ class Keeper:
         self._membership = Membership(lease, role, wake, self._joined)
         self._outage = Outage(context)
         self._retry_at = 0
+        self._sweep_by = NEVER  # as the last look for spots with no owner has found
         self._alarm: Alarm | None = None
         self._alarm_at = NEVER
         self._closed = False
@@ -146,11 +150,17 @@ class Keeper:
     def _run(self) -> None:
         if self._closed:
             return
+        if self._held.is_resting:
+            self._checkpoints.skip_to(self._now())
         self._agenda.run_calls()
         now, (boot, until) = self._now(), self._lease.current
         can_work = self._joined.done and now < until and now >= self._retry_at
         if can_work:
-            self._work(boot, now)
+            try:
+                self._work(boot, now)
+            except Exception as error:  # it must not end the rounds, or do so in silence
+                log.exception("a round of keeping spots has failed")
+                self._round.errors.append(StoreError(f"keeping spots has failed: {error!r}"))
             self._note_outage()
         if self._round.errors or self._lease.problem:  # rather than a lease that is taken anew
             self._moves.refuse_requests()
@@ -158,10 +168,10 @@ class Keeper:
             if not can_work:
                 self._arrivals.deny_all()
         if not can_work:
-            self._broadcasts.send(can_work=False)
+            self._broadcasts.give_up_waiting()
         self._moves.time_out(now)
         self._held.retry_stalled()
-        self._plan(now)
+        self._plan(now, may_rest=can_work)
 
     def _work(self, boot: str, now: int) -> None:
         agenda, round = self._agenda, self._round
@@ -173,7 +183,8 @@ class Keeper:
         self._write()
         self._arrivals.create_records()
         if now >= agenda.poll_at:
-            agenda.poll_at = min(now + _POLL, self._adoption.sweep())
+            self._sweep_by = self._adoption.sweep()
+            agenda.poll_at = min(now + _POLL, self._sweep_by)
             self._news.expect_all()
             self._moves.check_targets()
             self._sleep.expect(self._adoption.lanes_with_sleepers)
@@ -188,7 +199,6 @@ class Keeper:
             self._rebalancing.step()
         self._replays.advance()
         self._write()
-        self._letters.send()
         for spot in self._deliveries.deliver():
             self._held.apply(spot, Delivered())
             agenda.wake()
@@ -196,25 +206,40 @@ class Keeper:
             self._deliveries.retire()
         if not agenda.has_calls and not self._letters.unsent:
             self._moves.report_release()
-        if (self._news.waiting or agenda.to_look_at) and not round.errors:
+        if round.has_more or ((self._news.waiting or agenda.to_look_at) and not round.errors):
             agenda.wake()
 
     def _write(self) -> None:
         self._broadcasts.send()  # first, as after a write a spot may be elsewhere
         self._records.write()
+        self._letters.send()
 
     def _note_outage(self) -> None:
         if not self._round.errors:
             self._outage.worked()
             return
+        if not self._deliveries.is_idle:
+            self._lease.renew()  # the store's clock may have jumped, so that deliveries seem stale
         retry_at = self._outage.failed(self._round.errors[0])
         # With many lanes, one that is down must not slow the others.
         self._retry_at = retry_at if len(self._round.store.spots.lanes) == 1 else 0
         self._agenda.poll_at = min(self._agenda.poll_at, retry_at)
 
-    def _plan(self, now: int) -> None:
-        poll_at = self._agenda.poll_at
-        times = (self._checkpoints.due_at, poll_at, self._retry_at, self._moves.next_deadline)
+    def _rests_until(self) -> int:
+        """A `ManualClock` loses no wake-up, so an idle keeper polls only as its `advance` ends."""
+        clock, held = self._context.clock, self._held
+        if not isinstance(clock, ManualClock):
+            return 0
+        held.is_resting = True  # first, so that a change from now on wakes us
+        is_busy = held.changed or held.to_write or self._round.errors or self._moves.is_busy
+        held.is_resting = not is_busy and self._deliveries.is_idle
+        return min(clock._target, self._sweep_by) * held.is_resting  # pyright: ignore[reportPrivateUsage]
+
+    def _plan(self, now: int, *, may_rest: bool) -> None:
+        self._held.is_resting = False
+        poll_at = max(self._agenda.poll_at, self._rests_until() if may_rest else 0)
+        save_at = NEVER if self._held.is_resting else self._checkpoints.due_at
+        times = (save_at, poll_at, self._retry_at, self._moves.next_deadline)
         sleep_at = self._sleep.next_deadline
         times += (sleep_at, self._rebalancing.due_at if self._rebalancing else NEVER)
         at = min((at for at in times if at > now), default=NEVER)

@@ -1,10 +1,11 @@
 """Mail that comes through the store, and the answers to it.
 
 A letter stays in the store until a checkpoint has seen it. So a move needs no forwarding, and after
-a crash the new owner handles again exactly those whose effects were lost.
+a crash the new owner handles again exactly those whose effects were not stored.
 """
 
 import json
+from collections import deque
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -12,18 +13,17 @@ from ....messages import (
     Deadlock,
     HandlerExited,
     InvalidValue,
-    MailboxFull,
     SpotMoved,
     SpotNotFound,
     StoreUnavailable,
     TickwrightError,
 )
-from ....stores.cluster import LETTERS_A_LOOK, Posted, SpotRecord
+from ....stores.cluster import LETTERS_A_LOOK, Posted, Posting, SpotRecord
 from ....stores.contract import NewEntry
-from ....stores.steps import in_steps
+from ....stores.steps import CLAIM_BYTES, in_steps
 from ...actor import Context
 from ...client.batches import body_of
-from ...client.messenger import Envelope, Kind, Start
+from ...client.messenger import Envelope, Kind, Start, split_time
 from ...client.nodes import peers
 from ...client.parked_spots import still_queued, why_no_answer
 from ...runtime.waits import Reply
@@ -42,7 +42,8 @@ class Letter(NamedTuple):
 
 
 def parked_entry(id: str, spot: str, content: str) -> NewEntry:
-    return NewEntry(PARKED, f"\t{spot}", 0, body_of(id, "letter", None, json.dumps(content)), None)
+    payload = json.dumps(split_time(content)[1])
+    return NewEntry(PARKED, f"\t{spot}", 0, body_of(id, "letter", None, payload), None)
 
 
 def until_successor(spot: DurableSpot, unread: Sequence[str]) -> tuple[Sequence[str], Start | None]:
@@ -53,23 +54,37 @@ def until_successor(spot: DurableSpot, unread: Sequence[str]) -> tuple[Sequence[
     return unread, None
 
 
+def release_timers_if_due(spot: DurableSpot) -> None:
+    if spot.waiting_mail and spot.waiting_mail.is_queued:
+        spot.waiting_mail.release_timers()
+        spot.waiting_mail = None
+
+
+def _fullness(spot: DurableSpot) -> float:
+    """Of its letters in memory. From 1 on, no more are fetched."""
+    count, size = spot.last_fetched - spot.last_handled, spot.bytes_fetched - spot.bytes_handled
+    return max(count / LETTERS_A_LOOK, size / CLAIM_BYTES)
+
+
 class Letters:
     def __init__(self, context: Context, round: Round, agenda: Agenda) -> None:
         self._messenger = context.link.messenger
         self._new_id = context.services.scheduler.new_id
         self._round = round
         self._agenda = agenda
+        self._new_answers: deque[tuple[str, str]] = deque()  # from any thread, with their boxes
         self._answers: dict[str, list[str]] = {}  # by box
         self._to_park: list[NewEntry] = []
 
     def fetched(self, spot: DurableSpot, record: SpotRecord) -> list[Letter] | None:
         """The record's letters, or None if the spot has enough to be going on with."""
         spot.more_to_fetch = True  # before the test, as the spot is working meanwhile
-        if spot.last_fetched - spot.last_handled >= LETTERS_A_LOOK:
+        if _fullness(spot) >= 1:
             return None
         spot.more_to_fetch = record.more
         letters = [*map(Letter._make, enumerate(record.letters, spot.last_fetched + 1))]
         spot.last_fetched += len(letters)
+        spot.bytes_fetched += sum(map(len, record.letters))
         return letters
 
     def hand_over(self, spot: DurableSpot, letter: Letter, *, deadly: bool = False) -> None:
@@ -77,6 +92,7 @@ class Letters:
         number, body = letter
         cell, asked, ran = spot.cell, Envelope.load(body), False
         outcome = Reply() if asked.box else None
+        raised: BaseException | None = None
 
         def run() -> Any:
             nonlocal ran
@@ -97,8 +113,10 @@ class Letters:
             return cell.call(cell.spot.on_message, message, headers=asked.headers)
 
         def then(error: BaseException | None) -> BaseException | None:
-            spot.last_handled = number
-            if spot.more_to_fetch and spot.last_fetched - number < LETTERS_A_LOOK // 2:
+            nonlocal raised
+            spot.last_handled, raised = number, error
+            spot.bytes_handled += len(body)
+            if spot.more_to_fetch and _fullness(spot) < 0.5:
                 spot.more_to_fetch = False
                 self._agenda.later(self._agenda.look_at, [spot.id])
             return error
@@ -108,7 +126,7 @@ class Letters:
             # If the spot has left, its next owner handles the letter and answers.
             stopped = asked.kind is Kind.STOP and spot.stopped
             if (ran or stopped) and not isinstance(outcome.error, Void):
-                self._answer(asked, outcome, by_handler=True)
+                self._answer(asked, outcome, by_handler=stopped or outcome.error is raised)
 
         if outcome:
             outcome.watch(answer)
@@ -118,7 +136,10 @@ class Letters:
             except Deadlock as error:
                 asker.fail(error)
         reply = None if asked.kind is Kind.STOP else outcome
+        if spot.waiting_mail:
+            spot.waiting_mail.queue_ticks_before(number, asked.sent_at)
         cell.enqueue(Step(StepKind.ON_MESSAGE, run, reply, then))
+        release_timers_if_due(spot)
 
     def undeliverable(self, spot: DurableSpot, bodies: Sequence[str]) -> None:
         """The letters that a spot had left when it stopped."""
@@ -144,62 +165,89 @@ class Letters:
 
     def refuse_asks(self, record: SpotRecord) -> None:
         """Of a spot that this node has parked, unless another node has yet to try it."""
-        store = self._round.store
-        error = why_no_answer(record, peers(store))
-        part, read = record if error else None, record.cursor
-        while error and part:
-            for asked in map(Envelope.load, part.letters):
-                if asked.kind is Kind.MESSAGE and asked.box:
-                    self._answer(asked, still_queued(error), by_handler=False)
-            read += len(part.letters)
-            part = store.spots.look([(record.id, read)])[0] if part.more else None
+        if error := why_no_answer(record, peers(self._round.store)):
+            self._refuse_from(record, record.cursor, still_queued(error))
 
     def forward(self, spot: DurableSpot, held: Sequence[Mail]) -> None:
         """Send on what this process had for a spot that has left."""
-        cell = spot.cell
-        for message, reply in held:
+        cell, now = spot.cell, spot.cell.host.clock.time_ns() // 1000
+
+        def give_up(mail: Mail, error: TickwrightError) -> None:
+            moved = SpotMoved(f"spot {cell.id!r} has moved, and this can't follow it: {error}")
+            cell.dead_letter(*mail, error if isinstance(error, StoreUnavailable) else moved)
+
+        letters: list[tuple[Mail, Posting]] = []
+        for mail in held:
+            message, reply = mail
             try:
-                body = self._messenger.envelope(
-                    Kind.MESSAGE, self._messenger.pack(message), reply
-                ).dump()
-                posted = self._round.store.spots.post(spot.id, body)
-                if posted is not Posted.STORED:
-                    kind = SpotNotFound if posted is Posted.NO_SPOT else MailboxFull
-                    raise kind("it has stopped, or has too much mail")
+                asked = self._messenger.envelope(Kind.MESSAGE, self._messenger.pack(message), reply)
+                letters.append((mail, Posting(spot.id, asked._replace(sent_at=now).dump())))
             except TickwrightError as error:
-                moved = SpotMoved(f"spot {cell.id!r} has moved, and this can't follow it: {error}")
-                cell.dead_letter(
-                    message, reply, error if isinstance(error, StoreUnavailable) else moved
-                )
+                give_up(mail, error)
+        for step in in_steps(letters, lambda letter: len(letter[1].letter)):
+            try:
+                results = self._round.store.spots.post([posting for _, posting in step])
+            except TickwrightError as error:
+                for mail, _ in step:
+                    give_up(mail, error)
+                continue
+            for (mail, _), posted in zip(step, results, strict=True):
+                if posted is not Posted.STORED:
+                    give_up(mail, SpotMoved("it has stopped, or has too much mail"))
 
     @property
     def unsent(self) -> bool:
-        return bool(self._answers)
+        return bool(self._answers or self._new_answers)
 
     def send(self) -> None:
         """An answer that arrives twice does no harm, so those in doubt are sent again."""
-        for box, bodies in list(self._answers.items()):
-            if self._round.succeeds(self._round.store.nodes.send, box, bodies):
-                del self._answers[box]
+        round, answers = self._round, self._answers
+        for _ in range(len(self._new_answers)):
+            box, body = self._new_answers.popleft()
+            answers.setdefault(box, []).append(body)
+        for box in round.in_time(list(answers)):
+            step = next(in_steps(answers[box], len))
+            is_sent = round.succeeds(round.store.nodes.send, box, step)
+            if rest := answers.pop(box)[len(step) * is_sent :]:
+                answers[box] = rest  # behind the others
+                round.has_more |= is_sent
 
     def store_parked(self) -> bool:
         """Returns whether all are stored. Until then, no checkpoint may let go of them."""
-        for step in in_steps(self._to_park[:], lambda entry: len(entry.body)):
-            if not self._round.succeeds(self._round.store.backlog.publish, step):
-                return False
+        round = self._round
+        for step in round.in_time(in_steps(self._to_park[:], lambda entry: len(entry.body))):
+            if not round.succeeds(round.store.backlog.publish, step):
+                break
             del self._to_park[: len(step)]
-        return True
+        return not self._to_park
+
+    def _refuse_from(self, part: SpotRecord, read: int, error: TickwrightError) -> None:
+        """`part` has the letters after the one numbered `read`. The rest come in later rounds."""
+        for asked in map(Envelope.load, part.letters):
+            if asked.kind is Kind.MESSAGE and asked.box:
+                self._answer(asked, error, by_handler=False)
+        read += len(part.letters)
+
+        def go_on() -> None:
+            found = self._round.attempt(self._round.store.spots.look, [(part.id, read)])
+            if found and found[0]:
+                self._refuse_from(found[0], read, error)
+
+        if part.more:
+            self._agenda.later(go_on)
 
     def _answer(self, asked: Envelope, outcome: Reply | BaseException, *, by_handler: bool) -> None:
         if not isinstance(outcome, Reply):
             error, outcome = outcome, Reply()
             outcome.fail(error)
         if body := self._messenger.answer(asked, outcome, by_handler=by_handler):
-            self._agenda.later(lambda: self._answers.setdefault(asked.box, []).append(body))
+            self._new_answers.append((asked.box, body))
+            self._agenda.wake()
 
     def _park(self, spot: DurableSpot, asked: Envelope, body: str, error: TickwrightError) -> None:
         self._agenda.later(self._to_park.append, parked_entry(self._new_id(12), spot.id, body))
-        message = body if isinstance(error, InvalidValue) else self._messenger.message_of(asked)
+        is_decodable = not isinstance(error, InvalidValue)
+        message = self._messenger.message_of(asked) if is_decodable else split_time(body)[1]
         told = type(error)(f"{error}; it is parked in queue {PARKED!r}")
         spot.cell.dead_letter(message, None, told)
         if asked.box:

@@ -29,7 +29,7 @@ class Phase(Enum):
     WITHDRAWING = auto()  # paused until the store confirms that there is no offer
     RELEASING = auto()  # paused, and being given up to nobody, as this node is stopping
     FALLING_ASLEEP = auto()  # paused, and being left to the store until it is due
-    ENDING = auto()  # it has stopped, and what it sent is being stored and delivered
+    ENDING = auto()  # it has stopped, and that is being stored, and what it sent delivered
     DELETING = auto()  # it has stopped, and its record is being deleted
     GONE = auto()
 
@@ -59,7 +59,9 @@ def decide(life: Life, event: Event) -> Decision:
         case s.Saved() if life.phase is Phase.FALLING_ASLEEP:
             return life, _WRITE  # no turn has run since its capture, and only that has its alarm
         case s.Saved(checkpoint):
-            return life._replace(must_write=True, unsaved=checkpoint or life.unsaved), _WRITE
+            return life._replace(must_write=True, unsaved=_latest(life, checkpoint)), _WRITE
+        case s.Awaited():
+            return life, [] if life.must_write else [s.Confirm()]
         case s.Written():
             sent = life.unsaved and life.unsaved.sent
             life, effects = _written(life._replace(must_write=False, unsaved=None), event)
@@ -81,9 +83,9 @@ def decide(life: Life, event: Event) -> Decision:
             return Life(Phase.GONE), [s.Refuse(error)]
         case s.Stopped(checkpoint):
             stayed = [s.ReportStayed("it has stopped")] if life.move else []
-            phase = Phase.ENDING if checkpoint else Phase.DELETING
-            life = life._replace(phase=phase, must_write=True, unsaved=checkpoint, move=None)
-            return life, [*stayed, s.EndWatches(), s.Write()]
+            unsaved = _latest(life, checkpoint)
+            life = life._replace(phase=Phase.ENDING, must_write=True, unsaved=unsaved, move=None)
+            return life, [*stayed, s.Write()]
         case s.Delivered():
             return _delivered(life)
         case s.CaptureFailed(number, why):
@@ -126,6 +128,14 @@ def next_change(
     return Change(id, life.epoch, write, verb, to, state, seen, note, type, wake_in)
 
 
+def _latest(life: Life, checkpoint: Checkpoint | None) -> Checkpoint | None:
+    """One with no state of its own must not displace a state that is yet to be written."""
+    if checkpoint and checkpoint.state is None and (unsaved := life.unsaved):
+        cursor = max(checkpoint.cursor, unsaved.cursor)
+        return unsaved._replace(cursor=cursor, sent=checkpoint.sent or unsaved.sent)
+    return checkpoint or life.unsaved
+
+
 def _written(life: Life, event: s.Written) -> Decision:
     move = life.move
     match life.phase:
@@ -139,21 +149,19 @@ def _written(life: Life, event: s.Written) -> Decision:
             return running, [s.Confirm(), s.Resume(move.number), s.ReportStayed(move.failure)]
         case Phase.RELEASING | Phase.FALLING_ASLEEP if move:
             return Life(Phase.GONE, life.epoch), [s.Confirm(), s.ReportMoved(move), s.Forget()]
-        case Phase.ENDING:  # whoever waits for its end must find its id free
-            return life, []
         case Phase.DELETING if event.unread or event.successor:
             unread = (*life.unread, *event.unread)
             life = life._replace(must_write=True, unread=unread, successor=event.successor)
             return life, [s.ParkMail(event.unread), s.Write()]
         case Phase.DELETING:
-            effects = [s.TurnAwayMail(life.unread), s.Confirm(), s.Forget()]
+            effects = [s.TurnAwayMail(life.unread), s.Confirm(), s.ConfirmEnd(), s.Forget()]
             return Life(Phase.GONE, life.epoch), [*effects, s.Look()] if life.successor else effects
         case _:
             return life, [s.Confirm()]
 
 
 def _delivered(life: Life) -> Decision:
-    if life.phase is Phase.ENDING:
+    if life.phase is Phase.ENDING and life.unsaved is None:
         return life._replace(phase=Phase.DELETING, must_write=True), _WRITE
     if life.phase is Phase.PAUSING and life.move and life.move.idle_since is not None:
         return life, [s.Recapture(life.move)]

@@ -81,6 +81,10 @@ class Moves:
         self._unsaveable: set[DurableSpot] = set()
         held.on_move_end.append(self._ended)
 
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._moving or self._requests or self._drain)
+
     def relocate(self, cell: SpotCell, command: RelocateSpot, reply: Reply | None) -> None:
         def tell(node: str, error: BaseException | None) -> None:
             if reply:

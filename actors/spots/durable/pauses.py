@@ -33,7 +33,7 @@ def capture(spot: DurableSpot, move: Move) -> None:
 
 def recapture(spot: DurableSpot, move: Move) -> None:
     def again() -> None:
-        if spot.awaits_delivery and spot.cell.holder == MovePause(move.number):
+        if spot.awaits_store and spot.cell.holder == MovePause(move.number):
             _take_state(spot, move)
 
     spot.cell.try_step(Step(StepKind.CAPTURE, again))
@@ -59,9 +59,13 @@ def _pause(cell: SpotCell, move: Move) -> None:
 
 def _take_state(spot: DurableSpot, move: Move) -> None:
     cell, sleeps = spot.cell, move.idle_since is not None
-    spot.awaits_delivery = sleeps and spot.has_parcels  # of `on_suspend`; asleep, it delivers none
-    if spot.awaits_delivery:
+    spot.awaits_store = True
+    if spot.has_unconfirmed_broadcasts:  # once it has left, the store would take none of them
+        _pause(cell, move)
+        return spot.confirm(lambda _: recapture(spot, move))
+    if sleeps and spot.has_parcels:  # of `on_suspend`; asleep, it delivers none
         return _pause(cell, move)
+    spot.awaits_store = False
     try:
         checkpoint = spot.checkpoint(rests_of(cell) if sleeps else None)
     except RelocationError as error:
@@ -69,6 +73,6 @@ def _take_state(spot: DurableSpot, move: Move) -> None:
     if sleeps and (due := next_tick(cell)) is not None:
         checkpoint = checkpoint._replace(wake_at=due - WAKE_EARLY)
     _pause(cell, move)
-    spot.changed = False
+    spot.changed, spot.saved_digest = False, None
     now = cell.host.clock.monotonic_ns()
     spot.holder.report(spot, Captured(move.number, checkpoint, now), None)

@@ -7,7 +7,7 @@ from .agenda import Agenda
 from .arrivals import Arrivals
 from .held import HeldSpots
 from .letters import Letters, until_successor
-from .life import may_write, next_change
+from .life import Phase, may_write, next_change
 from .replays import Replays
 from .rounds import Round
 from .signals import Looked, WriteRefused, Written
@@ -38,7 +38,7 @@ class Records:
         round = self._round
         if not self._letters.store_parked():
             return
-        ready = [spot for spot in self._held.to_write if may_write(spot.life, round.boot)]
+        ready = [spot for spot in self._held.to_write if self._is_ready(spot)]
         for spots in round.by_lane(ready, lambda spot: spot.id, _size):
             self._write_together(spots)
         self._arrivals.write_refusals()
@@ -49,12 +49,20 @@ class Records:
             spots = [held.by_id.get(id) for id in ids]
             asked = [(id, spot and spot.last_fetched) for id, spot in zip(ids, spots, strict=True)]
             records = round.attempt(round.store.spots.look, asked)
+            round.has_more |= records is not None and len(records) < len(ids)
             for id, spot, record in zip(ids, spots, records or (), strict=False):
                 del wanted[id]
                 if spot:
                     held.apply(spot, Looked(record, round.boot, round.former_boots))
                 elif record:
                     self._arrivals.consider(record)
+
+    def _is_ready(self, spot: DurableSpot) -> bool:
+        """One that is leaving sends its broadcasts first, as afterwards it has no right to."""
+        is_held_up = spot.life.phase is not Phase.RUNNING and self._held.broadcasts.has_unsent(
+            spot.id
+        )
+        return may_write(spot.life, self._round.boot) and not is_held_up
 
     def _write_together(self, spots: list[DurableSpot]) -> None:
         round, held, note_for = self._round, self._held, self._replays.note_for

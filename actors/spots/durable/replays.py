@@ -18,7 +18,7 @@ import attrs
 from ....stores.cluster import MAX_LETTERS, SpotRecord
 from ..steps import Step, StepKind
 from .agenda import Agenda
-from .letters import Letter, Letters
+from .letters import Letter, Letters, release_timers_if_due
 from .signals import Saved
 from .spot import DurableSpot
 
@@ -88,6 +88,9 @@ class Replays:
         else:
             for letter in letters:
                 self._letters.hand_over(spot, letter)
+        if spot.waiting_mail and not more:
+            spot.waiting_mail.ends_at(spot.last_fetched)
+            release_timers_if_due(spot)
 
     def note_for(self, spot: DurableSpot) -> str:
         """What its record should say, in case this node dies too."""

@@ -64,8 +64,13 @@ class Saved:
 
 
 @attrs.define
+class Awaited:
+    """Somebody waits for its last checkpoint to be stored, and it has not changed since."""
+
+
+@attrs.define
 class Stopped:
-    """Its last turn is over. It has a checkpoint if it has parcels left."""
+    """Its last turn is over. It has no checkpoint if it has failed to start."""
 
     checkpoint: Checkpoint | None = None
 
@@ -130,6 +135,7 @@ Event = (
     | Denied
     | OfferFound
     | Saved
+    | Awaited
     | Stopped
     | Delivered
     | MoveAsked
@@ -204,8 +210,8 @@ class Recapture:
 
 
 @attrs.define
-class EndWatches:
-    """It will broadcast no more."""
+class ConfirmEnd:
+    """Its record is deleted. Answer whoever has stopped it."""
 
 
 @attrs.define
@@ -255,7 +261,7 @@ Effect = (
     | Confirm
     | Deliver
     | Recapture
-    | EndWatches
+    | ConfirmEnd
     | ParkMail
     | ReadMail
     | TurnAwayMail

@@ -126,7 +126,5 @@ end
 
 if queue.sorted and not settings.paused then claim_in_turn() elseif not settings.paused then claim_in_order() end
 save()
-if queue.sorted and not settings.needs_turns and call('EXISTS', part(queue, 'tenants'), part(queue, 'paused')) == 0 then
-  call('HDEL', root .. 'settings', queue.name .. '\t')
-end
+end_sorting(queue)
 return {woken, {fence, wait_of(queue), buried, rows, settings.start_within or false, to_ask}}

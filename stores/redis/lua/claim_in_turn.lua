@@ -64,7 +64,7 @@ local function one_pass()
   return #rows > before
 end
 
--- Spend the tokens before the tenants are placed, as that looks at what they have left.
+-- Count the starts before the tenants are placed, as that looks at what they have left.
 local function end_pass(first_row)
   if not settings.remote then spend(queue, started) end
   started = {}

@@ -1,5 +1,6 @@
 #!lua flags=allow-oom
--- Arguments: the action, its rows as JSON, and a number. See `FeedStore`. Both keys expire.
+-- Arguments: the action, its rows as JSON, and a number. See `FeedStore`. Both keys expire, and if
+-- Redis evicts one, its watches are told that they have missed something.
 --   feed:<id>     hash: made, last
 --   values:<id>   list of the values up to `last`, each behind its time in ms and a tab
 --use prelude
@@ -9,7 +10,7 @@ function actions.follow(ids, keep_ms)
   local ends = {}
   for i, id in ipairs(ids) do
     local feed, values = root .. 'feed:' .. id, root .. 'values:' .. id
-    if call('HSETNX', feed, 'made', now_ms) == 1 then
+    if call('HSETNX', feed, 'made', digits(now_ms)) == 1 then
       call('HSET', feed, 'last', 0)
       call('DEL', values)
     end
@@ -17,8 +18,8 @@ function actions.follow(ids, keep_ms)
       local oldest = call('LINDEX', values, 0)
       local is_old = oldest and tonumber(string.match(oldest, '^%d+')) < now_ms - keep_ms
     until not (is_old and call('LPOP', values))
-    call('PEXPIRE', feed, keep_ms)
-    call('PEXPIRE', values, keep_ms)
+    call('PEXPIRE', feed, digits(keep_ms))
+    call('PEXPIRE', values, digits(keep_ms))
     ends[i] = call('HMGET', feed, 'made', 'last')
   end
   return ends
@@ -34,7 +35,7 @@ function actions.add(broadcasts, most)
       for i = 1, #new do new[i] = string.format('%d\t', now_ms) .. new[i] end
       call_all('RPUSH', values, new)
       call('LTRIM', values, -most, -1)
-      call('PEXPIRE', values, left_ms)
+      call('PEXPIRE', values, digits(left_ms))
       call('HINCRBY', feed, 'last', #new)
       wake('f' .. id, 0)
     end

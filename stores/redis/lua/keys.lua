@@ -225,6 +225,14 @@ local function visit(queue, set, members, skip, action)
   end
 end
 
+-- A queue that needs no turns any more stays sorted until its sorted keys have been claimed.
+local function end_sorting(queue)
+  if queue.sorted and not queue.settings.needs_turns and call('EXISTS', part(queue, 'tenants'), part(queue, 'paused')) == 0 then
+    call('HDEL', root .. 'settings', queue.name .. '\t')
+    queue.sorted = false
+  end
+end
+
 -- Move some keys from the queue's own `ready` to their tenants'. Returns whether more are left.
 local function sort_some(queue)
   local members, begun = call('ZRANGE', queue.ready, '0', '999'), {'NX'}

@@ -1,7 +1,8 @@
 -- A queue's limits, as in limits.py. On a Cluster only its home lane has these:
---   bucket:<queue>\t<tenant>         its tokens, and when it had them
+--   bucket:<queue>\t<tenant>         its recent starts, oldest first: each a START
 --   running:<queue>\t<id><tenant>    its leases, each as a fence and a key, sorted by when they end
 local WHOLE_QUEUE, UNLIMITED = '\t', 2 ^ 40
+local START, START_SIZE, MOST_STARTS = '>dI', 12, 64  -- when, and how many tasks
 
 local function limits_of(queue, tenant)
   local settings = queue.settings
@@ -14,21 +15,36 @@ local function running_set(queue, tenant)
   return part(queue, 'running', (tenant == WHOLE_QUEUE and settings.running_id or settings.tenant_running_id) .. tenant)
 end
 
-local function tokens(queue, tenant, rate)
-  local bucket = call('GET', part(queue, 'bucket', tenant))
-  if not bucket then return rate.capacity end
-  local level, at = unpack_struct('>dd', bucket)
-  return math.min(level + math.max(now - at, 0) * rate.tasks / rate.period, rate.capacity)
+local function span_of(rate)
+  local is_high = rate.tasks >= 1000 and rate.tasks * 1000 >= rate.period
+  return rate.period + (is_high and math.min(math.floor(rate.period / 10), 100000) or 0)
+end
+
+-- Their times, and their counts.
+local function recent_starts(queue, tenant, rate)
+  local stored, times, counts = call('GET', part(queue, 'bucket', tenant)) or '', {}, {}
+  if #stored == 16 then  -- a bucket of tokens. Those that it lacks count as started at its last use.
+    local level, at = unpack_struct('>dd', stored)
+    stored = pack(START, at, math.max(rate.tasks - math.floor(level), 0))
+  end
+  local first = now - span_of(rate)
+  for i = 1, #stored, START_SIZE do
+    local at, tasks = unpack_struct(START, stored, i)
+    if at > first then times[#times + 1], counts[#counts + 1] = at, tasks end
+  end
+  return times, counts
 end
 
 local function allowance(queue, tenant)
   local rate, most = limits_of(queue, tenant)
   local tasks, keys, wait = UNLIMITED, UNLIMITED, 0
   if rate then
-    local level = tokens(queue, tenant, rate)
-    tasks = math.floor(level + 1e-9)
-    if tasks < 1 then
-      wait = math.max(math.ceil((1 - level - 1e-9) * rate.period / rate.tasks), rate.least_pause)
+    local free, times, counts = rate.tasks, recent_starts(queue, tenant, rate)
+    for i = 1, #counts do free = free - counts[i] end
+    tasks = math.max(free, 0)
+    for i = 1, #counts do
+      if free > 0 then break end
+      free, wait = free + counts[i], times[i] + span_of(rate) - now
     end
   end
   if most then
@@ -45,19 +61,34 @@ local function is_open(allowed)
   return allowed.tasks > 0 and allowed.keys > 0
 end
 
+local function merge_nearest(times, counts)
+  local first = 1
+  for i = 2, #times - 1 do
+    if times[i + 1] - times[i] < times[first + 1] - times[first] then first = i end
+  end
+  table.remove(times, first)
+  local earlier = table.remove(counts, first)
+  counts[first] = counts[first] + earlier
+end
+
 -- `tasks` has how many have started, by tenant and for the whole queue.
 local function spend(queue, tasks)
   for tenant, started in pairs(tasks) do
     local rate = limits_of(queue, tenant)
     if rate then
-      local key = part(queue, 'bucket', tenant)
-      call('SET', key, pack('>dd', tokens(queue, tenant, rate) - started, now))
-      expire_at(key, now + rate.period)
+      local key, starts, times, counts = part(queue, 'bucket', tenant), {}, recent_starts(queue, tenant, rate)
+      local last = times[#times]
+      times[#times + 1], counts[#counts + 1] = math.max(now, last or now), started
+      if #times > MOST_STARTS or (last and last >= now) then merge_nearest(times, counts) end
+      for i = 1, #times do starts[i] = pack(START, times[i], counts[i]) end
+      call('SET', key, table.concat(starts))
+      expire_at(key, times[#times] + span_of(rate))
     end
   end
 end
 
--- Each lease is its key, its fence, and how long it lasts from now, or 0 if it has ended.
+-- Each lease is its key, its fence, and how long it lasts from now, or 0 if it has ended. For one
+-- that may have been revoked, that time is negative: it goes on only if it still counts.
 local function count_leases(queue, leases)
   local last_ends, freed = {}, false
   for _, lease in ipairs(leases) do
@@ -65,10 +96,10 @@ local function count_leases(queue, leases)
     for _, tenant in ipairs({WHOLE_QUEUE, tenant_of(name)}) do
       if select(2, limits_of(queue, tenant)) then
         local set, member = running_set(queue, tenant), pack('>d', fence) .. name
-        if lasts > 0 then
-          call('ZADD', set, format('%d', now + lasts), member)
-          last_ends[set] = math.max(last_ends[set] or 0, now + lasts)
-        else
+        if lasts > 0 or (lasts < 0 and (tonumber(call('ZSCORE', set, member)) or 0) > now) then
+          call('ZADD', set, format('%d', now + math.abs(lasts)), member)
+          last_ends[set] = math.max(last_ends[set] or 0, now + math.abs(lasts))
+        elseif lasts == 0 then
           freed = call('ZREM', set, member) == 1 or freed
         end
       end

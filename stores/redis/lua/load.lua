@@ -15,7 +15,8 @@ for _, row in ipairs(cjson.decode(ARGV[5])) do
     else
       append(queue, load(queue, {key_name})[1], priority, set_at, due_at, tonumber(due_at), body)
     end
-    call('SET', seen, now + span, 'PX', span / 1000)
+    call('SET', seen, digits(now + span))
+    expire_at(seen, now + span)
     added = added + 1
   end
 end

@@ -26,6 +26,6 @@ local function send_news()
     local key = root .. 'news:' .. boot
     if call('EXISTS', key) == 0 then wake('s' .. boot, tonumber(ARGV[3])) end
     call_all('SADD', key, ids)
-    call('EXPIRE', key, 600)
+    expire_at(key, now + 600000000)
   end
 end

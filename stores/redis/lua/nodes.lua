@@ -4,6 +4,10 @@
 --use prelude
 local leases, nodes, actions = root .. 'leases', root .. 'nodes', {}
 
+function actions.now()
+  return now
+end
+
 local function holder(name)
   return string.match(call('HGET', nodes, name) or '', '^([^\t]*)\t')
 end
@@ -42,17 +46,18 @@ function actions.alive(with_status)
   return rows
 end
 
-function actions.send(box, keep_ms, ...)
+function actions.send(box, keep, ...)
   call('RPUSH', root .. 'box:' .. box, ...)
-  call('PEXPIRE', root .. 'box:' .. box, keep_ms)
+  expire_at(root .. 'box:' .. box, now + keep)
   wake('b' .. box, 0)
   return 0
 end
 
 function actions.receive(box)
-  local bodies = call('LRANGE', root .. 'box:' .. box, 0, -1)
-  if #bodies > 0 then call('DEL', root .. 'box:' .. box) end
-  return bodies
+  local key = root .. 'box:' .. box
+  local bodies, more = read_list(key, 0, call('LLEN', key))
+  if more then call('LTRIM', key, #bodies, -1) elseif bodies[1] then call('DEL', key) persist(key) end
+  return {bodies, more}
 end
 
 return {woken, actions[ARGV[4]](unpack(ARGV, 5))}

@@ -11,7 +11,7 @@ if ARGV[3] == '0' then
   elseif shards ~= ARGV[6] or lanes ~= ARGV[7] or (format ~= '1' and format ~= ARGV[5]) then
     return {woken, {false, false, false, format, shards, lanes}}
   elseif format == '1' then
-    call('HSET', meta, 'format', ARGV[5], 'shared_until', now + ARGV[9])
+    call('HSET', meta, 'format', ARGV[5], 'shared_until', digits(now + ARGV[9]))
   end
 elseif ARGV[5] ~= '' then
   call('HSETNX', meta, 'shared_until', ARGV[5])

@@ -67,6 +67,21 @@ local function read_all(key, fields)
   return values
 end
 
+-- A whole number as text. Given a round one, Redis 7.2.0 to 7.2.4 would write 1.7e+15.
+local function digits(number)
+  return string.format('%d', number)
+end
+
+-- `meta:expiring` has the names of keys that are to go, sorted by when: see `tidy` in tasks.lua.
+-- Redis' own expiry won't do for a key that a promise rests on, as it may then evict that key.
+local function expire_at(key, time)
+  call('ZADD', root .. 'meta:expiring', 'GT', digits(time), key)
+end
+
+local function persist(key)
+  call('ZREM', root .. 'meta:expiring', key)
+end
+
 local function first_score(key)
   return tonumber(call('ZRANGE', key, 0, 0, 'WITHSCORES')[2])
 end

@@ -23,7 +23,10 @@ for i = 5, #ARGV, 5 do
     else
       append_first(queue, name, priority, now, now, nil, ARGV[i + 3])
     end
-    if seen then call('SET', seen, now + span, 'PX', span / 1000) end
+    if seen then
+      call('SET', seen, digits(now + span))
+      expire_at(seen, now + span)
+    end
   end
 end
 save_new_keys(wanted)

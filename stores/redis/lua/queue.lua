@@ -2,7 +2,6 @@
 --   settings                         hash from a queue to its settings as JSON, and from the queue
 --                                    and a tab to "sorted", while its ready keys are: see turns.lua
 --   meta:history:<queue>\t<hour>     hash from a minute and a letter to a count
---   meta:expiring                    the names of keys that are to go, sorted by when: see tasks.lua
 local pack, unpack_struct, sub, format = struct.pack, struct.unpack, string.sub, string.format
 local MINUTE, HISTORY = 60000000, 604800000000  -- see tasks.py
 
@@ -34,9 +33,6 @@ local function part(queue, kind, rest)
   return root .. kind .. ':' .. queue.name .. (rest and '\t' .. rest or '')
 end
 
-local function expire_at(key, time)
-  call('ZADD', root .. 'meta:expiring', 'GT', format('%d', time), key)
-end
 
 -- `letter` is that of published, done, failed or buried.
 local function count(queue, letter, more)

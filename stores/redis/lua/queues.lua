@@ -107,10 +107,11 @@ function actions.purge(name, only, tenant, cursor)
   for _, key in ipairs(load(queue, names)) do
     call('UNLINK', queue.lists .. key.name)
     total, queue.added, key.size = total + key.size, queue.added - key.size, 0
-    fence = math.max(fence, key.fence)
+    fence, key.saved_fence = math.max(fence, key.fence), 0  -- so that a running limit still counts it
     changed(queue, key)
   end
   save()
+  end_sorting(queue)
   if fence > 0 then wake('r' .. name, 0) end
   return {cursor, total, fence > 0 and now - fence, lease_changes}
 end

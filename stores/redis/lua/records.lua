@@ -10,7 +10,7 @@ function actions.hold()
   version = tonumber(version) or now
   if not holder or tonumber(ends) <= now or holder == ARGV[6] or holder == ARGV[8] then
     holder = ARGV[6]
-    call('HSET', head, 'holder', holder, 'until', now + ARGV[7], 'version', version)
+    call('HSET', head, 'holder', holder, 'until', digits(now + ARGV[7]), 'version', digits(version))
     call('SADD', root .. 'spaces', space)
   end
   return {holder, version}
@@ -28,7 +28,8 @@ function actions.write()
   for i = 7, #ARGV, 2 do
     if ARGV[i + 1] == '' then call('HDEL', records, ARGV[i]) else call('HSET', records, ARGV[i], ARGV[i + 1]) end
   end
-  return call('HINCRBY', head, 'version', 1)
+  call('HSET', head, 'version', digits(version + 1))
+  return version + 1
 end
 
 function actions.read()

@@ -82,11 +82,22 @@ local function settle_lease(key, action, delay)
   changed(queue, key)
 end
 
+-- A lease that a purge has revoked counts for a running limit until its holder lets go of it.
+local function settle_revoked(key, fence, lasts)
+  local lease = {key.name, fence, -lasts}
+  if queue.settings.remote then return table.insert(lease_changes, lease) end
+  count_leases(queue, {lease})
+  place_tenant(queue, tenant_of(key.name), {})
+end
+
 local function settle(key, head, text)
   local fence, action, delay, rest = unpack_struct('>dBd', head)
-  if key.fence ~= fence then return false end
-  local is_counted = queue.settings.running or queue.settings.tenant_running
-  if is_counted and key.ends <= now and (action == TOUCH or action == ISOLATE) then return false end
+  local is_counted, renews = queue.settings.running or queue.settings.tenant_running, action == TOUCH or action == ISOLATE
+  if key.fence ~= fence then
+    if is_counted and action ~= ABANDON then settle_revoked(key, fence, renews and delay or 0) end
+    return false
+  end
+  if is_counted and key.ends <= now and renews then return false end
   if action == ACK_ALL and text == '' and not has_notes(queue, key) then
     local list = queue.lists .. key.name
     if queue.settings.keep_done then

@@ -31,7 +31,7 @@ function actions.create(rows)
     local epoch = math.max(least, above + 1)
     epochs[i] = 0
     if call('ZADD', root .. 'spots', '0', id) == 1 then
-      call('HSET', root .. 'spot:' .. id, 'type', type, 'owner', owner, 'epoch', epoch, 'write', '0',
+      call('HSET', root .. 'spot:' .. id, 'type', type, 'owner', owner, 'epoch', digits(epoch), 'write', '0',
         'offer', '', 'note', '', 'cursor', '0', 'state', state)
       call_all('RPUSH', root .. 'letters:' .. id, letters)
       note(joined, owner, type, id)
@@ -52,9 +52,11 @@ local function change(id, epoch, write, verb, to, state, cursor, reason, new_typ
   if answers and (write ~= tonumber(its_write) or offer == '') then return false end
   if not answers and write <= tonumber(its_write) then return false end
   if verb == DELETE then
-    local unread = call('LRANGE', letters, math.max(cursor - its_cursor, 0), -1)
+    local read = math.max(cursor - its_cursor, 0)
+    room = math.max(room, 1)
+    local unread = read_list(letters, read, call('LLEN', letters) - read)
     if #unread > 0 then return unread end
-    call('DEL', key, letters)
+    call('UNLINK', key, letters)
     call('ZREM', root .. 'spots', id)
     call('HSET', root .. 'meta', 'epoch', math.max(epoch, tonumber(call('HGET', root .. 'meta', 'epoch')) or 0))
     leave(id, type, owner)

@@ -46,6 +46,7 @@ function actions.pause(tenant, paused)
 end
 
 function actions.sort()
+  end_sorting(queue)
   return queue.sorted and sort_some(queue)
 end
 

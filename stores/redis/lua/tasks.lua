@@ -104,13 +104,13 @@ function actions.dead(prefix, limit, after)
 end
 
 -- Returns a `Cancelled`. This follows `cancelled` in backlog_model.py.
-function actions.cancel(name, position)
+local function end_entry(name, position, state, result)
   local key = load(queue, {name})[1]
   local list, index = queue.lists .. name, index_after(queue, key, position_of(position) - 1)
   local entry = call('LINDEX', list, index) or ''
   if sub(entry, 1, 8) ~= position or note_of(queue, key, ENDED, entry) then return 0 end
   local was_tried = index < key.singly and not note_of(queue, key, UNTRIED, entry)
-  keep(queue, key, entry, 'c', index < math.max(key.held, 1) and key.attempt or was_tried and 1 or 0)
+  keep(queue, key, entry, state, index < math.max(key.held, 1) and key.attempt or was_tried and 1 or 0, result)
   changed(queue, key)
   if index < key.held then
     put_note(queue, key, ENDED, entry, '1')
@@ -128,6 +128,33 @@ function actions.cancel(name, position)
     key.size, key.singly, queue.added = key.size - 1, key.singly - (index < key.singly and 1 or 0), -1
   end
   return 1
+end
+
+function actions.cancel(name, position)
+  return end_entry(name, position, 'c')
+end
+
+-- Returns whether it was a dead letter, which is now done.
+local function revive(name, position, id, result)
+  local index, prefix = part(queue, 'dead-ids'), name .. '\t' .. sub(id, 1, 10240)
+  for _, member in ipairs(call('ZRANGEBYLEX', index, '[' .. prefix .. '\t', '(' .. prefix .. '\n')) do
+    local ref = digits(unpack_struct('>d', sub(member, -8)))
+    local record = call('ZRANGEBYSCORE', queue.dead, ref, ref)[1] or ''
+    local entry = string.match(sub(record, 21), '^.-\t\t\n.-\t\t\n(.*)$') or ''
+    if sub(entry, 1, 8) == position then
+      keep(queue, {name = name}, entry, 'd', unpack_struct('>I', record, 17), result)
+      call('ZREM', index, member)
+      call('ZREM', queue.dead, record)
+      queue.emptied = true
+      return true
+    end
+  end
+end
+
+function actions.finish(name, position, id, result)
+  local is_done = end_entry(name, position, 'd', result) > 0 or revive(name, position, id, result)
+  if is_done then count(queue, 'd') end
+  return is_done
 end
 
 function actions.cancelled()

@@ -1,4 +1,4 @@
-"""Values to JSON and back, exactly: what would come back different is refused.
+"""The conversion, on top of cattrs.
 
 A declared type guides the conversion. Where there is none, what JSON lacks is tagged, as in
 `{"$tuple": [1, 2]}`. A tag names only a built-in kind, a class that the host has listed, or one
@@ -7,57 +7,28 @@ of the declared union.
 An object may get fields that only another version of the host's code has.
 """
 
-import base64
-import json
-import logging
 import math
 import reprlib
+import threading
 import typing
-import weakref
-from collections import deque
+from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from datetime import date, datetime, timedelta
-from decimal import Decimal
 from enum import EnumType
 from types import GenericAlias, MappingProxyType
 from typing import Any
-from uuid import UUID
-from zoneinfo import ZoneInfo
 
 import cattrs
 from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn, override
 
-from . import record_classes as records
+from .. import record_classes as records
+from . import factories, models
+from .sameness import check_same
+from .scalars import PLAIN, SCALARS, TOO_BIG, check_size
+from .unknown import UnknownFields
 
-log = logging.getLogger("tickwright")
-
-
-def _write_instant(instant: datetime) -> str:
-    """With its zone, as in RFC 9557: an offset alone goes wrong when the clocks change."""
-    zone = instant.tzinfo.key if isinstance(instant.tzinfo, ZoneInfo) else None
-    return f"{instant.isoformat()}[{zone}]" if zone else instant.isoformat()
-
-
-def _read_instant(text: str) -> datetime:
-    stamp, _, zone = text.removesuffix("]").partition("[")
-    instant = datetime.fromisoformat(stamp)
-    if not zone:
-        return instant
-    local = instant.replace(tzinfo=ZoneInfo(zone))
-    return local if local.utcoffset() == instant.utcoffset() else instant.astimezone(local.tzinfo)
-
-
-_PLAIN = (str, int, bool, type(None))
 _COLLECTIONS: dict[str, Any] = {"$tuple": tuple, "$set": set, "$frozenset": frozenset}
-_SCALARS: dict[type, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
-    bytes: (lambda raw: base64.b64encode(raw).decode(), base64.b64decode),
-    datetime: (_write_instant, _read_instant),
-    date: (date.isoformat, date.fromisoformat),
-    timedelta: (lambda span: [span.days, span.seconds, span.microseconds], lambda n: timedelta(*n)),
-    Decimal: (str, Decimal),
-    UUID: (str, UUID),
-}
-_SCALAR_TAGS = {f"${kind.__name__}": read for kind, (_, read) in _SCALARS.items()} | {
+_WITH_FACTORY = "$defaultdict"
+_SCALAR_TAGS = {f"${kind.__name__}": read for kind, (_, read) in SCALARS.items()} | {
     "$float": float
 }
 
@@ -65,18 +36,18 @@ Named = Mapping[str, type]  # classes, by their tags
 _NONE: Named = MappingProxyType({})
 
 
+class _Call(threading.local):
+    """What cattrs' hooks can't be given as an argument."""
+
+    unknown: UnknownFields | None = None
+
+
 class Codec:
     """Its methods raise whatever the conversion did. `explain` puts that in words."""
 
-    def __init__(
-        self, classes: Iterable[type] = (), *, tag_any: bool = False, keep_unknown: bool = False
-    ) -> None:
-        """With `tag_any`, a class is listed by being encoded.
-
-        With `keep_unknown`, an object is encoded with the unknown fields that it was decoded with.
-        """
-        self._keep_unknown = keep_unknown
-        self._unknown: dict[int, tuple[dict[str, Any], object]] = {}  # by id, while it lives
+    def __init__(self, classes: Iterable[type] = (), *, tag_any: bool = False) -> None:
+        """With `tag_any`, a class is listed by being encoded."""
+        self._call = _Call()
         self._tag_any = tag_any
         self._classes = {_tag_of(kind): kind for kind in classes}
         converter = self._converter = cattrs.Converter(
@@ -87,40 +58,59 @@ class Codec:
         converter.register_structure_hook_factory(_is_open, self._open_reader)
         converter.register_unstructure_hook_factory(records.has_fields, self._class_writer)
         converter.register_structure_hook_factory(records.has_fields, self._class_reader)
-        converter.register_unstructure_hook_func(records.is_model, self._write_model)
-        converter.register_structure_hook_func(records.is_model, self._read_model)
+        converter.register_unstructure_hook_func(
+            records.is_model, lambda model: models.write_model(model, self._call.unknown)
+        )
+        converter.register_structure_hook_func(
+            records.is_model, lambda data, kind: models.read_model(data, kind, self._call.unknown)
+        )
+        converter.register_unstructure_hook_func(
+            models.is_secret, lambda secret: self.tag(secret.get_secret_value())
+        )
+        converter.register_structure_hook_func(
+            models.is_secret, lambda data, kind: kind(self.untag(data))
+        )
         for kind in (str, int, bool):
             converter.register_structure_hook(kind, _exactly)
         converter.register_unstructure_hook(float, lambda value: self.tag(value))
         converter.register_structure_hook(float, lambda data, _: _number(self.untag(data)))
-        for kind, (write, read) in _SCALARS.items():
+        for kind, (write, read) in SCALARS.items():
             converter.register_unstructure_hook(kind, write)
             converter.register_structure_hook(kind, lambda data, _, read=read: read(data))
         converter.register_unstructure_hook_factory(_is_deque, self._deque_writer)
         converter.register_structure_hook_func(
-            _is_deque, lambda data, kind: deque(self.decode(data[0], _items(kind)), data[1])
+            _is_deque, lambda data, kind: deque(converter.structure(data[0], _items(kind)), data[1])
         )
         converter.register_unstructure_hook_factory(_has_odd_keys, self._pairs_writer)
         converter.register_structure_hook_func(
-            _has_odd_keys, lambda data, kind: dict(self.decode(data, _pairs(kind)))
+            _has_odd_keys, lambda data, kind: dict(converter.structure(data, _pairs(kind)))
         )
 
-    def encode(self, value: Any, kind: Any) -> Any:
+        converter.register_unstructure_hook_factory(_is_special_dict, self._special_dict_writer)
+        converter.register_structure_hook_func(_is_special_dict, self._read_special_dict)
+
+    def encode(self, value: Any, kind: Any, unknown: UnknownFields | None = None) -> Any:
+        """Each object gets back the `unknown` fields that it was decoded with."""
         if _is_itself(value, kind):
             return value
-        data = self._converter.unstructure(value, kind)
+        data = self._with(unknown, self._converter.unstructure, value, kind)
         _check_json(data)
         if (back := self.decode(data, kind)) != value:
             raise ValueError(f"{reprlib.repr(value)} would not come back equal as {_name(kind)}")
-        _check_mappings(value, back)
+        check_same(value, back)
         return data
 
-    def decode(self, data: Any, kind: Any) -> Any:
-        return data if _is_itself(data, kind) else self._converter.structure(data, kind)
+    def decode(self, data: Any, kind: Any, unknown: UnknownFields | None = None) -> Any:
+        """The fields that its classes don't have go into `unknown`."""
+        if _is_itself(data, kind):
+            return data
+        return self._with(unknown, self._converter.structure, data, kind)
 
     def tag(self, value: Any, declared: Named = _NONE) -> Any:
         kind: Any = type(value)  # pyright: ignore[reportUnknownVariableType]
-        if kind in _PLAIN:
+        if kind is int:
+            check_size(value)
+        if kind in PLAIN:
             return value
         if kind is float:
             return value if math.isfinite(value) else {"$float": str(value)}
@@ -132,13 +122,13 @@ class Codec:
             return {"$dict": [self.tag([key, item], declared) for key, item in value.items()]}
         if kind in (tuple, set, frozenset):
             return {f"${kind.__name__}": self.tag(list(value), declared)}
-        if kind in _SCALARS:
-            return {f"${kind.__name__}": _SCALARS[kind][0](value)}
+        if kind in SCALARS:
+            return {f"${kind.__name__}": SCALARS[kind][0](value)}
         name = _tag_of(kind)
         if self._tag_any and name not in declared and records.is_record(kind):
             self._classes[name] = kind
         if declared.get(name, self._classes.get(name)) is kind:
-            return {"$class": [name, self.encode(value, kind)]}
+            return {"$class": [name, self.encode(value, kind, self._call.unknown)]}
         hint = ": declare it as the type, or list it in messages=" * records.is_record(kind)
         raise TypeError(f"a {kind.__name__} has no JSON form{hint}")
 
@@ -159,7 +149,7 @@ class Codec:
         if tag == "$dict":
             return dict(self.untag(content, declared))
         if tag == "$class" and (kind := declared.get(content[0], self._classes.get(content[0]))):
-            return self.decode(content[1], kind)
+            return self.decode(content[1], kind, self._call.unknown)
         raise ValueError(f"{reprlib.repr(record)} is of no kind known here: list it in messages=")
 
     @staticmethod
@@ -168,6 +158,13 @@ class Codec:
             return f"{inner} is missing" if isinstance(inner, KeyError) else str(inner)
 
         return "; ".join(cattrs.transform_error(error, "", cause)).removesuffix(" @ ")
+
+    def _with(self, unknown: UnknownFields | None, convert: Callable[..., Any], *args: Any) -> Any:
+        outer, self._call.unknown = self._call.unknown, unknown
+        try:
+            return convert(*args)
+        finally:
+            self._call.unknown = outer
 
     def _open_writer(self, kind: Any) -> Callable[[Any], Any]:
         declared = {_tag_of(each): each for each in _classes_in(kind)}
@@ -179,7 +176,12 @@ class Codec:
 
     def _class_writer(self, kind: Any) -> Any:
         write_known = make_dict_unstructure_fn(kind, self._converter, **_field_options(kind))
-        return lambda value: self._with_unknown(value, write_known(value))  # pyright: ignore
+
+        def write(value: object) -> dict[str, Any]:
+            unknown = self._call.unknown
+            return write_known(value) | unknown.of(value) if unknown else write_known(value)
+
+        return write
 
     def _class_reader(self, kind: type[Any]) -> Any:
         known = {*records.stored_fields(kind)}
@@ -190,43 +192,35 @@ class Codec:
         def read(data: Any, _: object) -> object:
             names = _exactly_a_dict(data).keys() - known
             value = read_known(data, kind)
-            if names and self._keep_unknown:
-                self._keep(value, {name: data[name] for name in names})
+            if names and self._call.unknown is not None:
+                self._call.unknown.keep(value, {name: data[name] for name in sorted(names)})
             return value
 
         return read
 
-    def _write_model(self, model: Any) -> Any:
-        data = model.model_dump(mode="json", by_alias=True, round_trip=True)
-        return self._with_unknown(model, data)
+    def _special_dict_writer(self, kind: Any) -> Callable[[Any], Any]:
+        write_pairs, usual_factory = self._pairs_writer(kind), _usual_factory(kind)
 
-    def _read_model(self, data: Any, kind: Any) -> Any:
-        """From JSON text, as a strict model takes a date or a tuple only from there."""
-        if "root" in kind.model_fields or kind.model_config.get("extra") == "allow":
-            return kind.model_validate_json(json.dumps(data))
-        known = {it.serialization_alias or name for name, it in kind.model_fields.items()}
-        unknown = {name: it for name, it in _exactly_a_dict(data).items() if name not in known}
-        model = kind.model_validate_json(json.dumps({name: data[name] for name in known & {*data}}))
-        if unknown and self._keep_unknown:
-            self._keep(model, unknown)
-        return model
+        def write(mapping: Any) -> Any:
+            data = write_pairs(mapping)
+            if all(type(key) is str and not key.startswith("$") for key, _ in data):
+                data = dict(data)
+            factory = getattr(mapping, "default_factory", usual_factory)
+            if factories.are_alike(factory, usual_factory):
+                return data
+            description = factories.describe(factory)
+            return {_WITH_FACTORY: [description, data]} if description else data
 
-    def _with_unknown(self, value: object, known: Any) -> Any:
-        kept = self._unknown.get(id(value))
-        return known | kept[0] if kept else known
+        return write
 
-    def _keep(self, value: object, unknown: dict[str, Any]) -> None:
-        key = id(value)
-        try:
-            self._unknown[key] = (
-                unknown,
-                weakref.ref(value, lambda _: self._unknown.pop(key, None)),
-            )
-        except TypeError:
-            log.warning(
-                "%s has no slot for a weak reference, and so loses the unknown fields %s",
-                *(type(value).__name__, ", ".join(sorted(unknown))),
-            )
+    def _read_special_dict(self, data: Any, kind: Any) -> Any:
+        origin, factory = typing.get_origin(kind) or kind, _usual_factory(kind)
+        if _WITH_FACTORY in data:
+            description, data = data[_WITH_FACTORY]
+            factory = factories.rebuild(description)
+        pairs: list[Any] = data if type(data) is list else [*_exactly_a_dict(data).items()]  # pyright: ignore[reportUnknownVariableType]
+        items = dict(self._converter.structure(pairs, _pairs(kind)))
+        return defaultdict(factory, items) if origin is defaultdict else origin(items)
 
     def _deque_writer(self, kind: Any) -> Callable[[Any], Any]:
         return lambda items: [self._converter.unstructure(list(items), _items(kind)), items.maxlen]
@@ -238,9 +232,11 @@ class Codec:
 
 def _is_itself(value: Any, kind: Any) -> bool:
     """Whether it is its own JSON form, as most fields are."""
+    if type(value) is int:
+        return (kind is int or kind is float) and -TOO_BIG < value < TOO_BIG
     if kind is float:
-        return type(value) is int or (type(value) is float and math.isfinite(value))
-    return type(value) is kind and kind in _PLAIN
+        return type(value) is float and math.isfinite(value)
+    return type(value) is kind and kind in PLAIN
 
 
 def _tag_of(kind: type) -> str:
@@ -272,24 +268,14 @@ def _items(kind: Any) -> Any:
     return GenericAlias(list, typing.get_args(kind) or (Any,))
 
 
-def _check_mappings(value: Any, back: Any) -> None:
-    """A `defaultdict` equals the `dict` that it would come back as, and acts otherwise."""
-    kind: Any = type(value)  # pyright: ignore[reportUnknownVariableType]
-    if kind in _PLAIN:
-        return
-    pairs: Iterable[tuple[Any, Any]] = ()
-    if issubclass(kind, dict):
-        if kind is not type(back):
-            raise TypeError(
-                f"a {kind.__name__} would come back as a plain dict: use one, or declare it"
-            )
-        pairs = ((item, back[key]) for key, item in value.items())
-    elif kind in (list, tuple, deque):
-        pairs = zip(value, back, strict=True)
-    elif records.has_fields(kind):
-        pairs = ((getattr(value, it), getattr(back, it)) for it in records.stored_fields(kind))
-    for pair in pairs:
-        _check_mappings(*pair)
+def _is_special_dict(kind: Any) -> bool:
+    return (typing.get_origin(kind) or kind) in (Counter, OrderedDict, defaultdict)
+
+
+def _usual_factory(kind: Any) -> factories.Factory:
+    """What a `defaultdict` of that type has, unless its JSON says otherwise."""
+    arguments = typing.get_args(kind)
+    return arguments[1] if len(arguments) == 2 and callable(arguments[1]) else None
 
 
 def _is_open(kind: Any) -> bool:
@@ -307,11 +293,12 @@ def _has_odd_keys(kind: Any) -> bool:
 
 
 def _pairs(mapping: Any) -> Any:
-    return GenericAlias(list, GenericAlias(tuple, typing.get_args(mapping)))
+    key, value, *_ = *typing.get_args(mapping), Any, Any
+    return GenericAlias(list, GenericAlias(tuple, (key, value)))
 
 
 def _exactly(data: Any, kind: type) -> Any:
-    if kind not in (*_PLAIN, float):  # a subclass, such as an IntEnum
+    if kind not in (*PLAIN, float):  # a subclass, such as an IntEnum
         return kind(data)
     if type(data) is not kind:
         raise TypeError(f"{reprlib.repr(data)} is no {kind.__name__}")
@@ -336,7 +323,9 @@ def _check_json(data: Any, depth: int = 0) -> None:
     if kind is list or (kind is dict and all(type(key) is str for key in data)):
         for item in data.values() if kind is dict else data:
             _check_json(item, depth + 1)
-    elif kind not in _PLAIN and not (kind is float and math.isfinite(data)):
+    elif kind is int:
+        check_size(data)
+    elif kind not in PLAIN and not (kind is float and math.isfinite(data)):
         raise TypeError(f"a {kind.__name__} has no JSON form")
 
 

@@ -1,0 +1,65 @@
+"""Asks a second, from 100 callers to 1,000 durable spots that each change at every ask."""
+
+import asyncio
+import contextlib
+import random
+import threading
+import time
+
+from empty import ALL_KINDS, empty_store
+from harness import figure, row, side_by_side
+from live_spots import Room, other_node
+
+from tickwright.actors import ActorSystem, SpotHost
+
+CALLERS, SPOTS, SECONDS = 100, 1000, 4
+
+
+def from_threads(system, end, counts):
+    def call(caller):
+        while time.monotonic() < end:
+            system.spots.ask(str(random.randrange(SPOTS)), None)
+            counts[caller] += 1
+
+    threads = [threading.Thread(target=call, args=[caller]) for caller in range(CALLERS)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+
+
+def from_coroutines(system, end, counts):
+    async def call(caller):
+        while time.monotonic() < end:
+            await system.spots.ask.aio(str(random.randrange(SPOTS)), None)
+            counts[caller] += 1
+
+    async def call_all():
+        await asyncio.gather(*map(call, range(CALLERS)))
+
+    asyncio.run(call_all())
+
+
+def asks(kind, callers, elsewhere):
+    with contextlib.ExitStack() as stack:
+        store = stack.enter_context(empty_store(kind))
+        system = stack.enter_context(ActorSystem(store))
+        if elsewhere:
+            stack.enter_context(other_node(store))
+        else:
+            system.spawn(SpotHost([Room], durable=True))
+        for id in range(SPOTS):
+            system.spots.start(str(id), Room())
+        counts, began = [0] * CALLERS, time.monotonic()
+        callers(system, began + SECONDS, counts)
+        return sum(counts) / (time.monotonic() - began)
+
+
+def main():
+    for kind, name in ALL_KINDS.items():
+        for callers, who in ((from_threads, "threads"), (from_coroutines, "coroutines")):
+            here, elsewhere = side_by_side(
+                (asks, kind, callers, False), (asks, kind, callers, True)
+            )
+            beside = f"in another process: {figure(elsewhere)}"
+            row(f"Asks a second from 100 {who}, {name}", figure(here), beside, "none", True)
