@@ -1,7 +1,6 @@
 """Looks at a store behind the product's back."""
 
 import contextlib
-import re
 import sqlite3
 
 import psycopg
@@ -33,29 +32,20 @@ def postgres_of(store):
         yield connection
 
 
-def leftovers(store, but="no queue"):
-    """What the store holds of timers and the backlog, `but` for one queue's notes."""
+def leftovers(store):
+    """What the store holds of timers and the backlog."""
     if store.startswith("sqlite"):
         with sqlite_of(store) as connection:
             tables = ("timers", "entries", "keys", "dead", "seen", "spots", "letters", "records")
             tables += ("payloads", "notes", "kept", "turns", "buckets", "starts", "revoked")
-            where = {"notes": f"WHERE queue != '{but}'"}
-            rows = {
-                t: connection.execute(f"SELECT 1 FROM {t} {where.get(t, '')}").fetchall()
-                for t in tables
-            }
-            return [table for table, found in rows.items() if found]
+            return [t for t in tables if connection.execute(f"SELECT 1 FROM {t}").fetchall()]
     if store.startswith("postgres"):
         with postgres_of(store) as connection:
             tables = ("timers", "entries", "keys", "dead", "seen", "spots", "letters", "records")
             tables += ("kept", "turns", "stale_turns", "buckets", "holdings", "starts", "revoked")
             return [t for t in tables if connection.execute(f"TABLE {t} LIMIT 1").fetchall()]
     with redis_of(store) as (_, keys):
-        names = {
-            key.split(b"}:", 1)[1].split(b":")[0].decode()
-            for key in keys
-            if not re.search(f":note[sd]:{but}".encode(), key)
-        }
+        names = {key.split(b"}:", 1)[1].split(b":")[0].decode() for key in keys}
         return sorted(names - {"meta", "nodes", "leases"})
 
 

@@ -93,7 +93,7 @@ class Postgres(contextlib.ExitStack):
     The server refuses to run as root, so it then runs as Debian's user for it.
     """
 
-    def __init__(self, *, durable=False, **settings):
+    def __init__(self, *, durable=False, standby_of=None, **settings):
         super().__init__()
         found = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
         if folder := os.environ.get("POSTGRES_BIN"):
@@ -110,7 +110,11 @@ class Postgres(contextlib.ExitStack):
         quiet = dict.fromkeys(["stdout", "stderr"], subprocess.DEVNULL)
         self.quietly = {"user": user, "cwd": self.folder, **quiet}
         options = ["-U", "test", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync"]
-        subprocess.run([found[-1], "-D", "data", *options], check=True, **self.quietly)
+        program = "pg_basebackup" if standby_of else "initdb"
+        if standby_of:
+            options = ["-d", standby_of.url, "-R", "--checkpoint=fast", "--no-sync"]
+        command = [self._programs / program, "-D", "data", *options]
+        subprocess.run(command, check=True, **self.quietly)
         settings = {"timezone": "Asia/Tokyo", "fsync": durable} | settings
         self._options = [f"--{name}={value}" for name, value in settings.items()]
         self.start()
@@ -127,6 +131,14 @@ class Postgres(contextlib.ExitStack):
         """As in a crash: the next start recovers from the log."""
         self.process.send_signal(signal.SIGQUIT)
         self.process.wait()
+
+    def shut_down(self):
+        """In good order, so that a standby has all of its log."""
+        self.process.send_signal(signal.SIGINT)
+        self.process.wait()
+
+    def promote(self):
+        assert self.run("SELECT pg_promote()") == [(True,)]
 
     def dump(self, schema):
         """As plain statements, without comments and psql's own commands."""
@@ -196,6 +208,10 @@ class Proxy:
 
         self.fault = fault
         return calls
+
+    def point_at(self, port):
+        """For new connections, as when a name is given to another server."""
+        self._target = ("127.0.0.1", port)
 
     def cut(self):
         self._close(*self._sockets.copy())

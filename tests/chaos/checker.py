@@ -17,6 +17,14 @@ class Run:
         for at, pid, what, *details in records:
             self.events[what].append((at, pid, *details))
         self.faults = [(began, at, hit) for at, _, _, began, _, hit in self.events["fault"] if hit]
+        self.rewinds = [(began, at) for at, _, began in self.events["rewound"]]
+
+    def forgot(self, at):
+        """Whether what was confirmed then may be missing on a standby that was promoted."""
+        return any(began <= at <= ended for began, ended in self.rewinds)
+
+    def outcome(self, logged, at):
+        return "unknown" if self.forgot(at) else logged
 
     def require(self, holds, rule, *case):
         if not holds:
@@ -32,9 +40,10 @@ class Run:
 
 def check_work(run):
     events, submitted = run.events, {}
-    for _, _, outcome, start, stop, due in events["timers"]:
-        submitted |= {f"t{number}": (outcome, due) for number in range(start, stop)}
-    submitted |= {name: (outcome, due) for _, _, outcome, name, due in events["submitted"]}
+    for at, _, outcome, start, stop, due in events["timers"]:
+        submitted |= {f"t{n}": (run.outcome(outcome, at), due) for n in range(start, stop)}
+    for at, _, outcome, name, due in events["submitted"]:
+        submitted[name] = run.outcome(outcome, at), due
     runs, by_key = defaultdict(list), defaultdict(list)
     for at, pid, key, name, fence, began in events["ran"]:
         run.require(name in submitted, "nothing runs unsubmitted", name)
@@ -106,10 +115,10 @@ def check_jobs(run):
             [event for event in began if tenant in (None, event[2])],
             "tenant_" * bool(tenant),
         )
-        (tasks, seconds), level, last, running = JOB_LIMITS[f"{prefix}rate"], 0, 0, []
+        (tasks, seconds), recent, running = JOB_LIMITS[f"{prefix}rate"], [], []
         for at, pid, its_tenant, key, fence, size in its:
-            level, last = max(level - (at - last) * tasks / seconds, 0) + size, at
-            run.require(level <= tasks * (1 + LATENCY / seconds), "a rate holds", tenant, at)
+            recent = [each for each in recent if each > at - seconds + LATENCY] + [at] * size
+            run.require(len(recent) <= tasks, "a rate holds", tenant, at)
             end = ended.get((key, fence, its_tenant), at)
             running = [each for each in running if each > at] + [end] * (
                 not run.struck(pid, at, end)
@@ -133,11 +142,15 @@ def check_stops(run):
         run.require(not by_a_stop or name in named.get(pid, ""), "a stop names its job", name)
 
 
-def check_spots(run):
+def check_ticks(run):
     events, ticks = run.events, defaultdict(list)
     for at, pid, room, epoch, *indices in events["tick"]:
         ticks[room].append((epoch, at, pid, *indices))
-    for room, some in ticks.items():
+    for _, _, room, _ in events["last turn"]:
+        last = ticks[room] and ticks[room][-1][1]
+        run.require(last and last > events["drained"][0][0] - 5, "spots tick at the end", room)
+    # A standby that lags gives out epochs and ticks again that the primary had given out.
+    for room, some in () if run.rewinds else ticks.items():
         owners, highest, stale = {}, 0, Counter()
         for epoch, _, pid, *_ in some:
             run.require(owners.setdefault(epoch, pid) == pid, "an epoch has one owner", room, epoch)
@@ -159,41 +172,59 @@ def check_spots(run):
                 next_index <= index and next_epoch > epoch and run.struck(pid, at, max(at, next_at))
             )
             run.require(back, "indices are unbroken", room, before, after)
+    return {"ticks": len(events["tick"])}
 
-    kept = defaultdict(dict)  # what the last owner's state has seen, by count
-    for _, _, room, _, count, number in sorted(events["heard"], key=lambda event: event[3]):
-        kept[room][count] = number
+
+def turns_that_count(run):
+    """By room and in order: each turn's name, and the number that it heard."""
+    turns = {name: (number, before) for _, _, _, number, name, before in run.events["heard"]}
+    lines = {}
+    for _, _, room, name in run.events["last turn"]:
+        line = []
+        while name:
+            line.append((name, turns[name][0]))
+            name = turns[name][1]
+        lines[room] = dict(reversed(line))
+    return lines
+
+
+def check_what_spots_said(run):
+    events, lines = run.events, turns_that_count(run)
+    for what, rule in (("answered", "no answer"), ("broadcast", "no broadcast")):
+        for at, _, room, turn in events[what]:
+            run.require(turn in lines[room] or run.forgot(at), f"{rule} is taken back", room, at)
+    return {"answers": len(events["answered"]), "broadcasts": len(events["broadcast"])}
+
+
+def check_mail(run):
+    events = run.events
     # A letter that was running at several deaths can't be told from a deadly one.
-    heard = Counter((room, number) for _, _, room, _, _, number in events["heard"])
+    heard = Counter((room, number) for _, _, room, number, *_ in events["heard"])
     aside = [
         (room, json.loads(letter)[-1])
         for _, _, room, letter in events["set aside"]
         if "poison" not in letter
     ]
     run.require(all(heard[each] >= 2 for each in aside), "no other letter is set aside", aside)
-    for _, _, room, final in events["final count"]:
-        numbers = [kept[room].get(count, -1) for count in range(1, final + 1)]
+    for room, line in turns_that_count(run).items():
+        numbers = list(line.values())
         told = {
-            number: outcome
-            for _, _, outcome, to, number in events["told"]
+            number: run.outcome(outcome, at)
+            for at, _, outcome, to, number in events["told"]
             if to == room and (room, number) not in aside
         }
         sure = [number for number in numbers if told.get(number) == "ok"]
         run.require(
             sure == [n for n in told if told[n] == "ok"], "mail arrives once, in order", room
         )
-        run.require(len(set(numbers) & told.keys()) == final, "no mail is made up or doubled", room)
-        run.require(
-            ticks[room] and ticks[room][-1][1] > events["drained"][0][0] - 5,
-            "spots tick at the end",
-            room,
-        )
+        known = set(numbers) & told.keys()
+        run.require(len(known) == len(numbers), "no mail is made up or doubled", room)
     poisoned = Counter(room for _, _, room in events["poisoned"])
     set_aside = Counter(room for _, _, room, letter in events["set aside"] if "poison" in letter)
     run.require(set_aside == poisoned, "a deadly letter is set aside", poisoned, set_aside)
     deaths = len(events["deadly letter"])
     run.require(deaths <= 4 * poisoned.total(), "a letter kills four nodes at most", deaths)
-    return {"ticks": len(events["tick"]), "messages": len(events["told"])}
+    return {"messages": len(events["told"])}
 
 
 def check_payments(run):
@@ -232,10 +263,11 @@ def check_rows_and_files(run):
 def check_declarations_and_watches(run):
     for _, _, listed, found in run.events["declared"]:
         run.require(sorted(listed) == sorted(found), "a group has the declared timers", found)
-    values = [value for _, _, value in run.events["watched"]]  # None stands for a gap
-    for before, after in itertools.pairwise(values):
-        run.require(None in (before, after) or after == before + 1, "a watch tells of gaps", after)
-    return {"declarations": len(run.events["declared"]), "watched": sum(map(bool, values))}
+    last = {}
+    for _, _, room, count in run.events["watched"]:  # None stands for a gap
+        before, last[room] = last.get(room), count
+        run.require(None in (before, count) or count == before + 1, "a watch tells of gaps", count)
+    return {"declarations": len(run.events["declared"])}
 
 
 def check_cluster(run):
@@ -246,7 +278,8 @@ def check_cluster(run):
         run.require(restarts == 0, "no fault crashes an actor", pid)
     run.require(events["drained"][0][2], "everything drains")
     run.require(not events["error"], "only known errors come", events["error"])
-    return check_work(run) | check_jobs(run) | check_spots(run) | check_payments(run)
+    figures = check_work(run) | check_jobs(run) | check_ticks(run) | check_mail(run)
+    return figures | check_what_spots_said(run) | check_payments(run)
 
 
 def check_processes(run):
@@ -272,7 +305,6 @@ def check_processes(run):
             "memory and threads level off",
         )
     return {
-        "run by the release": sum(count for _, _, count in events["ran on the release"]),
         "cancelled calls": cancelled_calls,
         "faults": len(events["fault"]),
         "longest node life": f"{len(life)} s",

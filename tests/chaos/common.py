@@ -6,7 +6,9 @@ import time
 
 import attrs
 
-from tickwright.actors import Spot, every
+from tickwright.actors import every
+
+from .rooms import BaseRoom
 
 LEASE = 2.0
 ROOMS = [f"room-{number}" for number in range(30)]
@@ -17,9 +19,7 @@ def log(what, *details, to=1):
 
 
 @attrs.define
-class Room(Spot):
-    heard: int = 0
-
+class Room(BaseRoom):
     @every(0.25)
     def step(self, tick):
         indices = (tick.delivery_index, tick.scheduled_index, tick.skipped)
@@ -29,8 +29,4 @@ class Room(Spot):
         if number == "poison":
             log("deadly letter", self.id)
             os._exit(70)
-        if number is not None:
-            self.heard += 1
-            self.context.broadcast(self.heard)
-            log("heard", self.id, self.context.epoch, self.heard, number)
-        return self.heard
+        return self.hear(number, os.urandom(6).hex(), log)

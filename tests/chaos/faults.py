@@ -8,10 +8,12 @@ import time
 import attrs
 import redis
 from inside import damage, postgres_of, sqlite_of
+from servers import Postgres, Redis
 
 from tickwright.actors import Spot
 from tickwright.messages import AskTimeout, Entry, RelocationError
 
+from . import power
 from .common import LEASE, ROOMS
 
 
@@ -44,6 +46,32 @@ def skew(world):
     name = world.random.choice(sorted(world.nodes)[1:])
     world.stop(name)
     return world.start(name, skew=world.random.choice([-3, 3]))
+
+
+def _fresh_node(world):
+    """One that has yet to start most of its threads, and to open most of its connections."""
+    name = world.random.choice(sorted(world.nodes)[1:])
+    world.stop(name)
+    world.start(name)
+    world.hit.append(world.nodes[name].pid)
+    return world.nodes[name]
+
+
+def no_threads(world):
+    node = _fresh_node(world)
+    node.send_signal(signal.SIGUSR2)
+    fired = world.wait(lambda: world.has_logged("out of threads"))
+    time.sleep(1.5)
+    node.send_signal(signal.SIGUSR2)
+    return fired
+
+
+def no_descriptors(world):
+    node = _fresh_node(world)
+    limits = resource.prlimit(node.pid, resource.RLIMIT_NOFILE)
+    resource.prlimit(node.pid, resource.RLIMIT_NOFILE, (0, limits[1]))
+    time.sleep(1.5)
+    return resource.prlimit(node.pid, resource.RLIMIT_NOFILE, limits)[0] == 0
 
 
 def _misbehaving(act):
@@ -167,6 +195,38 @@ def server_restart(world):
     return world.wait(world.store_works)
 
 
+def standby_promoted(world):
+    """It has caught up. The simulation has one that lags, where confirmed calls are lost."""
+    world.hit.append("store")
+    (primary,), (proxy,) = world.servers, world.proxies
+    standby = world.enter_context(Postgres(durable=True, standby_of=primary))
+    primary.shut_down()
+    proxy.point_at(standby.port)
+    time.sleep(0.5)  # for which it refuses all writes
+    standby.promote()
+    primary.close()
+    world.servers, world.bare_store = [standby], standby.url
+    return world.wait(world.store_works)
+
+
+def replica_promoted(world):
+    """The old primary stays up as a replica, and keeps its connections."""
+    world.hit.append("store")
+    (primary,), (proxy,) = world.servers, world.proxies
+    primary.client.config_set("repl-diskless-sync-delay", 0)
+    replica = world.enter_context(Redis(world.folder, *world.DURABLE_REDIS))
+    replica.client.replicaof("127.0.0.1", primary.port)
+    world.wait(lambda: primary.client.info("replication").get("slave0", {}).get("offset"))
+    primary.client.execute_command("FAILOVER")
+    fired = world.wait(lambda: replica.client.role()[0] == b"master")
+    proxy.point_at(replica.port)
+    world.servers, world.bare_store = [replica], replica.url
+    fired &= world.wait(lambda: len(world.client.nodes.list()) > 3 and world.store_works())
+    time.sleep(LEASE)
+    primary.kill()
+    return fired
+
+
 def connections_killed(world):
     world.hit.append("store")
     (server,), killed = world.servers, []
@@ -216,6 +276,27 @@ def write_lock(world):
         return world.wait(lambda: world.has_logged("outage"))
 
 
+def power_cut(world):
+    """All nodes die, and the store loses what it hasn't synced.
+
+    The producer ends first, as its log must have all that it has sent.
+    """
+    world.hit.append("store")
+    (watch := world.folder / "power.watch").touch()
+    fired = world.wait(lambda: world.has_logged("synced"))
+    world.stop_producer()
+    for node in world.nodes.values():
+        node.kill()
+    for node in world.nodes.values():
+        node.wait()
+    world.log("nodes are dead")
+    world.wait(lambda: world.has_logged("nodes are dead"))
+    world.log("frames lost", power.lose_the_unsynced(world.folder, world.logged("synced")))
+    watch.unlink()
+    world.start_producer()
+    return fired and all(map(world.start, list(world.nodes)))
+
+
 def disk_full(world):
     """No node's write to a file succeeds."""
 
@@ -232,9 +313,9 @@ def disk_full(world):
 
 
 EVERYWHERE = [kill, pause, rolling_restart, skew, damaged_payload, damaged_checkpoint]
-EVERYWHERE += [stop_in_handler, poison_message]
+EVERYWHERE += [stop_in_handler, poison_message, no_threads, no_descriptors]
 # These may end any node, even the one that is to live long.
-SPARING_NONE = ("rolling_restart", "handler_exit", "stop_in_handler", "poison_message")
+SPARING_NONE = ("rolling_restart", "handler_exit", "stop_in_handler", "poison_message", "power_cut")
 EVERYWHERE += map(_misbehaving, ("raise", "poison", "hang", "exit"))
 _ON_A_SERVER = [
     _through_proxy("cut", lambda world: "before"),
@@ -249,8 +330,8 @@ _ON_REDIS = [
     _refusing("read_only", "min-replicas-to-write", 1),
 ]
 BY_STORE = {
-    "sqlite": [write_lock, disk_full],
-    "redis": _ON_REDIS,
+    "sqlite": [write_lock, disk_full, power_cut],
+    "redis": [*_ON_REDIS, replica_promoted],
     "cluster": _ON_REDIS,
-    "postgres": [*_ON_A_SERVER, connections_killed, table_lock],
+    "postgres": [*_ON_A_SERVER, connections_killed, table_lock, standby_promoted],
 }

@@ -24,7 +24,7 @@ from tickwright.actors import (
 from tickwright.messages import DeadLetter, Shutdown, StoreFailed
 from tickwright.stores import Folder, Shape, SqliteTable
 
-from . import bank, jobs
+from . import bank, jobs, power
 from .common import LEASE, Room, log
 
 stopping = threading.Event()
@@ -76,13 +76,25 @@ class Racing(SqliteTable):
         return super().remove(shape, cutoff, scan)
 
 
+def ration_threads(*_):
+    """Switches it on or off. No thread can be made with a stack of that size."""
+    if not threading.stack_size(0):
+        threading.stack_size(1 << 47)
+    try:
+        threading.Thread(target=int).start()
+    except RuntimeError:
+        log("out of threads")
+
+
 def main(store, name, skew, *planted):
     for path in planted:
         runpy.run_path(path)
     signal.signal(signal.SIGTERM, lambda *_: stopping.set())
     hurried = threading.Event()
     signal.signal(signal.SIGUSR1, lambda *_: hurried.set() or stopping.set())
-    with ActorSystem(store, node=name) as system:
+    signal.signal(signal.SIGUSR2, ration_threads)
+    power.log_syncs()
+    with ActorSystem(store, node=name) as system, open("/proc/self/statm", "rb", 0) as statm:
         system.clock.time_ns = lambda: time.time_ns() + int(float(skew) * 1e9)
         system.subscribe(lambda event: log("outage", event.actor), StoreFailed)
         system.subscribe(lambda event: log("dead letter", event.reason), DeadLetter)
@@ -98,7 +110,6 @@ def main(store, name, skew, *planted):
         )
         system.spawn(OutboxRelay(Outbox(Path("outbox.url").read_text()), interval=0.1))
         system.spawn(BacklogWorker("relayed", work_async, **limits))
-        system.spawn(BacklogWorker("mixed", work, **limits))
         system.spawn(BacklogWorker("jobs", jobs.handler(log, lambda: time.sleep(0.03)), **limits))
         system.spawn(BacklogWorker("gone", announced, **limits))
         system.spawn(TtlExpirer([shape], interval=1, batch=500))
@@ -111,8 +122,8 @@ def main(store, name, skew, *planted):
             stats = system.stats().values()
             fullest = max(each.mailbox_depth / each.mailbox_size for each in stats)
             running = max(each.details.get("running", 0) for each in stats)
-            with open("/proc/self/statm") as statm:
-                megabytes = int(statm.read().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6
+            pages = int(os.pread(statm.fileno(), 100, 0).split()[1])
+            megabytes = pages * os.sysconf("SC_PAGE_SIZE") / 1e6
             restarts = sum(each.restarts for each in stats)
             log("sample", fullest, running, restarts, megabytes, threading.active_count())
         if hurried.is_set():

@@ -1,4 +1,7 @@
-"""Makes work of every kind until SIGTERM: `STORE TIMERS_A_SECOND SLOWER`. It logs each outcome."""
+"""Makes work of every kind until SIGTERM, and logs each outcome.
+
+Its arguments are `STORE TIMERS_A_SECOND SLOWER FIRST_NUMBER`.
+"""
 
 import asyncio
 import contextlib
@@ -13,20 +16,28 @@ from pathlib import Path
 import psycopg
 
 from tickwright.actors import ActorSystem, Outbox
-from tickwright.messages import ActorStopped, MailboxFull, Missed, StoreUnavailable, Timer
+from tickwright.messages import (
+    ActorStopped,
+    AskTimeout,
+    MailboxFull,
+    Missed,
+    StoreUnavailable,
+    Timer,
+)
 
-from . import bank
+from . import bank, power, rooms
 from . import jobs as steered
 from .common import ROOMS, log
 
 stopping = threading.Event()
 SLOWER = int(sys.argv[3])  # so many times fewer calls, and as many times more timers in each
+FIRST = int(sys.argv[4])
 
 
 def attempt(call, *args, **kwargs):
     try:
         return "ok", call(*args, **kwargs)
-    except StoreUnavailable:
+    except (StoreUnavailable, AskTimeout):
         return "unknown", None
     except MailboxFull:
         return "failed", None
@@ -38,7 +49,7 @@ def rounds(seconds):
     for number in itertools.count():
         if stopping.wait(max(began + number * seconds - time.monotonic(), 0)):
             return
-        yield number
+        yield FIRST + number
 
 
 def timers(system, rate):
@@ -99,16 +110,6 @@ def ordered(system):
         log("submitted", "ok", name, due)
 
 
-def mixed(system):
-    """Tasks with headers, in the queue that the release's process works on too."""
-    for number in rounds(0.05):
-        name, due = f"m{number}", time.time()
-        outcome, _ = attempt(
-            system.timers.set, "mixed", name, delay=0, payload=name, headers={"a": "b"}
-        )
-        log("submitted", outcome, name, due)
-
-
 def transactions():
     """Through the outbox. Every third is rolled back."""
     url = Path("outbox.url").read_text()
@@ -141,11 +142,7 @@ def pauses(system):
 
 def mail(system):
     for number in rounds(0.03):
-        room = ROOMS[number % len(ROOMS)]
-        outcome, _ = attempt(system.spots.tell, room, number)
-        log("told", outcome, room, number)
-        if outcome != "ok":
-            time.sleep(0.1)
+        rooms.send(system, ROOMS[number // 2 % len(ROOMS)], number, attempt, log, timeout=0.2)
 
 
 def declarations(system):
@@ -159,16 +156,19 @@ def declarations(system):
                 log("declared", keys, [timer.key for timer in page])
 
 
-def watching(system):
+def watching(system, room):
     """The system's stop ends the watch."""
     while not stopping.is_set():
         with (
             contextlib.suppress(StoreUnavailable, ActorStopped),
-            system.spots.watch(ROOMS[0]) as values,
+            system.spots.watch(room) as values,
         ):
-            log("watched", None)
+            log("watched", room, None)
             for value in values:
-                log("watched", None if isinstance(value, Missed) else value)
+                count, turn = (None, None) if isinstance(value, Missed) else value
+                log("watched", room, count)
+                if turn:
+                    log("broadcast", room, turn)
 
 
 def payments(system):
@@ -191,9 +191,9 @@ def rows_and_files():
 def main(store, rate):
     signal.signal(signal.SIGTERM, lambda *_: stopping.set())
     threading.excepthook = lambda failure: log("error", repr(failure.exc_value))
+    power.log_syncs()
     with ActorSystem(store) as system:
         work = [
-            (mixed, system),
             (jobs, system),
             (pauses, system),
             (timers, system, int(rate)),
@@ -207,7 +207,8 @@ def main(store, rate):
             (transactions,),
         ]
         threads = [threading.Thread(target=job, args=args) for job, *args in work]
-        threading.Thread(target=watching, args=[system], daemon=True).start()
+        for room in ROOMS[:10]:
+            threading.Thread(target=watching, args=[system, room], daemon=True).start()
         for thread in threads:
             thread.start()
         for thread in threads:

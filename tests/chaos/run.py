@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import itertools
+import json
 import os
 import random
 import shutil
@@ -14,7 +15,6 @@ import time
 from pathlib import Path
 
 from inside import forget_declared_group, leftovers
-from releases import FORMAT_1, check_out
 from servers import Cluster, Postgres, Proxy, Redis
 
 from tickwright.actors import ActorSystem, Outbox
@@ -24,15 +24,18 @@ from . import bank, checker, faults, jobs
 from .common import ROOMS, Room, log
 
 # The store removes these by itself, or they are the queues' settings.
-EXPIRING = {"seen", "box", "news", "void", "bucket", "buckets", "running", "waiting", "settings"}
+EXPIRING = {"seen", "box", "news", "void", "starts", "revoked", "running", "waiting", "settings"}
 EXPIRING |= {"receipt", "feed", "values"}
 PARKED = "tickwright.parked-mail"
 
 
 class World(contextlib.ExitStack):
-    def __init__(self, kind, folder, seed, planted):
+    DURABLE_REDIS = ("--appendonly", "yes", "--appendfsync", "always")
+
+    def __init__(self, kind, folder, seed, planted, pace):
         super().__init__()
         self.kind, self.folder, self.planted = kind, folder, planted
+        self.pace, self._first_numbers = pace, itertools.count(0, 10**7)
         self.random, self.nodes, self.hit = random.Random(seed), {}, []
         self.lines, self.read_from = [], 0  # of the log, but for the many that say "ran"
         (folder / "inbox").mkdir()
@@ -69,9 +72,8 @@ class World(contextlib.ExitStack):
         self.store = server.url.replace(str(server.port), str(proxy.port))
 
     def _start_redis(self):
-        durable = ("--appendonly", "yes", "--appendfsync", "always")
         server = self.enter_context(
-            (Redis if self.kind == "redis" else Cluster)(self.folder, *durable)
+            (Redis if self.kind == "redis" else Cluster)(self.folder, *self.DURABLE_REDIS)
         )
         self.servers = getattr(server, "nodes", [server])
         self.proxies = [self.enter_context(Proxy(each.port)) for each in self.servers]
@@ -85,17 +87,22 @@ class World(contextlib.ExitStack):
     def log(self, *what):
         log(*what, to=self.events)
 
-    def spawn(self, module, *args, library=""):
+    def spawn(self, module, *args):
         words = [sys.executable, "-m", f"chaos.{module}", self.store, *map(str, args)]
-        environment = os.environ | {
-            "PYTHONPATH": f"{library or self.folder}:{Path(__file__).parent.parent}"
-        }
+        environment = os.environ | {"PYTHONPATH": f"{self.folder}:{Path(__file__).parent.parent}"}
         process = subprocess.Popen(
             words, cwd=self.folder, env=environment, stdout=self.events, stderr=self.errors
         )
         self.callback(process.wait)
         self.callback(process.kill)
         return process
+
+    def start_producer(self):
+        self.producer = self.spawn("producer", *self.pace, next(self._first_numbers))
+
+    def stop_producer(self):
+        self.producer.terminate()
+        assert self.producer.wait(60) == 0
 
     def start(self, name, skew=0):
         node = self.nodes[name] = self.spawn("node", name, skew, *self.planted)
@@ -116,6 +123,12 @@ class World(contextlib.ExitStack):
         wanted = f'{pid or ""}, "{what}"' + "".join(f', "{detail}"' for detail in details)
         self._read_log()
         return any(wanted in line for line in self.lines[self.read_from :])
+
+    def logged(self, what):
+        """The details of each such line, since the present fault began."""
+        self._read_log()
+        records = map(json.loads, self.lines[self.read_from :])
+        return [details for _, _, name, *details in records if name == what]
 
     def _read_log(self):
         *lines, unfinished = self.log_file.read().split(b"\n")
@@ -171,12 +184,8 @@ class World(contextlib.ExitStack):
         jobs.take_stock(client, self.log)
         self.log("relayed in all", sum(m.published for m in client.backlog.history("relayed")))
         for room in ROOMS:
-            self.log("final count", room, self.patiently(client.spots.ask, room, None))
-        for task in [
-            *client.backlog.dead("work"),
-            *client.backlog.dead("long"),
-            *client.backlog.dead("mixed"),
-        ]:
+            self.log("last turn", room, self.patiently(client.spots.ask, room, None))
+        for task in [*client.backlog.dead("work"), *client.backlog.dead("long")]:
             self.log("dead", task.key, task.error)
         while batch := client.backlog.claim(PARKED):
             for task in batch:
@@ -202,28 +211,21 @@ class World(contextlib.ExitStack):
         self.log("leftovers", self.leftovers())
 
     def leftovers(self):
-        """The release leaves the notes of what it ends, and they go only after an hour."""
-        return sorted(set(leftovers(self.bare_store, but="mixed")) - EXPIRING)
+        return sorted(set(leftovers(self.bare_store)) - EXPIRING)
 
 
 def run(kind, folder, *, seed, seconds, rate, slower=1, pause=1.5, only=None, planted=()):
     """Injects every fault once, then more until `seconds` are up. Returns the verdict."""
-    with World(kind, folder, seed, planted) as world:
-        producers = []
-        if kind != "postgres":  # which the release doesn't have
-            check_out(FORMAT_1, folder / "release")
-            producers.append(world.spawn("released", library=folder / "release"))
-            assert world.wait(lambda: world.has_logged("submitted", "ok", "r40"))
-        jobs.configure(world.client)  # which upgrades the store
-        world.client.backlog.configure("mixed", fair=True, tenant_running=50)
+    if kind == "postgres":  # where a call costs several times as much
+        rate, slower = rate // 4, max(slower, 4)
+    with World(kind, folder, seed, planted, (rate, slower)) as world:
+        jobs.configure(world.client)
         for name in "abc":
             assert world.start(name)
         for room in ROOMS:
             world.client.spots.start(room, Room())
         (folder / "deployed").touch()  # from now on, a node starts with the new wallets
-        if kind == "postgres":  # where a call costs several times as much
-            rate, slower = rate // 4, max(slower, 4)
-        producers.append(world.spawn("producer", rate, slower))
+        world.start_producer()
         deadline = time.monotonic() + seconds
         assert world.wait(lambda: world.has_logged("rows") and world.has_logged("interrupted"))
         plan = only or faults.EVERYWHERE + faults.BY_STORE[kind]
@@ -246,9 +248,7 @@ def run(kind, folder, *, seed, seconds, rate, slower=1, pause=1.5, only=None, pl
                 break
             time.sleep(pause)
             world.inject(fault)
-        for process in producers:
-            process.terminate()
-            assert process.wait(60) == 0
+        world.stop_producer()
         world.drain_and_take_stock()
     return checker.check(folder / "events.log")
 

@@ -41,6 +41,49 @@ def failing_calls(world, node):
         world.outages.append((system, began, world.loop.seconds))
 
 
+def shortage(world, node):
+    """Of threads, descriptors or both. A node that has just started has few of its threads yet."""
+    random = world.random
+    if random.random() < 0.5:
+        node.stopping.answer(5)
+        while (node := world.nodes[node.name]).stopping.done or not node.up:
+            world.operator.sleep(0.01)
+    process, connection, began = node.process, node.system.connection, world.loop.seconds
+    process.is_out_of_threads, connection.is_out_of_descriptors = random.choice(
+        [(True, False), (True, False), (False, True), (True, True)]
+    )
+    connection.listening &= not connection.is_out_of_descriptors
+    world.operator.sleep(random.uniform(0.1, 1.5 * LEASE))
+    process.is_out_of_threads = connection.is_out_of_descriptors = False
+    world.outages.append((node.system, began, world.loop.seconds))
+    world.log_fault("shortage", began, process)
+
+
+def power_cut(world, node):
+    """All nodes die, and the store loses what it hasn't synced."""
+    synced_at, image = world.network.synced
+    for each in world.nodes.values():
+        each.crash()
+    world.network.go_back_to(image)
+    world.note("fault", "power cut", synced_at, True, ["store"])
+
+
+def standby_promoted(world, node):
+    """It lags, so confirmed calls are lost. The nodes live on, with all that they knew."""
+    network, random, began = world.network, world.random, world.loop.seconds
+    if world.is_failing_over:
+        return
+    world.is_failing_over, image = True, network.image()
+    world.operator.sleep(random.uniform(0, 1))
+    network.is_down = True
+    world.operator.sleep(random.uniform(1.2, 2 * LEASE))
+    network.go_back_to(image)
+    network.is_down = world.is_failing_over = False
+    network.reconnect()
+    world.note("rewound", began)
+    world.note("fault", "standby promoted", began, True, ["store"])
+
+
 def deploy(world, node):
     node.stopping.answer(world.random.choice([0, 0.3, 5, 5]))
 
@@ -59,3 +102,4 @@ def deadly_letter(world, node):
 
 
 FAULTS = (crash, stall, clock_step, failing_calls, failing_calls, deploy, drain_and_deploy)
+FAULTS += (shortage, power_cut)

@@ -1,5 +1,6 @@
 """The way between each process and the one real store: delays, failed calls and wake-ups."""
 
+import contextlib
 import functools
 import inspect
 import json
@@ -8,6 +9,7 @@ import sqlite3
 from tickwright.messages import StoreUnavailable
 from tickwright.stores.opening import make_store
 from tickwright.stores.url import parse
+from tickwright.stores.wakeups import Missed
 
 from .scheduler import EPOCH, SECOND, running_process
 
@@ -26,6 +28,30 @@ class Network:
         self.store = make_store(parse("sqlite:///:memory:"), self._now, self._spread)
         self.app = sqlite3.connect(":memory:", isolation_level=None)  # which has the outbox
         self.calls = self.failed_calls = 0
+        self.is_down = False
+        self.synced = None  # when, and what the store held then
+
+    def keep_synced_images(self):
+        def sync():
+            self.synced = self.loop.seconds, self.image()
+
+        self.store._database.log.sync = sync
+        sync()
+
+    def image(self):
+        return self.store._database.run(lambda connection, _: connection.serialize())
+
+    def go_back_to(self, image):
+        with contextlib.closing(sqlite3.connect(":memory:")) as copy:
+            copy.deserialize(image)
+            self.store._database.run(lambda connection, _: copy.backup(connection))
+
+    def reconnect(self):
+        """As a store's listener does."""
+        for connection in self.connections:
+            if connection.listening and not connection.process.dead:
+                hear = functools.partial(connection.on_wake, Missed())
+                self.loop.call_later(self.loop.random.random() * 0.2, hear, connection.process)
 
     def _now(self):
         return (EPOCH + self.loop.now + int(self.clock_step * SECOND)) // 1000
@@ -48,7 +74,7 @@ class Connection:
 
     def __init__(self, network, process, on_wake):
         self.network, self.process, self.on_wake = network, process, on_wake
-        self.listening = False
+        self.listening = self.is_out_of_descriptors = False
         self.failure_rate, self.failures = 0, FAILURES
         self.lost_a_lease_at = []
         self._calls = 0
@@ -60,7 +86,7 @@ class Connection:
         network.connections.append(self)
 
     def listen(self):
-        self.listening = True
+        self.listening = not self.is_out_of_descriptors
 
     def probe(self):
         self.call("probe", self.network.store.probe)
@@ -99,6 +125,8 @@ class Connection:
                 act()
 
         process.sleep(random.random() * network.latency)
+        if network.is_down or self.is_out_of_descriptors:
+            failure = "before it acts"
         if failure == "and lands late":
             network.loop.call_later(random.random() ** 2 * 3, land)
         elif failure != "before it acts":

@@ -2,6 +2,7 @@
 
 import attrs
 from chaos import bank, jobs
+from chaos.rooms import BaseRoom
 
 from tickwright.actors import (
     ActorSystem,
@@ -9,7 +10,6 @@ from tickwright.actors import (
     Outbox,
     OutboxRelay,
     ShardScanner,
-    Spot,
     SpotHost,
     every,
 )
@@ -48,9 +48,7 @@ class SimulatedOutbox(Outbox):
 
 
 @attrs.define
-class Room(Spot):
-    heard: int = 0
-
+class Room(BaseRoom):
     @every(0.5)
     def step(self, tick):
         node, indices = self.context.resources, (tick.delivery_index, tick.scheduled_index)
@@ -63,13 +61,10 @@ class Room(Spot):
             node.log("deadly letter", self.id)
             node.crash()
             node.process.sleep(1)
+        turn = self.hear(number, node.process.new_id(6), node.log)
         if number is not None:
-            self.heard += 1
-            node.log("heard", self.id, self.context.epoch, self.heard, number)
             node.maybe_take_time()
-            if number % 4 == 0:
-                self.context.save()
-        return self.heard
+        return turn
 
 
 class Node:

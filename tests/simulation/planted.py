@@ -1,11 +1,15 @@
 """Faults of the protocol, planted one at a time, to show that the simulation finds such things."""
 
 from tickwright.actors.client import node_lease
+from tickwright.actors.runtime.pool import Pool
+from tickwright.actors.runtime.shortages import Shortages
 from tickwright.actors.spots.durable import held, keeper, life, outgoing, signals
+from tickwright.actors.spots.durable.rewinds import Rewinds
 from tickwright.actors.spots.durable.spot import DurableSpot
 from tickwright.actors.worker.runner import Runner
 from tickwright.stores import limits
 from tickwright.stores.sqlite import backlog, relayed, settlements, spots
+from tickwright.stores.sqlite.database import Database
 
 
 def unfenced_ack():
@@ -75,8 +79,8 @@ def checkpoint_without_its_cursor():
     )
 
 
-def tokens_never_spent():
-    limits.spent = lambda rate, bucket, now, tasks: limits.Bucket(rate.tasks, now)
+def starts_never_counted():
+    limits.spent = lambda rate, starts, now, tasks: [(now, 0)]
 
 
 def leases_never_counted():
@@ -86,13 +90,13 @@ def leases_never_counted():
 
 def no_receipts():
     """The store carries out an outbox's batch as often as it is sent."""
-    in_runs = relayed.in_runs
-    relayed.in_runs = lambda calls, after: in_runs(calls, after=0)
+    by_kind = relayed.by_kind
+    relayed.by_kind = lambda calls, after: by_kind(calls, after=0)
 
 
 def no_receipts_for_letters():
-    admitted = spots.admitted
-    spots.admitted = lambda letters, receipt, room: admitted(letters, 0, room)
+    plan = spots.ForwardPlan
+    spots.ForwardPlan = lambda parts, receipts, mailboxes: plan(parts, {}, mailboxes)
 
 
 def delivery_before_the_checkpoint():
@@ -108,6 +112,36 @@ def delivery_before_the_checkpoint():
     keeper.Keeper._write = deliver_first
 
 
+def answer_before_the_checkpoint():
+    answerer = DurableSpot._answerer
+
+    def answer_at_once(self, *outcome):
+        answerer(self, *outcome)(None)
+        return lambda problem: None
+
+    DurableSpot._answerer = answer_at_once
+
+
+def broadcast_before_the_checkpoint():
+    broadcast = DurableSpot.broadcast
+    DurableSpot.broadcast = lambda self, value, tentative: broadcast(self, value, tentative=True)
+
+
+def nothing_synced():
+    write, write_one = Database.write, Database.write_one
+    Database.write = lambda self, work, sync=True: write(self, work, sync=False)
+    Database.write_one = lambda self, work, sync=True: write_one(self, work, sync=False)
+
+
+def rewinds_never_suspected():
+    """After a failover, a spot goes on from letters and checkpoints that the store has lost."""
+    Rewinds.suspect = lambda self: None
+
+
+def no_second_try_for_a_thread():
+    Shortages.retry_soon = Pool.revive = lambda *_: None
+
+
 PLANTED = {
     fault.__name__: fault
     for fault in (
@@ -119,10 +153,15 @@ PLANTED = {
         turns_without_a_lease,
         lease_relied_on_for_too_long,
         checkpoint_without_its_cursor,
-        tokens_never_spent,
+        starts_never_counted,
         leases_never_counted,
         no_receipts,
         no_receipts_for_letters,
         delivery_before_the_checkpoint,
+        answer_before_the_checkpoint,
+        broadcast_before_the_checkpoint,
+        nothing_synced,
+        rewinds_never_suspected,
+        no_second_try_for_a_thread,
     )
 }

@@ -81,6 +81,8 @@ class Thread:
 
     def start(self):
         process = self._process
+        if process.is_out_of_threads:
+            raise RuntimeError("can't start new thread")
         self.ident = next(process.thread_ids)
         process.threads.append(self)
 
@@ -141,6 +143,7 @@ class Process(Scheduler):
     def __init__(self, loop, pid, name):
         self.loop, self.pid, self.name = loop, pid, name
         self.dead, self.stalled_until, self.skew = False, 0, 0
+        self.is_out_of_threads = False
         self.threads, self.thread_ids = [], itertools.count(1)
         self.random = loop.random.random
         self.clock, born = Clock(), loop.random.randrange(SECOND, 1000 * SECOND)

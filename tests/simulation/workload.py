@@ -1,12 +1,13 @@
 """What the producer and the operator do. Each function makes one round of its calls."""
 
-from chaos import bank, jobs
+from chaos import bank, jobs, rooms
 
 from tickwright.messages import (
     ActorNotFound,
     ActorStopped,
     AskTimeout,
     DrainNode,
+    Missed,
     NodeNotFound,
     RelocateSpot,
     RelocationError,
@@ -100,12 +101,19 @@ def pauses(world, number):
 
 
 def mail(world, number):
-    room, spots = world.random.choice(world.rooms), world.client.spots
-    if number % 3:
-        outcome, _ = attempt(spots.tell, room, number)
-    else:
-        outcome, _ = attempt(spots.ask, room, number, timeout=0.5)
-    world.note("told", outcome, room, number)
+    rooms.send(world.client, world.random.choice(world.rooms), number, attempt, world.note, 0.5)
+
+
+def watch(world, room):
+    """Until the run ends."""
+    while True:
+        try:
+            with world.inspector.spots.watch(room) as values:
+                for value in values:
+                    if not isinstance(value, Missed):
+                        world.note("broadcast", room, value[1])
+        except StoreUnavailable:
+            world.operator.sleep(0.1)
 
 
 def payments(world, number):
@@ -127,3 +135,5 @@ def drain(world, node):
 
 WORK = (timers, changes, ordered, poison, mail, mail, moves, job, job, job, pauses, transactions)
 WORK += (payments, payments)
+# Of these, the checker can tell what a store may have lost that has lost confirmed calls.
+WORK_BESIDE_A_STANDBY = (timers, ordered, mail, mail, mail, moves)

@@ -38,16 +38,21 @@ class World(logging.Handler):
             "rebalance": choose.random() < 0.5,
         }
         self.nodes = {name: Node(self, name) for name in "abcde"[: choose.choice([3, 3, 4, 5])]}
-        self.outages, self.poisoned = [], False
+        self.outages, self.poisoned, self.is_failing_over = [], False, False
         # Each seed has its own few kinds of work and fault, and so goes deeper into those.
         self._work = choose.sample(workload.WORK, choose.randint(4, 8))
+        self._faults = choose.sample(faults.FAULTS, choose.randint(1, 5))
+        if (rare := choose.random()) < 0.03:
+            self._faults = [faults.deadly_letter, faults.clock_step]
+        elif rare < 0.13:
+            self._work = workload.WORK_BESIDE_A_STANDBY
+            self._faults = [faults.standby_promoted, faults.standby_promoted, faults.deploy]
         self.has_outbox = workload.transactions in self._work
         self.has_bank = workload.payments in self._work
         self.outbox = SimulatedOutbox(self.inspector)
         self.network.app.execute(self.outbox.ddl)
-        self._faults = choose.sample(faults.FAULTS, choose.randint(1, 5))
-        if choose.random() < 0.03:
-            self._faults = [faults.deadly_letter, faults.clock_step]
+        if faults.power_cut in self._faults:
+            self.network.keep_synced_images()
 
     def run(self):
         """Returns the cases against each rule that was broken."""
@@ -94,6 +99,8 @@ class World(logging.Handler):
         self._wait(lambda: all(node.up for node in self.nodes.values()))
         for room in self.rooms:
             self.inspector.spots.start(room, Room())
+            if workload.mail in self._work:
+                self.operator.start(workload.watch, self, room)
         end = self.loop.seconds + SECONDS
         threads = [self.producer.start(self._repeat, job, end) for job in dict.fromkeys(self._work)]
         while self.loop.seconds < end:
@@ -137,9 +144,9 @@ class World(logging.Handler):
             self.operator.sleep(max(end for *_, end in self.outages) + 3.1 - self.loop.seconds)
         drained = self._wait(is_drained)
         for room in self.rooms:
-            outcome, count = workload.attempt(system.spots.ask, room, None, timeout=90)
+            outcome, turn = workload.attempt(system.spots.ask, room, None, timeout=90)
             drained &= outcome == "ok"
-            self.note("final count", room, count or 0)
+            self.note("last turn", room, turn)
         drained &= self._wait(is_drained)
         self.note("drained", drained)
         self._wait(lambda: system.backlog.stats().get(PARKED) or not self.poisoned, LEASE)

@@ -67,6 +67,9 @@ class Adoption:
     def take_origin(self, id: str) -> Origin:
         return self._origins.pop(id, Origin())
 
+    def note_death(self, id: str) -> None:
+        self._origins[id] = Origin(owner_died=True)
+
     def sweep(self) -> int:
         """Returns when to look again, if that is sooner than usual."""
         round, now = self._round, self._now()
@@ -152,7 +155,8 @@ class Adoption:
         round, ids = self._round, list[str]()
         lane, (owner, spot_type, _) = group
         # A call may give fewer than that, as it leaves out those that a sender has locked.
-        for step in round.in_time(iter(lambda: min(count - len(ids), _STEP), 0)):
+        steps = iter(lambda: min(count - len(ids), _STEP), 0)
+        for step in round.in_time(steps):
             some = round.attempt(round.store.spots.adopt, lane, owner, spot_type, round.boot, step)
             if not some:
                 break

@@ -131,6 +131,11 @@ class Arrivals:
             self._replays.begin(spot, record)
         self._replays.deliver(spot, self._letters.fetched(spot, record), more=record.more)
 
+    def start_over(self, id: str) -> None:
+        """From its record, as after a crash."""
+        self._adoption.note_death(id)
+        self._agenda.look_at([id])
+
     def write_refusals(self) -> None:
         round, refusals, self._refusals = self._round, self._refusals, []
         unwritten = dict.fromkeys(change.id for change in refusals)
@@ -231,9 +236,8 @@ class Arrivals:
 
 def _lacked_a_descriptor(error: BaseException | None) -> bool:
     if isinstance(error, BaseExceptionGroup):
-        return any(
-            map(_lacked_a_descriptor, cast("BaseExceptionGroup[Exception]", error).exceptions)
-        )
+        group = cast("BaseExceptionGroup[Exception]", error)
+        return any(map(_lacked_a_descriptor, group.exceptions))
     if isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE):
         return True
     return error is not None and _lacked_a_descriptor(error.__cause__ or error.__context__)

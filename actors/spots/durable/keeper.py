@@ -144,7 +144,10 @@ class Keeper:
             self._agenda.later(self._news.waiting.add, wakeup.lane)
         elif type(wakeup) is SpotNews and wakeup.boot == ASLEEP:
             self._agenda.later(self._sleep.expect, [wakeup.lane])
-        elif type(wakeup) in (Missed, SpotsOrphaned):
+        elif type(wakeup) is Missed:  # the connection was lost
+            self._agenda.later(self._records.rewinds.suspect)
+            self._agenda.later(self._agenda.poll_now)
+        elif type(wakeup) is SpotsOrphaned:
             self._agenda.later(self._agenda.poll_now)
 
     def _run(self) -> None:
@@ -177,6 +180,8 @@ class Keeper:
         agenda, round = self._agenda, self._round
         if boot != round.boot:
             agenda.poll_now()
+        if boot != round.boot or round.errors:
+            self._records.rewinds.suspect()
         round.begin(boot)
         self._checkpoints.take_if_due(now)
         self._held.begin_saves()

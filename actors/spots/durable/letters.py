@@ -84,6 +84,8 @@ class Letters:
         spot.more_to_fetch = record.more
         letters = [*map(Letter._make, enumerate(record.letters, spot.last_fetched + 1))]
         spot.last_fetched += len(letters)
+        if letters:
+            spot.last_letter_digest = hash(letters[-1].body)
         spot.bytes_fetched += sum(map(len, record.letters))
         return letters
 

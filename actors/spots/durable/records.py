@@ -1,17 +1,22 @@
 """Writes and reads the records of spots, many in one call, and makes events of the answers."""
 
 import itertools
+import logging
 from collections.abc import Callable
 
+from ....stores.cluster import SpotRecord, Verb
 from .agenda import Agenda
 from .arrivals import Arrivals
 from .held import HeldSpots
 from .letters import Letters, until_successor
 from .life import Phase, may_write, next_change
 from .replays import Replays
+from .rewinds import Rewinds
 from .rounds import Round
 from .signals import Looked, WriteRefused, Written
 from .spot import DurableSpot
+
+log = logging.getLogger("tickwright")
 
 
 class Records:
@@ -33,12 +38,16 @@ class Records:
         self._replays = replays
         self._now = now
         self._writes = itertools.count(1)
+        self.rewinds = Rewinds()
+        held.on_begin.append(self.rewinds.trust)
 
     def write(self) -> None:
         round = self._round
         if not self._letters.store_parked():
             return
-        ready = [spot for spot in self._held.to_write if self._is_ready(spot)]
+        due = [spot for spot in self._held.to_write if self._is_ready(spot)]
+        self._agenda.look_at(spot.id for spot in due if self.rewinds.is_in_doubt(spot))
+        ready = [spot for spot in due if not self.rewinds.is_in_doubt(spot)]
         for spots in round.by_lane(ready, lambda spot: spot.id, _size):
             self._write_together(spots)
         self._arrivals.write_refusals()
@@ -47,15 +56,27 @@ class Records:
         round, held, wanted = self._round, self._held, self._agenda.to_look_at
         for ids in round.by_lane(list(wanted), str):
             spots = [held.by_id.get(id) for id in ids]
-            asked = [(id, spot and spot.last_fetched) for id, spot in zip(ids, spots, strict=True)]
+            last_read = (spot and self.rewinds.last_read(spot) for spot in spots)
+            asked = list(zip(ids, last_read, strict=True))
             records = round.attempt(round.store.spots.look, asked)
             round.has_more |= records is not None and len(records) < len(ids)
             for id, spot, record in zip(ids, spots, records or (), strict=False):
                 del wanted[id]
                 if spot:
-                    held.apply(spot, Looked(record, round.boot, round.former_boots))
+                    self._compare(spot, record)
                 elif record:
                     self._arrivals.consider(record)
+
+    def _compare(self, spot: DurableSpot, record: SpotRecord | None) -> None:
+        round = self._round
+        if record and round.boot == record.owner:
+            found, record = record, self.rewinds.check(spot, record)
+            if record is None:
+                log.warning("the store has lost the last changes of spot %r", spot.cell.id)
+                self._arrivals.start_over(spot.id)
+            elif found.more and not record.letters:
+                self._agenda.look_at([spot.id])
+        self._held.apply(spot, Looked(record, round.boot, round.former_boots))
 
     def _is_ready(self, spot: DurableSpot) -> bool:
         """One that is leaving sends its broadcasts first, as afterwards it has no right to."""
@@ -79,6 +100,8 @@ class Records:
                 held.apply(spot, WriteRefused())
             else:
                 held.figures["checkpoints"] += change.state is not None
+                if change.verb is Verb.SAVE:
+                    spot.last_written = change.epoch, write
                 left, successor = until_successor(spot, unread) if unread else ((), None)
                 held.apply(spot, Written(boot, now, left, successor))
                 if unread:  # its deletion is written again

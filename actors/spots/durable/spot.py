@@ -87,6 +87,10 @@ class DurableSpot:
     bytes_fetched: int = 0
     bytes_handled: int = 0
     waiting_mail: WaitingMail | None = None  # while its timers wait for that
+    # What `rewinds` compares with the store
+    checked_after: int = 0  # so many troubles
+    last_letter_digest: int = 0
+    last_written: tuple[int, int] = (0, 0)  # its epoch, and the number of the write
 
     @property
     def type(self) -> VersionedType:
