@@ -28,6 +28,13 @@ def clock():
     return ManualClock()
 
 
+@pytest.fixture
+def stack():
+    """Enters a context until the test ends."""
+    with contextlib.ExitStack() as stack:
+        yield stack.enter_context
+
+
 @pytest.fixture(scope="session")
 def redis_server(tmp_path_factory):
     with Redis(tmp_path_factory.mktemp("redis")) as server:

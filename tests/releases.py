@@ -5,7 +5,7 @@ import subprocess
 import unittest
 from pathlib import Path
 
-FORMAT_1 = "aff0c0e"
+FORMAT_1, FORMAT_2 = "aff0c0e", "79d8cb8"
 
 
 def check_out(commit, folder):

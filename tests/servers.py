@@ -187,7 +187,7 @@ class Proxy:
     """
 
     def __init__(self, port):
-        self.fault = lambda request: None
+        self.fault = self.on_reply = lambda data: None
         self._target = ("127.0.0.1", port)
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
@@ -236,7 +236,7 @@ class Proxy:
         with contextlib.suppress(OSError):
             sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while data := source.recv(1 << 20):
-                fault = self.fault(data) if requests else None
+                fault = (self.fault if requests else self.on_reply)(data)
                 if fault == "before" or (muted.is_set() and not requests):
                     break
                 if fault == "after":

@@ -140,3 +140,15 @@ def test_declared_timers_come_back_to_one_emptied_server_of_a_cluster(new_system
             system.health()
             assert len(keys(system)) == 30
         system.stop()
+
+
+@all_stores
+def test_one_that_does_not_repeat_fires_once_until_its_declaration_changes(new_system, clock):
+    ran, worker, at = [], new_system(), clock.now() + timedelta(seconds=5)
+    worker.spawn(ShardScanner())
+    worker.spawn(BacklogWorker("q", lambda batch: ran.append((batch.key, batch[0].payload))))
+    for payload in (1, 1, 1, 2, 2):
+        listed = [Timer("q", "at", at=at), Timer("q", "delay", delay=6, payload=payload)]
+        new_system().timers.declare("g", listed)
+        clock.advance(10)
+    assert ran == [("at", None), ("delay", 1), ("delay", 2)]

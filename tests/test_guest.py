@@ -205,3 +205,21 @@ def test_exclude_names_a_route_under_the_root_path(system, path):
     for asked in ("/api/health", "/api/orders"):
         asyncio.run(middleware({"type": "http", "path": asked, "root_path": "/api"}, None, None))
     assert seen == [0, 1]
+
+
+def test_a_watch_that_a_child_inherits_says_so(tmp_path):
+    code = """
+        import os
+        from tickwright.actors import ActorSystem
+        from tickwright.messages import Forked
+
+        with ActorSystem("sqlite:///jobs.db") as system, system.spots.watch("s") as values:
+            if os.fork() == 0:
+                try:
+                    next(iter(values))
+                except Forked:
+                    print("refused", flush=True)
+                os._exit(0)
+            os.wait()
+    """
+    assert run_python(code, cwd=tmp_path).stdout == "refused\n"

@@ -5,6 +5,7 @@ from datetime import timedelta
 
 import pytest
 from helpers import all_stores, command, each_kind_of_store, run_python, until
+from inside import damage, postgres_of, sqlite_of
 from prometheus_client import CollectorRegistry
 from rooms import Misfit, Room
 from servers import Cluster
@@ -185,3 +186,19 @@ def test_a_clock_that_is_set_forward_is_no_problem(system, clock):
     clock.step_wall(3600)
     clock.advance(2)
     assert problems(system) == ""
+
+
+@each_kind_of_store
+def test_a_cron_timer_that_cannot_be_read_shows(system, store, clock):
+    system.timers.set("q", "nightly", cron="0 3 * * *", tz="Europe/Berlin")
+    if store.startswith("redis"):
+        damage(store, b"Europe/Berlin", b"Europe/Nowher")
+    else:
+        with (sqlite_of if store.startswith("sqlite") else postgres_of)(store) as connection:
+            connection.execute("UPDATE timers SET cron = replace(cron, 'Berlin', 'Nowher')")
+    system.spawn(ShardScanner(interval=86400))
+    clock.advance(86400)
+    (problem,) = system.health().problems
+    assert "'nightly'" in problem and "Europe/Nowher" in problem
+    system.timers.cancel("q", "nightly")
+    assert system.health().ok

@@ -13,11 +13,19 @@ import psycopg
 import pytest
 import sqlalchemy
 from helpers import Gate, Process, all_stores, command, each_kind_of_store, until
+from inside import receipts
 from servers import Proxy, pgbouncer
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import Session
 
-from tickwright.actors import ActorSystem, BacklogWorker, Outbox, OutboxRelay, ShardScanner
+from tickwright.actors import (
+    ActorSystem,
+    BacklogWorker,
+    ManualClock,
+    Outbox,
+    OutboxRelay,
+    ShardScanner,
+)
 from tickwright.messages import (
     CallRefused,
     Entry,
@@ -490,3 +498,31 @@ def test_a_relay_is_killed_at_each_step(app, outbox, system, store, clock):
             if ending == "0\n":
                 break
     assert 12 <= step < 99
+
+
+def test_a_relay_that_was_frozen_until_its_receipt_expired_repeats_nothing(
+    new_system, own_redis, clock, tmp_path, stack
+):
+    (outbox := Outbox(f"sqlite:///{tmp_path}/frozen.db")).create()
+    with contextlib.closing(sqlite3.connect(tmp_path / "frozen.db")) as connection, connection:
+        outbox.within(connection).set("q", "k", delay=0, payload="in its hand")
+    proxy, heir = stack(Proxy(own_redis.port)), new_system(own_redis.url, clock=ManualClock())
+    frozen = new_system(f"{proxy.url}?timeout=60")
+    apply = frozen._link.store.relayed.apply
+    with Gate() as freeze:
+        frozen._link.store.relayed.apply = lambda *args: freeze() or apply(*args)
+        frozen.spawn(OutboxRelay(outbox)).tell(Tick())
+        freeze.wait()
+        ran = []
+        heir.spawn(OutboxRelay(outbox))
+        heir.spawn(ShardScanner())
+        heir.spawn(BacklogWorker("q", ran.append))
+        until(lambda: heir.clock.advance(5) or ran)
+        for each in (heir.clock, clock):
+            each.jump(8 * 86400)
+        heir.clock.advance(5)
+        assert receipts(own_redis.url) == []
+    clock.advance(5)
+    heir.clock.advance(10)
+    assert len(ran) == 1
+    frozen.stop()

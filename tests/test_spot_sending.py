@@ -9,7 +9,7 @@ from helpers import Gate, all_stores, each_kind_of_store, until
 from inside import receipts
 from servers import Proxy
 
-from tickwright.actors import SpotHost
+from tickwright.actors import ManualClock, ShardScanner, SpotHost
 from tickwright.messages import (
     DeadLetter,
     InvalidValue,
@@ -170,3 +170,35 @@ def test_they_need_a_durable_spot_and_one_of_its_turns(a, new_system, clock):
     for message in (["send", "to", 1], ["publish", "k"]):
         with pytest.raises(InvalidValue, match="durable=True"):
             host.ask(SendToSpot("s", message))
+
+
+@each_kind_of_store
+@pytest.mark.parametrize(("part", "call"), [("spots", "forward"), ("relayed", "apply")])
+def test_a_node_that_was_frozen_until_its_receipts_expired_repeats_nothing(
+    node, new_system, clock, store, part, call
+):
+    frozen = node("frozen", [Account])
+    for id in "xy":
+        frozen.spots.start(id, Account())
+    its_store = getattr(frozen._link.store, part)
+    deliver, heir = getattr(its_store, call), new_system(clock=ManualClock())
+    with Gate() as freeze:
+        setattr(its_store, call, lambda *args: freeze() or deliver(*args))
+        frozen.spots.tell("x", ["send", "y", "once"] if part == "spots" else ["publish", "once"])
+        freeze.wait()
+        heir.clock.jump(60)
+        heir.spawn(SpotHost([Account], durable=True))
+        heir.spawn(ShardScanner())
+        heir.clock.advance(5)
+        heir.spots.stop("x")
+        for each in (heir.clock, clock):
+            each.jump(8 * 86400)
+        heir.clock.advance(30)
+        heir.spots.ask("z", ["open", "w", 1], start=Account())
+        heir.spots.stop("z")  # with whose receipt the store drops the expired one
+        heir.clock.advance(2)
+        assert len(receipts(store)) == 1
+    clock.advance(0)
+    heir.clock.advance(2)
+    assert heir.spots.ask("y", "heard") + payloads(heir, "q") == ["once"]
+    frozen.stop(0)

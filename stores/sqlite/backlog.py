@@ -87,9 +87,15 @@ WHERE queue = :queue AND key = name
 """
 
 
+# So far may fences run ahead of the disk: a tenth of a second, as they go by the clock. A new
+# process skips as many. So they rise through a power cut, even if that has set the clock back.
+_UNSYNCED_FENCES = 100_000
+
+
 class SqliteBacklog:
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._synced_fence = 0  # the last that this store is known to have on its disk
 
     def publish(self, entries: Sequence[NewEntry]) -> None:
         for queue in self._database.write(
@@ -103,15 +109,19 @@ class SqliteBacklog:
         if wait is None or wait > 0:
             return Claimed([], wait, [])
 
-        # Fences go by the clock, and so rise through a power cut. What a rate counts must be kept.
         def work(connection: Connection, now: int) -> tuple[Claimed, bool]:
+            if not self._synced_fence:
+                sql = "UPDATE meta SET value = value + ? WHERE name = 'fence'"
+                connection.execute(sql, (_UNSYNCED_FENCES,))
             claimed = leases.claim(connection, now, queue, key, keys, limit, lease)
             is_limited = bool(claimed.claims) and claimed.start_within is not None
             return claimed, is_limited and steering_of(connection, queue).settings.has_rate
 
         claimed, counts_for_rate = self._database.write(work, sync=False)
-        if counts_for_rate:
+        fence = claimed.claims[0].fence if claimed.claims else 0
+        if counts_for_rate or fence > self._synced_fence + _UNSYNCED_FENCES:
             self._database.log.sync()
+            self._synced_fence = fence
         return claimed
 
     def settle(self, queue: str, settlements: Sequence[Settlement]) -> list[int | None]:

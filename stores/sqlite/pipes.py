@@ -72,7 +72,7 @@ class WakePipes:
         with contextlib.suppress(OSError):  # those who may use the database may hear its news
             mode = os.stat(self._database_path).st_mode & 0o666
         try:
-            os.makedirs(folder, exist_ok=True)
+            os.makedirs(folder, mode | (mode & 0o444) >> 2, exist_ok=True)
             os.mkfifo(hidden, mode)
             pipe = os.open(hidden, os.O_RDWR)
             os.rename(hidden, os.path.join(folder, self._name))

@@ -112,7 +112,10 @@ class SqliteTasks:
 
     def finish(self, queue: str, key: str, task: Finished) -> bool:
         def work(connection: Connection, now: int) -> tuple[Cancelled, bool]:
-            found = _end(connection, now, queue, key, task.position, State.DONE, task.result)
+            found = Cancelled.TOO_LATE
+            sql = "SELECT 1 FROM entries WHERE position = ? AND set_at = ?"
+            if value(connection, sql, (task.position, task.set_at)):  # not another, in a backup
+                found = _end(connection, now, queue, key, task.position, State.DONE, task.result)
             is_done = found is not Cancelled.TOO_LATE or _revive(connection, now, queue, key, task)
             entries.count(connection, now, queue, {"done": int(is_done)})
             return found, is_done

@@ -221,7 +221,7 @@ def replica_promoted(world):
     fired = world.wait(lambda: replica.client.role()[0] == b"master")
     proxy.point_at(replica.port)
     world.servers, world.bare_store = [replica], replica.url
-    fired &= world.wait(lambda: len(world.client.nodes.list()) > 3 and world.store_works())
+    fired &= world.wait(lambda: len(world.client.nodes.list()) >= 3 and world.store_works())
     time.sleep(LEASE)
     primary.kill()
     return fired

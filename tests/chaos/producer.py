@@ -116,7 +116,7 @@ def transactions():
     outbox, address = Outbox(url), url.partition("?")[0]
     for number in rounds(0.05):
         name, due, outcome = f"x{number}", time.time(), "unknown"
-        with contextlib.suppress(psycopg.OperationalError):
+        with contextlib.suppress(psycopg.OperationalError, psycopg.errors.ReadOnlySqlTransaction):
             is_file = url.startswith("sqlite")
             connection = sqlite3.connect("app.db", 60) if is_file else psycopg.connect(address)
             with contextlib.closing(connection):

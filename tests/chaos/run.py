@@ -25,7 +25,7 @@ from .common import ROOMS, Room, log
 
 # The store removes these by itself, or they are the queues' settings.
 EXPIRING = {"seen", "box", "news", "void", "starts", "revoked", "running", "waiting", "settings"}
-EXPIRING |= {"receipt", "feed", "values"}
+EXPIRING |= {"receipt", "feed", "values", "bucket"}
 PARKED = "tickwright.parked-mail"
 
 

@@ -65,6 +65,8 @@ def power_cut(world, node):
     for each in world.nodes.values():
         each.crash()
     world.network.go_back_to(image)
+    world.network.reopen()
+    world.network.clock_step -= world.random.choice([0, 0, 2])
     world.note("fault", "power cut", synced_at, True, ["store"])
 
 

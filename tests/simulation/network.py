@@ -46,6 +46,10 @@ class Network:
             copy.deserialize(image)
             self.store._database.run(lambda connection, _: copy.backup(connection))
 
+    def reopen(self):
+        """All processes share one store object, and so it must forget what they knew."""
+        self.store.backlog.__init__(self.store._database)
+
     def reconnect(self):
         """As a store's listener does."""
         for connection in self.connections:

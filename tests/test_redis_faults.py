@@ -1,0 +1,61 @@
+"""The store in Redis, when its server is demoted, guarded or reshuffled."""
+
+import pytest
+from helpers import until
+from inside import leftovers
+from servers import Cluster, Proxy, Redis
+
+from tickwright.actors import ActorSystem, BacklogWorker
+from tickwright.messages import StoreUnavailable
+
+
+def test_it_leaves_a_primary_that_was_demoted(stack, tmp_path):
+    primary = stack(Redis(tmp_path, "--repl-diskless-sync-delay", 0))
+    replica = stack(Redis(tmp_path, "--replicaof", "127.0.0.1", primary.port))
+    until(lambda: replica.client.info()["master_link_status"] == "up")
+    address, ran = stack(Proxy(primary.port)), []
+    system = stack(ActorSystem(address.url))
+    system.spawn(BacklogWorker("q", lambda batch: ran.append(batch.key)))
+    system.backlog.publish("q", "before")
+    until(lambda: not system.backlog.stats())
+    primary.client.execute_command("FAILOVER")
+    until(lambda: replica.client.info()["role"] == "master")
+    until(lambda: primary.client.info()["master_failover_state"] == "no-failover")
+    address.point_at(replica.port)
+    system.backlog.publish("q", "after")
+    until(lambda: ran == ["before", "after"])
+
+
+def test_a_sentinels_user_can_be_named(stack, tmp_path):
+    primary = stack(Redis(tmp_path))
+    config = f"sentinel monitor main 127.0.0.1 {primary.port} 1\n"
+    config += "user default off\nuser app on >secret +@all ~* &*\n"
+    url = f"redis+sentinel://127.0.0.1:{stack(Redis(tmp_path, '--sentinel', config=config)).port}"
+    system = stack(ActorSystem(f"{url}/main?sentinel_username=app&sentinel_password=secret"))
+    assert system.timers.set("q", "k", delay=9)
+
+
+@pytest.mark.parametrize("kind", ["redis", "cluster"])
+@pytest.mark.parametrize("limit", [{"running": 1}, {"tenant_rate": (5, 1)}, {"fair": True}])
+def test_a_lifted_limit_leaves_nothing(system, store, limit):
+    system.backlog.publish("q", "k")
+    system.backlog.configure("q", **limit)
+    system.backlog.configure("q", **dict.fromkeys(limit))
+    system.backlog.ack(system.backlog.claim("q"))
+    assert leftovers(store) == []
+
+
+def test_a_slot_that_is_stuck_in_a_move_is_named(stack, tmp_path):
+    cluster = stack(Cluster(tmp_path))
+    system = stack(ActorSystem(cluster.url))
+    system.timers.set("q", "k", delay=9)
+    source = next(node for node in cluster.nodes if node.client.keys("*timers*"))
+    target = next(node for node in cluster.nodes if node is not source)
+    slot = source.client.execute_command("CLUSTER", "KEYSLOT", source.client.keys("*timers*")[0])
+    ids = [node.client.execute_command("CLUSTER", "MYID") for node in (source, target)]
+    target.client.execute_command("CLUSTER", "SETSLOT", slot, "IMPORTING", ids[0])
+    source.client.execute_command("CLUSTER", "SETSLOT", slot, "MIGRATING", ids[1])
+    with pytest.raises(StoreUnavailable, match=f"slot {slot} is being moved"):
+        system.timers.set("q", "k", delay=1)
+    for node in (source, target):
+        node.client.execute_command("CLUSTER", "SETSLOT", slot, "STABLE")
