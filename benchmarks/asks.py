@@ -48,8 +48,10 @@ def asks(kind, callers, elsewhere):
             stack.enter_context(other_node(store))
         else:
             system.spawn(SpotHost([Room], durable=True))
-        for id in range(SPOTS):
-            system.spots.start(str(id), Room())
+        system.spots.start_many({str(id): Room() for id in range(SPOTS)})
+        for id in range(0, SPOTS, 10):  # so that all have started
+            system.spots.ask(str(id), None)
+        time.sleep(1)
         counts, began = [0] * CALLERS, time.monotonic()
         callers(system, began + SECONDS, counts)
         return sum(counts) / (time.monotonic() - began)

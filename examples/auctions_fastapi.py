@@ -28,7 +28,6 @@ class Auction(Spot):
             if not self.tenths_left or bid <= self.best:
                 raise Refused("too late, or too low")
             self.best = bid
-            self.context.save()  # the bidder hears only once it is stored
         return {"best": self.best, "seconds_left": self.tenths_left / 10, "worker": os.getpid()}
 
 

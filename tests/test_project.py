@@ -58,7 +58,7 @@ def test_the_public_names_of_the_django_app():
 
 
 @pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *ROOT.glob("docs/*.md")], ids=lambda page: page.name
+    "page", sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]), ids=lambda page: page.name
 )
 def test_the_links_of_a_page_lead_somewhere(page):
     for target, _, anchor in (

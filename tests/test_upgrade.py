@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from helpers import Process, in_thread, run_python
 from inside import leftovers
-from releases import FORMAT_1, check_out
+from releases import FORMAT_1, FORMAT_2, check_out
 
 from tickwright.actors import BacklogWorker, ShardScanner
 from tickwright.messages import GiveUp, Tick, Timer
@@ -170,9 +170,11 @@ def test_the_old_release_imports_todays_export(system, start_old, new_system, ne
     assert old("timers.get('q', 'k', tenant='t').payload") == BIG
 
 
-def test_the_examples_of_the_old_manual_still_run(release, tmp_path):
-    folder = Path(release["PYTHONPATH"], "tickwright")
-    for page in [folder / "README.md", *folder.glob("docs/*.md")]:
+@pytest.mark.parametrize("commit", [FORMAT_1, FORMAT_2])
+def test_the_examples_of_the_old_manuals_still_run(commit, tmp_path):
+    folder = Path(check_out(commit, tmp_path / "release")["PYTHONPATH"], "tickwright")
+    # The tutorial's examples are the files of a project, and no one program.
+    for page in {folder / "README.md", *folder.glob("docs/*.md")} - {folder / "docs/tutorial.md"}:
         if blocks := re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
             (tmp_path / page.stem).mkdir()
             result = run_python("\n".join(blocks), cwd=tmp_path / page.stem)

@@ -253,7 +253,8 @@ class Backlog(QueueCalls, TaskCalls, DeadLetterCalls):
         """Delete the timers, tasks and dead letters of a `tenant` or `key`, and revoke its leases.
 
         Without `queue`, that is in all queues. Returns how many went. From then on no batch of them
-        starts, and to be sure of that it may wait a second.
+        starts, and to be sure of that it may wait a second. A handler that is still running counts
+        for a running limit until it returns.
         """
         if key is None and tenant is None:
             raise InvalidValue('purge needs a key or a tenant; the default tenant is ""')

@@ -52,7 +52,7 @@ class QueueCalls(HasTwins):
         call it at every start. After a change it may wait a second, as `pause` does.
 
         Args:
-            rate: `(n, seconds)`: at most n tasks start at once, and then n in so many seconds.
+            rate: `(n, seconds)`: at most n tasks start in any window of that length.
             tenant_rate: The same, for each tenant.
             running: The most keys under lease at once.
             tenant_running: The same, for each tenant.

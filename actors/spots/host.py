@@ -56,7 +56,8 @@ class SpotHost(Actor):
             broadcasts: attrs classes, dataclasses and pydantic models.
         entry: A spot that starts with the host under the id "entry", and never moves.
         durable: Have the store record each spot's owner and state. See `Spots`.
-        checkpoint: How often a durable spot that has changed is saved.
+        checkpoint: How often a durable spot that has changed is saved. One that answers or
+            broadcasts is saved at once.
         lease: The other nodes take over once this one has been silent for so long.
         sleep_after: A durable spot that has had no turn for so long leaves memory, until its
             next message or timer.

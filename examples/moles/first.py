@@ -10,7 +10,7 @@ class Field(Spot):
     mole: int = 0  # its number, so that each scores only once
     scores: dict[str, int] = attrs.Factory(dict)
 
-    @every(3, overrun="delay_next")  # after a crash, the strikes that are repeated come first
+    @every(3, overrun="delay_next")
     def hide(self, tick):
         self.next_mole()
 
@@ -25,7 +25,6 @@ class Field(Spot):
 
     def next_mole(self):
         self.mole += 1
-        self.context.save()
         self.context.broadcast(self.board())
 
     def board(self):

@@ -25,7 +25,7 @@ class Field(Spot):
         scores = fields.pop("scores")
         return fields | {"players": {name: {"score": score} for name, score in scores.items()}}
 
-    @every(3, overrun="delay_next")  # after a crash, the strikes that are repeated come first
+    @every(3, overrun="delay_next")
     def hide(self, tick):
         self.next_mole()
 
@@ -43,7 +43,6 @@ class Field(Spot):
 
     def next_mole(self):
         self.mole += 1
-        self.context.save()
         self.context.broadcast(self.board())
 
     def board(self):
