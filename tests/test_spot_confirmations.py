@@ -157,6 +157,19 @@ def test_threads_that_post_together_each_get_their_own_outcome(node):
     assert heard == [[number, step] for number in range(20) for step in range(10)]
 
 
+@all_stores
+def test_so_do_coroutines(node):
+    a = node("a", [Account])
+    a.spots.start("x", Account())
+
+    async def tell_all():
+        calls = (a.spots.tell.aio("x" if number % 2 else "nobody", number) for number in range(20))
+        return await asyncio.gather(*calls, return_exceptions=True)
+
+    assert [isinstance(end, LookupError) for end in asyncio.run(tell_all())] == [True, False] * 10
+    assert a.spots.ask("x", "heard") == list(range(1, 20, 2))
+
+
 @each_kind_of_store
 def test_an_ask_fails_at_once_and_names_the_field_that_cannot_be_stored(node):
     a, b = node("a", [Offer]), node("b", [])

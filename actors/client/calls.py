@@ -103,7 +103,7 @@ class StoreCalls:
         return _Merged(self, write, item, size)
 
     def post(self, posting: Posting) -> Wait[Posted]:
-        """Post one letter. Threads that do so at the same time share a store call."""
+        """Post one letter. Threads or coroutines that do so at the same time share a store call."""
         return _Post(self, posting)
 
     def run(self, function: Callable[[Store], T]) -> T:
@@ -223,6 +223,10 @@ class _Steps(Wait[list[T]]):
         return values
 
 
+def _post_all(store: Store, postings: list[Posting]) -> dict[int, Posted]:
+    return dict(zip(map(id, postings), store.spots.post(postings), strict=True))
+
+
 @attrs.define
 class _Post(Wait[Posted]):
     calls: StoreCalls
@@ -232,7 +236,10 @@ class _Post(Wait[Posted]):
         return self.calls.run(self._alone if self.calls.closed else self._with_others)
 
     async def aio(self) -> Posted:
-        return await self.calls.quick(self._alone).aio()
+        calls, posting = self.calls, self.posting
+        lane = calls.store.spots.lane(posting.id)
+        results: Any = await _Merged(calls, _post_all, posting, len(posting.letter)).share(lane)
+        return results[id(posting)]
 
     def _alone(self, store: Store) -> Posted:
         return store.spots.post([self.posting])[0]
@@ -256,8 +263,11 @@ class _Merged(Wait[object]):
         return self.calls.run(lambda store: self.write(store, [self.item]))
 
     async def aio(self) -> object:
+        return await self.share(self.calls.store.lane(self.item.queue, self.item.key))
+
+    async def share(self, lane: int) -> object:
         calls, item, weight = self.calls, self.item, self.size + ROW_BYTES
-        name = (asyncio.get_running_loop(), self.write, calls.store.lane(item.queue, item.key))
+        name = (asyncio.get_running_loop(), self.write, lane)
         shared = calls._shared_writes.get(name)
         if shared is None or shared.room < weight:
             shared = calls._shared_writes[name] = self._share(name, shared and shared.awaited)
