@@ -1,5 +1,6 @@
 """`system.nodes`, and a node's side of it."""
 
+import builtins
 import logging
 from collections import Counter
 from collections.abc import Callable
@@ -61,7 +62,7 @@ class Nodes(HasTwins):
         link.messenger.on_control = self._on_control
 
     @twin
-    async def list(self) -> list[NodeInfo]:
+    async def list(self) -> builtins.list[NodeInfo]:
         """The live nodes by name, each with its health and actors as of its last renewal."""
         records, counts = await self._calls.quick(lambda s: (s.nodes.alive(status=True), loads(s)))
         nodes: list[NodeInfo] = []

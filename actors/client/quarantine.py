@@ -1,5 +1,6 @@
 """`system.quarantine`."""
 
+import builtins
 import os
 from collections.abc import Iterator
 
@@ -19,7 +20,7 @@ class Quarantine(HasTwins):
         self._calls = link.calls
 
     @twin
-    async def list(self) -> list[Quarantined]:
+    async def list(self) -> builtins.list[Quarantined]:
         """Each such item, with its machine, its attempts and its last error."""
         return await self._calls.quick(lambda store: [found for _, found in _quarantined(store)])
 
