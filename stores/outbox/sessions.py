@@ -37,7 +37,7 @@ class _SqliteSession:
             try:
                 connection = self._connection or self._connect(create=sql.startswith("CREATE"))
                 return connection.execute(sql.replace("%s", "?"), values).fetchall()
-            except sqlite3.Error as error:
+            except (sqlite3.Error, OSError) as error:
                 if is_busy(error):
                     raise Busy(f"{self._url} stayed busy for {self._url.timeout} s") from error
                 self.close()
