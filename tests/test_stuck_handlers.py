@@ -60,8 +60,9 @@ def test_work_that_is_finished_after_its_lease_ends_as_done(new_system, clock, m
         def handle(batch):
             gate()
             batch.done(batch[0], result="finished")
+            until(lambda: slow.stats()["worker"].details["lost"])  # as that mark was refused
 
-        slow.spawn(BacklogWorker("q", handle, lease=10, attempts=1))
+        slow.spawn(BacklogWorker("q", handle, lease=10, attempts=1), name="worker")
         gate.wait()
         later = new_system(clock=type(clock)())
         for _ in range(5 if "dead" in meanwhile else 1):

@@ -211,7 +211,8 @@ class Leases:
         self._send(outcomes)
         for leased, count in zip(group, marks, strict=True):
             leased.marks_stored = count
-            leased.held.forget_results(outcomes[leased].done)
+            if self.held.get(leased.key) is leased:  # or else the store has not taken them
+                leased.held.forget_results(outcomes[leased].done)
 
     def _outcome(self, leased: LeasedBatch) -> Settlement:
         if leased.completed:
