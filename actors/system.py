@@ -29,11 +29,12 @@ from ..stores.contract import Store
 from ..stores.opening import make_store
 from ..stores.url import StoreUrl, parse
 from .client.backlog import Backlog
-from .client.health import store_problems
+from .client.health import outbox_problems, store_problems
 from .client.link import StoreLink
 from .client.node_lease import NodeLease
 from .client.node_status import NodeStatus
 from .client.nodes import Nodes
+from .client.outbox import Outbox
 from .client.spots import Spots
 from .client.timers import Timers
 from .runtime.cell import Cell
@@ -43,6 +44,7 @@ from .runtime.driver import Thread
 from .runtime.events import Events, Subscriber
 from .runtime.idle import Idle
 from .runtime.middleware import Layer, Middleware
+from .runtime.notices import Notices
 from .runtime.ref import ActorRef
 from .runtime.registry import Registry
 from .runtime.scheduler import Scheduler
@@ -71,6 +73,9 @@ class ActorSystem(Supervisor):
         middleware: Functions from a `Work` to a context manager, which is entered around each
             handler, on its thread or in its task. The first is outermost. One that has a method
             `headers()` adds what that returns to each `set` and `publish`.
+        queues: Only the workers of these queues take work here. By default all do.
+        concurrency: The most batches that all its workers together run at once.
+        outbox: The application's `Outbox`, whose waiting calls `health` and the dashboard count.
 
     Attributes:
         timers: Durable timers. See `Timers`.
@@ -97,16 +102,23 @@ class ActorSystem(Supervisor):
         clock: Clock | None = None,
         create: bool = True,
         middleware: Iterable[Layer] = (),
+        queues: Iterable[str] | None = None,
+        concurrency: int | None = None,
+        outbox: Outbox | None = None,
     ) -> None:
         super().__init__("system", "one_for_one", None, None)
         self._host = _Host(self)
         self.node = _unique_node() if node is None else checks.name("node", node)
         self.clock = Clock() if clock is None else checks.instance("clock", clock, Clock)
+        self.queues = None if queues is None else _queue_names(queues)
+        self.concurrency = None if concurrency is None else checks.whole("concurrency", concurrency)
+        self.outbox = None if outbox is None else checks.instance("outbox", outbox, Outbox)
+        self._notices = Notices(self.clock)
         self._link = self._new_link(attrs.evolve(parse(store), create=create))
         self._link.middleware = Middleware(middleware)
         self._scheduler = self._link.scheduler
         self.timers = Timers(self._link)
-        self.backlog = Backlog(self._link, lambda event, error: self._events.emit(event, error))
+        self.backlog = Backlog(self._link, self._emit_with_fields)
         self.nodes = Nodes(self._link, self.lookup)
         self.spots = Spots(self._link, self.nodes, lambda event: self._events.emit(event))
         self.idle = Idle(self.clock)
@@ -225,17 +237,23 @@ class ActorSystem(Supervisor):
         return {cell.name: cell.stats() for cell in self._cells()}
 
     @twin
-    async def health(self) -> Health:
+    async def health(self, *, store: bool = True) -> Health:
         """How the system is, with each problem in words. It also tries a write to the store.
 
         The status is "ok", "degraded" for what may pass, "failed" once an actor has spent its
         restart budget or too many handlers hang, or "stopped". A store that is down is a problem,
-        and raises nothing.
+        and raises nothing. With `store=False` it asks neither the store nor the outbox, and so
+        answers at once.
         """
         health = self._own_health()
-        if health.ok and self._link.calls.used and (problems := await self._store_problems()):
-            return Health("degraded", tuple(problems))
-        return health
+        if not (health.ok and store):
+            return health
+        problems = await self._store_problems() if self._link.calls.used else []
+        problems += await outbox_problems(self.outbox) if self.outbox else []
+        return Health("degraded", tuple(problems)) if problems else health
+
+    def _emit_with_fields(self, event: Event, error: BaseException | None, **fields: Any) -> None:
+        self._events.emit(event, error, **fields)
 
     def _new_link(self, url: StoreUrl) -> StoreLink:
         """The simulation overrides this, to bring its own scheduler and store."""
@@ -248,7 +266,7 @@ class ActorSystem(Supervisor):
         if self._stopped:
             return Health("stopped")
         failed: list[str] = []
-        passing: list[str] = []
+        passing = self._notices.current()
         for cell in self._cells():
             if cell.given_up:
                 failed.append(f"{cell.name} has failed for good: {cell.instances.last_error}")
@@ -343,6 +361,7 @@ class ActorSystem(Supervisor):
         self._children, self._events = [], self._events.for_child()
         self._lock = new_reentrant_lock()
         self._link.reset()
+        self._notices.clear()
         self.idle._reset()
 
 
@@ -392,6 +411,10 @@ class _ForkHooks:
     def after_fork(self, *, child: bool) -> None:
         if child:
             self._in_child()
+
+
+def _queue_names(queues: Iterable[str]) -> frozenset[str]:
+    return frozenset(checks.name("each queue", it) for it in checks.several("queues", queues))
 
 
 def _unique_node() -> str:

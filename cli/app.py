@@ -12,6 +12,7 @@ import typer
 from ..messages import TickwrightError
 from . import backlog, capture, dashboard, demo, nodes, outbox, run, status, timers, transfer, ttl
 from .common import say
+from .health import health
 
 
 def make_app(run_node: Callable[..., None], of_outbox: typer.Typer) -> typer.Typer:
@@ -20,7 +21,7 @@ def make_app(run_node: Callable[..., None], of_outbox: typer.Typer) -> typer.Typ
     app.callback()(tickwright)
     app.command()(demo.demo)
     app.command("run")(run_node)
-    for command in (status.status, nodes.send, nodes.drain, ttl.ttl, capture.capture):
+    for command in (status.status, health, nodes.send, nodes.drain, ttl.ttl, capture.capture):
         app.command()(command)
     app.command(context_settings={"ignore_unknown_options": True})(capture.search)
     app.command()(dashboard.dashboard)

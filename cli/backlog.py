@@ -4,11 +4,16 @@ from typing import Annotated
 
 import typer
 
+from ..actors import ActorSystem
 from ..messages import InvalidValue
 from . import queues, tasks
-from .common import DEFAULT_STORE, Json, Store, Tenant, console, existing, print_json, report, table
+from .common import DEFAULT_STORE, Json, Store, Tenant, console, print_json, report, table
+from .known_queues import with_queue
 
-Ids = Annotated[list[str] | None, typer.Argument(help="As `backlog dead` shows them.")]
+Ids = Annotated[
+    list[str] | None,
+    typer.Argument(help="As `backlog dead` shows them; or keys, such as Django's result ids."),
+]
 All = Annotated[bool, typer.Option("--all", help="All of the queue's dead letters.")]
 
 app = typer.Typer(help="Queues, their tasks and their dead letters.", no_args_is_help=True)
@@ -28,13 +33,13 @@ def dead(
     json: Json = False,
 ) -> None:
     """List a queue's dead letters, oldest first."""
-    with existing(store) as system:
+    with with_queue(store, queue) as system:
         found = system.backlog.dead(queue, tenant=tenant, limit=limit)
     rows = (
-        (t.id, f"{t.tenant}/{t.key}" if t.tenant else t.key, t.died_at, t.error[:200])
+        (t.id, f"{t.tenant}/{t.key}" if t.tenant else t.key, t.kind, t.died_at, t.error[:200])
         for t in found
     )
-    shown = table("", ["Id", "Key", "Died", "Error"], rows)
+    shown = table("", ["Id", "Key", "Kind", "Died", "Error"], rows)
     shown.columns[0].no_wrap = True
     print_json(found) if json else console().print(shown)
 
@@ -48,8 +53,9 @@ def retry(
     json: Json = False,
 ) -> None:
     """Put dead letters back behind their keys."""
-    with existing(store) as system:
-        count = _some(system.backlog.retry(queue, _chosen(ids, everything)), ids)
+    with with_queue(store, queue) as system:
+        ids = _chosen(system, queue, ids, everything)
+        count = _some(system.backlog.retry(queue, ids), ids)
     report(json, {"retried": count}, f"{count:,} retried.")
 
 
@@ -62,15 +68,24 @@ def discard(
     json: Json = False,
 ) -> None:
     """Delete dead letters."""
-    with existing(store) as system:
-        count = _some(system.backlog.discard(queue, _chosen(ids, everything)), ids)
+    with with_queue(store, queue) as system:
+        ids = _chosen(system, queue, ids, everything)
+        count = _some(system.backlog.discard(queue, ids), ids)
     report(json, {"discarded": count}, f"{count:,} discarded.")
 
 
-def _chosen(ids: list[str] | None, everything: bool) -> list[str] | None:
-    if bool(ids) == everything:
+def _chosen(
+    system: ActorSystem, queue: str, given: list[str] | None, everything: bool
+) -> list[str] | None:
+    """A word that is no id stands for its key's dead letter, if that has just one."""
+    if bool(given) == everything:
         raise InvalidValue("give the ids of dead letters, or --all")
-    return ids or None
+    if not given:
+        return None
+    found = {word: system.backlog.dead(queue, word, tenant="", limit=2) for word in given if word}
+    of_key = {word: tasks[0].id for word, tasks in found.items() if len(tasks) == 1}
+    ids = {task.id for task in system.backlog.dead(queue)} if of_key else set[str]()
+    return [word if word in ids else of_key.get(word, word) for word in given]
 
 
 def _some(count: int, ids: list[str] | None) -> int:

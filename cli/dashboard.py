@@ -6,13 +6,17 @@ from typing import Annotated
 
 import typer
 
+from ..actors import ActorSystem
 from ..messages import TickwrightError
-from .common import DEFAULT_STORE, Store, existing
+from .common import DEFAULT_STORE, Store
 from .demo.live import live_cluster
+from .outbox import Database, outbox_of
 
 
 def dashboard(
+    context: typer.Context,
     store: Store = DEFAULT_STORE,
+    database: Database = None,
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any that is free.")] = 8000,
     read_only: Annotated[bool, typer.Option("--read-only", help="Allow no action.")] = False,
     demo: Annotated[
@@ -27,8 +31,8 @@ def dashboard(
 
     with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as stack:
         listener = stack.enter_context(listen(port))
-        system = stack.enter_context(
-            existing(stack.enter_context(live_cluster()) if demo else store)
-        )
+        outbox = None if demo else outbox_of(context, database)
+        store = stack.enter_context(live_cluster()) if demo else store
+        system = stack.enter_context(ActorSystem(store, create=False, outbox=outbox))
         system.nodes.list()  # a mistyped store is best told of now
         serve(system, listener, read_only=read_only, browser=browser)

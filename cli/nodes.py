@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from ..messages import DrainNode, GetStats, InvalidValue, Pause, Resume, Shutdown, Tick
+from ..messages import DrainNode, GetStats, InvalidValue, Pause, Resume, SetInterval, Shutdown, Tick
 from .common import (
     DEFAULT_STORE,
     Json,
@@ -28,24 +28,28 @@ _MESSAGES = {
     "shutdown": Shutdown,
 }
 
+_NAMES = ", ".join([*_MESSAGES, "interval"])
+
 spots = typer.Typer(help="Durable spots.", no_args_is_help=True)
 
 
 def send(
     node: str,
     actor: str,
-    message: Annotated[str, typer.Argument(help=", ".join(_MESSAGES))],
+    message: Annotated[str, typer.Argument(help=_NAMES)],
+    interval: Annotated[str | None, typer.Argument(help="After interval, like 5s.")] = None,
     store: Store = DEFAULT_STORE,
     timeout: Timeout = "30s",
     json: Json = False,
 ) -> None:
     """Send a control message to an actor of a running node, and print its answer."""
-    if message not in _MESSAGES:
-        raise InvalidValue(f"the message must be one of {', '.join(_MESSAGES)}, not {message!r}")
+    if message not in (*_MESSAGES, "interval"):
+        raise InvalidValue(f"the message must be one of {_NAMES}, not {message!r}")
+    if (message == "interval") != (interval is not None):
+        raise InvalidValue("interval takes a duration, like 5s, and no other message takes any")
+    sent = _MESSAGES[message]() if interval is None else SetInterval(duration("interval", interval))
     with existing(store) as system:
-        answer = system.nodes.ask(
-            node, actor, _MESSAGES[message](), timeout=duration("--timeout", timeout)
-        )
+        answer = system.nodes.ask(node, actor, sent, timeout=duration("--timeout", timeout))
     if json or not hasattr(answer, "__attrs_attrs__"):
         report(json, answer, "Done." if answer is None else repr(answer))
     else:

@@ -17,6 +17,11 @@ Numbers = Annotated[list[int] | None, typer.Argument(help="As `outbox status` sh
 All = Annotated[bool, typer.Option("--all", help="All that are set aside.")]
 
 
+def outbox_of(context: typer.Context, database: str | None) -> Outbox | None:
+    """A Django project has given the command its own."""
+    return context.obj if database is None else Outbox(database)
+
+
 def make_app(by_default: Callable[[], Outbox] | None = None) -> typer.Typer:
     app = typer.Typer(help="The calls in an application's outbox.", no_args_is_help=True)
 

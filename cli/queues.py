@@ -19,6 +19,7 @@ from .common import (
     span,
     table,
 )
+from .known_queues import warn_if_unknown, with_queue
 
 Rate = Annotated[str | None, typer.Option(help="Tasks started, like 100/1s or 5/m; or none.")]
 Keys = Annotated[str | None, typer.Option(help="Keys under lease at once; or none.")]
@@ -49,6 +50,7 @@ def configure(
             option = f"--{name.replace('_', '-')}"
             changes[name] = None if text.strip().lower() == "none" else read(option, text)
     with existing(store) as system:
+        warn_if_unknown(system, queue)
         system.backlog.configure(queue, **changes)
         _show(queue, system.backlog.settings(queue), json)
 
@@ -61,16 +63,21 @@ def settings(
     """Show a queue's settings and pauses, or those of all that have any."""
     with existing(store) as system:
         if queue is not None:
+            warn_if_unknown(system, queue)
             return _show(queue, system.backlog.settings(queue), json)
         found = system.backlog.all_settings()
     print_json(found) if json else _print_settings(found)
 
 
 def pause(
-    queue: str, store: Store = DEFAULT_STORE, tenant: Tenant = None, json: Json = False
+    queue: str,
+    store: Store = DEFAULT_STORE,
+    tenant: Tenant = None,
+    new: Annotated[bool, typer.Option("--new", help="Even if nobody knows the queue yet.")] = False,
+    json: Json = False,
 ) -> None:
     """Start nothing more of a queue or a tenant, on any node. Publishing goes on."""
-    with existing(store) as system:
+    with existing(store) if new else with_queue(store, queue) as system:
         system.backlog.pause(queue, tenant=tenant)
         _show(queue, system.backlog.settings(queue), json)
 
@@ -79,7 +86,7 @@ def resume(
     queue: str, store: Store = DEFAULT_STORE, tenant: Tenant = None, json: Json = False
 ) -> None:
     """Undo a pause."""
-    with existing(store) as system:
+    with with_queue(store, queue) as system:
         system.backlog.resume(queue, tenant=tenant)
         _show(queue, system.backlog.settings(queue), json)
 
@@ -92,7 +99,7 @@ def history(
 ) -> None:
     """Show what happened in a queue, minute by minute."""
     ago = timedelta(seconds=min(duration("--since", since), 8 * 86400))
-    with existing(store) as system:
+    with with_queue(store, queue) as system:
         minutes = system.backlog.history(queue, since=datetime.now(UTC) - ago)
     rows = ((m.at, m.published, m.done, m.failed, m.dead) for m in minutes)
     shown = table("", ["Minute", ">Published", ">Done", ">Failed", ">Dead"], rows)

@@ -19,27 +19,38 @@ import typer
 from ..actors import ActorSystem, PrometheusCollector, lifespan
 from ..messages import InvalidValue, StoreUnavailable, TickwrightError
 from .common import DEFAULT_STORE, Store, duration
+from .known_queues import offer
+from .probes import address_of, serve_probes
 
 log = logging.getLogger("tickwright")
 
 Node = Annotated[str | None, typer.Option(help="By default, a unique name.")]
 Metrics = Annotated[str | None, typer.Option(help="PORT or HOST:PORT, for Prometheus.")]
 
+Probes = Annotated[str | None, typer.Option(help="PORT or HOST:PORT, for /live and /ready.")]
+Queues = Annotated[list[str] | None, typer.Option(help="Take only these, like pdf,mail.")]
+Concurrency = Annotated[int | None, typer.Option(help="Batches at once, over all queues.")]
+
 _SIGNALS = (signal.SIGTERM, signal.SIGINT)
+_LOOK_EVERY = 0.5  # seconds
 
 
 def run(
     target: Annotated[str, typer.Argument(help="module:function. It is given the system.")],
     store: Store = DEFAULT_STORE,
     node: Node = None,
+    queues: Queues = None,
+    concurrency: Concurrency = None,
+    health: Probes = None,
     metrics: Metrics = None,
     stop_timeout: Annotated[str, typer.Option(help="For the work in flight.")] = "10s",
 ) -> None:
     """Run a node, whose actors the function spawns, until SIGTERM or SIGINT."""
-    timeout, system = duration("--stop-timeout", stop_timeout), ActorSystem(store, node=node)
-    _log_to_the_console()  # before the import, which may log
+    timeout = duration("--stop-timeout", stop_timeout)
+    system = ActorSystem(store, node=node, queues=queue_names(queues), concurrency=concurrency)
+    _log_as_a_last_resort()  # before the import, which may log
     try:
-        serve(system, _find(target), metrics, timeout)
+        serve(system, _find(target), timeout, health=health, metrics=metrics)
     except (TickwrightError, OSError):
         raise
     except Exception as error:
@@ -48,22 +59,42 @@ def run(
         raise InvalidValue(f"{target} raised {type(error).__name__}: {error}{where}") from error
 
 
+def queue_names(given: list[str] | None) -> list[str] | None:
+    return given and [name.strip() for names in given for name in names.split(",")]
+
+
 def serve(
     system: ActorSystem,
     setup: Callable[[ActorSystem], Any],
-    metrics: str | None,
     timeout: float | timedelta,
+    *,
+    health: str | None,
+    metrics: str | None,
 ) -> None:
-    _log_to_the_console()
+    is_serving = threading.Event()
+    _log_as_a_last_resort()
     if metrics:
         _serve_metrics(system, metrics)
-    asyncio.run(_serve(system, setup, timeout))
+    if health:
+        serve_probes(system, health, is_serving.is_set)
+    asyncio.run(_serve(system, setup, timeout, is_serving))
     if system.stop().abandoned:
         sys.exit(1)
 
 
-def _log_to_the_console() -> None:
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+def _log_as_a_last_resort() -> None:
+    """It gets only the records that have no handler, so the project's own set-up still works."""
+    for handler in [each for each in log.handlers if type(each) is logging.NullHandler]:
+        log.removeHandler(handler)
+    logging.lastResort = logging.StreamHandler()
+    logging.lastResort.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+
+
+def _check_queues(system: ActorSystem) -> None:
+    details = [each.details for each in system.stats().values()]
+    known = {str(it[name]) for it in details for name in ("queue", "idle_queue") if name in it}
+    for queue in sorted((system.queues or set[str]()) - known):
+        raise InvalidValue(f"--queues: no worker takes the queue {queue!r}{offer(queue, known)}")
 
 
 def _find(target: str) -> Callable[[ActorSystem], Any]:
@@ -81,11 +112,9 @@ def _serve_metrics(system: ActorSystem, address: str) -> None:
     collector: Any = PrometheusCollector(system)
     from prometheus_client import REGISTRY, start_http_server
 
-    host, _, port = address.rpartition(":")
-    if not re.fullmatch("[0-9]{1,5}", port) or int(port) > 65535:
-        raise InvalidValue(f"--metrics must read like 9464 or 0.0.0.0:9464, not {address!r}")
+    host, port = address_of("--metrics", address)
     REGISTRY.register(collector)
-    start_http_server(int(port), host.strip("[]") or "127.0.0.1")
+    start_http_server(port, host)
 
 
 def _spare_children() -> None:
@@ -108,7 +137,10 @@ def _spare_children() -> None:
 
 
 async def _serve(
-    system: ActorSystem, setup: Callable[[ActorSystem], Any], timeout: float | timedelta
+    system: ActorSystem,
+    setup: Callable[[ActorSystem], Any],
+    timeout: float | timedelta,
+    is_serving: threading.Event,
 ) -> None:
     loop, serving = asyncio.get_running_loop(), asyncio.current_task()
     assert serving is not None
@@ -117,6 +149,7 @@ async def _serve(
         """It ends a setup that hangs too. A second signal ends the process."""
         for number in _SIGNALS:
             signal.signal(number, signal.SIG_DFL)
+        is_serving.clear()
         loop.call_soon_threadsafe(serving.cancel)
 
     def keep_waking() -> None:
@@ -133,6 +166,12 @@ async def _serve(
         except StoreUnavailable as error:
             log.warning("%s", error)
         async with lifespan(system, setup, timeout=timeout)(None):
+            _check_queues(system)
+            if not log.hasHandlers():  # the project has set up no logging
+                logging.getLogger().setLevel(logging.INFO)
             log.info("node %s runs %s", system.node, ", ".join(system.stats()) or "no actor")
-            await asyncio.Event().wait()
+            is_serving.set()
+            while (health := await system.health.aio(store=False)).status != "failed":
+                await asyncio.sleep(_LOOK_EVERY)
+            raise TickwrightError(f"node {system.node} has failed: {'; '.join(health.problems)}")
     log.info("node %s has stopped", system.node)

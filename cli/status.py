@@ -15,13 +15,16 @@ from ..actors import ActorSystem
 from ..messages import (
     ActorStats,
     NodeInfo,
+    OutboxStats,
     Quarantined,
     QueueSettings,
     QueueStats,
+    SourceError,
     StoreError,
     TimerStats,
 )
-from .common import DEFAULT_STORE, Json, Store, console, existing, print_json, safe, span, table
+from .common import DEFAULT_STORE, Json, Store, console, print_json, safe, span, table
+from .outbox import Database, outbox_of
 
 _MOST = 20  # rows of queues and of files
 _STYLES = {"ok": "green", "running": "green", "failed": "bold red"}
@@ -47,15 +50,20 @@ class Status:
     parked_spots: int
     quarantined: list[Quarantined]
     settings: dict[str, QueueSettings]
+    outbox: OutboxStats | None
+    outbox_error: str | None
 
 
 def status(
+    context: typer.Context,
     store: Store = DEFAULT_STORE,
+    database: Database = None,
     watch: Annotated[bool, typer.Option("--watch", help="Refresh every second.")] = False,
     json: Json = False,
 ) -> None:
     """Show the nodes, their actors, the timers, queues and spots, and files in quarantine."""
-    with existing(store) as system, contextlib.suppress(KeyboardInterrupt):
+    system = ActorSystem(store, create=False, outbox=outbox_of(context, database))
+    with system, contextlib.suppress(KeyboardInterrupt):
         first = _look(system)
         if json:
             print_json(first)
@@ -75,6 +83,11 @@ def status(
 
 
 def _look(system: ActorSystem) -> Status:
+    outbox = outbox_error = None
+    try:
+        outbox = system.outbox and system.outbox.stats()
+    except SourceError as error:
+        outbox_error = str(error)
     return Status(
         system.nodes.list(),
         system.timers.stats(),
@@ -82,6 +95,8 @@ def _look(system: ActorSystem) -> Status:
         system.spots.stats().get(None, 0),
         system.quarantine.list(),
         system.backlog.all_settings(),
+        outbox,
+        outbox_error,
     )
 
 
@@ -93,6 +108,13 @@ def _show(now: Status, detailed: int | None = None) -> Iterator[RenderableType]:
         ("Timers  ", "bold cyan"),
         (f"{timers.waiting:,} waiting, {timers.overdue:,} overdue{late}", style),
     )
+    if outbox := now.outbox:
+        oldest = f", the oldest for {span(outbox.oldest_age)}" if outbox.waiting else ""
+        words = f"{outbox.waiting:,} waiting{oldest}, {outbox.refused:,} set aside"
+        is_wrong = outbox.oldest_age > 5 or outbox.refused
+        yield Text.assemble(("Outbox  ", "bold cyan"), (words, "red" if is_wrong else ""))
+    if now.outbox_error:
+        yield Text.assemble(("Outbox  ", "bold cyan"), (safe(now.outbox_error), "red"))
     if now.parked_spots:
         yield Text.assemble(("Spots  ", "bold cyan"), (f"{now.parked_spots:,} parked", "yellow"))
     if now.queues:

@@ -16,7 +16,6 @@ from .common import (
     Tenant,
     console,
     duration,
-    existing,
     headers_of,
     json_of,
     plain,
@@ -25,6 +24,7 @@ from .common import (
     say,
     table,
 )
+from .known_queues import warn_if_unknown, with_queue
 
 _PAGES = 100  # that `list` reads to fill its own
 
@@ -42,6 +42,7 @@ def publish(
     """Add a task, and print its id."""
     content, headers = json_of("--payload", payload), headers_of(header)
     with ActorSystem(store) as system:
+        warn_if_unknown(system, queue)
         id = system.backlog.publish(
             queue, key, content, tenant=tenant, priority=priority, headers=headers
         )
@@ -63,7 +64,7 @@ def list_tasks(
     """List a queue's tasks."""
     found: list[TaskInfo] = []
     which: dict[str, Any] = {"state": state, "tenant": tenant, "key": key}
-    with existing(store) as system:
+    with with_queue(store, queue) as system:
         for _ in range(_PAGES):
             page = system.backlog.list(queue, **which, after=after, limit=limit - len(found))
             found, after = [*found, *page], page.next
@@ -75,6 +76,7 @@ def list_tasks(
         (
             t.id,
             f"{t.tenant}/{t.key}" if t.tenant else t.key,
+            t.kind,
             t.state,
             t.attempts,
             t.due_at,
@@ -82,7 +84,8 @@ def list_tasks(
         )
         for t in found
     )
-    shown = table("", ["Id", "Key", "State", ">Attempts", "Due", "Result, error or progress"], rows)
+    columns = ["Id", "Key", "Kind", "State", ">Attempts", "Due", "Result, error or progress"]
+    shown = table("", columns, rows)
     shown.columns[0].no_wrap = True
     console().print(shown)
     if after is not None:
@@ -98,7 +101,7 @@ def get(
     json: Json = False,
 ) -> None:
     """Show one task."""
-    with existing(store) as system:
+    with with_queue(store, queue) as system:
         task = system.backlog.get(queue, key, id, tenant=tenant)
     if task is None:
         raise TaskNotFound(f"key {key!r} of queue {queue!r} has no task {id!r}")
@@ -115,7 +118,7 @@ def wait(
     json: Json = False,
 ) -> None:
     """Wait until a task has ended, and show it. It exits with 1 unless the task is done."""
-    with existing(store) as system:
+    with with_queue(store, queue) as system:
         task = system.backlog.wait(
             queue, key, id, tenant=tenant, timeout=duration("--timeout", timeout)
         )
@@ -132,7 +135,7 @@ def cancel(
     json: Json = False,
 ) -> None:
     """Cancel a task that waits or runs."""
-    with existing(store) as system:
+    with with_queue(store, queue) as system:
         if not system.backlog.cancel(queue, key, id, tenant=tenant):
             raise InvalidValue(f"key {key!r} of queue {queue!r} has no unfinished task {id!r}")
     report(json, {"cancelled": True}, "Cancelled.")

@@ -16,12 +16,12 @@ from .visit import Visit
 __all__ = ["dashboard_urls"]
 
 
-def _staff(request: HttpRequest) -> object:
+def _permitted(request: HttpRequest) -> object:
     from django.contrib.auth.views import redirect_to_login  # it needs the apps to be loaded
 
     user: Any = request.user
     if user.is_authenticated:
-        return user.is_active and user.is_staff and user.get_username()
+        return user.has_perm("tickwright.view_dashboard") and user.get_username()
     try:
         login = reverse("admin:login")
     except NoReverseMatch:
@@ -30,16 +30,18 @@ def _staff(request: HttpRequest) -> object:
 
 
 def dashboard_urls(
-    *, authorize: Callable[[HttpRequest], object] = _staff, read_only: bool = False
+    *, authorize: Callable[[HttpRequest], object] = _permitted, read_only: bool = False
 ) -> Any:
     """The pages of the project's system, for `path("jobs/", dashboard_urls())`.
 
     Args:
         authorize: As for `dashboard`, but plain, and with Django's request and response. By default
-            active staff get in, and a visitor who has not signed in is sent to do so.
+            it takes the permission `tickwright.view_dashboard` to look, and `change_dashboard` as
+            well to act. A visitor who has not signed in is sent to do so.
         read_only: Offer no action, and refuse any.
     """
-    site = Site(system, read_only=read_only)
+    for_viewers = Site(system, read_only=True)
+    for_operators = for_viewers if read_only else Site(system, read_only=False)
 
     @csrf_exempt  # the site checks the origin of each change itself
     def respond(request: HttpRequest, page: str) -> HttpResponseBase:
@@ -50,6 +52,9 @@ def dashboard_urls(
             raise TypeError("authorize must be a plain function here, not an async one")
         answer = FORBIDDEN
         if verdict:
+            user: Any = getattr(request, "user", None)
+            may_act = authorize is not _permitted or user.has_perm("tickwright.change_dashboard")
+            site = for_operators if may_act else for_viewers
             answer = site.respond(_visit(request, page, verdict if type(verdict) is str else None))
         return HttpResponse(answer.body, status=answer.status, headers=dict(answer.headers))
 

@@ -6,14 +6,16 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import attrs
 
-from ..actors import ActorSystem
+from ..actors import ActorSystem, Outbox
 from ..messages import (
     ActorStats,
     DeadGroup,
     NodeInfo,
+    OutboxStats,
     Quarantined,
     QueueSettings,
     QueueStats,
+    SourceError,
     SpotCount,
     SpotInfo,
     TimerStats,
@@ -129,6 +131,18 @@ class Look:
 
     def dead_groups(self, queue: str) -> list[DeadGroup] | None:
         return self.read(("dead", queue), lambda: self.system.backlog.dead_by_error(queue))
+
+    def outbox_stats(self) -> OutboxStats | str | None:
+        """Or why they can't be read. None also if the system has no outbox."""
+
+        def read(outbox: Outbox) -> OutboxStats | str:
+            try:
+                return outbox.stats()
+            except SourceError as error:
+                return str(error)
+
+        outbox = self.system.outbox
+        return outbox and self.read("outbox", lambda: read(outbox))
 
     def timer_stats(self) -> TimerStats | None:
         return self.read("timers", self.system.timers.stats)

@@ -28,6 +28,7 @@ class Problem(NamedTuple):
 def problems(look: Look, queues: list[Queue]) -> list[Problem]:
     found = [
         *_some(list(_nodes(look)), "node", "nodes"),
+        *_outbox(look),
         *_timers(look),
         *_some(list(_waiting_queues(look, queues)), "queue", "queues"),
         *_dead_letters(look, queues),
@@ -60,6 +61,20 @@ def _nodes(look: Look) -> Iterator[Problem]:
                 node.unwell_since,
                 is_urgent=has_failed,
             )
+
+
+def _outbox(look: Look) -> Iterator[Problem]:
+    stats = look.outbox_stats()
+    if isinstance(stats, str):
+        yield Problem("The outbox can't be read", clip(stats), link("nodes"))
+    elif stats and stats.waiting and (stats.oldest_age > _TIMERS_LATE_AFTER or not look.nodes):
+        yield Problem(
+            f"{counted(stats.waiting, 'call')} waiting in the outbox",
+            "No OutboxRelay runs, or none keeps up.",
+            link("nodes"),
+            look.now - timedelta(seconds=stats.oldest_age),
+            is_urgent=True,
+        )
 
 
 def _timers(look: Look) -> Iterator[Problem]:

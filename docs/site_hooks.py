@@ -18,6 +18,7 @@ EXTRAS = [
     "dashboard.app.dashboard",
     "dashboard.django.dashboard_urls",
     "hosts.otel.Tracing",
+    "hosts.sentry.Sentry",
     "hosts.django",
 ]
 EXAMPLE = re.compile(r"^(Example:\n)((?:    .*\n|\n)+)", re.MULTILINE)

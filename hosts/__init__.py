@@ -1,3 +1,3 @@
-"""Glue to frameworks, metrics and traces. `actors` exports all but `django` and `otel`."""
+"""Glue to frameworks, metrics and traces. `actors` exports what needs no extra to import."""
 
 __all__: list[str] = []

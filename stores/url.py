@@ -3,6 +3,7 @@
 import importlib.util
 import os
 import re
+from collections.abc import Callable
 from urllib.parse import parse_qsl, unquote
 
 import attrs
@@ -45,6 +46,18 @@ _ADDRESS = re.compile(r"(?:\[([0-9A-Fa-f:.]+)\]|([\w.-]*))(?::([0-9]{1,5}))?")
 _QUOTING = "In a password, write / ? # as %2F %3F %23"
 
 
+class SecretUrl(str):
+    """One whose `repr` is safe in an error report.
+
+    A PostgreSQL URL with `renew` is made anew for each connection, as its password may rotate.
+    """
+
+    renew: Callable[[], str] | None = None
+
+    def __repr__(self) -> str:
+        return repr(f"{self.partition('://')[0][:20]}://********")
+
+
 @attrs.frozen(kw_only=True)
 class StoreUrl:
     """Its paths are absolute, so that they mean the same after a `chdir`."""
@@ -66,6 +79,12 @@ class StoreUrl:
     server: str = ""  # PostgreSQL's, in words
     schema: str = ""
     connections: int = 4
+    role: str = ""
+    renew: Callable[[], str] | None = attrs.field(default=None, repr=False)
+
+    @property
+    def current_dsn(self) -> str:
+        return parse(self.renew()).dsn if self.renew else self.dsn
 
     @property
     def is_synced(self) -> bool:
@@ -104,7 +123,8 @@ def parse(url: object, *, default_schema: str = "tickwright") -> StoreUrl:
         raise InvalidValue("timeout in the store URL must be seconds, above 0") from None
     common = StoreUrl(scheme=scheme, shards=shards, timeout=timeout)
     if scheme == "postgresql":
-        return _postgres(attrs.evolve(common, schema=default_schema), place, query)
+        renew = url.renew if isinstance(url, SecretUrl) else None
+        return _postgres(attrs.evolve(common, schema=default_schema, renew=renew), place, query)
     parsed = (
         _sqlite(common, place, options) if scheme == "sqlite" else _redis(common, place, options)
     )
@@ -139,12 +159,14 @@ def _postgres(url: StoreUrl, place: str, query: str) -> StoreUrl:
     """Its other options are libpq's, and stay as they are spelled."""
     if importlib.util.find_spec("psycopg") is None:
         raise InvalidValue("PostgreSQL needs psycopg: pip install 'tickwright[postgres]'")
-    ours = ("shards", "timeout", "connections", *_NOT_FOR_LIBPQ)
+    ours = ("shards", "timeout", "connections", "role", *_NOT_FOR_LIBPQ)
     others = [option for option in query.split("&") if option.partition("=")[0] not in ours]
     dsn, schema, server = parse_dsn(f"postgresql://{place}?{'&'.join(filter(None, others))}")
     if schema is not None and not (schema.isprintable() and 0 < len(schema.encode()) <= 63):
         raise InvalidValue("schema must be 1 to 63 bytes, without control codes")
-    connections = _number("connections", dict(parse_qsl(query)).get("connections", "4"), 1, 100)
+    options = dict(parse_qsl(query))
+    connections = _number("connections", options.get("connections", "4"), 1, 100)
+    url = attrs.evolve(url, role=options.get("role", ""))
     return attrs.evolve(
         url, dsn=dsn, server=server, schema=schema or url.schema, connections=connections
     )

@@ -11,6 +11,8 @@ from tickwright.actors import ActorSystem, ManualClock, SpotHost, TtlExpirer
 from tickwright.messages import ExpireAll, Shutdown
 from tickwright.stores import Shape
 
+pytest_plugins = ["django_sites"]
+
 
 @pytest.fixture(autouse=True)
 def no_thread_is_left():

@@ -1,29 +1,20 @@
 """Real projects, each in processes of its own. Django 6 needs Python 3.12, and CI has both."""
 
-import contextlib
-import email
-import http.client
 import json
 import os
 import re
-import shutil
 import signal
-import subprocess
-import sys
 import threading
 import time
-import uuid
-from pathlib import Path
 
 import django
 import pytest
+from django_sites import CLUB, ROOT, Project, both_databases, nodes, order, recipients, with_tasks
 from helpers import get, in_thread, until
 from servers import free_port
 
 from tickwright.actors import ActorSystem
 
-ROOT = Path(__file__).parent.parent
-CLUB, SHOP = ROOT / "tests/django_project", ROOT / "examples/shop"
 IN_THE_SHELL = """
 import threading
 from tickwright.hosts.django import outbox, system
@@ -36,94 +27,12 @@ def post_worker_init(worker):
     from tickwright.hosts.django import start
     start()
 """
-both_databases = pytest.mark.parametrize("engine", ["sqlite3", "postgresql"])
-
-
-class Project(contextlib.ExitStack):
-    def __init__(self, source, folder, store, **environment):
-        super().__init__()
-        self.source, self.folder, self.store = source, folder, store
-        self.environment = os.environ | {"PYTHONPATH": str(source), "HOME": str(folder)}
-        self.environment |= environment
-
-    def manage(self, *words, fails=False):
-        with self.start(self.source / "manage.py", *words, stderr=subprocess.STDOUT) as process:
-            printed = process.communicate(timeout=100)[0]
-        assert bool(process.returncode) == fails, printed
-        return printed
-
-    def start(self, *words, stderr=subprocess.DEVNULL):
-        process = subprocess.Popen(
-            [sys.executable, *map(str, words)],
-            cwd=self.folder,
-            env=self.environment,
-            stdout=subprocess.PIPE,
-            stderr=stderr,
-            text=True,
-            start_new_session=True,
-        )
-        self.enter_context(process)
-        self.callback(lambda: process.poll() is None and os.killpg(process.pid, signal.SIGKILL))
-        return process
-
-
-@pytest.fixture
-def engine():
-    return "sqlite3"
-
-
-@pytest.fixture
-def database(engine, request, tmp_path):
-    """Its entry in `DATABASES`, and the store that it makes the default."""
-    entry = {"ENGINE": f"django.db.backends.{engine}", "NAME": f"{tmp_path}/app.sqlite3"}
-    if engine == "sqlite3":
-        return entry, f"sqlite:///{tmp_path}/tickwright.sqlite3"
-    server, name = request.getfixturevalue("postgres_server"), f"d{uuid.uuid4().hex}"
-    server.run(f"CREATE DATABASE {name}")
-    entry |= {"NAME": name, "HOST": "127.0.0.1", "PORT": server.port, "USER": "test"}
-    return entry | {"PASSWORD": "a@b/c d&%"}, server.url.removesuffix("postgres") + name
-
-
-@pytest.fixture
-def club(database, tmp_path):
-    entry, store = database
-    with Project(CLUB, tmp_path, store, DATABASE=json.dumps(entry)) as project:
-        yield project
-
-
-@pytest.fixture
-def shop(database, tmp_path):
-    (entry, store), port = database, free_port()
-    address = "PORT" in entry and f"host=127.0.0.1 port={entry['PORT']} user=test"
-    environment = {"SHOP_DATA": str(tmp_path), "SHOP_PORT": str(port)}
-    environment["SHOP_DATABASE"] = f"{address} dbname={entry['NAME']}" if address else ""
-    source = shutil.copytree(SHOP, tmp_path / "source")
-    with Project(source, tmp_path, store, **environment) as project:
-        project.port, project.url = port, f"http://127.0.0.1:{port}"
-        yield project
-
-
-def order(shop, address, card="good"):
-    """Whether the order was taken, or None if no answer came."""
-    with contextlib.suppress(http.client.HTTPException):
-        answer = get(f"{shop.url}/orders", "POST", f"email={address}&card={card}".encode())
-        return answer and answer != "402"
-
-
-def recipients(shop):
-    sent = (path.read_text() for path in (shop.folder / "sent").iterdir())
-    return sorted(email.message_from_string(text)["To"] or "" for text in sent)
-
-
-def nodes(project):
-    with ActorSystem(project.store) as system:
-        return [node.name for node in system.nodes.list()]
 
 
 @both_databases
 def test_under_djangos_test_runner(club):
     printed = club.manage("test", "club.cases", "--noinput")
-    assert "Ran 17 tests" in printed and ("skipped" in printed) == (django.VERSION < (6,))
+    assert "Ran 23 tests" in printed and ("skipped" in printed) == (django.VERSION < (6,))
     assert not (club.folder / "tickwright.sqlite3").exists()
 
 
@@ -137,10 +46,10 @@ def test_a_node_by_command_and_no_other(club, engine, request):
     with ActorSystem(club.store) as system:
         history = system.backlog.history
         until(lambda: sum(it.done for queue in ("plain", "async") for it in history(queue)) == 18)
-    if engine == "postgresql":  # the relay's is the only one of Django's that stays
+    if engine == "postgresql":  # none of Django's stays
         sql = "SELECT count(*) FROM pg_stat_activity WHERE datname = %s AND application_name = ''"
         run = request.getfixturevalue("postgres_server").run
-        until(lambda: run(sql, club.store.rpartition("/")[2]) == [(1,)])
+        until(lambda: run(sql, club.store.rpartition("/")[2]) == [(0,)])
     shown = json.loads(club.manage("tickwright", "status", "--json", "--settings=club.settings"))
     assert [each["name"] for each in shown["nodes"]] == ["n"]
     node.terminate()
@@ -169,7 +78,7 @@ def test_under_gunicorn(shop, options):
         (shop.folder / "gunicorn.conf.py").write_text(GUNICORN_HOOK)
     bind = f"--bind=127.0.0.1:{shop.port}"
     server = shop.start("-m", "gunicorn", "shop.wsgi", bind, "--workers=2", *options)
-    until(lambda: ("--preload" not in options or get(shop.url)) and len(nodes(shop)) == 2)
+    until(lambda: len(nodes(shop)) == 2)
     assert not [name for name in nodes(shop) if f"-{server.pid}-" in name]
     assert order(shop, "a@example.com") and not order(shop, "b@example.com", "declined")
     until(lambda: "sent" in get(shop.url))
@@ -210,7 +119,7 @@ def test_the_shop_through_rollbacks_and_kills(shop):
     assert False in outcomes.values() and not any("declined" in address for address in orders)
 
 
-@pytest.mark.skipif(django.VERSION < (6,), reason="django.tasks came with Django 6")
+@with_tasks
 def test_the_manuals_first_task(tmp_path):
     """Each block that begins with a file's name is added to that file."""
     page = (ROOT / "docs/django.md").read_text()

@@ -1,8 +1,8 @@
 """`system.backlog`."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Protocol
 
 from ...messages import (
     Batch,
@@ -31,7 +31,9 @@ from .tasks import TaskCalls
 
 MAX_BATCH = 1000
 
-Emit = Callable[[Event, BaseException | None], None]
+
+class Emit(Protocol):
+    def __call__(self, event: Event, error: BaseException | None, **fields: object) -> None: ...
 
 
 def claim_options(queue: object, lease: object, attempts: object, backoff: object) -> ClaimOptions:
@@ -163,11 +165,14 @@ class Backlog(QueueCalls, TaskCalls, DeadLetterCalls):
             while True:
                 got = store.backlog.claim(options.queue, wanted, 1, limit, options.lease)
                 for buried in got.buried:
-                    self._emit(TaskDead(queue, *text.split_key(buried), CRASHED), None)
+                    fields = batches.log_fields_of_dead(store, options.queue, buried)
+                    self._emit(TaskDead(queue, *text.split_key(buried), CRASHED), None, **fields)
                 for claim in got.claims:
                     batch, held = batches.open_batch(store, options, claim)
                     if held.damage:
-                        self._emit(TaskDead(queue, batch.tenant, batch.key, held.damage), None)
+                        event = TaskDead(queue, batch.tenant, batch.key, held.damage)
+                        fields = batches.log_fields_of_dead(store, options.queue, held.key)
+                        self._emit(event, None, **fields)
                     if batch and batches.must_run_alone(options, claim):
                         alone = batches.settlement(batch, Action.ISOLATE, options.lease)
                         store.backlog.settle(options.queue, [alone])
@@ -311,7 +316,8 @@ class Backlog(QueueCalls, TaskCalls, DeadLetterCalls):
                     held.ended_by_hand = before
             if left is not None and batches.buries(batch, outcome):
                 reason, _ = batches.split_error(outcome.error)
-                self._emit(TaskDead(batch.queue, batch.tenant, batch.key, reason), cause)
+                event = TaskDead(batch.queue, batch.tenant, batch.key, reason)
+                self._emit(event, cause, **batches.log_fields(batch))
             return left
 
         if (left := await self._calls.quick(settle)) is None:

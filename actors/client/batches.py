@@ -3,15 +3,27 @@
 # pyright: reportPrivateUsage=false
 
 import traceback
+from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, cast
 
 import attrs
 
-from ...messages import Batch, DeadTask, GiveUp, InvalidType, InvalidValue, RetryAfter, Task, checks
+from ...messages import (
+    Batch,
+    DeadTask,
+    GiveUp,
+    InvalidType,
+    InvalidValue,
+    RetryAfter,
+    StoreError,
+    Task,
+    checks,
+)
 from ...messages.instants import from_us
 from ...stores import backlog_model, text
 from ...stores.contract import Action, Claim, DeadEntry, Settlement, Store
+from ...stores.scope import Scope
 from ...stores.steps import ROW_BYTES
 from ..runtime.events import in_words
 from .outage import backoff
@@ -56,6 +68,10 @@ class Held:
     progress: dict[int, str] | None = None
     results: dict[int, str] | None = None
     marks: int = 0  # how many there have been
+    # For a handler of ours that runs the users' tasks
+    timed_out: bool = False
+    on_call_off: Callable[[], object] = bool  # from any thread; it must not block
+    epilogue: str = ""  # the last line of its traceback, if it becomes a dead letter
 
     def note_progress(self, index: int, value: Any) -> None:
         stored = text.dump_named("progress", value, MAX_PROGRESS_BYTES)
@@ -251,15 +267,33 @@ def failure(batch: Batch, error: BaseException | str, delay: float) -> Settlemen
     if (wait := put_off_by(error)) is not None:
         return handing_back(batch, delay=round(wait * 1e6))
     outcome = settlement(batch, Action.FAIL, round(delay * 1e6))._replace(error=stored_error(error))
+    words, its_traceback = split_error(outcome.error)
+    last = join_error(words, (its_traceback or "") + held(batch).epilogue)
     if gives_up(error):
-        return outcome._replace(action=Action.GIVE_UP, delay=0)
+        return outcome._replace(action=Action.GIVE_UP, delay=0, error=last)
     attempts = held(batch).options.attempts
     action = backlog_model.action_after_failure(
         len(batch), len(outcome.done), batch.attempt, attempts
     )
     if action is Action.BURY:
-        return outcome._replace(action=action, done=held(batch).positions, delay=0)
+        return outcome._replace(action=action, done=held(batch).positions, delay=0, error=last)
     return outcome
+
+
+def log_fields(batch: Batch) -> dict[str, Any]:
+    """The task is its first that isn't done."""
+    done = set(map(id, batch._finished))
+    task_id = next((task.id for task in batch if id(task) not in done), None)
+    return {"task_id": task_id, "attempt": batch.attempt}
+
+
+def log_fields_of_dead(store: Store, queue: str, key: str) -> dict[str, Any]:
+    """Of a stored key's last dead letter, where no batch tells of it."""
+    try:
+        last = deque(store.backlog.dead(queue, Scope(None, key.partition("\t")[0], key)), maxlen=1)
+    except StoreError:  # its event must go out all the same
+        return {}
+    return {"task_id": dead_task("", last[0]).id, "attempt": last[0].attempts} if last else {}
 
 
 def buries(batch: Batch, outcome: Settlement) -> bool:

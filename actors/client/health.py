@@ -2,12 +2,14 @@
 
 import itertools
 
-from ...messages import StoreError
+from ...messages import SourceError, StoreError
 from ...stores import text
 from ...stores.cluster import VersionedType
 from ...stores.contract import LAST_US, Store
 from ...stores.scope import Scope
+from ..runtime.twins import steps_of
 from .nodes import peers
+from .outbox import Outbox
 
 _OVERDUE = 5.0
 _NAMED = 5  # of the parked timers
@@ -19,6 +21,19 @@ def store_problems(store: Store) -> list[str]:
         return [*_late_timers(store), *_parked_timers(store), *_parked_spots(store)]
     except StoreError as error:
         return [str(error)]
+
+
+async def outbox_problems(outbox: Outbox) -> list[str]:
+    try:
+        stats = await steps_of(Outbox, "stats")(outbox)
+    except SourceError as error:
+        return [str(error)]
+    waiting = (
+        f"{stats.waiting:,} calls wait in the outbox, for up to {stats.oldest_age:.0f} s: "
+        "no node's relay runs or keeps up"
+    )
+    refused = f"{stats.refused:,} calls are set aside in the outbox"
+    return [waiting] * (stats.oldest_age > _OVERDUE) + [refused] * bool(stats.refused)
 
 
 def _late_timers(store: Store) -> list[str]:

@@ -15,6 +15,7 @@ from .shortages import Shortages
 
 log = logging.getLogger("tickwright")
 
+_WHOSE = ("queue", "tenant", "key")
 BACKLOG = 10_000
 PATIENCE = 1.0  # a subscriber that spends longer on one event is not waited for
 
@@ -143,12 +144,16 @@ class Events:
             events.add(subscriber.copy())
         return events
 
-    def emit(self, event: Event, error: BaseException | None = None) -> None:
-        self.write_down(event, error)
+    def emit(self, event: Event, error: BaseException | None = None, **fields: object) -> None:
+        self.write_down(event, error, **fields)
         self.announce(event)
 
-    def write_down(self, event: Event, error: BaseException | None = None) -> None:
-        log.log(event.log_level, "%r", event, exc_info=error)
+    def write_down(self, event: Event, error: BaseException | None = None, **more: object) -> None:
+        """The record has these fields, and those of the event that say whose work it is."""
+        fields = {name: getattr(event, name) for name in _WHOSE if hasattr(event, name)} | more
+        task = [fields["task_id"]] if fields.get("task_id") else []
+        line = "%r, task %r" if task else "%r"
+        log.log(event.log_level, line, event, *task, exc_info=error, extra=fields)
 
     def announce(self, event: Event) -> None:
         """Unlike the log, this runs none of the host's code, and so is safe under a lock."""

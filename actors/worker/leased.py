@@ -119,5 +119,6 @@ class LeasedBatch:
 
     def call_off(self) -> None:
         self.batch.lost = True
+        self.held.on_call_off()
         if self.coroutine:
             self.coroutine.cancel()

@@ -42,6 +42,7 @@ class Leases:
         self.may_have_freed = False  # a key or a place within a limit, since this was last reset
         self._has_no_limits = False  # as far as the last claim has shown
         self._context = context
+        self._emit = context.services.events.emit
         self._now = context.clock.monotonic_ns
         self._store = context.link.store
         self._running_keys = context.services.shared(RunningKeys)
@@ -63,7 +64,7 @@ class Leases:
             options.queue, None, keys, options.batch_limit(limit), options.lease
         )
         for key in got.buried:
-            self._dead(*text.split_key(key), CRASHED)
+            self._dead(key, CRASHED)
         if not self.needs_renewals:
             self.renew_at, self.check_at = now + options.lease * 1000 // 3, now + _CHECK_EVERY
         if got.claims:
@@ -82,7 +83,7 @@ class Leases:
                     got = got._replace(trouble=error)
                     continue
                 if held.damage:
-                    self._dead(batch.tenant, batch.key, held.damage)
+                    self._dead(claim.key, held.damage)
                 if not batch.tasks:
                     continue
             key = QueueKey(f"{options.queue}\t{claim.key}")
@@ -246,7 +247,8 @@ class Leases:
         retry_in = None if last else outcome.delay / 1e6 if outcome else 0.0
         self.figures["failures"] += 1
         where = (batch.queue, batch.tenant, batch.key)
-        self._context.emit(BatchFailed(*where, batch.attempt, in_words(error), retry_in), error)
+        event = BatchFailed(*where, batch.attempt, in_words(error), retry_in)
+        self._emit(event, error, **batches.log_fields(batch))
 
     def _in_steps(self, group: Iterable[LeasedBatch]) -> Iterator[list[LeasedBatch]]:
         by_lane = operator.attrgetter("claim.lane")
@@ -291,8 +293,7 @@ class Leases:
         if outcome.action is not Action.BURY:
             self.figures["tasks"] += len(outcome.done)
         if batches.buries(leased.batch, outcome):
-            batch, cause = leased.batch, leased.error if leased.failed else None
-            self._dead(batch.tenant, batch.key, batches.split_error(outcome.error)[0], cause)
+            self._dead(leased.claim.key, batches.split_error(outcome.error)[0], leased)
 
     def _lose(self, leased: LeasedBatch) -> None:
         has_outcome = leased in self._unsettled
@@ -311,7 +312,8 @@ class Leases:
     def _report_loss(self, leased: LeasedBatch) -> None:
         batch = leased.batch
         self.figures["lost"] += 1
-        self._context.emit(LeaseLost(batch.queue, batch.tenant, batch.key, batch.fence))
+        event = LeaseLost(batch.queue, batch.tenant, batch.key, batch.fence)
+        self._emit(event, **batches.log_fields(batch))
 
     def _forget(self, leased: LeasedBatch) -> None:
         del self.held[leased.key]
@@ -320,9 +322,14 @@ class Leases:
             self._alone.remove(leased)
             self._running_keys.withdraw(leased)
 
-    def _dead(self, tenant: str, key: str, error: str, cause: BaseException | None = None) -> None:
+    def _dead(self, key: str, error: str, leased: LeasedBatch | None = None) -> None:
         self.figures["dead"] += 1
-        self._context.emit(TaskDead(self._options.given_queue, tenant, key, error), cause)
+        event = TaskDead(self._options.given_queue, *text.split_key(key), error)
+        if leased and leased.batch.tasks:
+            cause = leased.error if leased.failed else None
+            self._emit(event, cause, **batches.log_fields(leased.batch))
+        else:
+            self._emit(event, **batches.log_fields_of_dead(self._store, self._options.queue, key))
 
     def _watch(self) -> None:
         """Call off the handlers whose leases may have run out.

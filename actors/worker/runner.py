@@ -16,6 +16,7 @@ from ..runtime.results import work_left_in
 from ..runtime.waits import Steps
 from .hung import HungHandlers
 from .leased import LeasedBatch
+from .places import Places
 from .running import RunningKeys
 
 _TIME_TO_CANCEL = 10**9  # after which a coroutine that has timed out counts as hung
@@ -46,6 +47,7 @@ class Runner:
         concurrency: int,
         timeout_ns: int | None,
         on_end: Callable[[], None],
+        places: Places | None,
     ) -> None:
         self.waiting: deque[LeasedBatch] = deque()
         self.ended: deque[LeasedBatch] = deque()
@@ -63,6 +65,16 @@ class Runner:
         self._on_end = on_end
         self._pool = None if inspect.iscoroutinefunction(handler) else context.pool(concurrency)
         self._hung = HungHandlers(context, self._pool)
+        self._places = places
+        if places:
+            with self._running_keys.lock:
+                places.join(self, on_end)
+
+    @property
+    def room(self) -> int:
+        """For how many more handlers, now."""
+        own = self._concurrency - self.active
+        return min(own, self._places.free) if self._places else own
 
     def admit(self, group: list[LeasedBatch], revocations: int, start_by: int | None) -> None:
         """Have these wait for a thread, unless there was a revocation since before their claim.
@@ -86,12 +98,13 @@ class Runner:
         self.recall(NEVER)
 
     def has_room_for(self, leased: LeasedBatch) -> bool:
-        return self.active < self._concurrency and leased.key not in self._running_keys.keys
+        with self._running_keys.lock:
+            return self.room > 0 and leased.key not in self._running_keys.keys
 
     def start_more(self) -> None:
         while self.waiting and self.active < self._concurrency:
             with self._running_keys.lock:
-                leased = self._pick() if self.active < self._concurrency else None
+                leased = self._pick() if self.room > 0 else None
                 if leased is None:
                     return
                 self.active += 1
@@ -185,7 +198,7 @@ class Runner:
             if leased.ended:
                 return
             seconds = (self._timeout_ns or 0) / 1e9
-            leased.timed_out = True
+            leased.timed_out = leased.held.timed_out = True
             self.end(leased, TimeoutError(f"the handler took more than {seconds} s"))
         leased.call_off()
         if leased.coroutine:
@@ -217,7 +230,7 @@ class Runner:
             else:
                 following = self._pick()
                 self.active -= following is None
-        if running_keys.last_attempts or late:
+        if running_keys.last_attempts or late or (self._places and not following):
             running_keys.notify()
         if leased.on_return:
             leased.on_return()

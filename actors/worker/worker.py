@@ -19,6 +19,7 @@ from ..runtime.reminder import Reminder
 from ..runtime.waits import Reply
 from .leased import LeasedBatch
 from .leases import Leases
+from .places import Places
 from .runner import Runner
 from .running import RunningKeys
 
@@ -36,6 +37,16 @@ class _Settled(NamedTuple):
     batches: int
 
 
+class _OfTheSystem:
+    """The places of a system that has a `concurrency`."""
+
+    def __init__(self) -> None:
+        self._by_limit: dict[int, Places] = {}
+
+    def places(self, limit: int) -> Places:
+        return self._by_limit.setdefault(limit, Places(limit))
+
+
 class _Work:
     """All that is under way, which a restarted worker takes over."""
 
@@ -46,12 +57,10 @@ class _Work:
         self.running_keys = context.services.shared(RunningKeys)
         self.scheduler = context.services.scheduler
         timeout = nanoseconds(checks.seconds("timeout", worker.timeout or 0, zero=True))
+        self.is_chosen = context.system.queues is None or worker.queue in context.system.queues
+        self.places = worker._shared_places(context)  # pyright: ignore[reportPrivateUsage]
         self.runner = Runner(
-            context,
-            worker.handler,
-            worker.concurrency,
-            timeout or None,
-            self.poke,
+            context, worker.handler, worker.concurrency, timeout or None, self.poke, self.places
         )
         options = options._replace(is_stopping=lambda: context.is_stopping)
         if context.services.activity:  # a `ManualClock` stands still while a handler runs
@@ -157,6 +166,8 @@ class BacklogWorker(Actor):
 
     def details(self) -> Mapping[str, Any]:
         runner = self._work.runner
+        if not self._work.is_chosen:
+            return {"idle_queue": self.queue}
         now = {"queue": self.queue, "running": runner.active, "waiting": len(runner.waiting)}
         times = {
             "lateness": runner.lateness.figures(),
@@ -171,9 +182,15 @@ class BacklogWorker(Actor):
         self._stop_listening()
         self._work.running_keys.watchers.remove(self._work.poke)
 
+    def _shared_places(self, context: Context) -> Places | None:
+        if (limit := context.system.concurrency) is None:
+            return None
+        return context.services.shared(_OfTheSystem).places(limit)
+
     def _close(self, work: _Work) -> None:
         context, leases = self.context, work.leases
         leases.stopping = True
+        self._pass_on_places(is_asking=False)
         work.reminder.cancel()
         work.runner.recall(NEVER)
         leases.start_last_attempts(give_up=True)
@@ -196,6 +213,9 @@ class BacklogWorker(Actor):
         if unsettled := sum(leased.ended for leased in leases.held.values()):
             context.abandon(f"{context.name}: {unsettled} batches whose outcome the store missed")
         leases.close()
+        if work.places:
+            with work.running_keys.lock:
+                work.places.leave(work.runner)
         self._answer_askers()
 
     def _wind_down(self, patience: float) -> bool:
@@ -232,7 +252,7 @@ class BacklogWorker(Actor):
 
         if now >= work.retry_at:
             steps: list[Callable[[], object]] = [settle, leases.renew, leases.check]
-            if claim:
+            if claim and work.is_chosen:
                 steps.append(lambda: self._claim(claimed))
             steps.append(lambda: leases.start_last_attempts(give_up=False))
             for step in steps:
@@ -252,14 +272,32 @@ class BacklogWorker(Actor):
             else:
                 work.outage.worked()
         runner.start_more()
+        self._pass_on_places(is_asking=claim and not errors and work.claim_at <= now)
         self._plan(now)
         return claimed, errors[0] if errors else None
+
+    def _pass_on_places(self, *, is_asking: bool) -> None:
+        work = self._work
+        if work.places:
+            with work.running_keys.lock:
+                if not (is_asking and self._own_room() > 0):
+                    work.places.withdraw(work.runner)
+                work.places.wake_waiting()
+
+    def _own_room(self) -> int:
+        work = self._work
+        is_held = work.running_keys.holds_back_others(self.context.clock.monotonic_ns())
+        return 0 if is_held or work.runner.waiting else self.concurrency - work.runner.active
 
     def _room(self) -> int:
         """How many keys to claim: for the free threads, and what it will start in a moment."""
         work = self._work
         while work.recent and work.recent[0].at < work.scheduler.monotonic() - _RECENT:
             work.recent.popleft()
+        if work.places:  # it claims nothing ahead, as the next place may be another's
+            with work.running_keys.lock:
+                own = self._own_room()
+                return min(own, work.places.ask(work.runner)) if own > 0 else 0
         ahead = 2 * sum(settled.batches for settled in work.recent)
         if (within := work.leases.start_within) is not None:
             half_of_what_may_wait = int(ahead * within / 1e6 / (2 * _RECENT) / 2)

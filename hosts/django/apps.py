@@ -8,8 +8,8 @@ from django.core.exceptions import ImproperlyConfigured
 from django.core.signals import request_started
 from django.utils.autoreload import autoreload_started
 
-from . import node
-from .settings import read_settings
+from . import database, node
+from .settings import hide_the_stores_password, read_settings
 
 
 class TickwrightConfig(AppConfig):
@@ -18,6 +18,9 @@ class TickwrightConfig(AppConfig):
     verbose_name = "Tickwright"
 
     def ready(self) -> None:
+        hide_the_stores_password()
+        database.lock_sqlite_at_the_start()
+        node.on_setup()
         checks.register(_check_settings)  # pyright: ignore[reportUnknownMemberType]
         request_started.connect(node.on_request)  # pyright: ignore[reportUnknownMemberType]
         autoreload_started.connect(node.on_development_server)  # pyright: ignore[reportUnknownMemberType]
@@ -31,4 +34,12 @@ def _check_settings(**_: Any) -> list[checks.CheckMessage]:
         settings.dialect()
     except ImproperlyConfigured as error:
         return [checks.Error(str(error), id="tickwright.E001")]
-    return []
+    return [
+        checks.Error(
+            f"Background work would make the transactions of the database {alias!r} fail with "
+            '"database is locked".',
+            hint='In its OPTIONS, set "transaction_mode": "IMMEDIATE".',
+            id="tickwright.E002",
+        )
+        for alias in database.deferring_sqlite_aliases()
+    ]

@@ -23,14 +23,15 @@ from django.tasks.exceptions import TaskResultDoesNotExist
 from django.tasks.signals import task_enqueued
 from django.utils.json import normalize_json
 
-from ...actors.system import ActorSystem
+from ...actors.system import ActorSystem, Context
+from ...actors.worker.places import Places
 from ...actors.worker.worker import BacklogWorker
-from ...messages import TaskInfo, checks
+from ...messages import TaskDead, TaskInfo, checks
 from ...messages.instants import from_us, to_us
-from . import task_registry
+from . import task_calls, task_registry
 from .project import current
 from .settings import from_options
-from .task_records import Call, Run, load_runs, runs_of_dead, stored_time, task_result
+from .task_records import Call, Run, Runs, load_outcome, runs_of_dead, stored_time, task_result
 from .task_runner import TaskRunner
 
 
@@ -47,16 +48,26 @@ class _Options:
         checks.seconds("KEEP_RESULTS", self.keep_results, zero=True)
         self.worker("tasks", print)
 
-    def worker(self, queue: str, handler: Any) -> BacklogWorker:
+    def worker(self, queue: str, handler: Any, places: Places | None = None) -> BacklogWorker:
         options = attrs.asdict(self, filter=lambda field, _: field.name != "keep_results")
-        return BacklogWorker(queue, handler, batch=1, **options)
+        return _TaskWorker(queue, handler, batch=1, places=places, **options)
+
+
+@attrs.define
+class _TaskWorker(BacklogWorker):
+    """The workers of one backend share its `CONCURRENCY`."""
+
+    places: Places | None = attrs.field(default=None, kw_only=True)
+
+    def _shared_places(self, context: Context) -> Places | None:
+        return super()._shared_places(context) or self.places
 
 
 @attrs.frozen
 class _Found:
     payload: Any
     status: TaskResultStatus = TaskResultStatus.READY
-    runs: list[Run] = attrs.Factory(list[Run])
+    runs: Runs = attrs.Factory(Runs)
     value: Any = None
 
 
@@ -90,13 +101,17 @@ class Backend(BaseTaskBackend):
             outbox._time().now,
             task.run_after and stored_time(task.run_after),
         )
+        if why := task_calls.misfit(task, call):  # it would wait for ever for a node that takes it
+            raise TypeError(f"{task.module_path}(): {why}")
         queue = self._stored_queue(task.queue_name)
         if call.run_after is None:
             outbox.publish(queue, id, call.dump(), kind=call.task, priority=call.priority)
         else:
             at = from_us(call.run_after)
-            outbox.set(queue, id, at=at, payload=call.dump(), priority=call.priority)
-        result = task_result(task, id, call, TaskResultStatus.READY, [])
+            outbox.set(
+                queue, id, at=at, name=call.task, payload=call.dump(), priority=call.priority
+            )
+        result = task_result(task, id, call, TaskResultStatus.READY, Runs())
         task_enqueued.send(type(self), task_result=result)
         return result
 
@@ -125,13 +140,15 @@ class Backend(BaseTaskBackend):
         """First where most are, and then in the order in which a call moves."""
         project = current.get()
         yield from self._in_backlog(project.system, id)
-        for row, refusal in project.outbox._table.containing(f'"key":"{id}"'):
-            if (arguments := json.loads(row)["with"])["key"] == id:
-                runs = runs_of_dead(refusal, "", project.outbox._time().now) if refusal else []
-                status = TaskResultStatus.FAILED if refusal else TaskResultStatus.READY
-                yield _Found(arguments["payload"], status, runs)
+        for row, refusal in project.outbox._callers_table.containing(f'"key":"{id}"'):
+            if (arguments := json.loads(row)["with"])["key"] != id:
+                continue
+            if refusal:
+                runs, _ = runs_of_dead(refusal, "", project.outbox._time().now)
+                yield _Found(arguments["payload"], TaskResultStatus.FAILED, runs)
+            yield _Found(arguments["payload"])
         for queue in self._stored_queues():
-            if timer := project.system.timers.get(queue, id):
+            for timer in project.system.timers.list(queue, id, tenant=""):
                 yield _Found(timer.payload)
         yield from self._in_backlog(project.system, id)
 
@@ -145,28 +162,41 @@ def _found_in_backlog(system: ActorSystem, info: TaskInfo) -> _Found:
     now = to_us(system.clock.now())
     match info.state:
         case "done":
-            runs, value = load_runs(info.result["runs"]), info.result["value"]
-            return _Found(info.payload, TaskResultStatus.SUCCESSFUL, runs, value)
+            runs, value = load_outcome(info.result)
+            is_lost = runs.all and runs.all[-1].error  # its result could not be stored
+            status = TaskResultStatus.FAILED if is_lost else TaskResultStatus.SUCCESSFUL
+            return _Found(info.payload, status, runs, value)
         case "dead" | "cancelled":
-            runs = runs_of_dead(info.error or "it was cancelled", info.traceback or "", now)
+            runs, _ = runs_of_dead(info.error or "it was cancelled", info.traceback or "", now)
             return _Found(info.payload, TaskResultStatus.FAILED, runs)
         case "running":
-            runs = load_runs(info.progress)
-            if not runs or runs[-1].ended_at:  # its worker has not said so yet
-                runs.append(Run("", now))
+            runs = Runs.load(info.progress)
+            if not runs.all or runs.all[-1].ended_at:  # its worker has not said so yet
+                runs = runs.plus(Run("", now))
             return _Found(info.payload, TaskResultStatus.RUNNING, runs)
         case _:
-            return _Found(info.payload, TaskResultStatus.READY, load_runs(info.progress))
+            return _Found(info.payload, TaskResultStatus.READY, Runs.load(info.progress))
+
+
+def stored_queues_of(name: str) -> list[str]:
+    """Ours for a queue of Django's, in any backend that lists it."""
+    return [each._stored_queue(name) for each in _our_backends() if name in each.queues]
+
+
+def _our_backends() -> list[Backend]:
+    return [each for each in task_backends.all() if isinstance(each, Backend)]
 
 
 def spawn_workers(system: ActorSystem) -> None:
-    ours = [each for each in task_backends.all() if isinstance(each, Backend)]
-    if ours:
+    if ours := _our_backends():
         task_registry.load_definitions()
     for backend in ours:
-        options = backend._options
-        for queue in backend._stored_queues():
-            runner = TaskRunner(
-                system, type(backend), backend.alias, options.attempts, options.keep_results
-            )
-            system.spawn(options.worker(queue, runner), name=queue)
+        options, queues = backend._options, backend._stored_queues()
+        options = attrs.evolve(options, concurrency=system.concurrency or options.concurrency)
+        places = Places(options.concurrency) if len(queues) > 1 else None
+        timeout = None if options.timeout is None else checks.seconds("TIMEOUT", options.timeout)
+        rules = (options.attempts, options.keep_results, timeout)
+        for queue in queues:
+            runner = TaskRunner(system, type(backend), backend.alias, queue, *rules)
+            system.subscribe(runner.on_death, TaskDead)
+            system.spawn(options.worker(queue, runner, places), name=queue)

@@ -21,4 +21,8 @@ class OutboxCall(models.Model):
     class Meta:
         db_table = NAME
         default_permissions = ()
+        permissions: ClassVar = [
+            ("view_dashboard", "Can see all background work, with its payloads"),
+            ("change_dashboard", "Can pause, retry and discard background work"),
+        ]
         unique_together: ClassVar = [("turn", "id")]

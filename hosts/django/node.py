@@ -2,10 +2,10 @@
 
 # pyright: reportPrivateUsage=false
 
-import atexit
 import contextlib
 import inspect
 import logging
+import math
 import os
 import threading
 import time
@@ -15,14 +15,17 @@ from typing import Any
 
 import attrs
 import django
+from django.core.exceptions import ImproperlyConfigured
 from django.core.handlers.asgi import ASGIHandler
 from django.core.handlers.wsgi import WSGIHandler
+from django.db import close_old_connections
 
 from ...actors.relay.relay import OutboxRelay
 from ...actors.runtime.clock import ManualClock
 from ...actors.runtime.waits import running_loop
 from ...actors.scanner import ShardScanner
 from ...messages import InvalidValue
+from . import servers
 from .connections import TestConnections
 from .project import Project, current
 from .settings import is_under_test, read_settings
@@ -36,7 +39,7 @@ _TRY_AGAIN_AFTER = 10.0  # seconds, when a server's node could not start
 class _Process:
     """Whether this one is a node. The child of a fork has another id, and begins anew."""
 
-    is_node: bool = False
+    project: Project | None = None  # once it is
     next_try: float = 0.0
     starting: threading.RLock = attrs.Factory(threading.RLock)
 
@@ -70,12 +73,12 @@ def _spawn_and_wait(project: Project) -> None:
 def start() -> None:
     """Make this process a node, unless it is one. It stops as the process exits.
 
-    A server's process does so by itself at its first request. To begin without one, call this in
-    gunicorn's `post_worker_init`. It raises what `SETUP` does.
+    A server's process does so by itself, as it loads the project or at its first request. It raises
+    what `SETUP` does.
     """
     process = _this_process()
     with process.starting:
-        if process.is_node:
+        if process.project:
             return
         project = current.get()
         try:
@@ -84,8 +87,24 @@ def start() -> None:
             current.replace(None)
             project.system.stop()
             raise
-        process.is_node = True
-        atexit.register(project.system.stop, project.settings.stop_timeout)
+        process.project = project
+        servers.stop_before_exit(_stop)
+
+
+def _stop() -> None:
+    """Finish the running tasks, if this process is a node. It won't become one afterwards."""
+    process = _this_process()
+    process.next_try = math.inf
+    with process.starting:
+        project = process.project
+    if project:
+        project.system.stop(project.settings.stop_timeout)
+
+
+def on_setup() -> None:
+    with contextlib.suppress(ImproperlyConfigured):  # the checks and the first request tell of it
+        if read_settings().start_with_server:
+            servers.hook_into_server(_start_with_server, _stop)
 
 
 def on_request(sender: Any, **_: Any) -> None:
@@ -101,14 +120,18 @@ def on_development_server(**_: Any) -> None:
 def _start_with_server() -> None:
     """A node that can't start takes no request down with it."""
     process = _this_process()
-    if process.is_node or time.monotonic() < process.next_try or is_under_test():
+    if process.project or time.monotonic() < process.next_try or is_under_test():
         return
     process.next_try = time.monotonic() + _TRY_AGAIN_AFTER
     try:
         if read_settings().start_with_server:
+            current.get().connections.let_the_site_connect_first()
             start()
     except Exception:
         log.exception("this process runs no background work yet, and a later request tries again")
+    finally:
+        if not running_loop():
+            close_old_connections()
 
 
 @contextlib.contextmanager

@@ -6,6 +6,7 @@ current, because modules import them before a test brings its own.
 
 # pyright: reportPrivateUsage=false
 
+import importlib.util
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -15,13 +16,14 @@ from django.db import connections
 
 from ...actors.client.outbox import Outbox, OutboxCalls
 from ...actors.client.outbox_rows import CallTime
-from ...actors.runtime.clock import Clock
 from ...actors.runtime.waits import Wait
 from ...actors.system import ActorSystem
 from ...messages.locks import new_reentrant_lock
 from ...stores.outbox.drivers import Inserter, inserter_for
-from ...stores.outbox.table import OutboxTable
-from .connections import Connections, run_unlogged
+from ...stores.outbox.sessions import table_at
+from ...stores.outbox.table import POSTGRES, OutboxTable
+from .connections import Connections, TestConnections, run_unlogged
+from .database import postgres_url
 from .settings import Settings, read_settings
 
 T = TypeVar("T")
@@ -32,15 +34,15 @@ class Project:
         self,
         settings: Settings,
         connections: Connections,
-        *,
-        node: str | None = None,
-        clock: Clock | None = None,
+        **options: Any,
     ) -> None:
         self.settings = settings
         self.connections = connections
         layers = [connections, *settings.load_middleware()]
-        self.system = ActorSystem(settings.store_url(), node=node, clock=clock, middleware=layers)
         self.outbox = ProjectOutbox(self)
+        store = settings.store_url()
+        self.system = ActorSystem(store, middleware=layers, outbox=self.outbox, **options)
+        connections.give_notice = self.system._notices.give
 
 
 class ProjectOutbox(Outbox, OutboxCalls):
@@ -48,17 +50,34 @@ class ProjectOutbox(Outbox, OutboxCalls):
 
     def __init__(self, project: Project) -> None:
         self._project = project
+        session = _CallersSession(project.settings.database)
+        self._callers_table = OutboxTable(project.settings.dialect(), "", session)
         Outbox.__init__(self, "")
         OutboxCalls.__init__(self, self, self._current_inserter)
 
     def _open(self, url: str) -> OutboxTable:
-        return OutboxTable(self._project.settings.dialect(), "", _Session(self._project))
+        """The relay's. On PostgreSQL it has a connection of our own, whose calls have deadlines."""
+        project, dialect = self._project, self._project.settings.dialect()
+        is_lent = isinstance(project.connections, TestConnections)
+        if dialect is POSTGRES and not is_lent and importlib.util.find_spec("psycopg"):
+            return table_at(postgres_url(project.settings.database))
+        return OutboxTable(dialect, "", _Session(project))
 
     def _current_inserter(self) -> Inserter:
         return inserter_for(self._table, connections[self._project.settings.database])
 
     def _ask(self, question: Callable[[OutboxTable], T]) -> Wait[T]:
-        return _Query(lambda: question(self._table))
+        def ask() -> T:
+            # It may be a thread of the dashboard's, where no request would close a connection.
+            connection = connections[self._project.settings.database]
+            was_closed = connection.connection is None and connection.settings_dict["AUTOCOMMIT"]
+            try:
+                return question(self._callers_table)
+            finally:
+                if was_closed:
+                    connection.close()
+
+        return _Query(ask)
 
     def _time(self) -> CallTime:
         return super()._time() if self._relays else CallTime.by(self._project.system.clock)
@@ -78,6 +97,19 @@ class _Query(Wait[T]):
         return await sync_to_async(self.function)()
 
 
+@attrs.frozen
+class _CallersSession:
+    """It sees the open transaction, and leaves that open."""
+
+    alias: str
+
+    def run(self, sql: str, *values: object) -> list[tuple[Any, ...]]:
+        return run_unlogged(self.alias, sql, values, commit=False)
+
+    def close(self) -> None:
+        """That is up to the caller."""
+
+
 class _Session:
     def __init__(self, project: Project) -> None:
         self._connections = project.connections
@@ -85,7 +117,7 @@ class _Session:
 
     def run(self, sql: str, *values: object) -> list[tuple[Any, ...]]:
         with self._connections.for_our_own_use():
-            return run_unlogged(self._alias, sql, values)
+            return run_unlogged(self._alias, sql, values, commit=True)
 
     def close(self) -> None:
         self._connections.release(self._alias)

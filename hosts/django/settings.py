@@ -1,30 +1,34 @@
 """The project's `TICKWRIGHT` setting, and the store that follows from it."""
 
 import os
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar, cast
-from urllib.parse import quote, urlencode
 
 import attrs
 from django.conf import settings
-from django.core import mail
 from django.core.exceptions import ImproperlyConfigured
 from django.db import connections
 from django.utils.module_loading import import_string
 
 from ...messages import InvalidType, InvalidValue, checks
 from ...stores.outbox.table import POSTGRES, SQLITE, Dialect
-from ...stores.url import parse
+from ...stores.url import SecretUrl, parse
+from .database import postgres_url
 
 T = TypeVar("T")
 
-# Django gives these to psycopg itself, and they are not libpq's.
-_NOT_FOR_LIBPQ = ("context", "cursor_factory", "prepare_threshold")
-
 
 def is_under_test() -> bool:
-    """Django's test runner and pytest-django both set up this mailbox."""
-    return hasattr(mail, "outbox")
+    """Whether `setup_test_environment` has run, as under Django's test runner and pytest-django."""
+    return hasattr(getattr(sys.modules.get("django.test.utils"), "_TestState", None), "saved_data")
+
+
+def hide_the_stores_password() -> None:
+    """Django's error reports show each setting's `repr`, unless its name looks secret."""
+    given: Any = getattr(settings, "TICKWRIGHT", None)
+    if isinstance(given, dict) and isinstance(store := cast("Any", given).get("STORE"), str):
+        given["STORE"] = SecretUrl(store)
 
 
 @attrs.frozen(kw_only=True)
@@ -65,7 +69,7 @@ class Settings:
         if is_under_test():
             return "sqlite:///:memory:"
         if self.dialect() is POSTGRES:
-            return _postgres_url(connections[self.database])
+            return postgres_url(self.database)
         folder = getattr(settings, "BASE_DIR", None)
         folder = folder or os.path.dirname(connections[self.database].settings_dict["NAME"])
         return f"sqlite:///{os.path.join(folder, 'tickwright.sqlite3')}"
@@ -95,12 +99,3 @@ def _load(option: str, path: object) -> Callable[..., Any]:
             f"TICKWRIGHT: {option} must be the dotted path of a function: {error}"
         ) from error
     return loaded
-
-
-def _postgres_url(connection: Any) -> str:
-    given = connection.get_connection_params()
-    options = {name: it for name, it in given.items() if name not in _NOT_FOR_LIBPQ}
-    if role := connection.settings_dict["OPTIONS"].get("assume_role"):
-        escaped = role.replace("\\", "\\\\").replace(" ", "\\ ")
-        options["options"] = f"{options.get('options', '')} -c role={escaped}"
-    return f"postgresql://?{urlencode(options, quote_via=quote)}"

@@ -3,6 +3,7 @@
 from __future__ import annotations  # Django's Task is generic only in its stubs
 
 import json
+import traceback
 from datetime import datetime
 from typing import Any, NamedTuple, Self
 
@@ -13,12 +14,14 @@ from django.utils import timezone
 
 from ...messages import InvalidValue
 from ...messages.instants import from_us, to_us
+from . import task_values
 
-FORMAT = 1
+_PLAIN, _PACKED = 1, 2  # the formats. The second has its values as `task_values` packs them.
+
 
 _MOST_RUNS = 20  # that are told of
 _TRACEBACK_LENGTH = 4000
-_RUNS_NOTE = "Runs: "
+_RUNS_NOTE = "\nRuns: "
 
 
 def stored_time(instant: datetime) -> int:
@@ -43,55 +46,107 @@ class Call(NamedTuple):
     run_after: int | None
 
     def dump(self) -> dict[str, Any]:
-        return {"format": FORMAT, **self._asdict()}
+        if not task_values.needs_packing([self.args, self.kwargs]):
+            return {"format": _PLAIN, **self._asdict()}
+        args, kwargs = task_values.pack([self.args, self.kwargs])
+        return {"format": _PACKED, **self._asdict(), "args": args, "kwargs": kwargs}
 
     @classmethod
     def load(cls, payload: Any) -> Self:
         """Raises `InvalidValue`."""
         try:
-            if payload["format"] == FORMAT:
-                return cls._make(payload[name] for name in cls._fields)
-        except (TypeError, LookupError):
+            if payload["format"] in (_PLAIN, _PACKED):
+                call = cls._make(payload[name] for name in cls._fields)
+                if payload["format"] == _PLAIN:
+                    return call
+                args, kwargs = task_values.unpack([call.args, call.kwargs])
+                return call._replace(args=args, kwargs=kwargs)
+        except (TypeError, LookupError, ValueError):
             raise InvalidValue("its payload is no call of a task") from None
         raise InvalidValue(
-            f"it has format {payload['format']!r}, and this Tickwright reads {FORMAT}: upgrade it"
+            f"it has format {payload['format']!r}, and this Tickwright reads {_PACKED}: upgrade it"
         )
 
 
 class Run(NamedTuple):
-    """One attempt. The runs so far are a task's progress, and in the end a part of its result."""
+    """One start of a task."""
 
     worker: str
     started_at: int
     ended_at: int | None = None
     error: str | None = None  # the path of its class
     traceback: str = ""
+    left_out: int = 0  # so many runs before it are no longer told of
+    cuts: int = 0  # so many runs, up to this one, have lost their connection
 
 
-def load_runs(stored: Any) -> list[Run]:
-    return [Run(*each) for each in stored or ()]
+class Runs(NamedTuple):
+    """Those so far are a task's progress, and in the end a part of its result."""
+
+    all: tuple[Run, ...] = ()
+
+    @classmethod
+    def load(cls, stored: Any) -> Self:
+        return cls(tuple(Run(*each) for each in stored or ()))
+
+    @property
+    def starts(self) -> int:
+        return sum(1 + run.left_out for run in self.all)
+
+    @property
+    def cuts(self) -> int:
+        return self.all[-1].cuts if self.all else 0
+
+    def plus(self, run: Run) -> Runs:
+        """The first and the latest are kept."""
+        runs = [*self.all, run._replace(cuts=self.cuts)]
+        if len(runs) > _MOST_RUNS:
+            runs[1:3] = [runs[2]._replace(left_out=runs[1].left_out + 1)]
+        return Runs(tuple(runs))
+
+    def ended(self, at: int, error: BaseException | None = None, *, was_cut: bool = False) -> Runs:
+        last = self.all[-1]._replace(ended_at=at, cuts=self.cuts + was_cut)
+        if error is not None:
+            path = f"{type(error).__module__}.{type(error).__qualname__}"
+            last = last._replace(error=path, traceback="".join(traceback.format_exception(error)))
+        return Runs((*self.all[:-1], last))
+
+    def dump(self) -> list[Run]:
+        """Within the size of a task's progress: only the latest keep their tracebacks."""
+        bare = [run._replace(traceback="") for run in self.all[:-2]]
+        return bare + [
+            r._replace(traceback=r.traceback[-_TRACEBACK_LENGTH:]) for r in self.all[-2:]
+        ]
+
+    def as_epilogue(self) -> str:
+        """A dead letter keeps no progress. So its runs become the last line of its traceback."""
+        return _RUNS_NOTE + json.dumps([run._replace(traceback="") for run in self.all])
 
 
-def dump_runs(runs: list[Run]) -> list[Run]:
-    """Within the size of a task's progress: only the latest keep their tracebacks."""
-    kept = runs[:1] + runs[1:][1 - _MOST_RUNS :]
-    return [
-        run._replace(traceback=run.traceback[-_TRACEBACK_LENGTH:] if run in kept[-2:] else "")
-        for run in kept
-    ]
+def runs_of_dead(error: str, its_traceback: str, died_at: int) -> tuple[Runs, bool]:
+    """And whether the task has raised that error, rather than crashed or taken too long."""
+    before, found, note = its_traceback.rstrip().rpartition(_RUNS_NOTE)
+    runs = Runs.load(json.loads(note)).all if found and note.startswith("[[") else ()
+    *earlier, last = runs or [Run("", died_at)]
+    if last.error:
+        return Runs((*earlier, last._replace(traceback=f"{before.rstrip()}\n"))), True
+    kind = "TimeoutError" if error.startswith("TimeoutError") else "RuntimeError"
+    shown = (before if runs else its_traceback) or error
+    last = last._replace(ended_at=died_at, error=f"builtins.{kind}", traceback=shown)
+    return Runs((*earlier, last)), False
 
 
-def as_note(runs: list[Run]) -> str:
-    """A dead letter keeps no progress. So its runs become the last line of its traceback."""
-    return _RUNS_NOTE + json.dumps([run[:4] for run in dump_runs(runs)])
+def dump_outcome(runs: Runs, value: Any) -> dict[str, Any]:
+    if task_values.needs_packing(value):
+        return {"packed": task_values.pack(value), "runs": runs.dump()}
+    return {"value": value, "runs": runs.dump()}
 
 
-def runs_of_dead(error: str, traceback: str, died_at: int) -> list[Run]:
-    before, _, note = traceback.rstrip().rpartition(f"\n{_RUNS_NOTE}")
-    if not before:  # it has killed its process, or taken too long
-        return [Run("", died_at, died_at, "builtins.RuntimeError", traceback or error)]
-    *earlier, last = load_runs(json.loads(note))
-    return [*earlier, last._replace(traceback=before)]
+def load_outcome(stored: Any) -> tuple[Runs, Any]:
+    if stored is None:  # it was acknowledged by hand
+        return Runs(), None
+    value = task_values.unpack(stored["packed"]) if "packed" in stored else stored["value"]
+    return Runs.load(stored["runs"]), value
 
 
 def task_result(
@@ -99,9 +154,10 @@ def task_result(
     id: str,
     call: Call,
     status: TaskResultStatus,
-    runs: list[Run],
+    its_runs: Runs,
     value: Any = None,
 ) -> TaskResult[..., Any]:
+    runs = its_runs.all
     has_ended = status in (TaskResultStatus.SUCCESSFUL, TaskResultStatus.FAILED)
     result: TaskResult[..., Any] = TaskResult(
         task=task,
@@ -119,7 +175,7 @@ def task_result(
             for run in runs
             if run.error
         ],
-        worker_ids=[run.worker for run in runs],
+        worker_ids=[worker for run in runs for worker in [*[""] * run.left_out, run.worker]],
     )
     object.__setattr__(result, "_return_value", value)  # as Django's own backends do
     return result

@@ -7,6 +7,7 @@ from typing import Any
 from ...messages import InvalidValue, SourceError
 from ...messages.locks import new_reentrant_lock
 from .. import forks
+from ..tables.statements import quoted
 from ..text import from_bytes
 from ..url import MEMORY, StoreUrl, parse
 from .table import NO_TABLE, POSTGRES, SQLITE, Busy, OutboxTable
@@ -98,6 +99,9 @@ class _PostgresSession:
                 connection: Connection = self._connection
                 statement = connection.bind(sql, values) if values else sql
                 beginning = ["BEGIN ISOLATION LEVEL READ COMMITTED", limit]
+                beginning += (
+                    [f"SET LOCAL role = {quoted(role)}"] if (role := self._url.role) else []
+                )
                 return connection.rows(connection.send([*beginning, statement, "COMMIT"])[-2])
             except (Refusal, psycopg.Error, OSError) as error:
                 self.close()

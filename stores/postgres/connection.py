@@ -40,7 +40,7 @@ class Refusal(Exception):
 
 def _connect(url: StoreUrl, seconds: float) -> psycopg.Connection[Any]:
     defaults = {"connect_timeout": max(math.ceil(seconds), 1), "application_name": "tickwright"}
-    options = defaults | conninfo.conninfo_to_dict(url.dsn) | {"client_encoding": "UTF8"}
+    options = defaults | conninfo.conninfo_to_dict(url.current_dsn) | {"client_encoding": "UTF8"}
     dsn = conninfo.make_conninfo("", **options)
     return psycopg.connect(dsn, autocommit=True, prepare_threshold=None)
 

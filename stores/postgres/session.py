@@ -65,6 +65,7 @@ class Session(Connection):
 def _settings(url: StoreUrl) -> list[str]:
     milliseconds = min(max(round(url.timeout * 1000), 1), 2**31 - 1)
     settings = {
+        **({"role": quoted(url.role)} if url.role else {}),
         "search_path": f"{quoted(url.schema)}, pg_temp",
         "statement_timeout": milliseconds,
         "idle_in_transaction_session_timeout": milliseconds,  # so a frozen process lets go of rows

@@ -42,7 +42,7 @@ def lose_the_unsynced(folder, syncs):
     """Takes `store.db` back to the last of these `syncs`. Returns how many frames that loses."""
     (disk := folder / "disk").mkdir(exist_ok=True)
     path, names = folder / "store.db", ["store.db", "store.db-wal", "store.db-shm"]
-    with contextlib.closing(sqlite3.connect(path, 30, isolation_level=None)) as live:
+    with contextlib.closing(sqlite3.connect(path, timeout=30, isolation_level=None)) as live:
         live.execute("BEGIN IMMEDIATE")
         subprocess.run(["cp", *names, disk], cwd=folder, check=True)  # which keeps our locks
         live.execute("ROLLBACK")

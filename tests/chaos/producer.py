@@ -118,7 +118,9 @@ def transactions():
         name, due, outcome = f"x{number}", time.time(), "unknown"
         with contextlib.suppress(psycopg.OperationalError, psycopg.errors.ReadOnlySqlTransaction):
             is_file = url.startswith("sqlite")
-            connection = sqlite3.connect("app.db", 60) if is_file else psycopg.connect(address)
+            connection = (
+                sqlite3.connect("app.db", timeout=60) if is_file else psycopg.connect(address)
+            )
             with contextlib.closing(connection):
                 outbox.within(connection).publish("relayed", f"order-x{number % 3}", name)
                 if number % 3 == 0:

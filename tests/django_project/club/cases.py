@@ -2,13 +2,14 @@
 
 import io
 import json
+import math
 import sys
 import unittest
 from contextlib import redirect_stdout, suppress
 from datetime import timedelta
 
 import django
-from django.contrib.auth.models import User
+from django.contrib.auth.models import Permission, User
 from django.core.management import call_command
 from django.db import connection, transaction
 from django.db.models import Q
@@ -36,7 +37,7 @@ class OnANode(TestCase):
 
 
 class Dashboard(OnANode):
-    def test_only_staff_get_in_and_an_action_names_them(self):
+    def test_it_takes_a_permission_to_look_and_another_to_act(self):
         client, actions = Client(enforce_csrf_checks=True), []
         system.subscribe(actions.append, DashboardAction)
         pause, own = "/ops/jobs/do?action=pause&queue=q", {"Origin": "http://testserver"}
@@ -44,14 +45,20 @@ class Dashboard(OnANode):
         client.force_login(User.objects.create(username="customer"))
         self.assertEqual(client.post(pause, headers=own).status_code, 403)
 
-        client.force_login(User.objects.create(username="ann", is_staff=True))
+        client.force_login(ann := User.objects.create(username="ann", is_staff=True))
+        self.assertEqual(client.get("/ops/jobs/").status_code, 403)
+        ann.user_permissions.add(Permission.objects.get(codename="view_dashboard"))
         self.assertContains(client.get("/ops/jobs/queue?queue=q"), "Largest tenants")
+        self.assertEqual(client.post(pause, headers=own).status_code, 403)
+        ann.user_permissions.add(Permission.objects.get(codename="change_dashboard"))
         self.assertEqual(client.post(pause).status_code, 403)
         self.assertFalse(system.backlog.settings("q").paused)
         form = "application/x-www-form-urlencoded"
         self.assertEqual(client.post(pause, "", form, headers=own).status_code, 303)
         self.clock.advance(0)
         self.assertEqual(actions, [DashboardAction("pause", {"queue": "q"}, 1, "ann")])
+        client.force_login(User.objects.create(username="root", is_superuser=True))
+        self.assertEqual(client.post(pause, "", form, headers=own).status_code, 303)
 
 
 class Outbox(OnANode):
@@ -207,7 +214,7 @@ class Tasks(OnANode):
         self.assertEqual((lucky.return_value, lucky.attempts, len(lucky.errors)), (lucky.id, 3, 2))
         self.assertEqual((self.after(0, hopeless), hopeless.attempts), ("FAILED", 3))
         self.assertEqual([error.exception_class for error in hopeless.errors], [KeyError] * 3)
-        self.assertTrue(hopeless.errors[-1].traceback.endswith("KeyError: 3"))
+        self.assertTrue(hopeless.errors[-1].traceback.endswith("KeyError: 3\n"))
         self.assertLess(hopeless.started_at, hopeless.finished_at)
         self.assertIn("KeyError: 3", logged.output[0])
         self.assertEqual(system.backlog.retry("tasks.patient.default"), 1)
@@ -217,6 +224,51 @@ class Tasks(OnANode):
             self.assertEqual(self.after(0, result := tasks.make_a_set.enqueue()), "FAILED")
         self.assertIs(result.errors[0].exception_class, TypeError)
 
+    def test_what_djangos_own_backend_takes_comes_back_as_it_went(self):
+        for value in ({17: 2, None: [{1.5: "x"}]}, [math.inf, {"pairs": []}], {"float": "1"}):
+            result = tasks.echo.enqueue(value)
+            self.assertEqual(self.after(0, result), "SUCCESSFUL")
+            self.assertEqual((result.args, result.return_value), ([value], value))
+        self.after(0, result := tasks.echo.enqueue(math.nan))
+        self.assertTrue(math.isnan(result.return_value))
+
+    def test_a_result_that_is_too_big_repeats_no_work(self):
+        with self.assertLogs("django.tasks", "ERROR"), self.assertLogs("tickwright"):
+            self.assertEqual(self.after(600, result := tasks.enrol_and_boast.enqueue()), "FAILED")
+        self.assertEqual((names(), result.attempts), (["once"], 1))
+        self.assertEqual(system.backlog.dead("tasks.patient.default"), [])
+
+    def test_a_group_of_exceptions_keeps_its_class(self):
+        with self.assertLogs("django.tasks", "ERROR"), self.assertLogs("tickwright"):
+            self.assertEqual(self.after(0, result := tasks.fail_twice.enqueue()), "FAILED")
+        self.assertIs(result.errors[0].exception_class, ExceptionGroup)
+        self.assertIn("KeyError: 2", result.errors[0].traceback)
+
+    def test_arguments_that_do_not_fit_are_refused_at_the_call(self):
+        with self.assertRaisesMessage(TypeError, "club.tasks.enrol(): missing a required"):
+            tasks.enrol.enqueue()
+
+    def test_a_call_from_newer_code_waits_for_a_node_that_takes_it(self):
+        for task in (tasks.echo, tasks.decorated):
+            self.after(0, result := task.enqueue(1))
+            (done,) = system.backlog.list("tasks.default", key=result.id)
+            newer = done.payload | {"kwargs": {"locale": "de"}}
+            with self.assertLogs("tickwright", "WARNING") as logged:
+                system.backlog.publish("tasks.default", "b" * 32, newer)
+                self.clock.advance(20)
+            self.assertEqual((len(logged.records), logged.records[0].key), (1, "b" * 32))
+            self.assertIn("unexpected keyword argument 'locale'", system.health().problems[0])
+            self.assertEqual(task.get_result("b" * 32).attempts, 0)
+            system.backlog.purge("tasks.default", "b" * 32)
+            self.clock.advance(30)
+            self.assertTrue(system.health().ok)
+
+    def test_a_deferred_task_has_its_function_as_its_kind(self):
+        with self.assertLogs("django.tasks", "ERROR"), self.assertLogs("tickwright"):
+            self.after(2, result := tasks.fail_twice.using(run_after=self.clock.now()).enqueue())
+        (dead,) = system.backlog.dead("tasks.default")
+        self.assertEqual((dead.kind, dead.key), ("club.tasks.fail_twice", result.id))
+
     def test_a_task_that_was_defined_for_another_backend(self):
         result = tasks.of_another_backend.using(backend="default").enqueue()
         self.assertEqual((self.after(0, result), result.return_value), ("SUCCESSFUL", "ran"))
@@ -225,12 +277,10 @@ class Tasks(OnANode):
         tasks.count.enqueue()
         self.clock.advance(0)
         (done,) = system.backlog.list("tasks.default")
-        for name in ("this.s", "sys.exit", "club.tasks.Member"):
-            system.backlog.publish("tasks.default", name, done.payload | {"task": name})
-        self.clock.advance(590)
-        self.assertEqual(system.backlog.dead("tasks.default"), [])
-        with self.assertLogs("tickwright"):
-            self.clock.advance(20)
-        errors = sorted(task.error for task in system.backlog.dead("tasks.default"))
-        self.assertEqual(errors[2], "the project defines no task 'this.s'")
+        with self.assertLogs("tickwright", "WARNING"):
+            for name in ("this.s", "sys.exit", "club.tasks.Member"):
+                system.backlog.publish("tasks.default", name, done.payload | {"task": name})
+            self.clock.advance(1200)
+        self.assertEqual(system.backlog.stats()["tasks.default"].depth, 3)
+        self.assertIn("task 'this.s' waits for a node", str(system.health().problems))
         self.assertNotIn("this", sys.modules)

@@ -10,6 +10,7 @@ MIDDLEWARE = [
     "django.contrib.auth.middleware.AuthenticationMiddleware",
 ]
 ROOT_URLCONF = "club.urls"
+ALLOWED_HOSTS = ["127.0.0.1"]
 DATABASES = {"default": json.loads(os.environ["DATABASE"])}
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 TICKWRIGHT = {"SETUP": "club.background.setup"} | json.loads(os.environ.get("TICKWRIGHT", "{}"))
@@ -20,6 +21,7 @@ TASKS = {
         "QUEUES": [],
         "OPTIONS": {"ATTEMPTS": 3, "CONCURRENCY": 1},
     },
+    "hurried": {"BACKEND": "tickwright.hosts.django.Backend", "OPTIONS": {"TIMEOUT": 0.5}},
     "at once": {"BACKEND": "django.tasks.backends.immediate.ImmediateBackend"},
 }
 SECRET_KEY = "a test"

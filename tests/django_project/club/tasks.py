@@ -1,9 +1,17 @@
+import asyncio
+import functools
+import os
+import time
+from concurrent.futures import ThreadPoolExecutor
+
 import django
+from django.dispatch import receiver
 
 from .models import Member
 
 if django.VERSION >= (6,):
     from django.tasks import task
+    from django.tasks.signals import task_finished
 
     @task(queue_name="mail")
     def enrol(name, *, suffix=""):
@@ -22,6 +30,59 @@ if django.VERSION >= (6,):
     @task
     def make_a_set():
         return {1, object()}
+
+    @task
+    def echo(value):
+        return value
+
+    def logged(function):
+        @functools.wraps(function)
+        def wrapper(*args, **kwargs):
+            return function(*args, **kwargs)
+
+        return wrapper
+
+    @task
+    @logged
+    def decorated(value):
+        return value
+
+    @task(backend="patient")
+    def enrol_and_boast():
+        Member.objects.create(name="once")
+        return "x" * 2_000_000
+
+    @task
+    def fail_twice():
+        raise ExceptionGroup("both", [KeyError(1), KeyError(2)])
+
+    @task
+    def enrol_and_wait(name):
+        """Holds its connection until the file `go` is there, and then needs a new thread."""
+        Member.objects.create(name=f"began {name}")
+        while not os.path.exists("go"):
+            time.sleep(0.02)
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(int).result()
+        Member.objects.create(name=f"ended {name}")
+
+    @task(backend="hurried")
+    async def hang():
+        try:
+            await asyncio.Event().wait()
+        finally:
+            await Member.objects.acreate(name="cancelled")
+
+    @task(backend="hurried")
+    def dawdle():
+        while not Member.objects.filter(name="dawdle FAILED").exists():
+            time.sleep(0.02)
+        Member.objects.create(name="dawdled")
+
+    @receiver(task_finished)
+    def note_the_end(task_result, **_):
+        if task_result.backend == "hurried":
+            Member.objects.create(name=f"{task_result.task.name} {task_result.status}")
 
     @task(backend="at once")
     def of_another_backend():

@@ -1,5 +1,11 @@
+from django.http import HttpResponse
 from django.urls import path
 
 from tickwright.dashboard.django import dashboard_urls
 
-urlpatterns = [path("ops/jobs/", dashboard_urls())]
+from .models import Member
+
+urlpatterns = [
+    path("ops/jobs/", dashboard_urls()),
+    path("", lambda request: HttpResponse(f"{Member.objects.count()} members")),
+]

@@ -7,6 +7,7 @@ import argparse
 import os
 from typing import Annotated, Any
 
+import django
 import typer
 from django.core.management.base import BaseCommand, CommandError
 from django.db import connections
@@ -18,6 +19,7 @@ from .....messages import TickwrightError
 from ...connections import Connections
 from ...node import spawn_actors
 from ...project import Project, current
+from ...project import outbox as project_outbox
 from ...settings import read_settings
 
 
@@ -40,12 +42,13 @@ class Command(BaseCommand):
         os.environ["TICKWRIGHT_STORE"] = read_settings().store_url()
         try:
             app = cli.make_app(self._run, outbox.make_app(lambda: current.get().outbox))
-            app(list(words), prog_name="manage.py tickwright")
+            app(list(words), prog_name="manage.py tickwright", obj=project_outbox)
         except (TickwrightError, OSError) as error:
             raise CommandError(error) from error
         except SystemExit as end:
             if end.code:
                 raise
+            _commit()
         finally:
             del os.environ["TICKWRIGHT_STORE"]
             os.environ.update({"TICKWRIGHT_STORE": before} if before else {})
@@ -53,13 +56,21 @@ class Command(BaseCommand):
     def _run(
         self,
         node: run.Node = None,
+        queues: run.Queues = None,
+        concurrency: run.Concurrency = None,
+        health: run.Probes = None,
         metrics: run.Metrics = None,
         stop_timeout: Annotated[str | None, typer.Option(help="By default STOP_TIMEOUT.")] = None,
     ) -> None:
         """Run a node of this project until SIGTERM or SIGINT."""
         self.check()
         settings = read_settings()
-        current.replace(project := Project(settings, Connections(), node=node))
+        names = run.queue_names(queues)
+        chosen = names and [queue for name in names for queue in _stored_queues(name)]
+        project = Project(
+            settings, Connections(), node=node, queues=chosen, concurrency=concurrency
+        )
+        current.replace(project)
 
         def setup(_: object) -> Any:
             try:
@@ -67,7 +78,25 @@ class Command(BaseCommand):
             finally:
                 connections.close_all()
 
-        timeout = duration("--stop-timeout", stop_timeout) if stop_timeout else None
-        run.serve(
-            project.system, setup, metrics, settings.stop_timeout if timeout is None else timeout
+        timeout = (
+            duration("--stop-timeout", stop_timeout) if stop_timeout else settings.stop_timeout
         )
+        run.serve(project.system, setup, timeout, health=health, metrics=metrics)
+
+
+def _stored_queues(name: str) -> list[str]:
+    """The name may be Django's for a queue, or ours."""
+    if django.VERSION < (6,):
+        return [name]
+    from ...backend import stored_queues_of
+
+    return stored_queues_of(name) or [name]
+
+
+def _commit() -> None:
+    """What a subcommand has changed in the outbox, where nothing else would."""
+    connection = connections[read_settings().database]
+    if connection.connection is not None and not (
+        connection.autocommit or connection.in_atomic_block
+    ):
+        connection.commit()
