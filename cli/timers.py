@@ -25,6 +25,7 @@ from .common import (
     span,
     table,
 )
+from .known_queues import warn_if_unknown
 
 app = typer.Typer(help="Durable timers.", no_args_is_help=True)
 
@@ -39,6 +40,8 @@ def list_timers(
 ) -> None:
     """List waiting timers, soonest first."""
     with existing(store) as system:
+        if queue is not None:
+            warn_if_unknown(system, queue)
         page = system.timers.list(queue, tenant=tenant, limit=limit)
     if json:
         return print_json(page.timers)
@@ -74,6 +77,7 @@ def set_timer(
     content, instant = json_of("--payload", payload), None if at is None else _instant("--at", at)
     choice: Any = if_exists
     with ActorSystem(store) as system:
+        warn_if_unknown(system, queue)
         system.timers.set(
             queue,
             key,

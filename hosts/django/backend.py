@@ -5,6 +5,7 @@
 from __future__ import annotations  # Django's Task is generic only in its stubs
 
 import json
+import logging
 import os
 import re
 from collections.abc import Iterator
@@ -19,7 +20,7 @@ if django.VERSION < (6,):
 
 from django.tasks import Task, TaskResult, TaskResultStatus, task_backends
 from django.tasks.backends.base import BaseTaskBackend
-from django.tasks.exceptions import TaskResultDoesNotExist
+from django.tasks.exceptions import InvalidTaskBackend, TaskResultDoesNotExist
 from django.tasks.signals import task_enqueued
 from django.utils.json import normalize_json
 
@@ -33,6 +34,8 @@ from .project import current
 from .settings import from_options
 from .task_records import Call, Run, Runs, load_outcome, runs_of_dead, stored_time, task_result
 from .task_runner import TaskRunner
+
+log = logging.getLogger("tickwright")
 
 
 @attrs.frozen(kw_only=True)
@@ -184,7 +187,13 @@ def stored_queues_of(name: str) -> list[str]:
 
 
 def _our_backends() -> list[Backend]:
-    return [each for each in task_backends.all() if isinstance(each, Backend)]
+    found: list[object] = []
+    for alias in task_backends:
+        try:
+            found.append(task_backends[alias])
+        except InvalidTaskBackend as error:  # the others' tasks must run all the same
+            log.warning("TASKS[%r] is left out: %s", alias, error)
+    return [each for each in found if isinstance(each, Backend)]
 
 
 def spawn_workers(system: ActorSystem) -> None:
