@@ -34,7 +34,6 @@ from .client.link import StoreLink
 from .client.node_lease import NodeLease
 from .client.node_status import NodeStatus
 from .client.nodes import Nodes
-from .client.outbox import Outbox
 from .client.spots import Spots
 from .client.timers import Timers
 from .runtime.cell import Cell
@@ -55,6 +54,7 @@ from .runtime.twins import twin
 from .runtime.waits import Blocking, NewReply, Reply
 
 if TYPE_CHECKING:
+    from .client.outbox import Outbox
     from .client.quarantine import Quarantine
     from .client.transfer import Transfer
 
@@ -104,7 +104,7 @@ class ActorSystem(Supervisor):
         middleware: Iterable[Layer] = (),
         queues: Iterable[str] | None = None,
         concurrency: int | None = None,
-        outbox: Outbox | None = None,
+        outbox: "Outbox | None" = None,
     ) -> None:
         super().__init__("system", "one_for_one", None, None)
         self._host = _Host(self)
@@ -112,7 +112,7 @@ class ActorSystem(Supervisor):
         self.clock = Clock() if clock is None else checks.instance("clock", clock, Clock)
         self.queues = None if queues is None else _queue_names(queues)
         self.concurrency = None if concurrency is None else checks.whole("concurrency", concurrency)
-        self.outbox = None if outbox is None else checks.instance("outbox", outbox, Outbox)
+        self.outbox = None if outbox is None else _checked_outbox(outbox)
         self._notices = Notices(self.clock)
         self._link = self._new_link(attrs.evolve(parse(store), create=create))
         self._link.middleware = Middleware(middleware)
@@ -246,9 +246,11 @@ class ActorSystem(Supervisor):
         answers at once.
         """
         health = self._own_health()
-        if not (health.ok and store):
+        problems = self._notices.current()
+        # An actor's problem may be the store's, which to ask would then take long.
+        if not store or health.status == "stopped" or set(health.problems) - set(problems):
             return health
-        problems = await self._store_problems() if self._link.calls.used else []
+        problems += await self._store_problems() if self._link.calls.used else []
         problems += await outbox_problems(self.outbox) if self.outbox else []
         return Health("degraded", tuple(problems)) if problems else health
 
@@ -411,6 +413,12 @@ class _ForkHooks:
     def after_fork(self, *, child: bool) -> None:
         if child:
             self._in_child()
+
+
+def _checked_outbox(outbox: "Outbox") -> "Outbox":
+    from .client.outbox import Outbox  # few need it, and it takes a while to import
+
+    return checks.instance("outbox", outbox, Outbox)
 
 
 def _queue_names(queues: Iterable[str]) -> frozenset[str]:

@@ -53,9 +53,10 @@ def retry(
     json: Json = False,
 ) -> None:
     """Put dead letters back behind their keys."""
+    _check_choice(ids, everything)
     with with_queue(store, queue) as system:
-        ids = _chosen(system, queue, ids, everything)
-        count = _some(system.backlog.retry(queue, ids), ids)
+        ids = ids and _ids_of(system, queue, ids)
+        count = _some(system.backlog.retry(queue, ids or None), ids)
     report(json, {"retried": count}, f"{count:,} retried.")
 
 
@@ -68,20 +69,20 @@ def discard(
     json: Json = False,
 ) -> None:
     """Delete dead letters."""
+    _check_choice(ids, everything)
     with with_queue(store, queue) as system:
-        ids = _chosen(system, queue, ids, everything)
-        count = _some(system.backlog.discard(queue, ids), ids)
+        ids = ids and _ids_of(system, queue, ids)
+        count = _some(system.backlog.discard(queue, ids or None), ids)
     report(json, {"discarded": count}, f"{count:,} discarded.")
 
 
-def _chosen(
-    system: ActorSystem, queue: str, given: list[str] | None, everything: bool
-) -> list[str] | None:
-    """A word that is no id stands for its key's dead letter, if that has just one."""
-    if bool(given) == everything:
+def _check_choice(ids: list[str] | None, everything: bool) -> None:
+    if bool(ids) == everything:
         raise InvalidValue("give the ids of dead letters, or --all")
-    if not given:
-        return None
+
+
+def _ids_of(system: ActorSystem, queue: str, given: list[str]) -> list[str]:
+    """A word that is no id stands for its key's dead letter, if that has just one."""
     found = {word: system.backlog.dead(queue, word, tenant="", limit=2) for word in given if word}
     of_key = {word: tasks[0].id for word, tasks in found.items() if len(tasks) == 1}
     ids = {task.id for task in system.backlog.dead(queue)} if of_key else set[str]()

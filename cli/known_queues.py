@@ -20,8 +20,8 @@ def with_queue(store: str, queue: str) -> Generator[ActorSystem]:
 
 
 def warn_if_unknown(system: ActorSystem, queue: str) -> None:
-    """For a command that may well be the first to use it."""
-    if doubt := _doubt_about(system, queue):
+    """For a command that may well be the first to use it, as it is in a store with no queues."""
+    if doubt := _doubt_about(system, queue, unless_first=True):
         say(f"Note: {doubt}", "yellow", errors=True)
 
 
@@ -32,13 +32,15 @@ def offer(queue: str, known: Collection[str]) -> str:
     return f". Did you mean {' or '.join(map(repr, list(near)[:3]))}?" if near else ""
 
 
-def _doubt_about(system: ActorSystem, queue: str) -> str | None:
+def _doubt_about(system: ActorSystem, queue: str, *, unless_first: bool = False) -> str | None:
     actors = (actor for node in system.nodes.list() for actor in node.actors.values())
     taken = (actor.details.get("queue") for actor in actors)
     known = {name for name in taken if isinstance(name, str)} | set(system.backlog.all_settings())
     if queue in known or system.backlog.list(queue, limit=1) or system.timers.list(queue, limit=1):
         return None
     known |= set(system.backlog.stats())
+    if unless_first and not known:
+        return None
     if queue in known or system.backlog.history(queue, since=datetime.now(UTC) - timedelta(days=7)):
         return None
     return f"no task, timer, setting or worker has the queue {queue!r}{offer(queue, known)}"

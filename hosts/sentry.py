@@ -13,7 +13,7 @@ __all__ = ["Sentry"]
 
 
 class Sentry:
-    """A middleware that reports each exception of a handler, with a scope of its own.
+    """A middleware that reports each exception or timeout of a handler, in its own scope.
 
     The tags say whose work it was. No payload is sent, beyond the local variables that the SDK
     is set to send. `RetryAfter` and `Refused` are no failures.
@@ -28,6 +28,8 @@ class Sentry:
         with sentry_sdk.isolation_scope() as scope:
             scope.clear_breadcrumbs()
             scope.set_tags(_tags(work))
+            if work.batch:
+                _report_timeout(batches.held(work.batch), scope)
             try:
                 yield
             except BaseException as error:
@@ -36,6 +38,17 @@ class Sentry:
                     scope.set_tags(_tags(work))  # by now it may be at a later task
                     sentry_sdk.capture_exception(error)
                 raise
+
+
+def _report_timeout(held: batches.Held, scope: sentry_sdk.Scope) -> None:
+    """A timeout raises nothing in the handler, which may never return."""
+    unreported = [TimeoutError("the handler has taken longer than its timeout")]
+
+    def report() -> None:
+        if held.timed_out and unreported:
+            scope.capture_exception(unreported.pop())
+
+    held.on_call_off += (report,)
 
 
 def _tags(work: Work) -> dict[str, object]:

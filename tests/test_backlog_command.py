@@ -67,7 +67,7 @@ def test_steering_a_queue_and_following_a_task(run, new_system):
     ],
 )
 def test_a_mistake_is_named(run, system, words, cause):
-    system.backlog.stats()
+    system.backlog.publish("q", "another")
     assert cause in run("backlog", *words.split(), fails=True)
 
 

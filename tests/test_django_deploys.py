@@ -24,6 +24,7 @@ CUT = (
 SERVERS = {
     "gunicorn": "gunicorn {wsgi} --bind=127.0.0.1:{port}",
     "gunicorn, preloaded": "gunicorn {wsgi} --bind=127.0.0.1:{port} --preload",
+    "gunicorn, gevent": "gunicorn {wsgi} --bind=127.0.0.1:{port} --worker-class=gevent",
     "uvicorn": "uvicorn {asgi} --port={port}",
     "uvicorn, two workers": "uvicorn {asgi} --port={port} --workers=2",
     "nine workers": "gunicorn {wsgi} --bind=127.0.0.1:{port} --workers=9",
@@ -74,7 +75,7 @@ def postgres_server(stack):
 
 
 @with_tasks
-@pytest.mark.parametrize("server", list(SERVERS)[:4])
+@pytest.mark.parametrize("server", list(SERVERS)[:-1])
 def test_a_server_is_a_node_before_any_request_and_finishes_its_tasks(club, server):
     shell(club, "enrol_and_wait.enqueue('a')")
     process = serve(club, server, port := free_port())
@@ -102,6 +103,15 @@ threading.Thread(target=lambda: time.sleep(0.5) or Path("go").touch(), daemon=Tr
 """
     shell(club, code)
     assert (count(club, "began"), count(club, "ended")) == (1, 1)
+
+
+def test_a_preloaded_gunicorns_new_workers_are_nodes_after_a_reload(club):
+    shell_code = "from tickwright.hosts.django import system; system.timers.stats()"
+    club.manage("shell", "-c", shell_code)
+    process = serve(club, "gunicorn, preloaded", free_port())
+    before = until(lambda: nodes(club))
+    process.send_signal(signal.SIGHUP)
+    until(lambda: set(nodes(club)) - set(before))
 
 
 def test_a_script_that_loads_the_application_is_no_node(club):
@@ -191,16 +201,17 @@ def test_a_task_that_gets_no_connection_waits_and_spends_no_attempt(club, postgr
     until(lambda: count(club, "warm"))
     postgres_server.run("ALTER ROLE app CONNECTION LIMIT 1")
     club.environment |= {"DATABASE": json.dumps(entry | {"USER": "test"})}
-    result = shell(club, "print(enrol.enqueue('late').id)")
+    result = shell(club, "print(charge_and_enrol.enqueue().id)")
     assert until(lambda: "work waits for the database" in club.manage("tickwright", "status"), 60)
     postgres_server.run("ALTER ROLE app CONNECTION LIMIT -1")
-    until(lambda: count(club, "late"))
-    until(lambda: shell(club, f"print(enrol.get_result('{result}').attempts)") == "1")
+    until(lambda: count(club, "charge_and_enrol SUCCESSFUL"))  # though its timeout has long passed
+    assert shell(club, f"print(charge_and_enrol.get_result('{result}').attempts)") == "1"
+    assert (club.folder / "charges").read_text() == "x"
 
 
 @with_tasks
 @on_postgres
-@pytest.mark.parametrize("has_pool", [False, pytest.param(True, marks=pytest.mark.thorough)])
+@pytest.mark.parametrize("has_pool", [False, True])
 def test_background_work_leaves_nine_workers_room(club, has_pool):
     entry = json.loads(club.environment["DATABASE"]) | {"OPTIONS": {"pool": has_pool}}
     club.environment["DATABASE"] = json.dumps(entry)

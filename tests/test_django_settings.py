@@ -99,11 +99,11 @@ from club.tasks import *
 from tickwright.hosts.django import outbox
 Member.objects.create()
 count.enqueue().refresh()
-print(outbox.stats().waiting)
+print(Member.objects.count(), outbox.stats().waiting)
 transaction.rollback()
 print(Member.objects.count(), outbox.stats().waiting)
 """
-    assert shell(club, code).split() == ["1", "0", "0"]
+    assert shell(club, code).split() == ["1", "0", "0", "0"]
 
 
 @on_postgres

@@ -32,7 +32,7 @@ def public_members():
     given += [
         type(part)
         for name, part in vars(system).items()
-        if name not in ("node", "clock") and name[0] != "_"
+        if name not in ("node", "clock") and name[0] != "_" and part is not None
     ]
     exported = [
         getattr(layer, name) for layer in (messages, stores, actors) for name in layer.__all__

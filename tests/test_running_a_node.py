@@ -138,7 +138,7 @@ def test_log_records_say_whose_work_it_is(system, clock, caplog):
 
 def test_sentry_gets_each_failure_at_its_defaults(tmp_path):
     code = """
-        import json, sentry_sdk
+        import asyncio, json, sentry_sdk
         from tickwright.actors import ActorSystem, BacklogWorker, ManualClock
         from tickwright.hosts.sentry import Sentry
         from tickwright.messages import RetryAfter
@@ -154,6 +154,9 @@ def test_sentry_gets_each_failure_at_its_defaults(tmp_path):
         async def fail_async(batch):
             raise IndexError()
 
+        async def hang(batch):
+            await asyncio.sleep(60)
+
         sentry_sdk.init("http://key@127.0.0.1:9/1", transport=Nowhere)
         with ActorSystem(clock=(clock := ManualClock()), middleware=[Sentry()]) as system:
             for queue, handler in (("plain", fail), ("async", fail_async)):
@@ -162,6 +165,10 @@ def test_sentry_gets_each_failure_at_its_defaults(tmp_path):
                 clock.advance(0)
             system.backlog.publish("plain", "later")
             clock.advance(0)
+        with ActorSystem(middleware=[Sentry()]) as system:
+            system.spawn(BacklogWorker("slow", hang, attempts=1, timeout=0.1))
+            system.backlog.publish("slow", "k", id="t", tenant="acme")
+            system.backlog.wait("slow", "k", "t", tenant="acme")
     """
     events = map(json.loads, run_python(code, cwd=tmp_path).stdout.splitlines())
     tags = {"tenant": "acme", "key": "k", "task_id": "t", "attempt": 1}
@@ -171,5 +178,9 @@ def test_sentry_gets_each_failure_at_its_defaults(tmp_path):
         if its_tags
     ] == [
         (kind, {"queue": queue} | {name: str(value) for name, value in tags.items()})
-        for kind, queue in (("KeyError", "plain"), ("IndexError", "async"))
+        for kind, queue in (
+            ("KeyError", "plain"),
+            ("IndexError", "async"),
+            ("TimeoutError", "slow"),
+        )
     ]

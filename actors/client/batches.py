@@ -2,9 +2,11 @@
 
 # pyright: reportPrivateUsage=false
 
+import contextlib
+import time
 import traceback
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Generator, Iterable
 from typing import Any, NamedTuple, cast
 
 import attrs
@@ -70,8 +72,19 @@ class Held:
     marks: int = 0  # how many there have been
     # For a handler of ours that runs the users' tasks
     timed_out: bool = False
-    on_call_off: Callable[[], object] = bool  # from any thread; it must not block
+    on_call_off: tuple[Callable[[], object], ...] = ()  # from any thread; none may block
+    is_waiting: bool = False  # through no fault of its own, so that its timeout is put off
+    waited: int = 0  # such nanoseconds so far
     epilogue: str = ""  # the last line of its traceback, if it becomes a dead letter
+
+    @contextlib.contextmanager
+    def timeout_put_off(self) -> Generator[None]:
+        began, self.is_waiting = time.monotonic_ns(), True
+        try:
+            yield
+        finally:
+            self.waited += time.monotonic_ns() - began
+            self.is_waiting = False
 
     def note_progress(self, index: int, value: Any) -> None:
         stored = text.dump_named("progress", value, MAX_PROGRESS_BYTES)

@@ -1,6 +1,7 @@
 """What the store says of a system's health."""
 
 import itertools
+from typing import TYPE_CHECKING
 
 from ...messages import SourceError, StoreError
 from ...stores import text
@@ -9,7 +10,9 @@ from ...stores.contract import LAST_US, Store
 from ...stores.scope import Scope
 from ..runtime.twins import steps_of
 from .nodes import peers
-from .outbox import Outbox
+
+if TYPE_CHECKING:
+    from .outbox import Outbox
 
 _OVERDUE = 5.0
 _NAMED = 5  # of the parked timers
@@ -23,7 +26,9 @@ def store_problems(store: Store) -> list[str]:
         return [str(error)]
 
 
-async def outbox_problems(outbox: Outbox) -> list[str]:
+async def outbox_problems(outbox: "Outbox") -> list[str]:
+    from .outbox import Outbox  # which its maker has imported, and few others need
+
     try:
         stats = await steps_of(Outbox, "stats")(outbox)
     except SourceError as error:

@@ -119,6 +119,7 @@ class LeasedBatch:
 
     def call_off(self) -> None:
         self.batch.lost = True
-        self.held.on_call_off()
+        for hear in self.held.on_call_off:
+            hear()
         if self.coroutine:
             self.coroutine.cancel()

@@ -195,7 +195,7 @@ class Runner:
     def _time_up(self, leased: LeasedBatch) -> None:
         """The batch fails now. Its key counts as running until the handler has returned."""
         with self._running_keys.lock:
-            if leased.ended:
+            if leased.ended or self._put_off_timeout(leased):
                 return
             seconds = (self._timeout_ns or 0) / 1e9
             leased.timed_out = leased.held.timed_out = True
@@ -205,6 +205,16 @@ class Runner:
             self._context.call_at(self._now() + _TIME_TO_CANCEL, lambda: self._free_place(leased))
         else:
             self._free_place(leased)
+
+    def _put_off_timeout(self, leased: LeasedBatch) -> bool:
+        held, now, timeout = leased.held, self._now(), self._timeout_ns or 0
+        deadline = self.running.get(leased, now) + timeout + held.waited
+        if held.is_waiting:
+            deadline = now + min(timeout, _TIME_TO_CANCEL)
+        elif not held.waited or deadline <= now:
+            return False
+        leased.alarm = self._context.call_at(deadline, lambda: self._time_up(leased))
+        return True
 
     def _free_place(self, leased: LeasedBatch) -> None:
         with self._running_keys.lock:

@@ -203,8 +203,7 @@ def spawn_workers(system: ActorSystem) -> None:
         options, queues = backend._options, backend._stored_queues()
         options = attrs.evolve(options, concurrency=system.concurrency or options.concurrency)
         places = Places(options.concurrency) if len(queues) > 1 else None
-        timeout = None if options.timeout is None else checks.seconds("TIMEOUT", options.timeout)
-        rules = (options.attempts, options.keep_results, timeout)
+        rules = (options.attempts, options.keep_results)
         for queue in queues:
             runner = TaskRunner(system, type(backend), backend.alias, queue, *rules)
             system.subscribe(runner.on_death, TaskDead)

@@ -16,15 +16,13 @@ from django.db import (
     reset_queries,
 )
 
-from ...actors.client import batches
 from ...messages import RetryAfter, SourceError, Work
 from ...messages.locks import new_reentrant_lock
 from ...stores.outbox.sessions import is_busy
 from ...stores.outbox.table import NAME, Busy
-from .room import NoConnection, Room, must_give_up
+from .room import Handler, NoConnection, Room, running_handler
 
-_WAIT_FOR_DATABASE = 2.0  # seconds
-_SERVER_STARTS_WITHIN = 5.0
+_SERVER_STARTS_WITHIN = 5.0  # seconds
 
 
 class Connections:
@@ -49,9 +47,10 @@ class Connections:
     def __call__(self, work: Work) -> Generator[None]:
         reset_queries()
         close_old_connections()
+        running_handler.set(Handler(work.batch))
         self._begin()
         try:
-            with _waiting_for_database(work):
+            with _blameless_without_connection():
                 yield
         finally:
             self._end()
@@ -59,10 +58,11 @@ class Connections:
     @contextlib.asynccontextmanager
     async def around_coroutine(self, work: Work) -> AsyncGenerator[None]:
         """Its queries run on a thread of its own, which ends with it."""
+        running_handler.set(Handler(work.batch))
         async with ThreadSensitiveContext():
             await sync_to_async(self._begin)()
             try:
-                with _waiting_for_database(work):
+                with _blameless_without_connection():
                     yield
             finally:
                 with contextlib.suppress(RuntimeError):  # the interpreter is exiting
@@ -123,8 +123,7 @@ class TestConnections(Connections):
     def __call__(self, work: Work) -> Generator[None]:
         self._lend()
         # A batch may wait for an actor or a spot, so those don't wait for it.
-        in_turn = self._in_use if work.kind == "batch" else contextlib.nullcontext()
-        with in_turn, _waiting_for_database(work):
+        with self._in_use if work.kind == "batch" else contextlib.nullcontext():
             yield
 
     @contextlib.asynccontextmanager
@@ -177,17 +176,13 @@ def _with_causes(error: BaseException) -> Iterator[BaseException]:
 
 
 @contextlib.contextmanager
-def _waiting_for_database(work: Work) -> Generator[None]:
-    """A batch that gets no connection goes back to its queue, and spends no attempt."""
-    if (batch := work.batch) is None:
-        yield
-        return
-    must_give_up.set(lambda: batch.stopping or batches.is_lost(batch))
+def _blameless_without_connection() -> Generator[None]:
+    """A batch that has got no connection goes back to its queue, and spends no attempt."""
     try:
         yield
     except Exception as error:
         if got_no_connection(error):
-            raise RetryAfter(_WAIT_FOR_DATABASE) from error
+            raise RetryAfter(0) from error
         raise
 
 
@@ -203,8 +198,8 @@ def _leave_the_pool(connection: Any) -> None:
 
 
 def _open_within(room: Room, connection: Any, parameters: dict[str, Any]) -> Any:
-    connect = connection.__class__.get_new_connection
-    return room.open(connection, functools.partial(connect, connection, parameters))
+    connect = functools.partial(connection.__class__.get_new_connection, connection, parameters)
+    return room.open(connection, connect, connection.Database.OperationalError)
 
 
 def run_unlogged(

@@ -24,7 +24,7 @@ from ...stores.outbox.sessions import table_at
 from ...stores.outbox.table import POSTGRES, OutboxTable
 from .connections import Connections, TestConnections, run_unlogged
 from .database import postgres_url
-from .settings import Settings, read_settings
+from .settings import Settings, is_under_test, read_settings
 
 T = TypeVar("T")
 
@@ -52,21 +52,26 @@ class ProjectOutbox(Outbox, OutboxCalls):
         self._project = project
         session = _CallersSession(project.settings.database)
         self._callers_table = OutboxTable(project.settings.dialect(), "", session)
+        is_a_test = is_under_test() or isinstance(project.connections, TestConnections)
+        has_psycopg = project.settings.dialect() is POSTGRES and importlib.util.find_spec("psycopg")
+        self._has_own_connection = bool(has_psycopg) and not is_a_test
         Outbox.__init__(self, "")
         OutboxCalls.__init__(self, self, self._current_inserter)
 
     def _open(self, url: str) -> OutboxTable:
         """The relay's. On PostgreSQL it has a connection of our own, whose calls have deadlines."""
-        project, dialect = self._project, self._project.settings.dialect()
-        is_lent = isinstance(project.connections, TestConnections)
-        if dialect is POSTGRES and not is_lent and importlib.util.find_spec("psycopg"):
+        project = self._project
+        if self._has_own_connection:
             return table_at(postgres_url(project.settings.database))
-        return OutboxTable(dialect, "", _Session(project))
+        return OutboxTable(project.settings.dialect(), "", _Session(project))
 
     def _current_inserter(self) -> Inserter:
         return inserter_for(self._table, connections[self._project.settings.database])
 
     def _ask(self, question: Callable[[OutboxTable], T]) -> Wait[T]:
+        if self._has_own_connection:
+            return super()._ask(question)
+
         def ask() -> T:
             # It may be a thread of the dashboard's, where no request would close a connection.
             connection = connections[self._project.settings.database]

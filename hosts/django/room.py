@@ -1,19 +1,24 @@
 """Handlers open a PostgreSQL connection only while that leaves the site room."""
 
+import contextlib
 import time
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
+import attrs
 from django.db import OperationalError
 
+from ...actors.client import batches
+from ...messages import Batch
 from ...messages.locks import new_lock
 
-FULL = 0.75  # of the connections that may be opened. The rest are the site's.
+_FULL = 0.75  # of the connections that may be opened. The rest are the site's.
 _ROOMY = 0.5
 _TRUSTED_FOR = 1.0  # seconds
 _LOOK_AGAIN_AFTER = 0.5
 _SAY_AFTER = 30.0
+_OTHERS_PATIENCE = 5.0  # of a handler that has no batch, and that a batch may be waiting for
 _SHARE_IN_USE = """
 SELECT greatest(
     count(*) / (current_setting('max_connections')::float
@@ -27,12 +32,18 @@ SELECT greatest(
 FROM pg_stat_activity WHERE datid IS NOT NULL
 """
 
-# Whether the running handler can wait no longer.
-must_give_up = ContextVar[Callable[[], bool]]("must_give_up", default=bool)
-
 
 class NoConnection(OperationalError):
-    """A handler got none. Its work is not to blame."""
+    """A batch was called off as it waited for one."""
+
+
+@attrs.define
+class Handler:
+    batch: Batch | None = None
+    has_connection: bool = False  # to any database. To wait for a second could deadlock.
+
+
+running_handler = ContextVar[Handler | None]("running_handler", default=None)
 
 
 class Room:
@@ -46,43 +57,60 @@ class Room:
         self.is_roomy = False
         self._alias = alias
         self._give_notice = give_notice
-        self._holders: set[object] = set()  # the running handlers that have a connection
+        self._holders: set[object] = set()  # of connections, while their handlers run
         self._lock = new_lock()  # for a look, so that no burst overshoots
-        self._most, self._trusted_until, self._next_look = 0, 0.0, first_look
+        self._first_look, self._next_look = first_look, 0.0
+        self._most, self._trusted_until = 0, 0.0
 
-    def open(self, holder: object, connect: Callable[[], Any]) -> Any:
-        """Waits for room. Raises `NoConnection`."""
-        began = time.monotonic()
-        while not (connection := self._try(holder, connect)):
-            if must_give_up.get()():
-                raise NoConnection(f"the database {self._alias!r} has no connection to spare")
-            if time.monotonic() > began + _SAY_AFTER:
-                self._give_notice(
-                    f"work waits, as over {FULL:.0%} of the connections of the database "
-                    f"{self._alias!r} are in use"
-                )
-            time.sleep(0.02)
-        return connection
+    def open(self, holder: object, connect: Callable[[], Any], refusal: type[Exception]) -> Any:
+        """A batch waits where it is, as to begin again would repeat what it has done so far."""
+        handler, began = running_handler.get() or Handler(), time.monotonic()
+        batch = handler.batch
+        with batches.held(batch).timeout_put_off() if batch else contextlib.nullcontext():
+            while True:
+                waited, pause = time.monotonic() - began, 0.02
+                is_urgent = handler.has_connection or (not batch and waited > _OTHERS_PATIENCE)
+                try:
+                    if is_urgent:
+                        return self._connect(holder, connect)
+                    if connection := self._try(holder, connect, bool(batch and batch.stopping)):
+                        handler.has_connection = True
+                        return connection
+                    if waited > _SAY_AFTER:
+                        self._tell(f"over {_FULL:.0%} of its connections are in use")
+                except refusal as error:
+                    if not batch:
+                        raise
+                    self._tell(" ".join(str(error).split()))
+                    pause = _LOOK_AGAIN_AFTER
+                if batch and batches.is_lost(batch):
+                    raise NoConnection(f"the database {self._alias!r} had no connection to spare")
+                time.sleep(pause)
 
     def hold(self, holder: object) -> None:
         """For one that has kept its connection."""
         self._holders.add(holder)
+        (running_handler.get() or Handler()).has_connection = True
 
     def release(self, holder: object) -> None:
         self._holders.discard(holder)
 
-    def _try(self, holder: object, connect: Callable[[], Any]) -> Any:
+    def _tell(self, why: str) -> None:
+        self._give_notice(f"work waits for the database {self._alias!r}: {why}")
+
+    def _try(self, holder: object, connect: Callable[[], Any], is_stopping: bool) -> Any:
         self._holders.discard(holder)
         with self._lock:
             now, others = time.monotonic(), len(self._holders)
             is_replacing = now < self._trusted_until and others < self._most
             if not is_replacing:
-                return None if others and now < self._next_look else self._look(holder, connect)
+                is_early = now < self._next_look or (now < self._first_look and not is_stopping)
+                return None if others and is_early else self._look(holder, connect)
             self._holders.add(holder)
         return self._connect(holder, connect)
 
     def _look(self, holder: object, connect: Callable[[], Any]) -> Any:
-        connection = self._connect(holder, connect)
+        connection = connect()
         try:
             with connection.cursor() as cursor:
                 cursor.execute(_SHARE_IN_USE)
@@ -92,7 +120,7 @@ class Room:
             connection.close()
             raise
         self.is_roomy = share <= _ROOMY
-        if share > FULL and self._holders:
+        if share > _FULL and self._holders:
             connection.close()
             self._most, self._next_look = 0, time.monotonic() + _LOOK_AGAIN_AFTER
             return None
@@ -101,12 +129,9 @@ class Room:
         return connection
 
     def _connect(self, holder: object, connect: Callable[[], Any]) -> Any:
+        self._holders.add(holder)
         try:
             return connect()
-        except Exception as error:
+        except BaseException:
             self._holders.discard(holder)
-            if type(error).__name__ not in ("OperationalError", "ConnectionTimeout"):
-                raise
-            cause = " ".join(str(error).split())
-            self._give_notice(f"work waits for the database {self._alias!r}: {cause}")
-            raise NoConnection(cause) from error
+            raise

@@ -4,6 +4,7 @@ import asyncio
 import concurrent.futures.process  # pyright: ignore[reportUnusedImport]
 import concurrent.futures.thread  # noqa: F401  # pyright: ignore[reportUnusedImport]
 import contextlib
+import inspect
 import os
 import signal
 import sys
@@ -27,15 +28,11 @@ def hook_into_server(start: Action, stop: Action) -> None:
 
     A script may load the WSGI application too, so that alone says nothing.
     """
-    frames = _frames_of(threading.get_ident())
+    frames = _stack_of(inspect.currentframe())
     packages = {_module_of(frame).partition(".")[0] for frame in frames}
-    configs = (
-        getattr(frame.f_locals.get("self"), "cfg", None)
-        for frame in frames
-        if _module_of(frame).startswith("gunicorn.")
-    )
-    if config := next(filter(None, configs), None):
-        _hook_into_gunicorn(config, start, stop)
+    its_own = (frame for frame in frames if _module_of(frame) == "gunicorn.app.base")
+    if application := next(filter(None, (frame.f_locals.get("self") for frame in its_own)), None):
+        _hook_into_gunicorn(application, start, stop)
     elif packages.intersection(_SERVERS) or {"runserver", "--noreload"} <= set(sys.argv):
         stop_at_sigterm(stop)
         loader = threading.get_ident()
@@ -84,7 +81,19 @@ def stop_at_sigterm(stop: Action) -> None:
         server.shutdown = shut_down_and_stop
 
 
-def _hook_into_gunicorn(config: Any, start: Action, stop: Action) -> None:
+def _hook_into_gunicorn(application: Any, start: Action, stop: Action) -> None:
+    """At SIGHUP it reads its settings anew, and with `--preload` loads no project again."""
+    reload = application.reload
+
+    def reload_and_hook() -> None:
+        reload()
+        _chain_hooks(application.cfg, start, stop)
+
+    application.reload = reload_and_hook
+    _chain_hooks(application.cfg, start, stop)
+
+
+def _chain_hooks(config: Any, start: Action, stop: Action) -> None:
     """The project's own hooks go on running."""
     its_start, its_exit = config.post_worker_init, config.worker_exit
 
@@ -112,7 +121,10 @@ def _await_loading(loader: int) -> None:
 
 
 def _frames_of(thread: int) -> list[FrameType]:
-    innermost = sys._current_frames().get(thread)  # pyright: ignore[reportPrivateUsage]
+    return _stack_of(sys._current_frames().get(thread))  # pyright: ignore[reportPrivateUsage]
+
+
+def _stack_of(innermost: FrameType | None) -> list[FrameType]:
     return [frame for frame, _ in traceback.walk_stack(innermost)] if innermost else []
 
 

@@ -57,5 +57,5 @@ def call_task(task: Task[..., Any], held: Held, args: list[Any], kwargs: dict[st
             raise asyncio.CancelledError
         return await task.acall(*args, **kwargs)
 
-    held.on_call_off = call_off
+    held.on_call_off += (call_off,)
     return async_to_sync(run)()

@@ -6,8 +6,6 @@ from __future__ import annotations  # Django's Task is generic only in its stubs
 
 import asyncio
 import logging
-import math
-import time
 from typing import Any
 
 import attrs
@@ -20,7 +18,7 @@ from ...actors.client import batches
 from ...actors.runtime.events import in_words
 from ...actors.system import ActorSystem
 from ...messages import Batch, GiveUp, InvalidValue, RetryAfter, StoreError, TaskDead, checks
-from . import room, task_calls, task_registry
+from . import task_calls, task_registry
 from .connections import got_no_connection, lost_its_connection
 from .task_records import Call, Run, Runs, dump_outcome, runs_of_dead, task_result
 
@@ -41,7 +39,6 @@ class TaskRunner:
     queue: str
     attempts: int
     keep: checks.Duration
-    timeout: float | None
     _is_configured: bool = attrs.field(default=False, init=False)
 
     def __call__(self, batch: Batch) -> None:
@@ -80,8 +77,7 @@ class TaskRunner:
         return RetryAfter(_UNFIT_WAITS)
 
     def give_notice(self, batch: Batch, text: str, seconds: float = 0) -> None:
-        whose = {"queue": batch.queue, "tenant": batch.tenant, "key": batch.key}
-        self.system._notices.give(text, seconds=seconds, **whose, **batches.log_fields(batch))
+        self.system._notices.give(text, seconds=seconds, **_fields_of(batch))
 
     def now(self) -> int:
         return self.system.clock.time_ns() // 1000
@@ -96,6 +92,11 @@ class TaskRunner:
             self._is_configured = True
 
 
+def _fields_of(batch: Batch) -> dict[str, Any]:
+    whose = {"queue": batch.queue, "tenant": batch.tenant, "key": batch.key}
+    return whose | {"task_id": batch[0].id, "attempt": batch.attempt}
+
+
 class _Attempt:
     def __init__(self, runner: TaskRunner, batch: Batch, task: Task[..., Any], call: Call) -> None:
         self._runner, self._batch, self._task, self._call = runner, batch, task, call
@@ -107,10 +108,6 @@ class _Attempt:
         runner, task, call = self._runner, self._task, self._call
         self._tell_of_restarts()
         self._note(self._runs)
-        # It must not time out for want of a connection, as that would spend an attempt.
-        deadline = time.monotonic() + 0.9 * (runner.timeout or math.inf)
-        its_worker_has = room.must_give_up.get()
-        room.must_give_up.set(lambda: its_worker_has() or time.monotonic() > deadline)
         running = self._result(TaskResultStatus.RUNNING)
         context = [TaskContext(task_result=running)] if task.takes_context else []
         try:
@@ -131,10 +128,8 @@ class _Attempt:
         except (TypeError, ValueError, RecursionError) as error:
             self._runs = self._runs.ended(now, error)
             batch.done(batch[0], result=dump_outcome(self._runs, None))
-            fields = {"queue": batch.queue, "tenant": batch.tenant, "key": batch.key}
-            fields |= {"task_id": batch[0].id, "attempt": batch.attempt}
             words = "task %r has run, and its result can't be stored: %s"
-            log.error(words, self._call.task, in_words(error), extra=fields)
+            log.error(words, self._call.task, in_words(error), extra=_fields_of(batch))
             self._signal_end(TaskResultStatus.FAILED)
         else:
             self._signal_end(TaskResultStatus.SUCCESSFUL, value)
@@ -143,9 +138,9 @@ class _Attempt:
         """Raises `RetryAfter` if the task is not to blame."""
         runner, batch = self._runner, self._batch
         is_cancelled = isinstance(error, asyncio.CancelledError) and batches.is_lost(batch)
-        if self._held.timed_out or is_cancelled:
+        if self._held.timed_out or is_cancelled or got_no_connection(error):
             return
-        if batches.put_off_by(error) is not None or got_no_connection(error):
+        if batches.put_off_by(error) is not None:
             return self._note(self._earlier)
         if why := task_calls.misfit_behind_decorator(self._task, self._call, error):
             self._note(self._earlier)
@@ -154,7 +149,8 @@ class _Attempt:
         self._runs = self._runs.ended(runner.now(), error, was_cut=was_cut)
         self._note(self._runs)
         if was_cut:
-            log.warning("task %r has lost its connection, and runs again", self._call.task)
+            words = "task %r has lost its connection, and runs again"
+            log.warning(words, self._call.task, extra=_fields_of(batch))
             raise RetryAfter(1) from error
         if batch.attempt >= runner.attempts or batches.gives_up(error):
             self._signal_end(TaskResultStatus.FAILED)

@@ -67,6 +67,12 @@ if django.VERSION >= (6,):
         Member.objects.create(name=f"ended {name}")
 
     @task(backend="hurried")
+    def charge_and_enrol():
+        with open("charges", "a") as charges:
+            charges.write("x")
+        Member.objects.create(name="charged")
+
+    @task(backend="hurried")
     async def hang():
         try:
             await asyncio.Event().wait()
