@@ -167,10 +167,13 @@ def test_sentry_gets_each_failure_at_its_defaults(tmp_path):
             clock.advance(0)
         with ActorSystem(middleware=[Sentry()]) as system:
             system.spawn(BacklogWorker("slow", hang, attempts=1, timeout=0.1))
+            system.backlog.configure("slow", keep_done=60)
             system.backlog.publish("slow", "k", id="t", tenant="acme")
             system.backlog.wait("slow", "k", "t", tenant="acme")
     """
-    events = map(json.loads, run_python(code, cwd=tmp_path).stdout.splitlines())
+    result = run_python(code, cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    events = map(json.loads, result.stdout.splitlines())
     tags = {"tenant": "acme", "key": "k", "task_id": "t", "attempt": 1}
     assert [
         (kind, {name.removeprefix("tickwright."): str(value) for name, value in its_tags.items()})
