@@ -1,12 +1,13 @@
 """The store in Redis, when its server is demoted, guarded or reshuffled."""
 
 import pytest
-from helpers import until
+from accounts import Account
+from helpers import Gate, in_thread, until
 from inside import leftovers
 from servers import Cluster, Proxy, Redis
 
-from tickwright.actors import ActorSystem, BacklogWorker
-from tickwright.messages import StoreUnavailable
+from tickwright.actors import ActorSystem, BacklogWorker, SpotHost
+from tickwright.messages import Missed, StoreUnavailable
 
 
 def test_it_leaves_a_primary_that_was_demoted(stack, tmp_path):
@@ -59,3 +60,17 @@ def test_a_slot_that_is_stuck_in_a_move_is_named(stack, tmp_path):
         system.timers.set("q", "k", delay=1)
     for node in (source, target):
         node.client.execute_command("CLUSTER", "SETSLOT", slot, "STABLE")
+
+
+def test_a_watch_tells_of_broadcasts_that_were_evicted(own_redis, stack):
+    system, proxy = stack(ActorSystem(own_redis.url)), stack(Proxy(own_redis.port))
+    system.spawn(SpotHost([Account], durable=True))
+    system.spots.start("x", Account())
+    with stack(ActorSystem(proxy.url)).spots.watch("x") as values, Gate() as network:
+        proxy.fault = network
+        system.spots.ask("x", ["say", "evicted"])
+        for key in own_redis.client.scan_iter():
+            if own_redis.client.ttl(key) >= 0:
+                own_redis.client.delete(key)
+        network.open()
+        assert isinstance(in_thread(next, values).result(20), Missed)
