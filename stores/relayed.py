@@ -44,9 +44,10 @@ def by_kind(calls: Sequence[Numbered], *, after: int) -> tuple[list[Wave], list[
         if (nth := times[call[:3]]) == len(waves):
             waves.append(Wave([], []))
         times[call[:3]] += 1
-        waves[nth].timers.append(call) if isinstance(call, NewTimer) else waves[nth].cancels.append(
-            call
-        )
+        if isinstance(call, NewTimer):
+            waves[nth].timers.append(call)
+        else:
+            waves[nth].cancels.append(call)
     return waves, entries
 
 
@@ -55,14 +56,29 @@ class Mailbox(NamedTuple):
     cursor: int
     last_letter: int  # or its cursor
 
+    @property
+    def room(self) -> int:
+        return max(MAX_LETTERS - (self.last_letter - self.cursor), 0)
 
-class PostPlan:
-    """What `SpotStore.post` comes to, for the stores that have SQL. lua/post.lua is alike."""
 
-    def __init__(self, postings: Sequence[Posting], mailboxes: Mapping[str, Mailbox]) -> None:
+class _MailPlan:
+    def __init__(self, mailboxes: Mapping[str, Mailbox]) -> None:
         self.letters: list[tuple[str, int, str]] = []  # a spot, a number and a body
         self.news: dict[str, str] = {}  # the owners of the spots that get letters
         self._mailboxes = dict(mailboxes)
+
+    def _append(self, id: str, bodies: Sequence[str]) -> None:
+        box = self._mailboxes[id]
+        self.letters += ((id, *letter) for letter in enumerate(bodies, box.last_letter + 1))
+        self._mailboxes[id] = box._replace(last_letter=box.last_letter + len(bodies))
+        self.news[id] = box.owner
+
+
+class PostPlan(_MailPlan):
+    """What `SpotStore.post` comes to, for the stores that have SQL. lua/post.lua is alike."""
+
+    def __init__(self, postings: Sequence[Posting], mailboxes: Mapping[str, Mailbox]) -> None:
+        super().__init__(mailboxes)
         self.results = [self._add(*posting) for posting in postings]
 
     def _add(self, id: str, letter: str, if_parked: bool) -> Posted:
@@ -70,15 +86,13 @@ class PostPlan:
             return Posted.NO_SPOT
         if not if_parked and Parking.of(box.owner):
             return Posted.PARKED
-        if box.last_letter - box.cursor >= MAX_LETTERS:
+        if not box.room:
             return Posted.FULL
-        self._mailboxes[id] = box._replace(last_letter=box.last_letter + 1)
-        self.letters.append((id, box.last_letter + 1, letter))
-        self.news[id] = box.owner
+        self._append(id, [letter])
         return Posted.STORED
 
 
-class ForwardPlan:
+class ForwardPlan(_MailPlan):
     """What `SpotStore.forward` comes to, for the stores that have SQL. lua/forward.lua is alike."""
 
     def __init__(
@@ -87,20 +101,15 @@ class ForwardPlan:
         receipts: Mapping[str, int],
         mailboxes: Mapping[str, Mailbox],
     ) -> None:
-        self.letters: list[tuple[str, int, str]] = []  # a spot, a number and a body
+        super().__init__(mailboxes)
         self.receipts: dict[str, int] = {}  # that have risen
-        self.news: dict[str, str] = {}  # the owners of the spots that get letters
-        self._mailboxes = dict(mailboxes)
         self.results = [self._add(part, receipts.get(part.sender, 0)) for part in parts]
 
     def _add(self, part: Forwarding, receipt: int) -> Forwarded:
         if (box := self._mailboxes.get(part.id)) is None:
             return Forwarded(receipt, Posted.NO_SPOT)
         fresh = [letter for letter in part.letters if letter[0] > receipt]
-        if taken := fresh[: max(MAX_LETTERS - (box.last_letter - box.cursor), 0)]:
-            numbered = enumerate(taken, box.last_letter + 1)
-            self.letters += ((part.id, number, body) for number, (_, body) in numbered)
-            self._mailboxes[part.id] = box._replace(last_letter=box.last_letter + len(taken))
+        if taken := fresh[: box.room]:
+            self._append(part.id, [body for _, body in taken])
             receipt = self.receipts[part.sender] = taken[-1][0]
-            self.news[part.id] = box.owner
         return Forwarded(receipt, Posted.STORED if len(taken) == len(fresh) else Posted.FULL)

@@ -70,8 +70,8 @@ class Held:
     progress: dict[int, str] | None = None
     results: dict[int, str] | None = None
     marks: int = 0  # how many there have been
-    # For a handler of ours that runs the users' tasks
     timed_out: bool = False
+    # For a handler of ours that runs the users' tasks
     on_call_off: tuple[Callable[[], object], ...] = ()  # from any thread; none may block
     is_waiting: bool = False  # through no fault of its own, so that its timeout is put off
     waited: int = 0  # such nanoseconds so far
@@ -280,17 +280,21 @@ def failure(batch: Batch, error: BaseException | str, delay: float) -> Settlemen
     if (wait := put_off_by(error)) is not None:
         return handing_back(batch, delay=round(wait * 1e6))
     outcome = settlement(batch, Action.FAIL, round(delay * 1e6))._replace(error=stored_error(error))
-    words, its_traceback = split_error(outcome.error)
-    last = join_error(words, (its_traceback or "") + held(batch).epilogue)
     if gives_up(error):
-        return outcome._replace(action=Action.GIVE_UP, delay=0, error=last)
+        return _as_last_failure(batch, outcome._replace(action=Action.GIVE_UP))
     attempts = held(batch).options.attempts
     action = backlog_model.action_after_failure(
         len(batch), len(outcome.done), batch.attempt, attempts
     )
     if action is Action.BURY:
-        return outcome._replace(action=action, done=held(batch).positions, delay=0, error=last)
+        return _as_last_failure(batch, outcome._replace(action=action, done=held(batch).positions))
     return outcome
+
+
+def _as_last_failure(batch: Batch, outcome: Settlement) -> Settlement:
+    words, its_traceback = split_error(outcome.error)
+    error = join_error(words, (its_traceback or "") + held(batch).epilogue)
+    return outcome._replace(delay=0, error=error)
 
 
 def log_fields(batch: Batch) -> dict[str, Any]:

@@ -44,7 +44,6 @@ class LeasedBatch:
     ended: bool = False  # its outcome is known
     error: BaseException | None = None
     excused: bool = False  # a stop or an outage has come since its lease was last renewed
-    timed_out: bool = False
     cancelled: bool = False  # one of its tasks is
     coroutine: Running | None = None
     thread: str = ""  # the name of a plain handler's
@@ -96,7 +95,7 @@ class LeasedBatch:
     @property
     def blameless(self) -> bool:
         """Whether it was called off through no fault of its own, and so spends no attempt."""
-        return self.cancelled or (self.called_off and self.excused and not self.timed_out)
+        return self.cancelled or (self.called_off and self.excused and not self.held.timed_out)
 
     def acknowledgement(self) -> Settlement:
         if (batch := self._batch) is not None:

@@ -198,7 +198,7 @@ class Runner:
             if leased.ended or self._put_off_timeout(leased):
                 return
             seconds = (self._timeout_ns or 0) / 1e9
-            leased.timed_out = leased.held.timed_out = True
+            leased.held.timed_out = True
             self.end(leased, TimeoutError(f"the handler took more than {seconds} s"))
         leased.call_off()
         if leased.coroutine:

@@ -99,9 +99,8 @@ class _PostgresSession:
                 connection: Connection = self._connection
                 statement = connection.bind(sql, values) if values else sql
                 beginning = ["BEGIN ISOLATION LEVEL READ COMMITTED", limit]
-                beginning += (
-                    [f"SET LOCAL role = {quoted(role)}"] if (role := self._url.role) else []
-                )
+                if self._url.role:
+                    beginning.append(f"SET LOCAL role = {quoted(self._url.role)}")
                 return connection.rows(connection.send([*beginning, statement, "COMMIT"])[-2])
             except (Refusal, psycopg.Error, OSError) as error:
                 self.close()
