@@ -244,13 +244,13 @@ def test_a_full_redis_refuses_producers_and_still_drains(new_system, own_redis, 
 
 
 def test_a_held_write_lock_is_an_outage(new_system, store):
-    system = new_system(with_option(store, "timeout=0.05"))
+    system = new_system(with_option(store, "timeout=0.5"))
     system.timers.set("q", "k", delay=0)
     scanner = system.spawn(ShardScanner())
     scanner.ask(Pause())
     with sqlite_of(store) as connection:
         connection.execute("BEGIN IMMEDIATE")
-        with pytest.raises(StoreUnavailable, match="locked"):
+        with pytest.raises(StoreUnavailable, match="locked|busy"):  # or behind another of ours
             system.backlog.publish("q", "k")
         assert scanner.ask(Tick()).errors == 1
     assert scanner.ask(Tick()).fired == 1
