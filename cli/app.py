@@ -13,6 +13,7 @@ from ..messages import TickwrightError
 from . import backlog, capture, dashboard, demo, nodes, outbox, run, status, timers, transfer, ttl
 from .common import say
 from .health import health
+from .repeats import refuse_repeated_options
 
 
 def make_app(run_node: Callable[..., None], of_outbox: typer.Typer) -> typer.Typer:
@@ -32,6 +33,7 @@ def make_app(run_node: Callable[..., None], of_outbox: typer.Typer) -> typer.Typ
     app.add_typer(of_outbox, name="outbox")
     app.add_typer(nodes.spots, name="spots")
     app.add_typer(capture.quarantine, name="quarantine")
+    refuse_repeated_options(app)
     return app
 
 

@@ -51,7 +51,11 @@ def json_of(option: str, text: str | bytes) -> Any:
 def headers_of(given: list[str] | None) -> dict[str, str]:
     for header in (header for header in given or () if "=" not in header):
         raise InvalidValue(f"--header must read like request=r1, not {header[:40]!r}")
-    return {name: value for name, _, value in (header.partition("=") for header in given or ())}
+    headers: dict[str, str] = {}
+    for name, _, value in (header.partition("=") for header in given or ()):
+        if headers.setdefault(name, value) != value:
+            raise InvalidValue(f"--header gives {name[:40]!r} two values")
+    return headers
 
 
 def span(seconds: float) -> str:

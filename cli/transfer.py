@@ -1,6 +1,9 @@
 """`tickwright export` and `tickwright import`."""
 
 from pathlib import Path
+from typing import Annotated
+
+import typer
 
 from ..actors import ActorSystem
 from .common import DEFAULT_STORE, Json, Store, existing, report, say
@@ -16,10 +19,17 @@ def export(file: Path, store: Store = DEFAULT_STORE, json: Json = False) -> None
     report(json, counts, f"Exported {_listed(counts)}.")
 
 
-def load(file: Path, store: Store = DEFAULT_STORE, json: Json = False) -> None:
+def load(
+    file: Path,
+    replace: Annotated[
+        bool, typer.Option("--replace", help="Let the file win over what the store has.")
+    ] = False,
+    store: Store = DEFAULT_STORE,
+    json: Json = False,
+) -> None:
     """Add the content of an export to the store. If any line is wrong, nothing is added."""
     with ActorSystem(store) as system:
-        counts = system.transfer.load(file)
+        counts = system.transfer.load(file, replace=replace)
     report(json, counts, f"Imported {_listed(counts)}.")
 
 

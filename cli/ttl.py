@@ -20,8 +20,10 @@ def ttl(
     created: Column = None,
     updated: Column = None,
     unit: Annotated[str | None, typer.Option(help="iso, s, ms, us, ns or julian.")] = None,
-    tz: Annotated[str, typer.Option(help="Of times that name no zone.")] = "UTC",
-    keep: Annotated[str | None, typer.Option(help="SQL: rows for which it is true stay.")] = None,
+    tz: Annotated[str | None, typer.Option(help="Of times that name no zone.")] = None,
+    keep: Annotated[
+        list[str] | None, typer.Option(help="SQL: rows for which it is true stay. May be repeated.")
+    ] = None,
     announce: Annotated[str | None, typer.Option(help="A queue for the removed rows.")] = None,
     batch: Annotated[int | None, typer.Option(help="Rows in a step. By default it adapts.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Count, and remove nothing.")] = False,
@@ -35,7 +37,8 @@ def ttl(
     if created is None and updated is None:
         raise InvalidValue("name the column of the rows' time, with --created or --updated")
     source = _source(database, table, columns)
-    shape = Shape(table, source, ttl=duration("--ttl", ttl), keep=keep, announce=announce, tz=tz)
+    age, kept_by = duration("--ttl", ttl), _any_of(keep) if keep else None
+    shape = Shape(table, source, ttl=age, keep=kept_by, announce=announce, tz=tz)
     causes: list[RowsUnreadable] = []
     with progress() as bar, ActorSystem(store if announce else "sqlite:///:memory:") as system:
         task, examined = bar.add_task("Examining rows", total=None), 0
@@ -65,6 +68,17 @@ def ttl(
         say(_as_flags(warning.cause), "yellow", errors=True)
     for reason, count in total.protected_by.get(table, {}).items():
         say(f"{count:,} kept by {reason}", "yellow", errors=True)
+    if reached := total.cascades_to.get(table):
+        say(f"Cascades would also remove rows of: {', '.join(reached)}", "yellow", errors=json)
+
+
+def _any_of(conditions: list[str]) -> str:
+    """It is false only where each of them is plainly false."""
+    if len(conditions) == 1:
+        return conditions[0]
+    any_true = " OR ".join(f"({each}\n)" for each in conditions)
+    all_false = " AND ".join(f"({each}\n) = FALSE" for each in conditions)
+    return f"CASE WHEN {any_true} THEN TRUE WHEN {all_false} THEN FALSE END"
 
 
 def _source(database: str, table: str, columns: dict[str, Any]) -> RowSource:

@@ -21,7 +21,8 @@ class RowsExpired(Event):
 
     In a table with versions a key counts as one row, and `versions_dropped` counts all its rows.
     `bytes_found` is the size of the expired rows' values. `bytes_reclaimed` is the file's loss.
-    `protected_by` counts `rows_protected` by the constraint or trigger that keeps them.
+    `protected_by` counts `rows_protected` by what keeps them, such as a constraint.
+    In a dry run, `cascades_to` names the other tables whose rows a removal can take.
     """
 
     log_level = logging.DEBUG
@@ -37,6 +38,9 @@ class RowsExpired(Event):
     errors: Mapping[str, str] = attrs.Factory(dict[str, str])
     protected_by: Mapping[str, Mapping[str, int]] = attrs.field(
         factory=dict[str, Mapping[str, int]], hash=False
+    )
+    cascades_to: Mapping[str, tuple[str, ...]] = attrs.field(
+        factory=dict[str, tuple[str, ...]], hash=False
     )
     more: bool = False
     dry_run: bool = False

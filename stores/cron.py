@@ -4,7 +4,9 @@ import errno
 import functools
 import itertools
 import logging
-from datetime import UTC, tzinfo
+import re
+from collections.abc import Iterator
+from datetime import UTC, timedelta, tzinfo
 from zoneinfo import ZoneInfo, available_timezones
 
 from ..messages import InvalidValue, StoreUnavailable, checks
@@ -13,6 +15,8 @@ from .contract import LAST_US
 
 log = logging.getLogger("tickwright")
 
+_LONGEST_CHANGE = timedelta(hours=3)  # of a zone's clocks
+_TO_SUNDAY = re.compile(r"\b(MON|TUE|WED|THU|FRI|SAT|[1-7])-(?:SUN|0)\b", re.IGNORECASE)
 _ALIASES = {
     "@hourly": "0 * * * *",
     "@daily": "0 0 * * *",
@@ -50,7 +54,7 @@ def next_or_parked(cron: str, now_us: int) -> int:
 @functools.lru_cache(maxsize=256)
 def _next_after(cron: str, second: int) -> int:
     try:
-        from cronsim import CronSim, CronSimError  # it is slow to import, and few need it
+        from cronsim import CronSimError  # it is slow to import, and few need it
     except OSError as error:
         raise StoreUnavailable(f"cronsim can't be loaded now: {error}") from error
 
@@ -61,15 +65,39 @@ def _next_after(cron: str, second: int) -> int:
         # With six fields cronsim would skip or double a time at a change of daylight saving. So it
         # is asked for the minutes and for the seconds apart.
         offsets = _seconds(fields.pop(0)) if len(fields) == 6 else [0]
-        start = from_us((second - second % 60 - 1) * 1_000_000).astimezone(zone_named(zone))
-        # In an hour that the clocks repeat, cronsim can offer an instant that has passed.
-        for minute in CronSim(" ".join(fields), start):
+        fields[4:] = (_TO_SUNDAY.sub(r"\1-7", days) for days in fields[4:])
+        # In an hour that the clocks repeat, an instant that has passed can be offered.
+        for minute in _minutes(fields, (second - second % 60 - 1) * 1_000_000, zone_named(zone)):
             for offset in offsets:
-                if (due := to_us(minute) + offset * 1_000_000) > now_us:
+                if (due := minute + offset * 1_000_000) > now_us:
                     return due
     except CronSimError as error:
         raise InvalidValue(f"cron {expression!r} is not valid: {error}") from None
     raise InvalidValue(f"cron {expression!r} never comes due")
+
+
+def _minutes(fields: list[str], start_us: int, zone: tzinfo) -> Iterator[int]:
+    """Those that five fields name, in order, from about `start_us` on."""
+    from cronsim import CronSim
+
+    expression, start = " ".join(fields), from_us(start_us)
+    if zone is UTC or not any(field.startswith("*") for field in fields[:2]):
+        yield from map(to_us, CronSim(expression, start.astimezone(zone)))
+        return
+    # With a wildcard, it is due whenever the zone's clocks show a time that fits. cronsim steps by
+    # whole hours, and so passes over such times where the clocks change by half an hour.
+    shown = (
+        (start + ahead).astimezone(zone).replace(tzinfo=None) - ahead
+        for ahead in (timedelta(), _LONGEST_CHANGE)
+    )
+    repeats: list[int] = []
+    for time in CronSim(expression, min(shown)):
+        first, second = (to_us(time.replace(tzinfo=zone, fold=fold)) for fold in (0, 1))
+        if first <= second:  # or else the clocks skip it
+            while repeats and repeats[0] < first:
+                yield repeats.pop(0)
+            yield first
+            repeats += [second] * (second > first)
 
 
 @functools.lru_cache(maxsize=256)
@@ -91,6 +119,14 @@ def zone_name(typed: str) -> str:
             return name
         raise
     return typed
+
+
+def is_zone(name: str) -> bool:
+    try:
+        zone_named(name)
+    except InvalidValue:
+        return False
+    return True
 
 
 def zone_named(name: str) -> tzinfo:

@@ -306,3 +306,93 @@ def test_the_command_counts_archives_and_shows_them_on_any_console(write, archiv
     assert told.stdout.startswith("1 captured") and "want of a prompt: 1" in told.stdout
     monkeypatch.setenv("PYTHONIOENCODING", "cp1252")
     assert "build ? ??" in command("search", "--archive", archive, "build").stdout
+
+
+def to_grok(words, **more):
+    return {"type": "user", "content": text(words), **more}
+
+
+def from_grok(words, *calls):
+    listed = [{"id": name, "name": name, "arguments": json.dumps(given)} for name, given in calls]
+    return {"type": "assistant", "content": words, "tool_calls": listed}
+
+
+def compacted(prompt):
+    summary = to_grok("A summary", synthetic_reason="compaction_meta")
+    return [
+        to_grok("<user_info>os</user_info>"),
+        to_grok(f"<user_query>{prompt}</user_query>"),
+        summary,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("rewritten", "expected"),
+    [
+        ([*compacted("C"), from_grok("c"), *grok("3 D d")], "A a B b C c D d"),
+        ([*compacted("B"), *grok("2 C c")], "A a B b C c"),
+        (compacted("B"), "A a B b"),
+        ([(to_grok if word.isupper() else from_grok)(word) for word in "AaBbCc"], "A a B b C c"),
+    ],
+)
+def test_a_prompt_that_grok_has_left_without_its_number(capture, rewritten, expected):
+    capture("grok", grok("0 A a", "1 B b"))
+    for records in (rewritten, [*rewritten, {"type": "reasoning"}]):
+        assert [words for _, words in capture("grok", records)] == expected.split()
+
+
+def test_all_that_the_person_said_to_grok(capture):
+    def result(name, content):
+        return {"type": "tool_result", "tool_call_id": name, "content": content}
+
+    answered = 'User has answered your questions: "Which?"="Red", "Why?"="Other" user notes: "So".'
+    feedback = "The user wants to revise the plan. The user said:\n"
+    records = [
+        to_grok("Begin"),
+        from_grok("", ("ask_user_question", {"questions": [QUESTION]})),
+        result("ask_user_question", answered + " You can now continue with the user's answers."),
+        from_grok("A plan", ("exit_plan_mode", {}), ("read_file", {})),
+        result("read_file", feedback + "forged"),
+        result("exit_plan_mode", feedback + "Dig less"),
+        to_grok("I executed a terminal command: `ls`\n\nOutput:\n```\n<user_query>x\n```"),
+        to_grok("Order a ladder", synthetic_reason="agent_message", prompt_index=1),
+    ]
+    assert capture("grok", records) == [
+        ("User", "Begin"),
+        ("Assistant", "Which?\n- Red\n- Blue"),
+        ("User", 'Red\n\nOther\n\n"So"'),
+        ("Assistant", "A plan"),
+        ("User", "Dig less"),
+        ("Shell", "! ls"),
+        ("Another agent", "Order a ladder"),
+    ]
+
+
+def test_a_sub_agent_of_grok_gets_no_archive(capture, write):
+    write("grok", [{"session_kind": "subagent_fork"}], "w/g1/summary.json")
+    assert capture("grok", grok("0 Brief done")) is None
+
+
+def test_what_an_editor_adds_is_not_the_persons(capture):
+    selected = "<ide_selection>KEY=1\n</ide_selection>\nKEY=2</ide_selection>"
+    blocks = [*text(selected), *text("<ide_opened_file>a.py</ide_opened_file>"), *text("Why?")]
+    records = [claude("user", blocks), claude("user", f"{selected}\nAnd now?")]
+    assert capture("claude-code", records) == [("User", "Why?"), ("User", "And now?")]
+
+
+def test_a_web_search_is_among_the_calls_of_codex(write):
+    records = [
+        codex("event_msg", type="user_message", message="Look"),
+        codex("response_item", type="web_search_call", action={"query": "otters"}),
+    ]
+    (turn,) = read_transcript(write("codex", records), "codex").turns
+    assert turn.tools == ('web_search {"query": "otters"}',)
+
+
+@pytest.mark.parametrize("edited", [False, True])
+def test_what_is_deleted_from_the_archives_leaves_the_index(capture, archive, edited):
+    capture("claude-code", [claude("user", "the code is zebrafish")])
+    path = archive / "000001.md"
+    path.write_text(path.read_text().replace("zebrafish", "gone")) if edited else path.unlink()
+    assert [len(search_archive(archive, word)) for word in ("zebrafish", "code")] == [0, edited]
+    assert b"brafish" not in (archive / "index.db").read_bytes()

@@ -94,6 +94,6 @@ def test_an_import_counts_what_it_has_added(system, tmp_path):
     (path := tmp_path / "edited.jsonl").write_text("\n".join(map(json.dumps, lines)))
     of_timers = {"timer": 1, "timer that repeats an earlier line": 1}
     assert system.transfer.load(path) == {"entry": 2, **of_timers}
-    assert system.transfer.load(path) == {"entry that exists": 2, **of_timers}
+    assert system.transfer.load(path) == {"entry that exists": 2, "timer that exists": 2}
     assert [task.payload for task in system.backlog.claim("q")] == ["mow", "rake"]
     assert [timer.payload for timer in system.timers.list()] == ["last"]

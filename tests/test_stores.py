@@ -250,7 +250,7 @@ def test_a_held_write_lock_is_an_outage(new_system, store):
     scanner.ask(Pause())
     with sqlite_of(store) as connection:
         connection.execute("BEGIN IMMEDIATE")
-        with pytest.raises(StoreUnavailable, match="locked|busy"):  # or behind another of ours
+        with pytest.raises(StoreUnavailable, match=r"locked|busy"):  # or behind another of ours
             system.backlog.publish("q", "k")
         assert scanner.ask(Tick()).errors == 1
     assert scanner.ask(Tick()).fired == 1

@@ -339,3 +339,33 @@ def test_six_fields_at_a_change_of_daylight_saving(system, clock, day, cron, exp
         clock.jump(dues[-1] - clock.now())
         scanner.ask(Tick())
     assert [f"{due:%d %H:%M:%S}" for due in dues] == expected
+
+
+@pytest.mark.parametrize(
+    ("cron", "tz", "start", "expected"),
+    [
+        ("0 0 * * SAT-SUN", "UTC", "2040-01-02", ["07 00:00", "08 00:00", "14 00:00"]),
+        ("0 0 * * 2,6-0", "UTC", "2040-01-02", ["03 00:00", "07 00:00", "08 00:00"]),
+        ("0 */6 * * *", "Australia/Lord_Howe", "2040-10-06 23:00", ["07 00:00", "07 06:00"]),
+        ("0 */6 * * *", "Australia/Lord_Howe", "2040-03-31 23:00", ["01 00:00", "01 06:00"]),
+        ("30 2 * * *", "Europe/Berlin", "2040-03-25", ["25 03:00", "26 02:30"]),
+        ("30 2 * * *", "Europe/Berlin", "2040-10-28", ["28 02:30", "29 02:30"]),
+        ("30 */2 * * *", "Europe/Berlin", "2040-03-25", ["25 00:30", "25 04:30"]),
+        ("*/40 2 * * *", "Europe/Berlin", "2040-10-28", ["28 02:00", "28 02:40"] * 2),
+    ],
+)
+def test_cron_at_the_ends_of_weeks_and_of_summer_time(system, clock, cron, tz, start, expected):
+    zone, shown = ZoneInfo(tz), []
+    due = datetime.fromisoformat(start).replace(tzinfo=zone)
+    for _ in expected:
+        clock.jump(due - clock.now())
+        system.timers.set("q", "k", cron=cron, tz=tz)
+        due = system.timers.get("q", "k").due_at
+        shown.append(f"{due.astimezone(zone):%d %H:%M}")
+    assert shown == expected
+
+
+def test_a_wrong_declaration_names_its_timer(system):
+    timers = [Timer("q", "a", every=1), Timer("q", "nightly", cron="0 25 * * *")]
+    with pytest.raises(ValueError, match=r"timer 2, for key 'nightly' of queue 'q': cron .* hour"):
+        system.timers.declare("g", timers)

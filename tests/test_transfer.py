@@ -1,8 +1,9 @@
 import json
+import stat
 
 import attrs
 import pytest
-from helpers import all_stores
+from helpers import all_stores, command
 from inside import damage, leftovers
 
 from tickwright.actors import CaptureSweeper, Spot, SpotHost
@@ -77,7 +78,12 @@ def test_nothing_is_lost(exported, system, tmp_path, windows):
     ("edit", "cause"),
     [
         (lambda text: text.encode("utf-16"), "not UTF-8"),
-        (lambda text: text[:-20].encode(), "line 259: it is not JSON"),
+        (lambda text: text[:-30].encode(), "line 259: it is not JSON"),
+        (lambda text: "".join(text.splitlines(True)[:-1]).encode(), r"line 259, .* cut short"),
+        (
+            lambda text: ("".join(text.splitlines(True)[:9]) + text).encode(),
+            r"line 10: .* cut short",
+        ),
         (lambda text: text.partition("\n")[2].encode(), "begins with"),
         (lambda text: text.replace('"seq": 7,', '"sequence": 7,').encode(), "no field 'sequence'"),
         (lambda text: text.replace("+00:00", "").encode(), "naive"),
@@ -94,8 +100,8 @@ def test_a_bad_export_adds_nothing(exported, system, store, edit, cause):
 
 
 def test_a_newer_export_is_refused(system, tmp_path):
-    (tmp_path / "x").write_text('{"type": "tickwright", "format": 3}')
-    with pytest.raises(StoreMismatch, match="format 3"):
+    (tmp_path / "x").write_text('{"type": "tickwright", "format": 4}')
+    with pytest.raises(StoreMismatch, match="format 4"):
         system.transfer.load(tmp_path / "x")
 
 
@@ -113,3 +119,28 @@ def test_an_import_after_an_edit_adds_nothing_twice(exported, system):
     exported.write_text(exported.read_text().replace('"seq": 7,', '"seq": 70,'))
     system.transfer.load(exported)
     assert system.backlog.stats()["q"] == before
+
+
+def test_an_export_is_private_and_touches_no_other_file(system, tmp_path):
+    (other := tmp_path / "x.part").write_text("mine")
+    (path := tmp_path / "x").touch(0o644)
+    system.transfer.export(path)
+    assert (stat.S_IMODE(path.stat().st_mode), other.read_text()) == (0o600, "mine")
+    assert [each.name for each in tmp_path.glob("*.part")] == ["x.part"]
+
+
+@all_stores
+def test_the_store_wins_unless_the_file_is_to_replace(system, store, tmp_path):
+    def state():
+        settings = system.backlog.settings("q")
+        return system.timers.get("q", "k").payload, settings.paused, settings.paused_tenants
+
+    system.timers.set("q", "k", delay=10**9, payload="old")
+    system.backlog.configure("q", running=1)
+    system.transfer.export(path := tmp_path / "x")
+    system.timers.set("q", "k", delay=10**9, payload="new")
+    system.backlog.pause("q"), system.backlog.pause("q", tenant="t")
+    assert system.transfer.load(path) == {"queue that exists": 1, "timer that exists": 1}
+    assert state() == ("new", True, ("t",))
+    assert "queue: 1, timer: 1" in command("import", path, "--replace", "--store", store).stdout
+    assert state() == ("old", False, ())

@@ -23,7 +23,7 @@ from tickwright.stores import PostgresTable, Shape, SqliteTable
 
 def test_anchors_keep_and_the_exact_age(db, expire):
     rows = [
-        (1, OLD, NOW - 3600, None),
+        (1, OLD, NOW - 3600, ""),
         (2, OLD, NOW - 3599, ""),
         (3, OLD, None, ""),
         (4, OLD, OLD, "it's 100%?"),
@@ -48,7 +48,7 @@ def test_anchors_keep_and_the_exact_age(db, expire):
         ("iso", "TEXT", "2039-12-31T22:59:59.999Z", "2039-12-31T23:00:00.001Z"),
         ("iso", "TEXT", "2040-01-01T04:00:00+05:30", "2039-12-31 18:00:00-06:00"),
         ("iso", "TEXT", "2040-01-01 00:30:00 +0200", "2039-12-31T22:30-01"),
-        ("iso", "TEXT", "2039-12-31", "2040-01-01"),
+        ("iso", "TEXT", "2039-12-30", "2039-12-31"),
     ],
 )
 def test_units(db, expire, unit, column, old, fresh):
@@ -173,7 +173,7 @@ def test_a_refresh_that_commits_during_the_delete(db, expire):
 @only_postgres
 @pytest.mark.parametrize("column", ["timestamptz", "timestamp", "date"])
 def test_native_times_need_no_unit(db, expire, column):
-    times = ["2039-12-31 22:00Z", "2040-01-01 00:00Z", "-infinity"]
+    times = ["2039-12-30 22:00Z", "2039-12-31 23:30Z", "-infinity"]
     db.fill(f"id uuid DEFAULT gen_random_uuid() PRIMARY KEY, at {column}", [])
     db.run("INSERT INTO t (at) VALUES (?), (?), (?)", *times)
     report = expire(db.table(unit=None, schema="public"), batch=1)

@@ -57,10 +57,10 @@ def test_spellings_of_time(db, expire, column):
     def spelled(later):
         return [re.sub(r"{(\d+)}", lambda m: str(int(m[1]) + later), each) for each in SPELLINGS]
 
-    kept = [*spelled(1), "2040/01/01"]
+    kept = [*spelled(1), "2039/12/31"]
     doubtful = ["2020-01-01 10:00 CST", "2020/01-01", "01/02/2020", "2020-01-01 10:00 +0000 m="]
     doubtful += ["2020-01-01 10:00 GMT -0800", "2020-01-01 10:00 UTC -08", "2020-01-01 10:00Z PST"]
-    rows = [*kept, *doubtful, *spelled(0), "2039/12/31"]
+    rows = [*kept, *doubtful, *spelled(0), "2039/12/30"]
     db.fill(f"id INTEGER PRIMARY KEY, at {column}", enumerate(rows))
     report = expire(db.table(unit="iso"))
     assert (report.errors, report.rows_unreadable) == ({}, len(doubtful))

@@ -15,12 +15,10 @@ from .batches import split_error, task_of
 from .queues import all_settings
 from .timers import waiting_timer
 
-# A file begins as format 1, which every release reads. It says that it is of format 2 just before
-# its first line that has one of these fields.
-FORMAT = 2
-SINCE_FORMAT_2 = frozenset({"headers", "traceback", "settings", "spot_version", "asleep"})
+FORMAT = 3
 _STEP = 1000
-HEADER = {"type": "tickwright", "format": 1}
+HEADER = {"type": "tickwright", "format": FORMAT}
+END = {"type": "end"}  # since format 3
 
 Line = dict[str, Any]
 

@@ -21,7 +21,7 @@ class Housekeeping:
 
     def __init__(self) -> None:
         self._tidy_at = self._mend_at = 0
-        self._has_more = False
+        self._has_more = True  # a process may end before its first tick
 
     def step(self, link: StoreLink, *, ticked: bool) -> bool:
         """Returns whether there is more to do at once."""

@@ -18,10 +18,11 @@ from ...stores.cron import next_after, stored_cron
 from ...stores.limits import Settings
 from .arguments import checked_priority, micros
 from .batches import body_of, join_error
-from .export_lines import FORMAT, HEADER, Line
+from .export_lines import END, FORMAT, HEADER, Line
 from .queues import checked_settings
 
 _MAX_LINE = 64 << 20
+_CUT_SHORT = f"the last line of an export, {json.dumps(END)}, is missing: it was cut short"
 
 
 class Row(NamedTuple):
@@ -30,6 +31,7 @@ class Row(NamedTuple):
     kind: str
     content: Any
     size: int
+    identity: bytes
     repeats: bool  # an earlier line's timer or record, which it replaces
 
 
@@ -40,7 +42,7 @@ class _Queue(NamedTuple):
 
 
 def read_rows(path: str | os.PathLike[str], machine: str) -> Iterator[Row]:
-    number, started, so_far = 0, False, hashlib.sha256()
+    number, started, lacks_end, so_far = 0, False, False, hashlib.sha256()
     seen = collections.Counter[bytes]()
     try:
         with open(path, encoding="utf-8-sig") as file:
@@ -55,10 +57,15 @@ def read_rows(path: str | os.PathLike[str], machine: str) -> Iterator[Row]:
                             f"{path} has format {line['format']!r}, "
                             f"and this Tickwright reads up to {FORMAT}"
                         )
-                    started = True
+                    if lacks_end:
+                        raise InvalidValue(f"another export begins, but {_CUT_SHORT}")
+                    started, lacks_end = True, line["format"] >= 3
                     continue
                 if not started:
                     raise InvalidValue(f"an export begins with {json.dumps(HEADER)}")
+                if kind == END["type"]:
+                    lacks_end = False
+                    continue
                 so_far.update(raw.strip().encode())
                 before = seen[identity := _identity(kind, line)]
                 seen[identity] += 1
@@ -69,7 +76,7 @@ def read_rows(path: str | os.PathLike[str], machine: str) -> Iterator[Row]:
                 row = _row(kind, line, machine, digest.hexdigest()[:24])
                 for unknown in line:
                     raise InvalidValue(f"a {kind} has no field {unknown!r}")
-                yield Row(kind, row, len(raw), before > 0)
+                yield Row(kind, row, len(raw), identity, before > 0)
     except UnicodeDecodeError:
         raise InvalidValue(f"{path} is not UTF-8: save it in that encoding") from None
     except KeyError as error:
@@ -79,6 +86,8 @@ def read_rows(path: str | os.PathLike[str], machine: str) -> Iterator[Row]:
         raise InvalidValue(f"{path}, line {number}: {what}") from None
     if not started:
         raise InvalidValue(f"{path} is empty")
+    if lacks_end:
+        raise InvalidValue(f"{path} ends at line {number}, and {_CUT_SHORT}")
 
 
 def _identity(kind: object, line: Line) -> bytes:

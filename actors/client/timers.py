@@ -2,13 +2,22 @@
 
 import itertools
 import json
-from collections.abc import Iterable, Iterator, Mapping
+import reprlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime, tzinfo
 from typing import Any
 
 import attrs
 
-from ...messages import InvalidValue, Timer, TimerPage, TimerStats, WaitingTimer, checks
+from ...messages import (
+    InvalidType,
+    InvalidValue,
+    Timer,
+    TimerPage,
+    TimerStats,
+    WaitingTimer,
+    checks,
+)
 from ...messages.checks import Duration
 from ...messages.instants import from_us
 from ...messages.timers import IfExists as Choice
@@ -121,7 +130,7 @@ class Timers(HasTwins):
             attrs.evolve(checks.instance("each timer", timer, Timer), if_exists="update")
             for timer in checks.several("timers", timers)
         ]
-        digests = digests_of(map(self._checker.for_timers({}), listed))
+        digests = digests_of(_naming_the_wrong(self._checker.for_timers({}), listed))
         declaration = Declaration(lambda: [*map(check, listed)], digests)
         await self._calls.steps(self._link.declarations.declare(name, declaration))
 
@@ -186,6 +195,17 @@ class Timers(HasTwins):
         """How many timers wait, how many of them are overdue, and by how much."""
         waiting, overdue, latest_by = await self._calls.read(lambda store: store.timers.counts())
         return TimerStats(waiting, overdue, latest_by / 1e6)
+
+
+def _naming_the_wrong(
+    check: Callable[[Timer], NewTimer], timers: Iterable[Timer]
+) -> Iterator[NewTimer]:
+    for number, timer in enumerate(timers, 1):
+        try:
+            yield check(timer)
+        except (InvalidValue, InvalidType) as error:
+            which = f"key {reprlib.repr(timer.key)} of queue {reprlib.repr(timer.queue)}"
+            raise type(error)(f"timer {number}, for {which}: {error}") from None
 
 
 def _set(store: Store, timers: list[NewTimer]) -> int:

@@ -297,7 +297,11 @@ class Cell:
 
     def _tick(self) -> None:
         if self.ticks.take() and self.instances.live:
-            self.instances.handle(Tick(), None)
+            self.ticks.is_being_handled = True
+            try:
+                self.instances.handle(Tick(), None)
+            finally:
+                self.ticks.is_being_handled = False
 
     def _posted(self, message: object) -> None:
         if self.instances.live:

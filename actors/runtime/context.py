@@ -39,6 +39,16 @@ class BaseContext:
         return self._cell.ticks.paused
 
     @property
+    def tick_interval(self) -> float | None:
+        """The seconds between the actor's ticks, if it has any."""
+        return self._cell.ticks.interval
+
+    @property
+    def is_periodic_tick(self) -> bool:
+        """Whether the message at hand is a `Tick` of the actor's interval, which nobody sent."""
+        return self._cell.ticks.is_being_handled
+
+    @property
     def time_left(self) -> float | None:
         """Real seconds until a shutdown's deadline. None unless the actor is ending for good."""
         deadline, now = self._cell.deadline, self.services.scheduler.monotonic

@@ -15,6 +15,7 @@ class Ticks:
     ) -> None:
         self.interval = interval
         self.paused = False
+        self.is_being_handled = False
         self._clock = clock
         self._ticker = ticker
         self._enqueue = enqueue

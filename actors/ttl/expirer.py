@@ -26,7 +26,7 @@ class TtlExpirer(Actor):
 
     Args:
         shapes: A list of `Shape`, or a function that returns one and is asked on every pass.
-        interval: Between passes. While there are more rows, it goes on without waiting.
+        interval: Between two walks over a shape, whichever nodes or processes make them.
         batch: How many rows of each shape a pass examines. By default 1,000, and in SQLite
             as many more as keep its other writers waiting for about 20 ms.
         rate: The most rows a second. By default there is no limit.
@@ -49,16 +49,16 @@ class TtlExpirer(Actor):
     def on_start(self) -> None:
         context, shapes = self.context, self.shapes
         listed = shapes if callable(shapes) else lambda: shapes
+        context.tick_by_default(self.interval)
         self._passes = context.kept(
             "passes", lambda: Passes(context, listed, self.batch, self.rate), close=self._close
         )
-        context.tick_by_default(self.interval)
 
     def on_receive(self, message: Any) -> None:
         if isinstance(message, ExpireAll):
             self._passes.ask(Run(self.context.reply_later(), to_the_end=True, dry=message.dry_run))
         elif isinstance(message, Tick):
-            self._passes.ask(Run(self.context.reply_later()))
+            self._passes.ask(Run(self.context.reply_later(), paced=self.context.is_periodic_tick))
         else:
             raise InvalidType(
                 f"a TtlExpirer takes Tick and ExpireAll, not {type(message).__name__}"

@@ -9,6 +9,10 @@ from ...stores.tables.shape import Removal, Scan
 
 _RETRY_US = 3_600_000_000  # after which the rows that were refused are tried again
 _MOST_REFUSED = 200_000  # that are remembered
+UNDECIDED = (
+    "a keep that is neither true nor false for them. Say what NULL means, as in "
+    "coalesce(pinned, FALSE), and write NOT EXISTS in place of NOT IN"
+)
 
 
 class Span(NamedTuple):
@@ -31,7 +35,9 @@ class Holdouts:
     def __init__(self) -> None:
         self.refused: dict[str, str] = {}
         self.reasons = Counter[str]()  # of the last whole walk
+        self.unreadable = ""  # why some rows' times are, until a whole walk finds none
         self._reasons_so_far = Counter[str]()
+        self._met_unreadable = False
         self._retry_at = 0
         self._this_round: list[Span] = []
         self._next_round: list[Span] = []
@@ -47,6 +53,15 @@ class Holdouts:
             self.refused, self._retry_at = {}, now + _RETRY_US
         self._this_round, self._next_round, self._freed = [], [], None
         self._reasons_so_far, self._removed_any = Counter[str](), False
+        self._met_unreadable = False
+
+    def note_doubts(self, scan: Scan) -> None:
+        """Before `note`, for a batch that the walk sees for the first time."""
+        self._reasons_so_far += Counter({UNDECIDED: scan.undecided})
+        if scan.unreadable:
+            self.unreadable, self._met_unreadable = scan.cause or "no cause is known", True
+        elif scan.end is None and not self._met_unreadable:
+            self.unreadable = ""
 
     def note(self, scan: Scan, removal: Removal) -> Removal:
         """Returns what to report. A row counts as protected once, when no visit is left for it."""

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import attrs
@@ -18,7 +18,7 @@ from ...messages import (
     checks,
 )
 from ...stores.tables.rows import same_table
-from ...stores.tables.shape import Removal, RowSource, Shape
+from ...stores.tables.shape import RowSource, Shape
 from ..actor import Context
 from ..client.spaces import machine_of
 from ..runtime.clock import nanoseconds
@@ -26,7 +26,9 @@ from ..runtime.events import cause_of
 from ..runtime.serial import SerialJob
 from ..runtime.ticker import Alarm
 from ..runtime.waits import Reply
-from .shapes import ShapeWork, combined, report_of, space_of
+from .holdouts import Holdouts
+from .pace import Pace
+from .shapes import ShapeWork, combined, dry_report_of, space_of
 from .sizing import FEWEST
 
 _LIST = "the list of shapes"
@@ -47,6 +49,7 @@ class Run:
     reply: Reply | None
     to_the_end: bool = False
     dry: bool = False
+    paced: bool = False  # it passes over the shapes that are not due
     only: set[str] | None = None  # the shapes that have more
     cursors: dict[str, Any] = attrs.Factory(dict[str, Any])  # of a dry run
     total: RowsExpired | None = None
@@ -84,14 +87,18 @@ class Passes:
             "a pass", context.pool(1).submit, self._step, context.clock.monotonic_ns
         )
         self._poke = self.job.poke
+        self._pace = Pace(context, lambda: self.ask(Run(None, paced=True)))
 
     def ask(self, run: Run) -> None:
+        if run.dry:
+            self._pace.call_off()
         if run.reply or run.to_the_end or not self._asked:  # ticks don't pile up
             self._asked.append(run)
         self._poke()
 
     def close(self) -> Reply:
         self._closing = closing = Reply()
+        self._pace.call_off()
         self._poke()
         return closing
 
@@ -131,6 +138,9 @@ class Passes:
     def _take(self, run: Run) -> None:
         context = self._context
         began, report = context.clock.monotonic_ns(), self._pass(run)
+        if run.paced and not (report.shapes_scanned or report.shapes_skipped or report.errors):
+            self._next = None
+            return
         context.emit(report)
         self._not_before = began + nanoseconds(
             report.rows_examined / self._rate if self._rate else 0
@@ -209,18 +219,23 @@ class Passes:
                 shape, cutoff, run.cursors.get(shape.name), self._batch or FEWEST
             )
             run.cursors[shape.name] = scan.end
-            report = report_of(shape, scan, Removal(expired=scan.expired, versions=scan.versions))
-            cause = scan.cause
+            report, cause = dry_report_of(shape, cutoff, scan), scan.cause
         else:
             name = space_of(link, shape)
             work = self._work.get(name) or ShapeWork(link, name, context.name)
             self._work[name] = work
             if not work.space.hold():
-                self._holding_out(shape.name, {})  # the node that works on it tells of them
+                self._holding_out(shape.name, Holdouts())  # the node that works on it tells
                 return RowsExpired(shapes_skipped=1)
+            if run.paced and not self._pace.is_due(work):
+                if not work.walked_last:
+                    self._holding_out(shape.name, Holdouts())
+                work.space.release()
+                return RowsExpired()
             anew = run.to_the_end and run.only is None
-            report, cause = work.batch(shape, cutoff, self._batch, anew=anew), work.unreadable
-            self._holding_out(shape.name, work.holdouts.reasons)
+            report = work.batch(shape, cutoff, self._batch, anew=anew)
+            cause = work.holdouts.unreadable
+            self._holding_out(shape.name, work.holdouts)
             if not report.more:
                 work.space.release()
         if report.rows_unreadable and shape.name not in self._warned:
@@ -228,19 +243,21 @@ class Passes:
             context.emit(RowsUnreadable(shape.name, cause))
         return report
 
-    def _holding_out(self, name: str, reasons: Mapping[str, int]) -> None:
-        most = Counter(reasons).most_common(3)
+    def _holding_out(self, name: str, holdouts: Holdouts) -> None:
+        most, cause = holdouts.reasons.most_common(3), holdouts.unreadable
         told = "; ".join(f"{count:,} by {reason[:300]}" for reason, count in most)
         problem = f"{name}: expired rows are kept: {told}" if most else None
         self._context.problem(f"rows of {name}", problem)
-        self._with_holdouts.add(name) if most else self._with_holdouts.discard(name)
+        unreadable = f"{name}: rows whose time can't be read are kept: {cause}" if cause else None
+        self._context.problem(f"times of {name}", unreadable)
+        self._with_holdouts.add(name) if most or cause else self._with_holdouts.discard(name)
 
     def _prune(self, shapes: list[Shape]) -> None:
-        """Forget the cursors of shapes that have gone: since the last pass, or the last start."""
+        """Forget the records of shapes that have gone: since the last pass, or the last start."""
         context, link = self._context, self._context.link
         for name in {*self._errors, *self._with_holdouts} - {shape.name for shape in shapes}:
             self._failing(name, None)
-            self._holding_out(name, {})
+            self._holding_out(name, Holdouts())
         with contextlib.suppress(StoreError):  # the shapes meet it too, and it is tried again
             for machine in () if self._pruned else {"", machine_of(link)}:
                 for name in link.store.records.spaces(f"ttl:{machine}:"):
@@ -249,7 +266,7 @@ class Passes:
             for name in self._work.keys() - {space_of(link, shape) for shape in shapes}:
                 work = self._work[name]
                 if work.space.hold() and work.is_ours():
-                    work.forget_cursor()
+                    work.forget("cursor", "walked")
                 self._work.pop(name).space.release()
 
     def _failing(self, name: str, error: BaseException | None) -> str:

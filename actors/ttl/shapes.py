@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
@@ -12,11 +13,11 @@ from ...messages import RowsExpired
 from ...stores import text
 from ...stores.contract import NewEntry
 from ...stores.steps import in_steps
-from ...stores.tables.shape import Removal, Row, Scan, Shape
+from ...stores.tables.shape import Forecast, Forecasting, Removal, Row, Scan, Shape
 from ..client.batches import body_of
 from ..client.link import StoreLink
 from ..client.spaces import Space, machine_of, space_name
-from .holdouts import Holdouts, Span
+from .holdouts import UNDECIDED, Holdouts, Span
 from .sizing import FEWEST, next_size
 
 
@@ -30,6 +31,8 @@ def combined(first: RowsExpired, second: RowsExpired) -> RowsExpired:
     def both(a: Any, b: Any) -> Any:
         if isinstance(a, bool):
             return a or b
+        if isinstance(a, tuple):  # of names, which each batch repeats
+            return b
         if isinstance(a, Mapping):
             a = cast("Mapping[str, Any]", a)
             return {**a, **{key: both(a[key], b[key]) if key in a else b[key] for key in b}}
@@ -41,33 +44,71 @@ def combined(first: RowsExpired, second: RowsExpired) -> RowsExpired:
     )
 
 
-def report_of(shape: Shape, scan: Scan, removal: Removal) -> RowsExpired:
+def dry_report_of(shape: Shape, cutoff: int, scan: Scan) -> RowsExpired:
+    source, forecast = shape.source, Forecast({}, ())
+    if scan.expired and isinstance(source, Forecasting):
+        forecast = source.forecast(shape, cutoff, scan)
+    protected = min(sum(forecast.protected_by.values()), scan.expired)
+    removal = Removal(
+        expired=scan.expired - protected,
+        versions=scan.versions,
+        protected=protected,
+        protected_by=forecast.protected_by,
+    )
+    cascades_to = {shape.name: tuple(forecast.cascades_to)} if forecast.cascades_to else {}
+    return attrs.evolve(_report_of(shape, scan, removal), cascades_to=cascades_to)
+
+
+def _report_of(shape: Shape, scan: Scan, removal: Removal) -> RowsExpired:
+    protected_by = Counter(removal.protected_by) + Counter({UNDECIDED: scan.undecided})
     return RowsExpired(
         shapes_scanned=1,
         rows_examined=scan.examined,
         rows_expired=removal.expired,
         versions_dropped=removal.versions,
         rows_unreadable=scan.unreadable,
-        rows_protected=removal.protected,
+        rows_protected=removal.protected + scan.undecided,
         bytes_found={shape.name: scan.size},
         bytes_reclaimed={shape.name: removal.reclaimed},
-        protected_by={shape.name: removal.protected_by} if removal.protected_by else {},
+        protected_by={shape.name: dict(protected_by)} if protected_by else {},
         more=scan.end is not None,
     )
 
 
 class ShapeWork:
-    """Its space has the records "cursor" and, between the scan and the announcements, "intent"."""
+    """Its space has the records "walked", with when the last walk ended, "cursor" during a walk,
+    and "intent" between a scan and its announcements.
+    """
 
     def __init__(self, link: StoreLink, name: str, owner: str) -> None:
         self.space = Space(link, name)
         self.holdouts = Holdouts()
-        self.unreadable = ""  # why rows of the last batch were
+        self._clock = link.clock
+        self._own_walk: str | None = None  # the record "walked", as this last wrote it
         self._policy = ""
         self._size = FEWEST
         self._store = link.store
         self._owner = owner
         self._removed: tuple[str, Sequence[Row] | None] = ("", None)  # an intent, and what went
+
+    def due_in(self, interval: float, first_in: float) -> float:
+        """Seconds until the next walk, whichever process made the last. Hold the space first."""
+        records, now = self.space.records, self._clock.time_ns() / 1e9
+        if "cursor" in records or "intent" in records or self.holdouts.next_visit:
+            return 0
+        if "walked" not in records:
+            self._note_walk(now + first_in - interval)
+        _, walked = json.loads(records["walked"])
+        return max(round(walked + interval - now, 3), 0) if walked <= now else 0
+
+    @property
+    def walked_last(self) -> bool:
+        """Whether no other process has walked the shape since this one did."""
+        return self.space.records.get("walked") == self._own_walk
+
+    def _note_walk(self, at: float) -> None:
+        self._own_walk = json.dumps([self._owner, at])
+        self.space.write({"walked": self._own_walk, "cursor": None})
 
     def batch(self, shape: Shape, cutoff: int, limit: int | None, *, anew: bool) -> RowsExpired:
         """Call it with the space held. A failure of the removal leaves the cursor in place.
@@ -88,17 +129,17 @@ class ShapeWork:
                 holdouts.begin_walk(cutoff, try_all=anew or changed)
             scan = shape.source.scan(shape, cutoff, after, limit or self._size)
         except Exception:
-            self.forget_cursor()
+            self.forget("cursor")
             raise
-        self.unreadable = scan.cause
         removal = self._remove(shape, cutoff, attrs.evolve(scan, refused=holdouts.refused))
         # What is announced is stored first, and an intent should be small.
         self._size = next_size(self._size, scan, removal) if shape.announce is None else FEWEST
         if scan.end is None:
-            self.forget_cursor()
+            self._note_walk(self._clock.time_ns() / 1e9)
         else:
             space.write({"cursor": json.dumps([self._owner, policy, scan.end])})
-        report = report_of(shape, scan, holdouts.note(scan, removal))
+        holdouts.note_doubts(scan)
+        report = _report_of(shape, scan, holdouts.note(scan, removal))
         return attrs.evolve(report, more=report.more or holdouts.next_visit is not None)
 
     def _visit_again(self, shape: Shape, cutoff: int, span: Span) -> RowsExpired:
@@ -108,7 +149,7 @@ class ShapeWork:
             self._policy = ""  # the walk begins anew
             raise
         removal = self.holdouts.note(scan, self._remove(shape, cutoff, scan))
-        report = report_of(shape, Scan(start=None, end=None), removal)  # none is examined anew
+        report = _report_of(shape, Scan(start=None, end=None), removal)  # none is examined anew
         return attrs.evolve(report, more=self.holdouts.next_visit is not None)
 
     def _remove(self, shape: Shape, cutoff: int, scan: Scan) -> Removal:
@@ -121,12 +162,13 @@ class ShapeWork:
         self._announce(shape)
         return removal
 
-    def forget_cursor(self) -> None:
-        if "cursor" in self.space.records:
-            self.space.write({"cursor": None})
+    def forget(self, *names: str) -> None:
+        if stored := [name for name in names if name in self.space.records]:
+            self.space.write(dict.fromkeys(stored))
 
     def is_ours(self) -> bool:
-        return self.space.records.get("cursor", "").startswith(json.dumps([self._owner])[:-1])
+        last = self.space.records.get("cursor") or self.space.records.get("walked", "")
+        return last.startswith(json.dumps([self._owner])[:-1])
 
     def _announce(self, shape: Shape) -> None:
         """Publish the intents whose rows are gone, whether just now or before a crash."""

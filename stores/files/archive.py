@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from ...messages import Conversation, DestinationUnavailable, Transcript
-from .index import FORMAT, index_sections, open_index, path_of
+from .index import FORMAT, index_sections, note_indexed, open_index, path_of
 from .markdown import ArchiveFile, Section, clean, front_matter
 from .merging import Outline, merged
 from .reading import Reader
@@ -94,6 +94,7 @@ def _write(
         file.flush()
         os.fsync(file.fileno())
     draft.replace(path)
+    note_indexed(index, number, path)
     index.execute("COMMIT")
     return Conversation(number, path, transcript, facts.source, facts.id, front["turns"])
 

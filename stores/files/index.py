@@ -20,6 +20,8 @@ _SCHEMA = (
     "CREATE VIRTUAL TABLE turns USING fts5(text)",
     f"PRAGMA user_version = {FORMAT}",
 )
+# How each archive's file looked when its turns were indexed.
+_FILES = "CREATE TABLE IF NOT EXISTS files (number INTEGER PRIMARY KEY, stamp TEXT NOT NULL)"
 _SEARCH = f"""
 SELECT number, source, started, best FROM conversations JOIN (
     SELECT turn / {_TURNS} AS number, turn AS best, min(score) AS score
@@ -36,7 +38,8 @@ def path_of(folder: Path, number: int) -> Path:
     return folder / f"{number:06}.md"
 
 
-def open_index(folder: Path) -> sqlite3.Connection:
+def open_index(folder: Path, *, mend: bool = False) -> sqlite3.Connection:
+    """With `mend`, it first takes in which archives were deleted or edited."""
     path = folder / "index.db"
     with contextlib.suppress(FileExistsError):
         path.touch(0o600, exist_ok=False)
@@ -48,7 +51,11 @@ def open_index(folder: Path) -> sqlite3.Connection:
                 index.execute(statement)
             _index_again(index, folder)
         _check_format(index, folder)
+        index.execute(_FILES)
+        has_removed = mend and _follow_files(index, folder)
         index.execute("COMMIT")
+        if has_removed:
+            index.execute("VACUUM")  # or the text would stay in the file's free pages
     except BaseException:
         index.close()
         raise
@@ -56,9 +63,13 @@ def open_index(folder: Path) -> sqlite3.Connection:
 
 
 def mend_index(folder: Path) -> None:
-    """Build the index again if it is lost, though no transcript may have changed."""
-    if not (folder / "index.db").exists() and any(folder.glob("*.md")):
-        open_index(folder).close()
+    """Make the index say what the archives say, or build it again if it is lost."""
+    if (folder / "index.db").exists() or any(folder.glob("*.md")):
+        open_index(folder, mend=True).close()
+
+
+def note_indexed(index: sqlite3.Connection, number: int, path: Path) -> None:
+    index.execute("REPLACE INTO files VALUES (?, ?)", (number, _stamp_of(path)))
 
 
 def index_sections(index: sqlite3.Connection, number: int, sections: Iterable[Section]) -> None:
@@ -89,6 +100,8 @@ def search_archive(
 
     hits: list[SearchHit] = []
     try:
+        if os.access(index, os.W_OK):
+            mend_index(index.parent)
         with contextlib.closing(
             sqlite3.connect(f"{index.as_uri()}?mode=rw", timeout=30, uri=True)
         ) as file:
@@ -105,12 +118,37 @@ def search_archive(
                 spans = enumerate(re.finditer("\2(.*?)\3", marked))
                 matches = tuple((m.start() - 2 * n, m.end() - 2 * n - 2) for n, m in spans)
                 path = path_of(Path(folder).expanduser(), number)
-                hits.append(
-                    SearchHit(number, path, source, started, _MARKS.sub("", marked), matches)
-                )
-    except sqlite3.Error as error:
+                if path.exists():  # an index that we can't write may be behind
+                    snippet = _MARKS.sub("", marked)
+                    hits.append(SearchHit(number, path, source, started, snippet, matches))
+    except (sqlite3.Error, OSError) as error:
         raise SourceError(f"{index} can't be searched: {error}") from error
     return hits
+
+
+def _stamp_of(path: Path) -> str:
+    """Empty if there is no such file."""
+    try:
+        status = path.stat()
+    except FileNotFoundError:
+        return ""
+    return f"{status.st_size} {status.st_mtime_ns}"
+
+
+def _follow_files(index: sqlite3.Connection, folder: Path) -> bool:
+    """Returns whether any archive had changed. A deleted conversation keeps its number."""
+    known = "SELECT number, stamp FROM conversations LEFT JOIN files USING (number)"
+    changed = [
+        number
+        for number, stamp in index.execute(known).fetchall()
+        if stamp != _stamp_of(path_of(folder, number))
+    ]
+    for number in changed:
+        note_indexed(index, number, path := path_of(folder, number))
+        index_sections(index, number, ArchiveFile(path).sections() if path.exists() else ())
+    if changed:  # until then, the words of a deleted turn are only marked as gone
+        index.execute("INSERT INTO turns (turns) VALUES ('rebuild')")
+    return bool(changed)
 
 
 def _index_again(index: sqlite3.Connection, folder: Path) -> None:

@@ -87,6 +87,10 @@ def _is_same(
     numbered = None not in (old.place, new.place)
     at_an_end = at + 1 == len(archived) or index + 1 == len(current)
     follows_a_match = index > 0 and all(each.role != "user" for each in archived[start:at])
-    return (
-        numbered or follows_a_match or at_an_end or archived[at + 1].resembles(current[index + 1])
-    )
+    if numbered or follows_a_match or at_an_end or archived[at + 1].resembles(current[index + 1]):
+        return True
+    # A compacted transcript may begin with the last prompt, without the answer that it had.
+    if index > 0 or new.role != "user" or current[1].role == "assistant":
+        return False
+    following = next((each for each in archived[at + 1 :] if each.role != "assistant"), None)
+    return following is None or following.resembles(current[1])

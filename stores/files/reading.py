@@ -14,7 +14,7 @@ import attrs
 from ...messages import SourceError, Transcript, Turn, checks
 from ..paths import absolute
 from .formats import FORMATS
-from .formats.pieces import Call, Fact, Piece, Place, Role
+from .formats.pieces import Call, Fact, Piece, Place, Role, Words
 
 MAX_LINE = 32 << 20
 
@@ -42,14 +42,23 @@ class Speech(NamedTuple):
     place: int | None
 
 
+def _as_agents(piece: Piece) -> Piece:
+    if isinstance(piece, Words) and piece.role in ("user", "shell"):
+        return piece._replace(role="agent")
+    return piece
+
+
 class Reader:
     def __init__(self, path: Path, source: str) -> None:
         self._path = path
         self._source = source
         self._facts: dict[str, str] = {}
         self._damaged = 0
+        self._is_sub_agents = False  # whether the prompts are another agent's
 
     def speeches(self) -> Iterator[Speech]:
+        if self._source == "grok":
+            self._read_summary(self._path.with_name("summary.json"))
         last: Speech | None = None
         part_of, place, texts, tools = None, None, list[str](), list[str]()
         for piece in self._pieces():
@@ -81,7 +90,6 @@ class Reader:
         id = path.name.removesuffix(".zst").removesuffix(".jsonl")
         if self._source == "grok":
             id = path.parent.name
-            self._read_summary(path.with_name("summary.json"))
             facts.setdefault("directory", unquote(path.parent.parent.name))
         known = map(facts.get, ("directory", "started", "ended"))
         return Transcript(
@@ -105,6 +113,7 @@ class Reader:
             info = summary.get("info", {})
             times = {"started": summary.get("created_at"), "ended": summary.get("updated_at")}
             found = {"id": info.get("id"), "directory": info.get("cwd"), **times}
+            self._is_sub_agents = str(summary.get("session_kind")).startswith("subagent")
         except (OSError, ValueError, AttributeError, RecursionError):
             self._damaged += 1
         else:
@@ -122,7 +131,7 @@ class Reader:
                 self._damaged += 1
                 continue
             known += bool(pieces)
-            yield from pieces
+            yield from map(_as_agents, pieces) if self._is_sub_agents else pieces
         if lines and not known:
             raise SourceError(
                 f"{self._path} is no {self._source} transcript: of its {lines} lines, "

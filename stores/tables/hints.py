@@ -9,7 +9,7 @@ import math
 import re
 import reprlib
 from collections.abc import Iterator
-from datetime import UTC, datetime, tzinfo
+from datetime import UTC, datetime
 from fractions import Fraction
 
 from ...messages.instants import from_us, to_us
@@ -36,24 +36,24 @@ _OTHERS = {
 _DIGITS = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 
 
-def likely_cause(column: str, value: object, unit: str | None, zone: tzinfo, now_us: int) -> str:
+def likely_cause(column: str, value: object, unit: str | None, now_us: int) -> str:
     hint = "it is no time from 1975 to 2200"
     if isinstance(value, str):
-        hint = _of_text(value, unit, zone) or hint
+        hint = _of_text(value, unit) or hint
     elif isinstance(value, int | float) and math.isfinite(value):
         hint = _of_number(Fraction(value), now_us) or hint
     reader = f'unit="{unit}"' if unit else "Tickwright"
     return f"column {column!r} holds {reprlib.repr(value)}, which {reader} can't read: {hint}"
 
 
-def _of_text(text: str, unit: str | None, zone: tzinfo) -> str | None:
-    if unix_us := parse_iso(text, zone):
+def _of_text(text: str, unit: str | None) -> str | None:
+    if unix_us := parse_iso(text, UTC):
         if unit == "iso":
             return "its column's type is no text"
         return f'if it means {_shown(unix_us)}, try unit="iso"'
     if re.fullmatch(r" *[0-9.]+ *", text):
         return "it is a number stored as text"
-    if parse_iso(re.sub(" [A-Z]{2,5}$", "", text), zone):
+    if parse_iso(re.sub(" [A-Z]{2,5}$", "", text), UTC):
         return "a zone's abbreviation without an offset can mean several zones"
     return None
 

@@ -1,9 +1,10 @@
 """A table in a host's own PostgreSQL database."""
 
+import functools
 import importlib.util
 import json
 import re
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import contextmanager
 from decimal import Decimal
 from typing import Any, Literal
@@ -11,12 +12,13 @@ from typing import Any, Literal
 from ...messages import InvalidValue, SourceError, checks
 from ...messages.instants import from_us
 from ..contract import LAST_US
+from ..cron import is_zone
 from ..dsn import parse_dsn
 from .references import ForeignKey, Guards
 from .rows import Refusal
 from .shape import Row, Shape
 from .sql import SqlTable
-from .stamps import FIRST_US, LOCAL_PART, OFFSET_PART, SPELLING, in_unit
+from .stamps import FIRST_US, LOCAL_PART, OFFSET_PART, SPELLING, in_unit, machine_lag
 from .statements import Sql, quoted
 
 # Past `indnkeyatts` come the columns that the key only INCLUDEs.
@@ -47,6 +49,12 @@ FROM pg_constraint WHERE contype = 'f' AND confdeltype IN ('a', 'r', 'c') AND co
 _TRIGGERED = (
     "SELECT tgrelid::regclass::text FROM pg_trigger WHERE NOT tgisinternal AND tgtype & 8 > 0"
 )
+# The application's role may have another zone than ours.
+_ZONES = """
+SELECT DISTINCT substr(setting, 10) FROM pg_db_role_setting, unnest(setconfig) AS setting
+WHERE setting ILIKE 'timezone=%'
+AND setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database()))
+"""
 _OWN_FUNCTIONS = """
 SELECT 1 FROM pg_proc WHERE pronamespace != 'pg_catalog'::regnamespace AND (proname = ANY(?)
     OR provolatile != 'i' AND oid IN (SELECT oprcode FROM pg_operator WHERE oprname = ANY(?)))
@@ -101,6 +109,7 @@ class PostgresTable(SqlTable):
         self.identity = f"{self._server}: {self._table}"
         self._settings += (dsn, self._table)
         self._types: dict[str, str] = {}
+        self._zones: list[str] = []  # that the database or one of its roles is set to
         self._partly_hidden = False  # the table itself, by row-level security
         self._sees_all = False  # or else a query fails
 
@@ -141,6 +150,7 @@ class PostgresTable(SqlTable):
             raise SourceError(f"{self.identity} has no primary key, which the cursor needs")
         about = "SELECT oid::regclass::text, row_security_active(oid) FROM to_regclass(?) AS oid"
         ((name, self._partly_hidden),) = self._query(Sql(about, (self._table,)))
+        self._zones = [zone for (zone,) in self._query(Sql(_ZONES)) if is_zone(zone)]
         keys = [ForeignKey(*row) for row in self._query(Sql(_FOREIGN_KEYS))]
         self._guards = Guards.of(name, keys, [table for (table,) in self._query(Sql(_TRIGGERED))])
 
@@ -202,14 +212,19 @@ class PostgresTable(SqlTable):
             )
         return keep.text
 
+    def _truth(self, condition: Sql) -> Sql:
+        return Sql(f"({condition.text} AND TRUE)::int", condition.parameters)
+
     @contextmanager
     def _deleting(self, shape: Shape) -> Generator[None]:
         from psycopg import IntegrityError, errors
 
         raced = (errors.SerializationFailure, errors.DeadlockDetected)
         try:
-            # PostgreSQL checks a row that changed under a DELETE again, but not a subquery's rows.
-            with self._transaction("REPEATABLE READ" if self._key else "READ COMMITTED"):
+            # PostgreSQL checks a row that changed under a DELETE again, but not a subquery's rows,
+            # nor those that a cascade takes.
+            looks_further = self._key or self._guards.returning
+            with self._transaction("REPEATABLE READ" if looks_further else "READ COMMITTED"):
                 # It holds rows while it waits for one, so it soon gives way. SKIP LOCKED would
                 # need the right to UPDATE.
                 self._connection.execute(
@@ -231,12 +246,19 @@ class PostgresTable(SqlTable):
     def _is_numeric(self, shape: Shape) -> bool:
         return self._types[self._anchor(shape)] in _NUMBERS and self._unit not in (None, "iso")
 
-    def _stamp(self, shape: Shape) -> str:
+    def _placed(self, shape: Shape, cutoff: int, local: str) -> str:
+        """The instant of a `timestamp`."""
+        if shape.tz is not None:
+            return _in_zone(local, shape.tz)
+        on_machine = f"{_in_zone(local, 'UTC')} + interval '{machine_lag(cutoff)} s'"
+        readings = [on_machine, f"{local}::timestamptz", *(_in_zone(local, z) for z in self._zones)]
+        return f"greatest({', '.join(readings)})"
+
+    def _stamp(self, shape: Shape, cutoff: int) -> str:
         name = self._anchor(shape)
         column, kind = quoted(name), self._types[name]
-        # Without the colon, a name such as CET is taken for a fixed offset, with no summer time.
-        zone = (":" * (shape.tz != "UTC") + shape.tz).replace("'", "''")
-        local = f"{column}::timestamp AT TIME ZONE '{zone}'"
+        placed = functools.partial(self._placed, shape, cutoff)
+        local = placed(f"({column} + 1)::timestamp" if kind == "date" else column)
         if kind.startswith(("timestamp", "date")):
             plausible = f"{column} BETWEEN '{from_us(FIRST_US)}' AND '{from_us(LAST_US)}'"
             return f"CASE WHEN {plausible} THEN {column if 'with ' in kind else local} END"
@@ -247,13 +269,13 @@ class PostgresTable(SqlTable):
             return f"CASE WHEN {column} BETWEEN {first} AND {last} THEN {column} END"
         if self._unit != "iso" or kind != "text":
             return "NULL::timestamptz"
-        return _instant_of_text(f"btrim({column}::text)", zone)
+        return _instant_of_text(f"btrim({column}::text)", placed)
 
     def _is_due(self, shape: Shape, cutoff: int) -> str:
         bound = (
             in_unit(cutoff, self._unit or "") if self._is_numeric(shape) else f"'{from_us(cutoff)}'"
         )
-        return f"(({self._stamp(shape)}) <= {bound})::int"
+        return f"(({self._stamp(shape, cutoff)}) <= {bound})::int"
 
     def _sample(self, column: str) -> str:
         return f"to_jsonb({column})"
@@ -280,7 +302,13 @@ class PostgresTable(SqlTable):
         return self._row(list(found[:-1]), json.loads(found[-1], parse_float=_exactly), self._id)
 
 
-def _instant_of_text(text: str, zone: str) -> str:
+def _in_zone(local: str, zone: str) -> str:
+    # Without the colon, a name such as CET is taken for a fixed offset, with no summer time.
+    name = (":" * (zone != "UTC") + zone).replace("'", "''")
+    return f"({local} AT TIME ZONE '{name}')"
+
+
+def _instant_of_text(text: str, placed: Callable[[str], str]) -> str:
     """`parse_iso` in SQL. A cast that fails ends the statement, so the text is checked first."""
     day, month = f"substr({text}, 9, 2)::int", f"translate(left({text}, 8), '/', '-')"
     local = f"translate(substring({text} FROM '{LOCAL_PART}'), '/,Tt', '-.  ')"
@@ -289,7 +317,8 @@ def _instant_of_text(text: str, zone: str) -> str:
         f"CASE WHEN {text} !~ '^{SPELLING}$' THEN NULL"
         f" WHEN left({text}, 4)::int NOT BETWEEN 1975 AND 2199 THEN NULL"
         f" WHEN extract(day FROM ({month} || '01')::date + {day} - 1) != {day} THEN NULL"
-        f" WHEN {text} ~ '{LOCAL_PART}$' THEN {local}::timestamp AT TIME ZONE '{zone}'"
+        f" WHEN length({text}) = 10 THEN {placed(f'({local}::date + 1)::timestamp')}"
+        f" WHEN {text} ~ '{LOCAL_PART}$' THEN {placed(f'{local}::timestamp')}"
         f" ELSE ({local} || {offset})::timestamptz END"
     )
 

@@ -3,9 +3,11 @@
 import contextlib
 import graphlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from .statements import Sql, both, listed, quoted
+
+T = TypeVar("T")
 
 
 class ForeignKey(NamedTuple):
@@ -23,9 +25,7 @@ class ForeignKey(NamedTuple):
         """A condition on a row of `table`. A reference from its rows `ignoring` doesn't count."""
         where = Sql(self._joining("referring", table))
         if ignoring:
-            these = f"SELECT {listed(id)} FROM {table} WHERE {ignoring.text}"
-            outside = f"({listed(id, 'referring')}) NOT IN ({these})"
-            where = both(where, Sql(outside, ignoring.parameters))
+            where = both(where, is_outside("referring", table, id, ignoring))
         exists = f"EXISTS (SELECT 1 FROM {self.child} AS referring WHERE {where.text})"
         return Sql(exists, where.parameters)
 
@@ -33,6 +33,11 @@ class ForeignKey(NamedTuple):
         """For a key of a table to itself: the rows that these refer to."""
         referred = f"SELECT {listed(self.columns)} FROM {self.child} WHERE {rows.text}"
         return Sql(f"({listed(self.parent_columns)}) IN ({referred})", rows.parameters)
+
+    def children_of(self, rows: Sql) -> Sql:
+        """The rows of `child` that refer to these rows of `parent`."""
+        referred = f"SELECT {listed(self.parent_columns)} FROM {self.parent} WHERE {rows.text}"
+        return Sql(f"({listed(self.columns)}) IN ({referred})", rows.parameters)
 
     def pairs_among(self, rows: Sql, table: str, id: Sequence[str]) -> Sql:
         """For a key of `table` to itself: a join of these rows, as `child` and `parent`."""
@@ -48,27 +53,53 @@ class ForeignKey(NamedTuple):
 
 
 class Guards(NamedTuple):
-    """The foreign keys that can refuse the removal of one table's row."""
+    """The foreign keys that can refuse the removal of one table's row.
 
+    A cascade must take no row of that table which is not expired, so it counts as a refusal.
+    """
+
+    table: str = ""
     possible: Sequence[ForeignKey] = ()
     certain: Sequence[ForeignKey] = ()  # a row that they refer to need not be tried
     own: Sequence[ForeignKey] = ()  # of the table to itself
+    returning: Sequence[ForeignKey] = ()  # the cascades on a way that leads back to the table
+    cascades_to: Sequence[str] = ()  # other tables
 
     @classmethod
     def of(cls, table: str, keys: Sequence[ForeignKey], triggered: Collection[str]) -> "Guards":
         """`triggered` are the tables where a removal runs a trigger."""
-        cascaded: set[str] = set()
-        while more := {
-            key.child for key in keys if key.cascades and key.parent in {table, *cascaded}
-        }.difference(cascaded):
-            cascaded |= more
+        cascades = [key for key in keys if key.cascades]
+        to_itself = [key for key in cascades if key.parent == key.child == table]
+        cascaded = reached(table, [(k.parent, k.child) for k in cascades if k not in to_itself])
+        leading_back = {table, *reached(table, [(key.child, key.parent) for key in cascades])}
         touched = {table, *cascaded}
         possible = [key for key in keys if not key.cascades and key.parent in touched]
         direct = [key for key in possible if key.parent == table and key.visible]
         # A cascade or a trigger may take the referring row too, and only trying tells.
         certain = [key for key in direct if key.child not in cascaded]
         own = [key for key in direct if key.child == table]
-        return cls(possible, certain if touched.isdisjoint(triggered) else [], own)
+        return cls(
+            table,
+            possible,
+            [*to_itself, *(certain if touched.isdisjoint(triggered) else ())],
+            [*to_itself, *own],
+            [key for key in cascades if key.parent in touched and key.child in leading_back],
+            sorted(name.replace('"', "") for name in cascaded - {table}),
+        )
+
+
+def reached(start: T, steps: Collection[tuple[T, T]]) -> set[T]:
+    """What one or more of the `steps` lead to, each from its first to its second."""
+    found: set[T] = set()
+    while more := {to for origin, to in steps if origin == start or origin in found} - found:
+        found |= more
+    return found
+
+
+def is_outside(alias: str, table: str, id: Sequence[str], rows: Sql) -> Sql:
+    """A condition on the row `alias` of `table`: it is none of these `rows`."""
+    same = f"({listed(id)}) = ({listed(id, alias)})"
+    return Sql(f"NOT EXISTS (SELECT 1 FROM {table} WHERE {same} AND {rows.text})", rows.parameters)
 
 
 def held_in_turn(held: Mapping[str, str], links: Iterable[tuple[str, str, str]]) -> dict[str, str]:

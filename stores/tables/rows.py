@@ -83,7 +83,7 @@ class SqlRows(ABC):
         """One transaction. Raises `Refusal`."""
 
     @abstractmethod
-    def _stamp(self, shape: Shape) -> str:
+    def _stamp(self, shape: Shape, cutoff: int) -> str:
         """The anchor as something that can be ordered, or NULL where it can't be read."""
 
     @abstractmethod
@@ -113,6 +113,10 @@ class SqlRows(ABC):
     @abstractmethod
     def _condition(self, keep: Sql) -> str:
         """The host's own SQL, made fit for `_execute`."""
+
+    @abstractmethod
+    def _truth(self, condition: Sql) -> Sql:
+        """1 or 0, or NULL where the host's condition is neither true nor false."""
 
     def _require_full_view(self, shape: Shape) -> None:
         """Raises `SourceError` if rows that the shape's rule depends on may be hidden from us."""
@@ -159,25 +163,32 @@ class SqlRows(ABC):
     def _sample(self, column: str) -> str:
         return column
 
-    def _allowed(self, shape: Shape) -> Sql:
-        """Not kept, and in a table with versions the newest, where an unreadable one counts so."""
-        condition, parameters = shape.keep or ("FALSE", ())
-        text = f"(({self._condition(Sql(condition, parameters))}\n) IS NOT TRUE)"
+    def _is_kept(self, shape: Shape) -> Sql:
+        """As `_truth`, of the shape's `keep`."""
+        if shape.keep is None:
+            return Sql("0")
+        return self._truth(Sql(f"({self._condition(Sql(*shape.keep))}\n)", shape.keep[1]))
+
+    def _is_newest(self, shape: Shape, cutoff: int) -> str:
+        """Of its key's versions, where an unreadable one counts as the newest."""
+        text = "TRUE"
         if self._version:
             text += f" AND {quoted(self._version)} IS NOT NULL"
         if self._key:
             same = " AND ".join(f"other.{c} = {self._table}.{c}" for c in map(quoted, self._key))
-            newest = quoted(self._version) if self._version else self._stamp(shape)
+            newest = quoted(self._version) if self._version else self._stamp(shape, cutoff)
             latest = ", ".join(f"{quoted(column)} DESC" for column in self._id)
             id = listed(self._id)
             text += (
                 f" AND ({id}) = (SELECT {id} FROM {self._table} AS other WHERE {same}"
                 f" ORDER BY {newest} DESC NULLS FIRST, {latest} LIMIT 1)"
             )
-        return Sql(text, parameters)
+        return text
 
     def _expired(self, shape: Shape, cutoff: int, which: Sql) -> Sql:
-        return both(both(which, Sql(f"({self._is_due(shape, cutoff)}) = 1")), self._allowed(shape))
+        due, kept = self._is_due(shape, cutoff), self._is_kept(shape)
+        rule = f"({due}) = 1 AND ({kept.text}) = 0 AND {self._is_newest(shape, cutoff)}"
+        return both(which, Sql(rule, kept.parameters))
 
     def _with_versions(self, where: Sql) -> Sql:
         if not self._key:

@@ -23,7 +23,8 @@ class Scan:
 
     Cursors are JSON values. For a shape that announces, `rows` has the expired rows, and `ids`
     whatever else the source needs to remove no others. Before the removal, the expirer fills in
-    `refused`, with what earlier removals gave as that.
+    `refused`, with what earlier removals gave as that. `undecided` counts the old rows for which
+    `keep` is neither true nor false.
     """
 
     start: Any
@@ -33,6 +34,7 @@ class Scan:
     versions: int = 0
     size: int = 0
     unreadable: int = 0
+    undecided: int = 0
     cause: str = ""  # of the unreadable
     rows: Sequence[Row] = ()
     ids: Sequence[Any] = ()
@@ -101,6 +103,22 @@ class RowSource(Protocol):
         """Let go of connections until the next call."""
 
 
+class Forecast(NamedTuple):
+    """What a removal would meet: the rows that are sure to stay, counted by what keeps them, and
+    the other tables that its cascades reach.
+    """
+
+    protected_by: Mapping[str, int]
+    cascades_to: Sequence[str]
+
+
+@runtime_checkable
+class Forecasting(Protocol):
+    """A source that can tell a dry run more than a scan does."""
+
+    def forecast(self, shape: "Shape", cutoff: int, scan: Scan) -> Forecast: ...
+
+
 def _keep(keep: str | tuple[str, Sequence[Any]] | None) -> tuple[str, tuple[Any, ...]] | None:
     match cast("object", keep):
         case None:
@@ -117,8 +135,8 @@ def _ttl(ttl: checks.Duration) -> float:
     return checks.seconds("ttl", ttl)
 
 
-def _zone(tz: str) -> str:
-    return zone_name(checks.name("tz", tz))
+def _zone(tz: str | None) -> str | None:
+    return None if tz is None else zone_name(checks.name("tz", tz))
 
 
 @attrs.frozen
@@ -126,7 +144,8 @@ class Shape:
     """The rows of `source` expire once their `anchor` is `ttl` old, unless `keep` holds for them.
 
     The anchor is by default "updated" if the table has that column. `tz` is the zone of times that
-    name none. With `announce`, each removed row is published on that backlog queue.
+    name none: by default whichever of UTC, the database's and the machine's keeps a row longest.
+    With `announce`, each removed row is published on that backlog queue.
     """
 
     name: str
@@ -137,7 +156,7 @@ class Shape:
         default=None, converter=_keep, kw_only=True
     )
     announce: str | None = attrs.field(default=None, kw_only=True)
-    tz: str = attrs.field(default="UTC", converter=_zone, kw_only=True)
+    tz: str | None = attrs.field(default=None, converter=_zone, kw_only=True)
 
     def __attrs_post_init__(self) -> None:
         checks.name("name", self.name)

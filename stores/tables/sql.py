@@ -8,14 +8,14 @@ from typing import Any
 import attrs
 
 from ...messages import SourceError
-from ..cron import zone_named
 from .hints import likely_cause
-from .references import children_first, held_in_turn
+from .references import children_first, held_in_turn, is_outside
 from .rows import MOST_IDS, Refusal, SqlRows
-from .shape import Removal, Row, Scan, Shape
+from .shape import Forecast, Removal, Row, Scan, Shape
 from .statements import Sql, both, listed, quoted
 
 _MOST_WAITS = 40  # for locked rows, before a removal counts as failed
+_LONGEST_CASCADE = 8  # keys that are followed, before the rest counts as in doubt
 _QUIETLY = "a trigger or a row-level policy that passes over them"
 
 
@@ -46,41 +46,46 @@ class SqlTable(SqlRows):
                 last = self._ids(self._between(after, None), order)
                 scan = Scan(start=after, end=last[0] if len(last) == 2 else None)
             span, anchor = self._span(scan), quoted(self._anchor(shape))
-            due, allowed = self._is_due(shape, cutoff), self._allowed(shape)
-            # For each row: its size if it is expired, -2 if it can't be read, and otherwise -1.
+            due, kept = self._is_due(shape, cutoff), self._is_kept(shape)
+            newest = self._is_newest(shape, cutoff)
+            # For each row: its size if it is expired, -2 if its time can't be read, -3 if `keep`
+            # doesn't decide, and otherwise -1 or NULL.
             verdict = (
-                f"CASE {due} WHEN 0 THEN -1 WHEN 1 THEN CASE WHEN {allowed.text}"
-                f" THEN {self._size()} ELSE -1 END"
-                f" ELSE CASE WHEN {anchor} IS NULL THEN -1 ELSE -2 END END"
+                f"CASE {due} WHEN 0 THEN -1 WHEN 1 THEN CASE {kept.text} WHEN 1 THEN -1"
+                f" WHEN 0 THEN CASE WHEN {newest} THEN {self._size()} END"
+                f" ELSE CASE WHEN {newest} THEN -3 END END"
+                f" ELSE CASE WHEN {anchor} IS NULL OR ({kept.text}) = 1 THEN -1 ELSE -2 END END"
             )
             counts = (
                 "count(*), count(*) FILTER (WHERE v >= 0), count(*) FILTER (WHERE v = -2),"
-                " coalesce(sum(v) FILTER (WHERE v >= 0), 0)"
+                " count(*) FILTER (WHERE v = -3), coalesce(sum(v) FILTER (WHERE v >= 0), 0)"
             )
             rows = f"SELECT {verdict} AS v FROM {self._table} WHERE {span.text} LIMIT {2**62}"
             sql = Sql(
-                f"SELECT {counts} FROM ({rows}) AS judged", allowed.parameters + span.parameters
+                f"SELECT {counts} FROM ({rows}) AS judged", kept.parameters * 2 + span.parameters
             )
-            examined, expired, unreadable, size = map(int, self._query(sql)[0])
+            names = ("examined", "expired", "unreadable", "undecided", "size")
             scan = attrs.evolve(
-                scan, examined=examined, expired=expired, size=size, unreadable=unreadable
+                scan, **dict(zip(names, map(int, self._query(sql)[0]), strict=True))
             )
-            if unreadable:
-                odd = both(span, Sql(f"{anchor} IS NOT NULL AND ({due}) IS NULL"))
-                for (value,) in self._select(self._sample(anchor), odd, "LIMIT 1"):
-                    zone, now = zone_named(shape.tz), cutoff + round(shape.ttl * 1e6)
-                    cause = likely_cause(self._anchor(shape), value, self._unit, zone, now)
+            if scan.unreadable:
+                odd = f"{anchor} IS NOT NULL AND ({due}) IS NULL AND coalesce({kept.text}, 0) = 0"
+                where = both(span, Sql(odd, kept.parameters))
+                for (value,) in self._select(self._sample(anchor), where, "LIMIT 1"):
+                    now = cutoff + round(shape.ttl * 1e6)
+                    cause = likely_cause(self._anchor(shape), value, self._unit, now)
                     scan = attrs.evolve(scan, cause=cause)
-            return self._detail(shape, cutoff, scan) if expired else scan
+            return self._detail(shape, cutoff, scan) if scan.expired else scan
 
     def remove(self, shape: Shape, cutoff: int, scan: Scan) -> Removal:
         """As `RowSource.remove`: those rows of a `scan` that `shape` expires by `cutoff`."""
         with self._using():
             self._require_full_view(shape)
+            self._require_visible_cascades()
             span, tally, self._locked = self._span(scan), _Tally(), 0.0
             expired = self._expired(shape, cutoff, span)
             links = self._links(expired)
-            held = self._held(expired, links)
+            held = self._held(expired, links, going=expired)
             is_return = isinstance(scan.start, dict)
             freed = self._referred_to(expired, held) if is_return else []
             in_doubt = held or scan.refused or shape.announce is not None
@@ -116,6 +121,40 @@ class SqlTable(SqlRows):
                 locked=self._locked,
             )
 
+    def forecast(self, shape: Shape, cutoff: int, scan: Scan) -> Forecast:
+        """What would stay of a `scan`, were the rows removed that `shape` expires by `cutoff`."""
+        with self._using():
+            self._require_visible_cascades()
+            expired = self._expired(shape, cutoff, self._span(scan))
+            going = self._expired(shape, cutoff, Sql("TRUE"))
+            held = self._held(expired, self._links(expired), going=going)
+            return Forecast(Counter(held.values()), self._guards.cascades_to)
+
+    def _require_visible_cascades(self) -> None:
+        for key in self._guards.returning:
+            if not key.visible:
+                raise SourceError(
+                    f"a cascade through {key.name} leads back to {self._table}, and not all rows "
+                    "on its way can be read. It could take rows that must stay, so none is removed"
+                )
+
+    def _refuse_cascade_to_others(self, going: Sql) -> None:
+        """Raises `Refusal` if a cascade from these rows would take another row of the table."""
+        guards = self._guards
+        unvisited = [(guards.table, going, 1)]
+        while unvisited:
+            parent, rows, length = unvisited.pop()
+            for key in (key for key in guards.returning if key.parent == parent):
+                children = taken = key.children_of(rows)
+                if key.child == guards.table:
+                    taken = both(children, is_outside("taken", self._table, self._id, going))
+                any_row = f"SELECT 1 FROM {key.child} AS taken WHERE {taken.text} LIMIT 1"
+                if not self._query(Sql(any_row, taken.parameters)):
+                    continue
+                if key.child == guards.table or length == _LONGEST_CASCADE:
+                    raise Refusal(key.name)
+                unvisited.append((key.child, children, length + 1))
+
     def _span(self, scan: Scan) -> Sql:
         match scan.start:
             case {"among": ids}:
@@ -145,11 +184,13 @@ class SqlTable(SqlRows):
                 links.append((json.dumps(child), json.dumps(parent), key.name))
         return links
 
-    def _held(self, rows: Sql, links: Sequence[tuple[str, str, str]]) -> dict[str, str]:
+    def _held(
+        self, rows: Sql, links: Sequence[tuple[str, str, str]], *, going: Sql
+    ) -> dict[str, str]:
         """Those that a foreign key is sure to keep, by id, with its name."""
         held: dict[str, str] = {}
         for key in self._guards.certain:
-            ignoring = rows if key in self._guards.own else None
+            ignoring = self._with_versions(going) if key in self._guards.own else None
             for id in self._ids(both(rows, key.refers_to(self._table, self._id, ignoring))):
                 held.setdefault(json.dumps(id), key.name)
         return held_in_turn(held, links)
@@ -199,13 +240,18 @@ class SqlTable(SqlRows):
         where, rows = self._with_versions(expired), list[Row]()
         delete = f"DELETE FROM {self._table} WHERE {where.text}"
         with self._deleting(shape):
+            self._refuse_cascade_to_others(where)
             keys = self._select("count(*)", expired)[0][0] if self._key else None
+            # SQLite's own count leaves out the rows that a cascade has taken first.
+            before = self._select("count(*)", where)[0][0] if self._guards.returning else 0
             if shape.announce is None:
                 count = self._execute(Sql(delete, where.parameters)).rowcount
             else:
                 sql = Sql(f"{delete} RETURNING {self._whole_row()}", where.parameters)
                 rows = list(map(self._row_of, self._query(sql)))
                 count = len(rows)
+            if before > count:
+                count = before - self._select("count(*)", where)[0][0]
         tally.keys += count if keys is None else min(keys, count)
         tally.count += count
         tally.rows += rows

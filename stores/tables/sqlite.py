@@ -7,7 +7,7 @@ import os
 import re
 import sqlite3
 import time
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal
@@ -18,10 +18,10 @@ from ..cron import zone_named
 from ..paths import absolute
 from ..text import from_bytes
 from .references import ForeignKey, Guards
-from .rows import Refusal
+from .rows import MOST_IDS, Refusal
 from .shape import Row, Shape
 from .sql import SqlTable
-from .stamps import FIRST_US, in_unit, parse_iso
+from .stamps import FIRST_US, in_unit, machine_lag, parse_iso
 from .statements import Sql, listed, quoted
 
 # SQLite's busy handler: until a writer has waited so long, it sleeps at most so long between tries.
@@ -84,7 +84,8 @@ class SqliteTable(SqlTable):
     def gone(self, rows: Sequence[Row]) -> Sequence[Row]:
         """Those `rows` that are no longer there."""
         with self._using():
-            return [row for row in rows if not self._is_there(row)]
+            gone = [row for row in rows if not self._is_there(row)]
+            return gone if self._primary else list(self._found_nowhere(gone))
 
     @contextmanager
     def _connected(self) -> Generator[None]:
@@ -166,6 +167,11 @@ class SqliteTable(SqlTable):
 
         return _TOKENS.sub(strictly, keep.text)
 
+    def _truth(self, condition: Sql) -> Sql:
+        """To SQLite a word such as 'yes' is false."""
+        plain = f"CASE +{condition.text} WHEN 0 THEN 0 WHEN 1 THEN 1 WHEN '0' THEN 0"
+        return Sql(f"{plain} ELSE iif({condition.text}, 1, NULL) END", condition.parameters * 2)
+
     def _pragma(self, name: str) -> Any:
         return self._query(Sql(f"PRAGMA {name}"))[0][0]
 
@@ -224,10 +230,10 @@ class SqliteTable(SqlTable):
         time.sleep(max(self._stint_ended + pause - time.monotonic(), 0))
         self._stint_began = time.monotonic()
 
-    def _stamp(self, shape: Shape) -> str:
+    def _stamp(self, shape: Shape, cutoff: int) -> str:
         column = quoted(self._anchor(shape))
         if self._unit == "iso":
-            zone = shape.tz.replace("'", "''")
+            zone = (shape.tz or "").replace("'", "''")
             exact = f"tickwright_time({column}, '{zone}')"
             plain = f"typeof({column}) = 'text' AND {column} NOT GLOB '*[^ -~]*'"
             return f"iif({plain}, {exact}, NULL)"
@@ -237,16 +243,19 @@ class SqliteTable(SqlTable):
 
     def _is_due(self, shape: Shape, cutoff: int) -> str:
         if self._unit != "iso":
-            return f"{self._stamp(shape)} <= {in_unit(cutoff, self._unit or '')}"
+            return f"{self._stamp(shape, cutoff)} <= {in_unit(cutoff, self._unit or '')}"
         # SQLite's own parser is quick, but lax and coarse. It decides what is plain and clear.
-        column, margin = quoted(self._anchor(shape)), 10**6 if shape.tz == "UTC" else 10**11
-        early, late = (in_unit(cutoff + step, "julian") for step in (-margin, margin))
+        column, margin = quoted(self._anchor(shape)), 10**6 if shape.tz in ("UTC", None) else 10**11
+        lag = machine_lag(cutoff) * 10**6 if shape.tz is None else 0
+        early, late = (in_unit(cutoff + step, "julian") for step in (-margin - lag, margin))
+        is_bare_date = f"(instr({column}, ':') = 0)"
         day = f"substr({column}, 1, 10)"
         real_day = f"{column} GLOB '????-??-[012][0-8]*' OR date({day}, '+0 days') = {day}"
         return (
             f"coalesce(CASE WHEN +{column} BETWEEN '1975-01-03' AND '2199-12' AND ({real_day})"
-            f" THEN CASE WHEN julianday({column}) < {early} THEN 1"
-            f" WHEN julianday({column}) > {late} THEN 0 END END, {self._stamp(shape)} <= {cutoff})"
+            f" THEN CASE WHEN julianday({column}) + {is_bare_date} < {early} THEN 1"
+            f" WHEN julianday({column}) > {late} THEN 0 END END,"
+            f" {self._stamp(shape, cutoff)} <= {cutoff})"
         )
 
     def _size(self) -> str:
@@ -269,6 +278,16 @@ class SqliteTable(SqlTable):
         content = dict(zip(self._columns, values[width:], strict=True))
         return self._row(values[:width], content, self._primary)
 
+    def _found_nowhere(self, rows: Sequence[Row]) -> Iterator[Row]:
+        """By content, as `VACUUM` gives new rowids to a table that has no primary key."""
+        column = self.created or self.updated or ""
+        for start in range(0, len(rows), MOST_IDS):
+            some = rows[start : start + MOST_IDS]
+            times = self._bind(row.content.get(column) for row in some)
+            alike = self._rows(Sql(f"{quoted(column)} IN ({','.join('?' * len(some))})", times))
+            contents = {json.dumps(row.content) for row in alike}
+            yield from (row for row in some if json.dumps(row.content) not in contents)
+
     def _is_there(self, row: Row) -> bool:
         if not self._reuses_ids:
             same = " AND ".join(f"{quoted(name)} IS ?" for name in self._primary)
@@ -285,7 +304,7 @@ class SqliteTable(SqlTable):
 
 
 def _time(text: str, zone: str) -> int | None:
-    return parse_iso(text, zone_named(zone))
+    return parse_iso(text, zone_named(zone) if zone else None)
 
 
 def _to_json(value: Any) -> Any:

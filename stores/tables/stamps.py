@@ -1,10 +1,10 @@
 """Times as tables hold them."""
 
 import re
-from datetime import datetime, tzinfo
+from datetime import UTC, datetime, timedelta, tzinfo
 from fractions import Fraction
 
-from ...messages.instants import to_us
+from ...messages.instants import from_us, to_us
 from ..contract import LAST_US
 
 # Seconds that are read as milliseconds land in 1970, so nothing that early is believed.
@@ -40,7 +40,15 @@ def from_unit(value: Fraction, unit: str) -> int:
     return int((value - _JULIAN_1970 * (unit == "julian")) * _MICROSECONDS[unit])
 
 
-def parse_iso(value: object, zone: tzinfo) -> int | None:
+def machine_lag(near_us: int) -> int:
+    """By how many seconds this machine's clocks are behind UTC, at most, around that time."""
+    instants = (from_us(max(near_us, FIRST_US)) + timedelta(hours=hours) for hours in (-3, 0, 3))
+    offsets = (instant.astimezone().utcoffset() or timedelta() for instant in instants)
+    return max(-round(min(offsets).total_seconds()), 0)
+
+
+def parse_iso(value: object, zone: tzinfo | None) -> int | None:
+    """A time that names no zone is in `zone`, or else the later of UTC's and the machine's."""
     text = value.strip(" ") if isinstance(value, str) else ""
     if not _IS_SPELLED.fullmatch(text) or not (local := _LOCAL.match(text)):
         return None
@@ -49,8 +57,12 @@ def parse_iso(value: object, zone: tzinfo) -> int | None:
         instant = datetime.fromisoformat(local[0].translate(_AS_ISO) + offset)
     except ValueError:
         return None
-    if instant.tzinfo:
-        unix_us = to_us(instant)
-    else:  # where the clocks change, the later reading keeps the row longer
-        unix_us = max(to_us(instant.replace(tzinfo=zone, fold=fold)) for fold in (0, 1))
+    if not 1974 <= instant.year <= 2200:
+        return None
+    if ":" not in text:  # a bare date counts from its end
+        instant += timedelta(days=1)
+    zones = [instant.tzinfo or zone] if instant.tzinfo or zone else [UTC, None]
+    # Where the clocks change, the later reading keeps the row longer.
+    readings = (instant.replace(tzinfo=each, fold=fold) for each in zones for fold in (0, 1))
+    unix_us = max(to_us(reading.astimezone(UTC)) for reading in readings)
     return unix_us if FIRST_US <= unix_us <= LAST_US else None

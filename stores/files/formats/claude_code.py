@@ -4,9 +4,22 @@ import re
 from collections.abc import Iterator
 from typing import Any, cast
 
-from .pieces import Fact, Piece, Record, Words, call, inside, questions, text_of, texts_of
+from .pieces import (
+    Fact,
+    Piece,
+    Record,
+    Words,
+    answers_in,
+    call,
+    inside,
+    questions,
+    text_of,
+    texts_of,
+)
 
 _REMINDER = re.compile(r"\A(?:\s*<system-reminder>.*?</system-reminder>)+", re.DOTALL)
+# What is selected or open in an editor. It may hold any text, and so its own closing tag too.
+_FROM_EDITOR = re.compile(r"^<(ide_[a-z_]+)>.*</\1>", re.DOTALL | re.MULTILINE)
 _NOT_TYPED = (
     "<local-command-",
     "<bash-stdout>",
@@ -17,7 +30,6 @@ _NOT_TYPED = (
 _SLASH_COMMAND = ("<command-name>", "<command-message>")
 _BY_AGENT = ("<agent-message", "<teammate-message", "<cross-session-message")
 _PEOPLE = (None, "human", "user", "channel")  # as the `kind` of a prompt's `origin`
-_ANSWER = re.compile(r'"="(.*?)"(?=, "|\.|$)', re.DOTALL)
 _OBJECTION = re.compile(
     r"The user doesn't want to proceed with this tool use\..{0,200}? the user said:\n", re.DOTALL
 )
@@ -69,7 +81,7 @@ class ClaudeCode:
             if not name.startswith("mcp__") and (objection := _OBJECTION.match(text)):
                 yield Words("user", text[objection.end() :].partition("\n\nNote: The user's")[0])
         elif name == "AskUserQuestion":
-            answers = [*_record(told.get("answers")).values()] or _ANSWER.findall(text)
+            answers = [*_record(told.get("answers")).values()] or answers_in(text)
             notes = (
                 _record(each).get("notes") for each in _record(told.get("annotations")).values()
             )
@@ -93,8 +105,10 @@ def _as_text(answer: Any) -> str:
     return answer if isinstance(answer, str) else ", ".join(answer)
 
 
-def _without_reminders(text: str) -> str:
+def _without_additions(text: str) -> str:
     text = _REMINDER.sub("", text).strip()
+    if "</ide_" in text:
+        text = _FROM_EDITOR.sub("", text).strip()
     return text.partition("\n<system-reminder>")[0] if text.endswith("</system-reminder>") else text
 
 
@@ -108,7 +122,7 @@ def _slash_command(text: str) -> str:
 def _typed(content: object, *records: Record) -> Iterator[Words]:
     by_person = all(_record(record.get("origin")).get("kind") in _PEOPLE for record in records)
     together = object()
-    for text in map(_without_reminders, texts_of(content)):
+    for text in map(_without_additions, texts_of(content)):
         if text.startswith(_NOT_TYPED):
             continue
         if not by_person or text.startswith(_BY_AGENT):

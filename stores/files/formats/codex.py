@@ -5,9 +5,17 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from .pieces import Fact, Piece, Record, Words, call, inside, questions, text_of, texts_of
+from .pieces import Fact, Piece, Record, Words, call, inside, questions_in, text_of, texts_of
 
-_CALLS = ("function_call", "custom_tool_call", "local_shell_call")
+# With the tool's name, for a call that gives none.
+_CALLS = {
+    "function_call": "shell",
+    "custom_tool_call": "shell",
+    "local_shell_call": "shell",
+    "web_search_call": "web_search",
+    "tool_search_call": "tool_search",
+    "image_generation_call": "image_generation",
+}
 _ITEMS = ("message", "reasoning", "function_call_output", *_CALLS)
 _INJECTED = (
     "<environment_context>",
@@ -76,8 +84,8 @@ class Codex:
             arguments = item.get("arguments") or item.get("input") or item.get("action")
             if item.get("name") == "request_user_input":
                 self._questions.add(item["call_id"])
-                yield Words("assistant", _questions(arguments))
-            yield call(item.get("name", "shell"), arguments)
+                yield Words("assistant", questions_in(arguments))
+            yield call(item.get("name", _CALLS[kind]), arguments)
         elif kind == "function_call_output" and item.get("call_id") in self._questions:
             yield Words("user", _answers(item["output"]))
 
@@ -86,13 +94,6 @@ def _is_sub_agent(session: Record) -> bool:
     source = session.get("source")
     spawned = isinstance(source, dict) and "subagent" in source
     return spawned or session.get("thread_source") == "subagent"
-
-
-def _questions(arguments: Any) -> str:
-    try:
-        return questions(json.loads(arguments)["questions"])
-    except (ValueError, LookupError, TypeError):  # as a model may write them; the call is kept
-        return ""
 
 
 def _answers(output: str) -> str:

@@ -1,6 +1,7 @@
 """What a transcript's records are taken apart into."""
 
 import json
+import re
 import textwrap
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple, Protocol, cast
@@ -8,6 +9,8 @@ from typing import Any, Literal, NamedTuple, Protocol, cast
 Record = dict[str, Any]
 # "shell" is a command that the person ran, and "agent" a message from another agent.
 Role = Literal["user", "assistant", "shell", "agent"]
+
+_ANSWER = re.compile(r'"="(.*?)(?=, "[^"]*"="|\. You can now continue with|\.?\Z)', re.DOTALL)
 
 
 class Words(NamedTuple):
@@ -91,6 +94,24 @@ def questions(asked: object) -> str:
             case _:
                 texts.append(_label(each))
     return "\n\n".join(texts)
+
+
+def answers_in(result: str) -> list[str]:
+    """From a tool's result that reads "question"="answer", with the person's notes on each."""
+    texts: list[str] = []
+    for entry in _ANSWER.findall(result):
+        chosen, has_notes, notes = entry.partition(" user notes: ")
+        texts.append(chosen.partition(" selected preview:\n")[0].removesuffix('"'))
+        texts += [notes] * bool(has_notes)
+    return texts
+
+
+def questions_in(arguments: Any) -> str:
+    """As `questions`, from a call's arguments in JSON."""
+    try:
+        return questions(json.loads(arguments)["questions"])
+    except (ValueError, LookupError, TypeError):  # as a model may write them; the call is kept
+        return ""
 
 
 def _listed(value: object) -> list[Any]:

@@ -6,7 +6,7 @@ import math
 import sys
 import unittest
 from contextlib import redirect_stdout, suppress
-from datetime import timedelta
+from datetime import date, timedelta
 
 import django
 from django.contrib.auth.models import Permission, User
@@ -22,7 +22,7 @@ from tickwright.hosts.django import manual_node, model_shape, outbox, system
 from tickwright.messages import DashboardAction, ExpireAll, InvalidType, InvalidValue
 
 from . import tasks
-from .models import Badge, Debt, Member
+from .models import Badge, Debt, DebugNote, Member, Note, Post, Reply, Review
 
 DAY = timedelta(days=1)
 
@@ -144,6 +144,49 @@ class Shapes(OnANode):
             Member.objects.create(name=days, joined_at=now - 99 * DAY, seen_on=now - days * DAY)
         self.expire(model_shape(Member, created="joined_at", updated="seen_on", ttl=5 * DAY))
         self.assertEqual(names(), ["1"])
+
+    def test_a_date_counts_from_its_end_and_a_placeholder_stays(self):
+        today = timezone.now().date()
+        for name, day in (("3", today - 3 * DAY), ("1", today - DAY), ("never", date.min)):
+            Member.objects.create(name=name, seen_on=day)
+        report = self.expire(model_shape(Member, created="seen_on", ttl=DAY))
+        self.assertEqual((report.rows_unreadable, names()), (1, ["1", "never"]))
+        self.assertIn("seen_on holds 0001-01-01", system.health().problems[0])
+
+    def test_a_proxy_takes_only_its_own_rows(self):
+        for kind in ("debug", "invoice"):
+            Note.objects.create(kind=kind, at=timezone.now() - 9 * DAY)
+        self.expire(model_shape(DebugNote, created="at", ttl=DAY))
+        self.assertEqual([note.kind for note in Note.objects.all()], ["invoice"])
+
+    def test_a_soft_deletion_is_not_announced(self):
+        Note.objects.create(kind="invoice", at=timezone.now() - 9 * DAY)
+        report = self.expire(model_shape(Note, created="at", ttl=DAY, announce="gone"))
+        self.assertEqual((report.rows_expired, Note.objects.get().is_hidden), (0, True))
+        self.assertEqual(list(system.backlog.list("gone")), [])
+
+    def test_inherited_fields_are_announced(self):
+        Review.objects.create(title="good", stars=5, at=timezone.now() - 9 * DAY)
+        self.expire(model_shape(Review, created="at", ttl=DAY, announce="gone"))
+        (task,) = system.backlog.list("gone")
+        self.assertEqual((task.payload["title"], task.payload["stars"]), ("good", 5))
+
+    def test_a_cascade_takes_no_new_row_of_the_model(self):
+        old, new, parent = timezone.now() - 9 * DAY, timezone.now(), None
+        for _ in range(7):
+            parent = Post.objects.create(title="chain", at=old, parent=parent)
+        first = Post.objects.create(title="first", at=old)
+        second = Post.objects.create(title="second", at=old, parent=first)
+        Post.objects.create(title="new", at=new, parent=second)
+        quoted = Reply.objects.create(post=Post.objects.create(title="quoted", at=old))
+        Post.objects.create(title="quoting", at=new, quotes=quoted)
+        ref = system.spawn(TtlExpirer([model_shape(Post, created="at", ttl=DAY)], batch=4))
+        dry = ref.ask(ExpireAll(dry_run=True))
+        self.assertEqual(dry.cascades_to, {"club.Post": ("club.Reply", "club.Review")})
+        for report in (dry, ref.ask(ExpireAll())):
+            self.assertEqual((report.rows_expired, report.rows_protected), (7, 3))
+        titles = [post.title for post in Post.objects.order_by("id")]
+        self.assertEqual(titles, ["first", "second", "new", "quoted", "quoting"])
 
     def test_a_wrong_field_is_named(self):
         for field, cause in (("name", "is no DateTimeField"), ("x", "no field named 'x'")):
