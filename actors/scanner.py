@@ -8,7 +8,7 @@ import attrs
 
 from ..messages import InvalidType, ScanReport, StoreError, StoreUnavailable, Tick, checks
 from ..messages.locks import Lock, new_lock
-from ..stores.wakeups import Missed, TimerDue, WakeUp
+from ..stores.contract.wakeups import Missed, TimerDue, WakeUp
 from .actor import Actor
 from .client.clock_watch import ClockWatch
 from .client.housekeeping import Housekeeping

@@ -25,7 +25,7 @@ from ..messages import (
 )
 from ..messages.locks import new_reentrant_lock
 from ..stores import forks
-from ..stores.contract import Store
+from ..stores.contract.store import Store
 from ..stores.opening import make_store
 from ..stores.url import StoreUrl, parse
 from .client.backlog import Backlog

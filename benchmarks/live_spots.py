@@ -12,7 +12,7 @@ from harness import figure, median, p99, resident_bytes, row, side_by_side, unde
 from tickwright.actors import ActorSystem, Spot, SpotHost
 from tickwright.actors.client.starts import Starts
 from tickwright.messages import GetStats
-from tickwright.stores.cluster import ASLEEP, SavedState
+from tickwright.stores.contract.cluster import ASLEEP, SavedState
 
 
 @attrs.define

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from .contract import Store
+from .contract.store import Store
+from .contract.wakeups import OnWake
 from .url import StoreUrl
-from .wakeups import OnWake
 
 OpenStore = Callable[[StoreUrl, Callable[[], int] | None, OnWake], Store]
 

@@ -12,13 +12,13 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 from models import check_model
 
-from tickwright.stores import backlog_model as model
-from tickwright.stores import limits
-from tickwright.stores.contract import Action, NewEntry, Settlement
-from tickwright.stores.limits import WHOLE_QUEUE, Rate
+from tickwright.stores.contract.scope import Scope
+from tickwright.stores.contract.store import Action, NewEntry, Settlement
+from tickwright.stores.contract.tasks import Cancelled, Place, State
 from tickwright.stores.opening import make_store
-from tickwright.stores.scope import Scope
-from tickwright.stores.tasks import Cancelled, Place, State
+from tickwright.stores.rules import backlog as model
+from tickwright.stores.rules import limits
+from tickwright.stores.rules.limits import WHOLE_QUEUE, Rate
 from tickwright.stores.url import parse
 
 SECOND = 10**6

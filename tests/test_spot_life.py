@@ -7,7 +7,7 @@ from pathlib import Path
 from tickwright.actors.client.node_lease import Peer
 from tickwright.actors.spots.durable import signals as s
 from tickwright.actors.spots.durable.life import Life, Phase, decide, next_change
-from tickwright.stores.cluster import SpotRecord, Verb
+from tickwright.stores.contract.cluster import SpotRecord, Verb
 
 TARGET = Peer._make(["b", "theirs"] + [None] * (len(Peer._fields) - 2))
 MOVE = s.Move(1, TARGET, "ours")

@@ -20,7 +20,7 @@ from tickwright.messages import (
     StopSpot,
     Tick,
 )
-from tickwright.stores.cluster import MAX_LETTERS
+from tickwright.stores.contract.cluster import MAX_LETTERS
 
 PARKED = "tickwright.parked-mail"
 

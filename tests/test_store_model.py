@@ -11,8 +11,8 @@ from models import check_model
 
 from tickwright.actors import ActorSystem, ManualClock, ShardScanner
 from tickwright.messages import ClaimLost, Pause, Tick
-from tickwright.stores import backlog_model as model
-from tickwright.stores.contract import Action, Settlement
+from tickwright.stores.contract.store import Action, Settlement
+from tickwright.stores.rules import backlog as model
 
 KEYS = st.sampled_from("ab")
 ATTEMPTS = 3

@@ -2,7 +2,7 @@
 
 import time
 
-from ...stores import text
+from ...stores.contract import text
 from ...stores.files.source import CaptureSource, Item, Pending
 from ..client.capture_records import Attempts, Swept, parse_record
 from ..client.link import StoreLink

@@ -5,10 +5,10 @@ from typing import Any
 
 from ...messages import Entry, InvalidValue, Timer, checks
 from ...messages.instants import to_us
-from ...stores import text
-from ...stores.contract import LAST_US, DeadEntry, IfExists, NewEntry, NewTimer
-from ...stores.cron import next_after, stored_cron
-from ...stores.scope import Scope
+from ...stores.contract import text
+from ...stores.contract.scope import Scope
+from ...stores.contract.store import LAST_US, DeadEntry, IfExists, NewEntry, NewTimer
+from ...stores.rules.cron import next_after, stored_cron
 from .batches import body_of
 
 ID_BYTES = 12  # of a task's id, if we make it

@@ -16,9 +16,9 @@ from ...messages import (
     checks,
 )
 from ...messages.checks import Duration
-from ...stores import text
-from ...stores.contract import CRASHED, Action, NewEntry, Settlement, Store
-from ...stores.steps import in_steps
+from ...stores.contract import text
+from ...stores.contract.steps import in_steps
+from ...stores.contract.store import CRASHED, Action, NewEntry, Settlement, Store
 from ..runtime.twins import twin
 from . import batches
 from .arguments import ID_BYTES, checked_entry, micros, scope_of, size_of

@@ -23,10 +23,11 @@ from ...messages import (
     checks,
 )
 from ...messages.instants import from_us
-from ...stores import backlog_model, text
-from ...stores.contract import Action, Claim, DeadEntry, Settlement, Store
-from ...stores.scope import Scope
-from ...stores.steps import ROW_BYTES
+from ...stores.contract import text
+from ...stores.contract.scope import Scope
+from ...stores.contract.steps import ROW_BYTES
+from ...stores.contract.store import Action, Claim, DeadEntry, Settlement, Store
+from ...stores.rules import backlog as backlog_model
 from ..runtime.events import in_words
 from .outage import backoff
 

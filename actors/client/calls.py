@@ -12,12 +12,12 @@ from typing import Any, TypeVar
 import attrs
 
 from ...messages.locks import new_reentrant_lock
-from ...stores.cluster import Posted, Posting
-from ...stores.contract import NewEntry, NewTimer, Store
+from ...stores.contract.cluster import Posted, Posting
+from ...stores.contract.steps import ROW_BYTES, STEP_BYTES
+from ...stores.contract.store import NewEntry, NewTimer, Store
+from ...stores.contract.wakeups import OnWake, WakeUp
 from ...stores.opening import OpenStore
-from ...stores.steps import ROW_BYTES, STEP_BYTES
 from ...stores.url import StoreUrl
-from ...stores.wakeups import OnWake, WakeUp
 from ..runtime.clock import Clock, ManualClock
 from ..runtime.pool import Pool
 from ..runtime.scheduler import Scheduler

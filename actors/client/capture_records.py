@@ -3,7 +3,7 @@
 import json
 from typing import NamedTuple
 
-from ...stores import text
+from ...stores.contract import text
 
 DIED = "the process ended during its import"
 

@@ -3,8 +3,8 @@
 import itertools
 import logging
 
-from ...stores.contract import StoredTimer, TimerStore
-from ...stores.scope import Scope
+from ...stores.contract.scope import Scope
+from ...stores.contract.store import StoredTimer, TimerStore
 from ..runtime.context import BaseContext
 
 log = logging.getLogger("tickwright")

@@ -7,10 +7,10 @@ from datetime import datetime
 
 from ...messages import DeadGroup, DeadTask, Task, checks
 from ...messages.instants import from_us, to_us
-from ...stores import text
-from ...stores.contract import DeadEntry, Store
-from ...stores.scope import Scope
-from ...stores.steps import in_steps
+from ...stores.contract import text
+from ...stores.contract.scope import Scope
+from ...stores.contract.steps import in_steps
+from ...stores.contract.store import DeadEntry, Store
 from ..runtime.twins import HasTwins, twin
 from .arguments import scope_of, size_of
 from .batches import dead_task, split_error

@@ -12,9 +12,9 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from ...messages import InvalidValue, StoreUnavailable
-from ...stores import text
-from ...stores.contract import NewTimer, Store
-from ...stores.steps import in_steps
+from ...stores.contract import text
+from ...stores.contract.steps import in_steps
+from ...stores.contract.store import NewTimer, Store
 from ..runtime.scheduler import Scheduler
 from ..runtime.waits import Reply
 

@@ -7,10 +7,10 @@ from typing import Any
 import attrs
 
 from ...messages.instants import from_us
-from ...stores import text
-from ...stores.cluster import ASLEEP, VersionedType, look_at_all
-from ...stores.contract import Death, KeptEntry, Store, StoredTimer
-from ...stores.scope import Scope
+from ...stores.contract import text
+from ...stores.contract.cluster import ASLEEP, VersionedType, look_at_all
+from ...stores.contract.scope import Scope
+from ...stores.contract.store import Death, KeptEntry, Store, StoredTimer
 from .batches import split_error, task_of
 from .queues import all_settings
 from .timers import waiting_timer

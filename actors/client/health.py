@@ -4,10 +4,10 @@ import itertools
 from typing import TYPE_CHECKING
 
 from ...messages import SourceError, StoreError
-from ...stores import text
-from ...stores.cluster import VersionedType
-from ...stores.contract import LAST_US, Store
-from ...stores.scope import Scope
+from ...stores.contract import text
+from ...stores.contract.cluster import VersionedType
+from ...stores.contract.scope import Scope
+from ...stores.contract.store import LAST_US, Store
 from ..runtime.twins import steps_of
 from .nodes import peers
 

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 from ...messages import InvalidValue, StoreMismatch, checks
 from ...messages.instants import to_us
-from ...stores import text
-from ...stores.cluster import ASLEEP, NewSpot, VersionedType
-from ...stores.contract import LAST_US, Death, KeptEntry, StoredTimer
-from ...stores.cron import next_after, stored_cron
-from ...stores.limits import Settings
+from ...stores.contract import text
+from ...stores.contract.cluster import ASLEEP, NewSpot, VersionedType
+from ...stores.contract.store import LAST_US, Death, KeptEntry, StoredTimer
+from ...stores.rules.cron import next_after, stored_cron
+from ...stores.rules.limits import Settings
 from .arguments import checked_priority, micros
 from .batches import body_of, join_error
 from .export_lines import END, FORMAT, HEADER, Line

@@ -1,6 +1,6 @@
 """A system's way to its store, in parts that each have one job."""
 
-from ...stores.contract import Store
+from ...stores.contract.store import Store
 from ...stores.opening import OpenStore
 from ...stores.url import StoreUrl
 from ..runtime.clock import Clock

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from ...messages import RelocationError, SpotState
-from ...stores import text
-from ...stores.cluster import ASLEEP, NewSpot, SavedState
-from ...stores.contract import Store
+from ...stores.contract import text
+from ...stores.contract.cluster import ASLEEP, NewSpot, SavedState
+from ...stores.contract.store import Store
 from .import_lines import Row
 from .queues import all_settings
 

@@ -21,8 +21,8 @@ from ...messages import (
     checks,
 )
 from ...messages.locks import new_lock
-from ...stores import text
-from ...stores.wakeups import BoxFilled, Missed, WakeUp
+from ...stores.contract import text
+from ...stores.contract.wakeups import BoxFilled, Missed, WakeUp
 from ..runtime.events import describe
 from ..runtime.scheduler import Scheduler
 from ..runtime.serial import SerialJob

@@ -8,8 +8,8 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from ...messages import NodeNameTaken, StoreError, StoreUnavailable, checks
-from ...stores import text
-from ...stores.cluster import Beat, NodeRecord, VersionedType
+from ...stores.contract import text
+from ...stores.contract.cluster import Beat, NodeRecord, VersionedType
 from ..runtime.clock import nanoseconds
 from ..runtime.pool import Pool
 from ..runtime.serial import SerialJob

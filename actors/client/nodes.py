@@ -24,7 +24,7 @@ from ...messages import (
     checks,
 )
 from ...messages.instants import from_us
-from ...stores.contract import Store
+from ...stores.contract.store import Store
 from ..runtime.ref import TIMEOUT, ActorRef, deliver
 from ..runtime.twins import HasTwins, twin
 from ..runtime.waits import NewReply, Reply

@@ -14,10 +14,10 @@ from ...messages import Entry, InvalidType, OutboxStats, RefusedCall, Timer, che
 from ...messages.checks import Duration
 from ...messages.instants import from_us
 from ...messages.timers import IfExists
+from ...stores.contract.steps import in_steps
 from ...stores.outbox.drivers import Inserter, inserter_for
 from ...stores.outbox.sessions import table_at
 from ...stores.outbox.table import NAME, OutboxTable
-from ...stores.steps import in_steps
 from ..runtime.clock import Clock
 from ..runtime.middleware import Layer, Middleware
 from ..runtime.twins import HasTwins, twin

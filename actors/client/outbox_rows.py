@@ -12,8 +12,8 @@ import attrs
 
 from ...messages import Entry, InvalidValue, Timer
 from ...messages.instants import from_us, to_us
-from ...stores import text
-from ...stores.contract import Cancel, NewEntry, NewTimer
+from ...stores.contract import text
+from ...stores.contract.store import Cancel, NewEntry, NewTimer
 from ..runtime.clock import Clock, ManualClock
 from .arguments import TimerChecker, checked_entry
 

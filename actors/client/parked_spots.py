@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from ...messages import RelocationError
-from ...stores import text
-from ...stores.cluster import SpotRecord, VersionedType
+from ...stores.contract import text
+from ...stores.contract.cluster import SpotRecord, VersionedType
 from .node_lease import Peer
 
 

@@ -6,9 +6,9 @@ from collections.abc import Callable
 import attrs
 
 from ...messages import StoreUnavailable
-from ...stores.cluster import Posted, Posting
-from ...stores.contract import Store
-from ...stores.steps import in_steps
+from ...stores.contract.cluster import Posted, Posting
+from ...stores.contract.steps import in_steps
+from ...stores.contract.store import Store
 from ..runtime.scheduler import Scheduler
 from ..runtime.serial import SerialJob
 from ..runtime.waits import Reply

@@ -5,8 +5,8 @@ import os
 from collections.abc import Iterator
 
 from ...messages import Quarantined
-from ...stores import text
-from ...stores.contract import Store
+from ...stores.contract import text
+from ...stores.contract.store import Store
 from ...stores.paths import absolute
 from ..runtime.twins import HasTwins, twin
 from .capture_records import Attempts, parse_record

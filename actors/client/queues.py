@@ -7,9 +7,9 @@ from typing import Any
 
 from ...messages import InvalidType, InvalidValue, QueueSettings, checks
 from ...messages.checks import Duration
-from ...stores import text
-from ...stores.contract import Store
-from ...stores.limits import Rate
+from ...stores.contract import text
+from ...stores.contract.store import Store
+from ...stores.rules.limits import Rate
 from ..runtime.clock import ManualClock
 from ..runtime.twins import HasTwins, twin
 from ..runtime.waits import Reply

@@ -7,7 +7,7 @@ import socket
 from collections.abc import Mapping
 
 from ...messages import StoreError, StoreUnavailable
-from ...stores import text
+from ...stores.contract import text
 from .link import StoreLink
 
 LEASE = 60.0

@@ -6,9 +6,16 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from ...messages import SpotCount, SpotInfo, SpotState, checks
-from ...stores import text
-from ...stores.cluster import ASLEEP, Holding, SavedState, SpotRecord, VersionedType, look_at_all
-from ...stores.contract import Store
+from ...stores.contract import text
+from ...stores.contract.cluster import (
+    ASLEEP,
+    Holding,
+    SavedState,
+    SpotRecord,
+    VersionedType,
+    look_at_all,
+)
+from ...stores.contract.store import Store
 from ..runtime.twins import HasTwins, twin
 from .link import StoreLink
 from .nodes import loads, peers

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar
 import attrs
 
 from ...messages import InvalidType, InvalidValue, RelocationError, SpotState, checks
-from ...stores.cluster import VersionedType
+from ...stores.contract.cluster import VersionedType
 from ..runtime.events import in_words
 from .messenger import by_name
 from .record_classes import TRANSIENT

@@ -15,8 +15,8 @@ from ...messages import (
     SpotNotFound,
     checks,
 )
-from ...stores import text
-from ...stores.cluster import (
+from ...stores.contract import text
+from ...stores.contract.cluster import (
     MAX_LETTERS,
     Change,
     NewSpot,
@@ -26,8 +26,8 @@ from ...stores.cluster import (
     Verb,
     VersionedType,
 )
-from ...stores.contract import Store
-from ...stores.steps import in_steps
+from ...stores.contract.steps import in_steps
+from ...stores.contract.store import Store
 from ..runtime.ref import TIMEOUT
 from ..runtime.twins import steps_of, twin
 from ..runtime.waits import NewReply, Reply

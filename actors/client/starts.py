@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ...messages.state import state_json
-from ...stores import text
-from ...stores.cluster import NewSpot, SavedState, VersionedType
-from ...stores.contract import Store
+from ...stores.contract import text
+from ...stores.contract.cluster import NewSpot, SavedState, VersionedType
+from ...stores.contract.store import Store
 from ..runtime.scheduler import Scheduler
 from .node_lease import Peer
 from .nodes import loads, peers

@@ -18,10 +18,10 @@ from ...messages import (
 )
 from ...messages.instants import from_us, to_us
 from ...messages.queues import TaskState
-from ...stores import text
-from ...stores.contract import Store
-from ...stores.scope import Scope
-from ...stores.tasks import HISTORY_US, MINUTE_US, Cancelled, Place, State, TaskRow
+from ...stores.contract import text
+from ...stores.contract.scope import Scope
+from ...stores.contract.store import Store
+from ...stores.contract.tasks import HISTORY_US, MINUTE_US, Cancelled, Place, State, TaskRow
 from ..runtime.ref import TIMEOUT
 from ..runtime.twins import HasTwins, twin
 from ..runtime.waits import Reply

@@ -21,9 +21,9 @@ from ...messages import (
 from ...messages.checks import Duration
 from ...messages.instants import from_us
 from ...messages.timers import IfExists as Choice
-from ...stores import text
-from ...stores.contract import IfExists, NewTimer, Store, StoredTimer
-from ...stores.steps import in_steps
+from ...stores.contract import text
+from ...stores.contract.steps import in_steps
+from ...stores.contract.store import IfExists, NewTimer, Store, StoredTimer
 from ..runtime.twins import HasTwins, twin
 from .arguments import TimerChecker, scope_of
 from .calls import CHECKED_AT_ONCE

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from ...messages import InvalidValue
-from ...stores.contract import Store
+from ...stores.contract.steps import in_steps
+from ...stores.contract.store import Store
 from ...stores.paths import absolute
-from ...stores.steps import in_steps
 from ..runtime.twins import HasTwins, twin
 from .export_lines import END, HEADER, lines_of
 from .import_lines import read_rows

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from ...messages import Missed, TickwrightError
-from ...stores.feeds import Place
+from ...stores.contract.feeds import Place
 from ..runtime.waits import Reply
 
 MAX_UNREAD = 1000

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Callable
 
-from ...stores.wakeups import OnWake, WakeUp
+from ...stores.contract.wakeups import OnWake, WakeUp
 from ..runtime.clock import Clock, ManualClock
 
 

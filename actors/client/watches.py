@@ -17,10 +17,10 @@ from ...messages import (
     checks,
 )
 from ...messages.locks import new_lock
-from ...stores import text, wakeups
-from ...stores.contract import Store
-from ...stores.feeds import END, GAP, FeedPart, Place
-from ...stores.steps import in_steps
+from ...stores.contract import text, wakeups
+from ...stores.contract.feeds import END, GAP, FeedPart, Place
+from ...stores.contract.steps import in_steps
+from ...stores.contract.store import Store
 from ..runtime.clock import Clock, ManualClock
 from ..runtime.driver import Thread
 from ..runtime.scheduler import Scheduler

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from ...messages import CallRefused, InvalidValue, StoreError, StoreUnavailable
-from ...stores import text
-from ...stores.contract import Numbered
+from ...stores.contract import text
+from ...stores.contract.store import Numbered
 from ...stores.outbox.table import ROWS_A_BATCH, CallRow, OutboxTable
 from ..client import outbox_rows
 from ..client.link import StoreLink

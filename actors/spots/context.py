@@ -6,8 +6,8 @@ from collections.abc import Coroutine, Mapping
 from typing import Any, Protocol
 
 from ...messages import Entry, InvalidType, InvalidValue, MailboxFull, checks
-from ...stores import text
-from ...stores.contract import NewEntry
+from ...stores.contract import text
+from ...stores.contract.store import NewEntry
 from ..client.arguments import ID_BYTES, checked_entry
 from ..client.messenger import Envelope, Start
 from ..client.spot_types import BaseSpot

@@ -17,8 +17,8 @@ from ...messages import (
     Work,
 )
 from ...messages.locks import new_lock
-from ...stores import text
-from ...stores.feeds import END
+from ...stores.contract import text
+from ...stores.contract.feeds import END
 from ..actor import Context
 from ..client.spot_types import SpotTypes
 from ..runtime.deadlocks import hand_to

@@ -10,9 +10,9 @@ from typing import Any, cast
 import attrs
 
 from ...messages import RowsExpired
-from ...stores import text
-from ...stores.contract import NewEntry
-from ...stores.steps import in_steps
+from ...stores.contract import text
+from ...stores.contract.steps import in_steps
+from ...stores.contract.store import NewEntry
 from ...stores.tables.shape import Forecast, Forecasting, Removal, Row, Scan, Shape
 from ..client.batches import body_of
 from ..client.link import StoreLink

@@ -7,8 +7,8 @@ import attrs
 
 from ...messages import Batch
 from ...messages.locks import Lock
-from ...stores.contract import Action, Claim, Settlement
-from ...stores.steps import ROW_BYTES
+from ...stores.contract.steps import ROW_BYTES
+from ...stores.contract.store import Action, Claim, Settlement
 from ..client import batches
 from ..runtime.coroutines import Running
 from ..runtime.ticker import Alarm

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator
 
 from ...messages import BatchFailed, LeaseLost, StoreError, TaskDead
 from ...messages.locks import new_lock
-from ...stores import text
-from ...stores.backlog_model import RENEWALS
-from ...stores.contract import CRASHED, Action, Claimed, Settlement
-from ...stores.steps import in_steps
+from ...stores.contract import text
+from ...stores.contract.steps import in_steps
+from ...stores.contract.store import CRASHED, Action, Claimed, Settlement
+from ...stores.rules.backlog import RENEWALS
 from ..actor import Context
 from ..client import batches
 from ..client.batches import START_WITHIN, ClaimOptions

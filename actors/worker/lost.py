@@ -6,8 +6,8 @@ one until its handler has returned.
 
 from collections import deque
 
-from ...stores.contract import Action, Settlement, Store
-from ...stores.tasks import Finished
+from ...stores.contract.store import Action, Settlement, Store
+from ...stores.contract.tasks import Finished
 from ..client import batches
 from .leased import LeasedBatch
 

@@ -8,7 +8,7 @@ that this is to cost no attempt.
 import logging
 
 from ...messages import StoreError
-from ...stores.contract import Action, Settlement, Store
+from ...stores.contract.store import Action, Settlement, Store
 from ..actor import Context
 from ..client import batches
 from .leased import LeasedBatch

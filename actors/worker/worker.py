@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import attrs
 
 from ...messages import Batch, InvalidType, StoreError, Tick, WorkReport, checks
-from ...stores.wakeups import LeasesRevoked, Missed, WakeUp, WorkReady
+from ...stores.contract.wakeups import LeasesRevoked, Missed, WakeUp, WorkReady
 from ..actor import Actor, Context
 from ..client.backlog import MAX_BATCH, claim_options
 from ..client.batches import START_WITHIN, ClaimOptions

@@ -7,8 +7,8 @@ from typing import Any
 from ...messages import InvalidValue, SourceError
 from ...messages.locks import new_reentrant_lock
 from .. import forks
+from ..contract.text import from_bytes
 from ..tables.statements import quoted
-from ..text import from_bytes
 from ..url import MEMORY, StoreUrl, parse
 from .table import NO_TABLE, POSTGRES, SQLITE, Busy, OutboxTable
 

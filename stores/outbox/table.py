@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 from ...messages import SourceError
-from ..steps import STEP_BYTES
+from ..contract.steps import STEP_BYTES
 from ..tables.statements import quoted
 
 NAME = "tickwright_outbox"

@@ -7,9 +7,9 @@ a receipt, timers, seen ids, a queue's advisory lock, keys, history.
 
 from collections.abc import Callable
 
-from ..contract import Offloaded
+from ..contract.store import Offloaded
+from ..contract.wakeups import OnWake
 from ..url import StoreUrl
-from ..wakeups import OnWake
 from .backlog import PostgresBacklog
 from .database import Database
 from .feeds import PostgresFeeds

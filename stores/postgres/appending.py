@@ -4,10 +4,10 @@ import hashlib
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
-from ..contract import DEDUPLICATE_US, KeptEntry, NewEntry
-from ..tasks import MINUTE_US
-from ..text import to_bytes
-from ..wakeups import WorkReady
+from ..contract.store import DEDUPLICATE_US, KeptEntry, NewEntry
+from ..contract.tasks import MINUTE_US
+from ..contract.text import to_bytes
+from ..contract.wakeups import WorkReady
 from .transaction import Transaction, as_json
 
 E = TypeVar("E", NewEntry, KeptEntry)

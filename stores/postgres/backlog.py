@@ -3,10 +3,18 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from ..contract import Claimed, DeadEntry, KeptEntry, NewEntry, Purged, QueueCounts, Settlement
-from ..scope import Scope
-from ..text import from_bytes, to_bytes
-from ..wakeups import LeasesRevoked
+from ..contract.scope import Scope
+from ..contract.store import (
+    Claimed,
+    DeadEntry,
+    KeptEntry,
+    NewEntry,
+    Purged,
+    QueueCounts,
+    Settlement,
+)
+from ..contract.text import from_bytes, to_bytes
+from ..contract.wakeups import LeasesRevoked
 from . import appending
 from . import settlements as settling
 from .claims import Claims

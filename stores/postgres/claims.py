@@ -7,9 +7,9 @@ which is one with limits, take its lock in turn.
 from collections import defaultdict
 from typing import NamedTuple
 
-from ..contract import Claim, Claimed
-from ..limits import Settings
-from ..turns import tenant_of
+from ..contract.store import Claim, Claimed
+from ..rules.fairness import tenant_of
+from ..rules.limits import Settings
 from .database import Database
 from .frontier import SECONDS_SO_FAR, Frontier
 from .keys import mark_stale

@@ -16,7 +16,7 @@ from psycopg.adapt import Transformer
 from psycopg.pq.abc import PGresult
 from psycopg.sql import Literal
 
-from ..text import from_bytes
+from ..contract.text import from_bytes
 from ..url import StoreUrl
 
 Row = tuple[Any, ...]

@@ -10,9 +10,9 @@ from typing import TypeVar
 import psycopg
 
 from ...messages import InvalidValue, StoreError, StoreUnavailable, TickwrightError
+from ..contract.wakeups import OnWake, SpotNews, TimerDue, WorkReady
 from ..tables.statements import quoted
 from ..url import StoreUrl
-from ..wakeups import OnWake, SpotNews, TimerDue, WorkReady
 from .connection import Refusal
 from .listener import Channel
 from .numbers import keep_up_with_clock

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from ..feeds import GAP, MAX_VALUES, Broadcast, FeedPart, Place
-from ..wakeups import FeedGrew
+from ..contract.feeds import GAP, MAX_VALUES, Broadcast, FeedPart, Place
+from ..contract.wakeups import FeedGrew
 from .database import Database
 from .queries import among, one_step
 from .transaction import Transaction, as_json

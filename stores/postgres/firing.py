@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..contract import Fired
-from ..cron import next_or_parked
-from ..steps import in_steps
+from ..contract.steps import in_steps
+from ..contract.store import Fired
+from ..rules.cron import next_or_parked
 from .appending import append
 from .connection import Row
 from .database import Database

@@ -7,9 +7,9 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, Literal, NamedTuple
 
-from .. import backlog_model as model
-from ..contract import PRIORITY_LOOKAHEAD
-from ..tasks import State
+from ..contract.store import PRIORITY_LOOKAHEAD
+from ..contract.tasks import State
+from ..rules import backlog as model
 from .appending import count
 from .queries import id_of, lock_keys, with_id
 from .transaction import Transaction, as_json

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from ..contract import Claim, ClaimedEntry
-from ..steps import CLAIM_BYTES, ROW_BYTES
-from ..text import from_bytes
+from ..contract.steps import CLAIM_BYTES, ROW_BYTES
+from ..contract.store import Claim, ClaimedEntry
+from ..contract.text import from_bytes
 from .connection import Row
 from .queries import lock_keys
 from .transaction import Transaction, as_json

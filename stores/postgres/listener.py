@@ -10,9 +10,9 @@ from collections.abc import Iterator, Mapping
 import psycopg
 
 from ...messages.locks import new_lock
+from ..contract.wakeups import Missed, OnWake, WakeUp, deliver, encode
 from ..listening import start_listening
 from ..url import StoreUrl
-from ..wakeups import Missed, OnWake, WakeUp, deliver, encode
 from .connection import Connection, Refusal
 from .transaction import lock_number
 

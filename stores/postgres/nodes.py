@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from ..cluster import BOX_US, Beat, NodeRecord
-from ..text import from_bytes, to_bytes
-from ..wakeups import BoxFilled, SpotsOrphaned
+from ..contract.cluster import BOX_US, Beat, NodeRecord
+from ..contract.text import from_bytes, to_bytes
+from ..contract.wakeups import BoxFilled, SpotsOrphaned
 from .database import Database
 from .queries import ROWS_A_STEP, among, one_step
 from .transaction import Answer, Transaction

@@ -3,7 +3,7 @@
 from importlib import resources
 
 from ...messages import StoreError, StoreMismatch
-from ..contract import FORMAT, check_recorded
+from ..contract.store import FORMAT, check_recorded
 from ..outbox.table import NAME as OUTBOX
 from ..tables.statements import quoted
 from ..url import StoreUrl

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from ..scope import Scope
-from ..steps import ROW_BYTES, STEP_BYTES
+from ..contract.scope import Scope
+from ..contract.steps import ROW_BYTES, STEP_BYTES
 
 ROWS_A_STEP = STEP_BYTES // ROW_BYTES
 

@@ -4,9 +4,9 @@ import json
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from ..limits import Settings
-from ..turns import A_STEP
-from ..wakeups import LeasesRevoked, WorkReady
+from ..contract.wakeups import LeasesRevoked, WorkReady
+from ..rules.fairness import A_STEP
+from ..rules.limits import Settings
 from .database import Database
 from .transaction import Transaction
 from .turns import IS_SORTED, ask_settings, lock_queue, turns_of

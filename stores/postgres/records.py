@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from ..text import from_bytes, to_bytes
+from ..contract.text import from_bytes, to_bytes
 from .database import Database
 from .transaction import Answer, Transaction, as_json
 

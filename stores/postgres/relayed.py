@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from ..contract import Numbered
-from ..relayed import by_kind, check_fresh
+from ..contract.store import Numbered
+from ..rules.deliveries import by_kind, check_fresh
 from .appending import publish
 from .database import Database
 from .queries import among

@@ -3,11 +3,11 @@
 import json
 from collections.abc import Sequence
 
-from .. import backlog_model as model
-from ..contract import CRASHED, Action, Settlement
-from ..tasks import State
-from ..turns import tenant_of
-from ..wakeups import WorkReady
+from ..contract.store import CRASHED, Action, Settlement
+from ..contract.tasks import State
+from ..contract.wakeups import WorkReady
+from ..rules import backlog as model
+from ..rules.fairness import tenant_of
 from .appending import count
 from .database import Database
 from .keys import LockedKeys, keeping, mark_stale

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
-from ..cluster import (
+from ..contract.cluster import (
     ASLEEP,
     LETTERS_A_LOOK,
     Change,
@@ -17,10 +17,10 @@ from ..cluster import (
     Verb,
     Woken,
 )
-from ..relayed import ForwardPlan, Mailbox, PostPlan
-from ..spot_changes import Found, Plan, records_from
-from ..text import from_bytes, to_bytes
-from ..wakeups import SpotNews
+from ..contract.text import from_bytes, to_bytes
+from ..contract.wakeups import SpotNews
+from ..rules.deliveries import ForwardPlan, Mailbox, PostPlan
+from ..rules.spot_changes import Found, Plan, records_from
 from .database import Database
 from .queries import ROWS_A_STEP, among, one_step
 from .relayed import lock_receipts, raise_receipts

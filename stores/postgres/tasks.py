@@ -4,9 +4,8 @@ import hashlib
 from collections.abc import Sequence
 from typing import Any
 
-from .. import backlog_model as model
-from ..scope import Scope
-from ..tasks import (
+from ..contract.scope import Scope
+from ..contract.tasks import (
     ROWS_A_PAGE,
     Cancelled,
     Finished,
@@ -17,8 +16,9 @@ from ..tasks import (
     TaskRow,
     TaskRows,
 )
-from ..text import from_bytes, to_bytes
-from ..wakeups import LeasesRevoked, WorkReady
+from ..contract.text import from_bytes, to_bytes
+from ..contract.wakeups import LeasesRevoked, WorkReady
+from ..rules import backlog as model
 from .appending import count
 from .database import Database
 from .keys import LockedKeys, keeping

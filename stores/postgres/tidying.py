@@ -3,7 +3,7 @@
 import logging
 
 from ...messages import StoreUnavailable
-from ..tasks import HISTORY_US, MINUTE_US
+from ..contract.tasks import HISTORY_US, MINUTE_US
 from .database import Database
 from .queries import ROWS_A_STEP, among, one_step
 from .transaction import Transaction

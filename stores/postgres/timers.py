@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from ..contract import LAST_US, Fired, IfExists, NewTimer, StoredTimer, TimerCounts
-from ..scope import Scope
-from ..text import from_bytes, to_bytes
-from ..wakeups import TimerDue
+from ..contract.scope import Scope
+from ..contract.store import LAST_US, Fired, IfExists, NewTimer, StoredTimer, TimerCounts
+from ..contract.text import from_bytes, to_bytes
+from ..contract.wakeups import TimerDue
 from .connection import Row
 from .database import Database
 from .firing import FIELDS, ORDER, Firing, fire

@@ -7,9 +7,9 @@ from typing import Any
 
 from psycopg.pq.abc import PGresult
 
-from ..text import to_bytes
+from ..contract.text import to_bytes
+from ..contract.wakeups import WakeUp
 from ..url import StoreUrl
-from ..wakeups import WakeUp
 from .connection import Refusal, Row
 from .session import Session
 

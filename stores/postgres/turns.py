@@ -7,8 +7,8 @@ A key is sorted if it has its `tenant`. Whoever makes such a key ready notes its
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
-from ..limits import Running, Settings, Starts
-from ..turns import A_STEP, Head, NextKey, Order, Place, Turns
+from ..rules.fairness import A_STEP, Head, NextKey, Order, Place, Turns
+from ..rules.limits import Running, Settings, Starts
 from .leasing import RANK, READY
 from .queries import among
 from .transaction import Answer, Transaction, as_json

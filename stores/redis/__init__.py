@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from ..contract import Offloaded
+from ..contract.store import Offloaded
+from ..contract.wakeups import OnWake
 from ..url import StoreUrl
-from ..wakeups import OnWake
 from .backlog import RedisBacklog
 from .feeds import RedisFeeds
 from .listener import Listener

@@ -6,7 +6,8 @@ import struct
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from ..contract import (
+from ..contract.scope import Scope
+from ..contract.store import (
     DEDUPLICATE_US,
     Action,
     Claimed,
@@ -17,8 +18,7 @@ from ..contract import (
     QueueCounts,
     Settlement,
 )
-from ..scope import Scope
-from ..text import from_bytes, to_bytes
+from ..contract.text import from_bytes, to_bytes
 from .claims import Claims
 from .entries import POSITION, dead_entry, entry_of, priority_of
 from .home import Home

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from ...messages import StoreError
-from ..contract import CRASHED, Action, Claim, Claimed, Settlement
-from ..limits import WHOLE_QUEUE
-from ..text import from_bytes
+from ..contract.store import CRASHED, Action, Claim, Claimed, Settlement
+from ..contract.text import from_bytes
+from ..rules.limits import WHOLE_QUEUE
 from .entries import entry_of
 from .home import Home, as_json
 from .server import Server

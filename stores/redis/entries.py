@@ -2,8 +2,8 @@
 
 import struct
 
-from ..contract import LAST_US, ClaimedEntry, DeadEntry
-from ..text import from_bytes
+from ..contract.store import LAST_US, ClaimedEntry, DeadEntry
+from ..contract.text import from_bytes
 
 # A position is a whole double, and is read here as its eight bytes.
 POSITION = struct.Struct(">q")

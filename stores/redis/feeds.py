@@ -4,8 +4,8 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from ..feeds import MAX_VALUES, Broadcast, FeedPart, Place
-from ..text import from_bytes
+from ..contract.feeds import MAX_VALUES, Broadcast, FeedPart, Place
+from ..contract.text import from_bytes
 from .server import Server
 
 

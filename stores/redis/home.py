@@ -9,9 +9,9 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from ..contract import Claim
-from ..limits import WHOLE_QUEUE, Allowance
-from ..text import from_bytes
+from ..contract.store import Claim
+from ..contract.text import from_bytes
+from ..rules.limits import WHOLE_QUEUE, Allowance
 from .server import Server
 
 

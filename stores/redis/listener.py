@@ -8,9 +8,9 @@ from typing import Any
 from redis.exceptions import NoPermissionError
 
 from ...messages.locks import new_lock
+from ..contract.text import from_bytes
+from ..contract.wakeups import Missed, OnWake, deliver
 from ..listening import start_listening
-from ..text import from_bytes
-from ..wakeups import Missed, OnWake, deliver
 from .server import Server
 
 log = logging.getLogger("tickwright")

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from ..cluster import BOX_US, Beat, NodeRecord
-from ..steps import in_steps
-from ..text import from_bytes
+from ..contract.cluster import BOX_US, Beat, NodeRecord
+from ..contract.steps import in_steps
+from ..contract.text import from_bytes
 from .server import Server
 
 

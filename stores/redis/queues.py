@@ -5,8 +5,8 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ..limits import Settings
-from ..text import from_bytes
+from ..contract.text import from_bytes
+from ..rules.limits import Settings
 from .home import Home, home_lane
 from .server import Server
 

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Mapping
 
-from ..text import from_bytes
+from ..contract.text import from_bytes
 from .server import Server
 
 

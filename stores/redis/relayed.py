@@ -5,8 +5,8 @@ from itertools import groupby
 from typing import Any
 
 from ...messages import StoreUnavailable
-from ..contract import NewEntry, NewTimer, Numbered
-from ..relayed import STALE
+from ..contract.store import NewEntry, NewTimer, Numbered
+from ..rules.deliveries import STALE
 from .backlog import calls_to_publish
 from .server import Server
 from .timers import CALL, calls_to_set

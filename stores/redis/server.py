@@ -12,10 +12,10 @@ from redis import exceptions
 
 from ...messages import StoreError, StoreMismatch, StoreUnavailable
 from ...messages.locks import new_reentrant_lock
-from ..contract import FORMAT, SHARED_US, check_recorded
-from ..text import from_bytes
+from ..contract.store import FORMAT, SHARED_US, check_recorded
+from ..contract.text import from_bytes
+from ..contract.wakeups import OnWake, deliver
 from ..url import StoreUrl
-from ..wakeups import OnWake, deliver
 from .clients import Client, connect
 from .layout import Layout
 from .scripts import NEED_ROOM, may_come_late, script_named

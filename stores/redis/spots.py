@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...messages import StoreUnavailable
-from ..cluster import (
+from ..contract.cluster import (
     LETTERS_A_LOOK,
     MAX_LETTERS,
     Change,
@@ -18,8 +18,8 @@ from ..cluster import (
     SpotRecord,
     Woken,
 )
-from ..relayed import STALE
-from ..text import from_bytes
+from ..contract.text import from_bytes
+from ..rules.deliveries import STALE
 from .server import Server
 
 

@@ -3,9 +3,18 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ..scope import Scope
-from ..tasks import Cancelled, Finished, KeyProgress, Minute, Place, State, TaskRow, TaskRows
-from ..text import from_bytes
+from ..contract.scope import Scope
+from ..contract.tasks import (
+    Cancelled,
+    Finished,
+    KeyProgress,
+    Minute,
+    Place,
+    State,
+    TaskRow,
+    TaskRows,
+)
+from ..contract.text import from_bytes
 from .entries import POSITION, dead_entry, entry_of, priority_of
 from .server import Server
 

@@ -5,10 +5,10 @@ import struct
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ..contract import Fired, NewTimer, StoredTimer, TimerCounts
-from ..cron import next_or_parked
-from ..scope import Scope
-from ..text import from_bytes, to_bytes
+from ..contract.scope import Scope
+from ..contract.store import Fired, NewTimer, StoredTimer, TimerCounts
+from ..contract.text import from_bytes, to_bytes
+from ..rules.cron import next_or_parked
 from .layout import Layout
 from .server import Server
 

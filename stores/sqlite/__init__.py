@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 from ...messages import StoreError, checks
-from ..contract import Offloaded
+from ..contract.store import Offloaded
+from ..contract.wakeups import OnWake
 from ..url import StoreUrl
-from ..wakeups import OnWake
 from .awaiting import AwaitedCalls
 from .backlog import SqliteBacklog
 from .database import Database

@@ -14,7 +14,7 @@ from typing import Any, Self, cast
 
 from ...messages import StoreError
 from ...messages.locks import new_lock
-from ..contract import Offloaded
+from ..contract.store import Offloaded
 from .database import Database
 from .opening import RUN_JOB, Connection
 

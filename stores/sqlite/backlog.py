@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from sqlite3 import Connection
 from typing import Any, TypeVar
 
-from ..contract import (
+from ..contract.scope import Scope
+from ..contract.store import (
     DEDUPLICATE_US,
     Claimed,
     DeadEntry,
@@ -15,10 +16,9 @@ from ..contract import (
     QueueCounts,
     Settlement,
 )
-from ..scope import Scope
-from ..tasks import MINUTE_US
-from ..text import to_bytes
-from ..wakeups import LeasesRevoked, WorkReady
+from ..contract.tasks import MINUTE_US
+from ..contract.text import to_bytes
+from ..contract.wakeups import LeasesRevoked, WorkReady
 from . import leases
 from . import settlements as settling
 from .database import Database

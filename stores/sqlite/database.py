@@ -11,8 +11,8 @@ from typing import TypeVar
 from ...messages import StoreError, StoreMismatch, StoreUnavailable
 from ...messages.locks import new_reentrant_lock
 from .. import forks
+from ..contract.wakeups import OnWake
 from ..url import MEMORY, StoreUrl
-from ..wakeups import OnWake
 from .log_file import LogFile
 from .opening import Connection, open_store, transact
 from .pipes import WakePipes

@@ -4,8 +4,8 @@ import json
 from collections.abc import Mapping, Sequence
 from sqlite3 import Connection
 
-from ..contract import PRIORITY_LOOKAHEAD
-from ..tasks import MINUTE_US, State
+from ..contract.store import PRIORITY_LOOKAHEAD
+from ..contract.tasks import MINUTE_US, State
 from .queries import array, value
 
 WITH_ID = "iif(substr(body, 1, 1) = char(9), printf('%x-0', position) || body, body)"

@@ -4,9 +4,9 @@ import json
 from collections.abc import Sequence
 from sqlite3 import Connection
 
-from ..feeds import GAP, MAX_VALUES, Broadcast, FeedPart, Place
-from ..steps import ROW_BYTES, STEP_BYTES
-from ..wakeups import FeedGrew
+from ..contract.feeds import GAP, MAX_VALUES, Broadcast, FeedPart, Place
+from ..contract.steps import ROW_BYTES, STEP_BYTES
+from ..contract.wakeups import FeedGrew
 from .database import Database
 from .queries import array, one_step
 

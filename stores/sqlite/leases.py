@@ -3,10 +3,10 @@
 import json
 from sqlite3 import Connection
 
-from ..contract import CRASHED, Action, Claim, Claimed, ClaimedEntry
-from ..limits import Settings
-from ..steps import CLAIM_BYTES, ROW_BYTES, STEP_BYTES
-from ..turns import tenant_of
+from ..contract.steps import CLAIM_BYTES, ROW_BYTES, STEP_BYTES
+from ..contract.store import CRASHED, Action, Claim, Claimed, ClaimedEntry
+from ..rules.fairness import tenant_of
+from ..rules.limits import Settings
 from . import entries, notes, queues
 from .entries import LISTED
 from .queries import SMALL, Bound, array, bytes_of, fitting, if_small, value

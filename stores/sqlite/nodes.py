@@ -5,9 +5,9 @@ import json
 from collections.abc import Sequence
 from sqlite3 import Connection
 
-from ..cluster import BOX_US, Beat, NodeRecord
-from ..steps import ROW_BYTES, STEP_BYTES
-from ..wakeups import BoxFilled, SpotsOrphaned
+from ..contract.cluster import BOX_US, Beat, NodeRecord
+from ..contract.steps import ROW_BYTES, STEP_BYTES
+from ..contract.wakeups import BoxFilled, SpotsOrphaned
 from .database import Database
 from .queries import Bound, array, bytes_of, fitting, if_small, value
 

@@ -9,9 +9,9 @@ from importlib import resources
 from typing import Any, TypeVar
 
 from ...messages import StoreMismatch
-from ..contract import FORMAT, SHARED_US, check_recorded
-from ..cron import next_or_parked
-from ..text import from_bytes
+from ..contract.store import FORMAT, SHARED_US, check_recorded
+from ..contract.text import from_bytes
+from ..rules.cron import next_or_parked
 from ..url import MEMORY, StoreUrl
 from .log_file import MOST_BYTES
 from .queries import value

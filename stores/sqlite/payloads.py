@@ -8,7 +8,7 @@ import json
 from collections.abc import Sequence
 from sqlite3 import Connection
 
-from ..text import to_bytes
+from ..contract.text import to_bytes
 from .queries import bytes_of, value
 
 BIG = 4096  # characters

@@ -12,9 +12,9 @@ import select
 import threading
 
 from ...messages.locks import new_lock
+from ..contract.text import from_bytes, to_bytes
+from ..contract.wakeups import OnWake, WakeUp, deliver, encode
 from ..listening import start_listening
-from ..text import from_bytes, to_bytes
-from ..wakeups import OnWake, WakeUp, deliver, encode
 
 log = logging.getLogger("tickwright")
 

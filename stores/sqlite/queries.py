@@ -10,8 +10,8 @@ import json
 from sqlite3 import Connection, OperationalError
 from typing import Any
 
-from ..scope import Scope
-from ..steps import ROW_BYTES, STEP_BYTES
+from ..contract.scope import Scope
+from ..contract.steps import ROW_BYTES, STEP_BYTES
 
 Bound = dict[str, Any]  # a statement's named parameters
 

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator, Mapping
 from sqlite3 import Connection
 from typing import Any
 
-from ..limits import Settings
-from ..turns import A_STEP
-from ..wakeups import LeasesRevoked, WorkReady
+from ..contract.wakeups import LeasesRevoked, WorkReady
+from ..rules.fairness import A_STEP
+from ..rules.limits import Settings
 from .database import Database
 from .queries import array, value
 from .turns import SORTED, TENANT, steering_of, turns_of

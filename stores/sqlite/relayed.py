@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from sqlite3 import Connection
 
-from ..contract import Numbered
-from ..relayed import by_kind, check_fresh
-from ..wakeups import TimerDue, WakeUp, WorkReady
+from ..contract.store import Numbered
+from ..contract.wakeups import TimerDue, WakeUp, WorkReady
+from ..rules.deliveries import by_kind, check_fresh
 from .backlog import publish
 from .database import Database
 from .queries import value

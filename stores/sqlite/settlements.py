@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Sequence
 from sqlite3 import Connection
 
-from ..backlog_model import RENEWALS, Outcome, outcome
-from ..contract import Action, Settlement
-from ..tasks import State
-from ..turns import tenant_of
+from ..contract.store import Action, Settlement
+from ..contract.tasks import State
+from ..rules.backlog import RENEWALS, Outcome, outcome
+from ..rules.fairness import tenant_of
 from . import entries, notes
 from .entries import LISTED
 from .notes import Marks

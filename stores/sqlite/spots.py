@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from sqlite3 import Connection
 from typing import Any, TypeVar
 
-from ..cluster import (
+from ..contract.cluster import (
     ASLEEP,
     LETTERS_A_LOOK,
     Change,
@@ -18,10 +18,10 @@ from ..cluster import (
     SpotRecord,
     Woken,
 )
-from ..relayed import ForwardPlan, Mailbox, PostPlan, check_fresh
-from ..spot_changes import Found, Plan, records_from
-from ..steps import ROW_BYTES, STEP_BYTES
-from ..wakeups import SpotNews
+from ..contract.steps import ROW_BYTES, STEP_BYTES
+from ..contract.wakeups import SpotNews
+from ..rules.deliveries import ForwardPlan, Mailbox, PostPlan, check_fresh
+from ..rules.spot_changes import Found, Plan, records_from
 from .database import Database
 from .queries import Bound, array, bytes_of, fitting, if_small, one_step, value
 

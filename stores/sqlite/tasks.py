@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from sqlite3 import Connection
 from typing import Any
 
-from ..contract import Action
-from ..scope import Scope
-from ..tasks import (
+from ..contract.scope import Scope
+from ..contract.store import Action
+from ..contract.tasks import (
     HISTORY_US,
     MINUTE_US,
     ROWS_A_PAGE,
@@ -20,8 +20,8 @@ from ..tasks import (
     TaskRow,
     TaskRows,
 )
-from ..turns import tenant_of
-from ..wakeups import LeasesRevoked, WorkReady
+from ..contract.wakeups import LeasesRevoked, WorkReady
+from ..rules.fairness import tenant_of
 from . import entries, notes
 from .database import Database
 from .entries import ID, WITH_ID

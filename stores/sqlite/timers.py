@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from sqlite3 import Connection
 from typing import Any
 
-from ..contract import LAST_US, Fired, IfExists, NewTimer, StoredTimer, TimerCounts
-from ..scope import Scope
-from ..steps import CLAIM_BYTES, ROW_BYTES, STEP_BYTES
-from ..text import to_bytes
-from ..wakeups import TimerDue, WorkReady
+from ..contract.scope import Scope
+from ..contract.steps import CLAIM_BYTES, ROW_BYTES, STEP_BYTES
+from ..contract.store import LAST_US, Fired, IfExists, NewTimer, StoredTimer, TimerCounts
+from ..contract.text import to_bytes
+from ..contract.wakeups import TimerDue, WorkReady
 from . import payloads
 from .backlog import forget_ids, register_entries
 from .database import Database

@@ -9,8 +9,8 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from sqlite3 import Connection
 from typing import Any, NamedTuple
 
-from ..limits import Running, Settings, Starts
-from ..turns import A_STEP, Head, NextKey, Order, Place, Turns
+from ..rules.fairness import A_STEP, Head, NextKey, Order, Place, Turns
+from ..rules.limits import Running, Settings, Starts
 from . import entries
 from .queries import array, value
 

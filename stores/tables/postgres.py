@@ -11,9 +11,9 @@ from typing import Any, Literal
 
 from ...messages import InvalidValue, SourceError, checks
 from ...messages.instants import from_us
-from ..contract import LAST_US
-from ..cron import is_zone
+from ..contract.store import LAST_US
 from ..dsn import parse_dsn
+from ..rules.cron import is_zone
 from .references import ForeignKey, Guards
 from .rows import Refusal
 from .shape import Row, Shape

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple, Protocol, cast, runtime_checkable
 import attrs
 
 from ...messages import InvalidType, InvalidValue, checks
-from ..cron import zone_name
+from ..rules.cron import zone_name
 
 
 class Row(NamedTuple):

@@ -13,10 +13,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ...messages import SourceError
-from ..contract import LAST_US
-from ..cron import zone_named
+from ..contract.store import LAST_US
+from ..contract.text import from_bytes
 from ..paths import absolute
-from ..text import from_bytes
+from ..rules.cron import zone_named
 from .references import ForeignKey, Guards
 from .rows import MOST_IDS, Refusal
 from .shape import Row, Shape

@@ -7,9 +7,9 @@ import json
 import sqlite3
 
 from tickwright.messages import StoreUnavailable
+from tickwright.stores.contract.wakeups import Missed
 from tickwright.stores.opening import make_store
 from tickwright.stores.url import parse
-from tickwright.stores.wakeups import Missed
 
 from .scheduler import EPOCH, SECOND, running_process
 

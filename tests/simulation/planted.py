@@ -7,7 +7,7 @@ from tickwright.actors.spots.durable import held, keeper, life, outgoing, signal
 from tickwright.actors.spots.durable.rewinds import Rewinds
 from tickwright.actors.spots.durable.spot import DurableSpot
 from tickwright.actors.worker.runner import Runner
-from tickwright.stores import limits
+from tickwright.stores.rules import limits
 from tickwright.stores.sqlite import backlog, relayed, settlements, spots
 from tickwright.stores.sqlite.database import Database
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ....messages import SpotsAdopted
-from ....stores.cluster import ASLEEP, Holding, Parking, VersionedType
+from ....stores.contract.cluster import ASLEEP, Holding, Parking, VersionedType
 from ...actor import Context
 from ...client.node_lease import Peer
 from ...runtime.clock import NEVER

@@ -14,9 +14,17 @@ from ....messages import (
     StoreUnavailable,
     TimersRedefined,
 )
-from ....stores import text
-from ....stores.cluster import Change, NewSpot, Parking, SavedState, SpotRecord, Verb, VersionedType
-from ....stores.feeds import GAP
+from ....stores.contract import text
+from ....stores.contract.cluster import (
+    Change,
+    NewSpot,
+    Parking,
+    SavedState,
+    SpotRecord,
+    Verb,
+    VersionedType,
+)
+from ....stores.contract.feeds import GAP
 from ...runtime.waits import Reply
 from .. import side_tasks
 from ..capture import reconcile

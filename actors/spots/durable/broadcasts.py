@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from ....messages.locks import new_lock
-from ....stores.feeds import GAP, MAX_VALUES, Broadcast
-from ....stores.steps import ROW_BYTES, STEP_BYTES
+from ....stores.contract.feeds import GAP, MAX_VALUES, Broadcast
+from ....stores.contract.steps import ROW_BYTES, STEP_BYTES
 from .agenda import Agenda
 from .rounds import Round
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ....messages import DeadLetter, InvalidValue, SendToSpot
-from ....stores import text
-from ....stores.cluster import Forwarding, NewSpot, Posted
-from ....stores.contract import NewEntry, Numbered
-from ....stores.steps import ROW_BYTES, in_steps
+from ....stores.contract import text
+from ....stores.contract.cluster import Forwarding, NewSpot, Posted
+from ....stores.contract.steps import ROW_BYTES, in_steps
+from ....stores.contract.store import NewEntry, Numbered
 from ...client.messenger import Envelope
 from ..services import HostServices
 from .letters import PARKED, parked_entry

@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import Any, NamedTuple
 
 from ....messages import RelocationError
-from ....stores.contract import NewEntry
+from ....stores.contract.store import NewEntry
 from .outgoing import Outgoing, Parcel, SentLetter
 
 VERSION = 1

@@ -4,9 +4,9 @@ import logging
 from typing import NamedTuple
 
 from ....messages import InvalidValue, RelocateSpot, SpotState, StoreError, StoreUnavailable
-from ....stores import text
-from ....stores.cluster import ASLEEP
-from ....stores.wakeups import Missed, SpotNews, SpotsOrphaned, WakeUp
+from ....stores.contract import text
+from ....stores.contract.cluster import ASLEEP
+from ....stores.contract.wakeups import Missed, SpotNews, SpotsOrphaned, WakeUp
 from ...client.node_lease import Membership, Role
 from ...client.outage import Outage
 from ...runtime.clock import NEVER, ManualClock, nanoseconds

@@ -18,9 +18,9 @@ from ....messages import (
     StoreUnavailable,
     TickwrightError,
 )
-from ....stores.cluster import LETTERS_A_LOOK, Posted, Posting, SpotRecord
-from ....stores.contract import NewEntry
-from ....stores.steps import CLAIM_BYTES, in_steps
+from ....stores.contract.cluster import LETTERS_A_LOOK, Posted, Posting, SpotRecord
+from ....stores.contract.steps import CLAIM_BYTES, in_steps
+from ....stores.contract.store import NewEntry
 from ...actor import Context
 from ...client.batches import body_of
 from ...client.messenger import Envelope, Kind, Start, split_time

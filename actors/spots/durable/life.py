@@ -12,8 +12,8 @@ from collections.abc import Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
-from ....stores import text
-from ....stores.cluster import Change, SpotRecord, Verb
+from ....stores.contract import text
+from ....stores.contract.cluster import Change, SpotRecord, Verb
 from ...client.messenger import Start
 from . import signals as s
 from .signals import Checkpoint, Effect, Event, Move

@@ -15,7 +15,7 @@ from ....messages import (
     StoreUnavailable,
     TickwrightError,
 )
-from ....stores import text
+from ....stores.contract import text
 from ...actor import Context
 from ...client.node_lease import Peer
 from ...client.nodes import loads

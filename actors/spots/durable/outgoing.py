@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from ....messages import MailboxFull
-from ....stores.contract import NewEntry
+from ....stores.contract.store import NewEntry
 
 MAX_PARCELS = 10_000
 MAX_BYTES = 16 << 20

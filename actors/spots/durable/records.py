@@ -4,7 +4,7 @@ import itertools
 import logging
 from collections.abc import Callable
 
-from ....stores.cluster import SpotRecord, Verb
+from ....stores.contract.cluster import SpotRecord, Verb
 from .agenda import Agenda
 from .arrivals import Arrivals
 from .held import HeldSpots

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 from ....messages import StoreError
-from ....stores.contract import Store
-from ....stores.steps import in_steps
+from ....stores.contract.steps import in_steps
+from ....stores.contract.store import Store
 from ...client.node_lease import Peer
 from ...client.nodes import peers
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import attrs
 
 from ....messages import TickwrightError
-from ....stores.cluster import SpotRecord
+from ....stores.contract.cluster import SpotRecord
 from ...client.messenger import Start
 from ...client.node_lease import Peer
 from .outgoing import Progress

@@ -5,7 +5,7 @@ import heapq
 from collections.abc import Callable, Iterable
 
 from ....messages import StoreUnavailable
-from ....stores.cluster import ASLEEP, Change, Verb, VersionedType
+from ....stores.contract.cluster import ASLEEP, Change, Verb, VersionedType
 from ...runtime.clock import NEVER
 from ...runtime.waits import Reply
 from .agenda import Agenda

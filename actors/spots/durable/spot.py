@@ -9,9 +9,9 @@ from typing import Protocol, cast
 import attrs
 
 from ....messages import CheckpointFailed, Refused, RelocationError, SpotMoved, TimerState
-from ....stores.cluster import SavedState, VersionedType
-from ....stores.contract import NewEntry
-from ....stores.feeds import END, GAP
+from ....stores.contract.cluster import SavedState, VersionedType
+from ....stores.contract.feeds import END, GAP
+from ....stores.contract.store import NewEntry
 from ...client.node_lease import NodeLease
 from ...client.record_classes import is_record
 from ...runtime.waits import Reply

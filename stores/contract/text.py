@@ -11,7 +11,7 @@ import reprlib
 from collections.abc import Mapping
 from typing import Any, cast
 
-from ..messages import InvalidType, InvalidValue, checks
+from ...messages import InvalidType, InvalidValue, checks
 
 MAX_PAYLOAD_BYTES = 1 << 20
 MAX_HEADER_BYTES = 8192

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from datetime import UTC, timedelta, tzinfo
 from zoneinfo import ZoneInfo, available_timezones
 
-from ..messages import InvalidValue, StoreUnavailable, checks
-from ..messages.instants import from_us, to_us
-from .contract import LAST_US
+from ...messages import InvalidValue, StoreUnavailable, checks
+from ...messages.instants import from_us, to_us
+from ..contract.store import LAST_US
 
 log = logging.getLogger("tickwright")
 

@@ -12,9 +12,9 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from ..messages import StoreUnavailable
-from .cluster import MAX_LETTERS, Forwarded, Forwarding, Parking, Posted, Posting
-from .contract import Cancel, NewEntry, NewTimer, Numbered
+from ...messages import StoreUnavailable
+from ..contract.cluster import MAX_LETTERS, Forwarded, Forwarding, Parking, Posted, Posting
+from ..contract.store import Cancel, NewEntry, NewTimer, Numbered
 
 STALE = "this delivery is stale, as its sender was frozen or the store's clock has jumped"
 

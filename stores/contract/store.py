@@ -17,10 +17,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from enum import IntEnum
 from typing import NamedTuple, Protocol
 
-from ..messages import StoreError, StoreMismatch
+from ...messages import StoreError, StoreMismatch
+from ..rules.limits import QueueStore
 from .cluster import NodeStore, SpotStore
 from .feeds import FeedStore
-from .limits import QueueStore
 from .records import RecordStore
 from .scope import Scope
 from .tasks import TaskStore

@@ -5,7 +5,7 @@ import operator
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from .cluster import ASLEEP, Change, SpotRecord, Verb
+from ..contract.cluster import ASLEEP, Change, SpotRecord, Verb
 
 
 class Found(NamedTuple):

@@ -15,7 +15,7 @@ lease ends. `limits` has the rules of a queue's settings.
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from .contract import PRIORITY_LOOKAHEAD, Action, Settlement
+from ..contract.store import PRIORITY_LOOKAHEAD, Action, Settlement
 
 
 class Entry(NamedTuple):

@@ -1,0 +1,1 @@
+"""What every store does: its protocols, and the records that they pass."""

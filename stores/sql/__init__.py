@@ -1,0 +1,1 @@
+"""All that the SQLite and PostgreSQL stores share. See `transaction.py` for its SQL."""
