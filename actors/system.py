@@ -118,7 +118,7 @@ class ActorSystem(Supervisor):
         self._link.middleware = Middleware(middleware)
         self._scheduler = self._link.scheduler
         self.timers = Timers(self._link)
-        self.backlog = Backlog(self._link, self._emit_with_fields)
+        self.backlog = Backlog(self._link, self._emit_with_fields, lambda: self.node)
         self.nodes = Nodes(self._link, self.lookup)
         self.spots = Spots(self._link, self.nodes, lambda event: self._events.emit(event))
         self.idle = Idle(self.clock)

@@ -16,6 +16,7 @@ from .common import (
     duration,
     existing,
     print_json,
+    say,
     span,
     table,
 )
@@ -34,6 +35,12 @@ def configure(
     tenant_running: Keys = None,
     fair: Annotated[bool | None, typer.Option(help="Tenants take turns.")] = None,
     keep_done: Annotated[str | None, typer.Option(help="Like 1h or 7d; or none.")] = None,
+    on_dead: Annotated[
+        str | None, typer.Option(help="hold: a dead letter holds its key. Or go_on.")
+    ] = None,
+    tenant: Annotated[
+        str | None, typer.Option(help="Set --rate and --running for this tenant alone.")
+    ] = None,
     json: Json = False,
 ) -> None:
     """Change a queue's settings for all nodes. What isn't given stays."""
@@ -44,7 +51,8 @@ def configure(
         "tenant_running": (tenant_running, _count),
         "keep_done": (keep_done, duration),
     }
-    changes: dict[str, Any] = {} if fair is None else {"fair": fair}
+    changes: dict[str, Any] = {"fair": fair, "on_dead": on_dead, "tenant": tenant}
+    changes = {name: value for name, value in changes.items() if value is not None}
     for name, (text, read) in given.items():
         if text is not None:
             option = f"--{name.replace('_', '-')}"
@@ -138,3 +146,11 @@ def _print_settings(queues: dict[str, QueueSettings]) -> None:
     )
     columns = ["Queue", "Rate", "A tenant's", ">Running", ">A tenant's", "Fair", "Keeps", "Paused"]
     console().print(table("", columns, rows))
+    for name in (name for name, its in queues.items() if its.on_dead == "hold"):
+        say(f"In {name!r}, a dead letter holds its key.")
+    if own := [
+        (name, tenant, rate(limits.rate), limits.running)
+        for name, its in queues.items()
+        for tenant, limits in its.tenant_limits.items()
+    ]:
+        console().print(table("", ["Queue", "Tenant", "Rate", ">Running"], own))

@@ -74,7 +74,9 @@ def limits(settings: QueueSettings) -> list[str]:
         settings.tenant_rate and f"{pace(settings.tenant_rate)} per tenant",
         settings.running and f"{settings.running:,} at once",
         settings.tenant_running and f"{settings.tenant_running:,} at once per tenant",
+        (own := len(settings.tenant_limits)) and f"tenants with their own limits: {own:,}",
         settings.fair and "fair",
+        settings.on_dead == "hold" and "a dead letter holds its key",
     )
     return [phrase for phrase in phrases if phrase]
 

@@ -69,7 +69,7 @@ from .events import (
 )
 from .nodes import DrainNode, DrainReport, NodeInfo, RelocateSpot, SpotCount, SpotInfo, Supervised
 from .outcomes import GiveUp, RetryAfter
-from .queues import QueueMinute, QueueSettings, TaskInfo, TaskPage
+from .queues import QueueMinute, QueueSettings, TaskAttempt, TaskInfo, TaskPage, TenantLimits
 from .spots import (
     AbortRelocation,
     CaptureSpot,
@@ -216,11 +216,13 @@ __all__ = [
     "Supervised",
     "SweepReport",
     "Task",
+    "TaskAttempt",
     "TaskDead",
     "TaskFinished",
     "TaskInfo",
     "TaskNotFound",
     "TaskPage",
+    "TenantLimits",
     "Terminated",
     "Tick",
     "TickwrightError",

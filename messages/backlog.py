@@ -216,4 +216,4 @@ class QueueStats:
     leased_keys: int
     dead: int
     oldest_age: float
-    oldest_task_age: float = attrs.field(default=0.0, kw_only=True, eq=False)
+    oldest_task_age: float = attrs.field(default=0.0, kw_only=True)

@@ -1,6 +1,6 @@
 """A queue's settings and history, and its tasks one by one."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any, Literal, overload
 
@@ -9,6 +9,15 @@ import attrs
 from .backlog import Task
 
 TaskState = Literal["waiting", "running", "retrying", "done", "dead", "cancelled"]
+OnDead = Literal["go_on", "hold"]
+
+
+@attrs.frozen(kw_only=True)
+class TenantLimits:
+    """What `backlog.configure` has set for one tenant. With None, the queue's limit holds."""
+
+    rate: tuple[int, float] | None = None
+    running: int | None = None
 
 
 @attrs.frozen(kw_only=True)
@@ -23,6 +32,24 @@ class QueueSettings:
     keep_done: float = 0.0
     paused: bool = False
     paused_tenants: tuple[str, ...] = ()
+    on_dead: OnDead = "go_on"
+    tenant_limits: Mapping[str, TenantLimits] = attrs.field(
+        factory=dict[str, TenantLimits], hash=False
+    )
+
+
+@attrs.frozen
+class TaskAttempt:
+    """An attempt, from its claim until its outcome was stored. A success has no `error`.
+
+    Only the last two keep their `traceback`.
+    """
+
+    node: str
+    started_at: datetime
+    ended_at: datetime
+    error: str | None = None
+    traceback: str | None = None
 
 
 @attrs.frozen(kw_only=True)
@@ -36,6 +63,7 @@ class TaskInfo(Task):
         error: Of its last failure, while it waits for a retry or is dead.
         traceback: Of that failure.
         result: As given to `batch.done`.
+        history: Its last ten attempts that have ended, oldest first.
     """
 
     queue: str
@@ -47,6 +75,7 @@ class TaskInfo(Task):
     error: str | None
     traceback: str | None
     result: Any = attrs.field(hash=False)
+    history: tuple[TaskAttempt, ...] = ()
 
 
 @attrs.frozen

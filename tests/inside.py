@@ -6,6 +6,12 @@ import sqlite3
 import psycopg
 import redis
 
+_CONTENTS = (
+    ("waiting_timers", "content"),
+    ("queued_tasks", "content"),
+    ("task_keys", "first_content"),
+)
+
 
 @contextlib.contextmanager
 def sqlite_of(store):
@@ -32,21 +38,34 @@ def postgres_of(store):
         yield connection
 
 
+def sql_of(store):
+    return (sqlite_of if store.startswith("sqlite") else postgres_of)(store)
+
+
 def leftovers(store):
     """What the store holds of timers and the backlog."""
-    if store.startswith("sqlite"):
-        with sqlite_of(store) as connection:
-            tables = ("timers", "entries", "keys", "dead", "seen", "spots", "letters", "records")
-            tables += ("payloads", "notes", "kept", "turns", "buckets", "starts", "revoked")
+    if not store.startswith("redis"):
+        tables = [
+            "waiting_timers",
+            "queued_tasks",
+            "task_keys",
+            "ended_tasks",
+            "seen_ids",
+            "spot_records",
+            "spot_mail",
+            "named_records",
+            "tenant_turns",
+            "stale_tenants",
+            "spot_counts",
+            "rate_starts",
+            "revoked_leases",
+        ]
+        tables += ["big_contents"] * store.startswith("sqlite")
+        with sql_of(store) as connection:
             return [t for t in tables if connection.execute(f"SELECT 1 FROM {t}").fetchall()]
-    if store.startswith("postgres"):
-        with postgres_of(store) as connection:
-            tables = ("timers", "entries", "keys", "dead", "seen", "spots", "letters", "records")
-            tables += ("kept", "turns", "stale_turns", "buckets", "holdings", "starts", "revoked")
-            return [t for t in tables if connection.execute(f"TABLE {t} LIMIT 1").fetchall()]
     with redis_of(store) as (_, keys):
         names = {key.split(b"}:", 1)[1].split(b":")[0].decode() for key in keys}
-        return sorted(names - {"meta", "nodes", "leases"})
+        return sorted(names - {"meta", "nodes", "node-leases"})
 
 
 def forget_declared_group(system, group):
@@ -59,8 +78,8 @@ def forget_declared_group(system, group):
 
 def has_history(store):
     if not store.startswith("redis"):
-        with (sqlite_of if store.startswith("sqlite") else postgres_of)(store) as connection:
-            return bool(connection.execute("SELECT 1 FROM history").fetchall())
+        with sql_of(store) as connection:
+            return bool(connection.execute("SELECT 1 FROM queue_history").fetchall())
     with redis_of(store) as (_, keys):
         return any(b":history:" in key or b":expiring" in key for key in keys)
 
@@ -69,7 +88,7 @@ def damage(store, good, bad):
     """Replace bytes in every timer and entry."""
     if store.startswith("sqlite"):
         with sqlite_of(store) as connection:
-            for table, column in (("timers", "payload"), ("entries", "body")):
+            for table, column in _CONTENTS:
                 change = f"{column} = CAST(replace({column}, ?, ?) AS BLOB)"
                 connection.execute(
                     f"UPDATE {table} SET {change} WHERE instr({column}, ?)", (good, bad, good)
@@ -77,26 +96,22 @@ def damage(store, good, bad):
         return
     if store.startswith("postgres"):
         with postgres_of(store) as connection:
-            for table, it in (("timers", "payload"), ("entries", "body"), ("keys", "first_body")):
+            for table, it in _CONTENTS:
                 place = f"position(%(good)s IN {it})"
                 change = f"{it} = overlay({it} PLACING %(bad)s FROM {place} FOR {len(good)})"
                 sql = f"UPDATE {table} SET {change} WHERE {place} > 0"
                 connection.execute(sql, {"good": good, "bad": bad})
         return
     with redis_of(store) as (client, keys):
-        for key in keys:
-            if key.endswith(b":timers"):
-                for field, record in client.hgetall(key).items():
-                    if good in record:
-                        client.hset(key, field, record.replace(good, bad))
-        # In one round trip, as a busy store has a list for each of its many keys.
-        lists, reads = [key for key in keys if b":list:" in key], client.pipeline(transaction=False)
-        for key in lists:
-            reads.lrange(key, 0, -1)
-        for key, entries in zip(lists, reads.execute(), strict=True):
-            for index, entry in enumerate(entries):
-                if good in entry:
-                    client.lset(key, index, entry.replace(good, bad))
+        kinds = (b":timer-records", b":task-keys:", b":queued:")
+        hashes = [key for key in keys if any(kind in key for kind in kinds)]
+        reads = client.pipeline(transaction=False)  # one round trip, as a busy store has many
+        for key in hashes:
+            reads.hgetall(key)
+        for key, fields in zip(hashes, reads.execute(), strict=True):
+            for field, value in fields.items():
+                if good in value:
+                    client.hset(key, field, value.replace(good, bad))
 
 
 def expires(client, key):
@@ -109,5 +124,5 @@ def receipts(store):
     if store.startswith("redis"):
         with redis_of(store) as (client, keys):
             return [expires(client, key) for key in keys if b":receipt:" in key]
-    with (sqlite_of if store.startswith("sqlite") else postgres_of)(store) as connection:
-        return [bool(until) for (until,) in connection.execute("SELECT until FROM receipts")]
+    with sql_of(store) as connection:
+        return [bool(until) for (until,) in connection.execute("SELECT until FROM sender_receipts")]

@@ -1,4 +1,4 @@
-"""Every store against the backlog's specification, `stores/backlog_model.py`.
+"""Every store against the backlog's rules, run here on whole keys that stay in memory.
 
 This speaks to the stores as a worker does, as only a worker claims many keys or hands any back.
 """
@@ -12,13 +12,14 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 from models import check_model
 
+from tickwright.stores.contract.backlog import Action, NewTask, Remedy, Settlement, TaskName, Wanted
+from tickwright.stores.contract.queues import WHOLE_QUEUE, Rate, Settings
 from tickwright.stores.contract.scope import Scope
-from tickwright.stores.contract.store import Action, NewEntry, Settlement
-from tickwright.stores.contract.tasks import Cancelled, Place, State
+from tickwright.stores.contract.tasks import Listing, State
+from tickwright.stores.contract.text import tenant_of
 from tickwright.stores.opening import make_store
 from tickwright.stores.rules import backlog as model
 from tickwright.stores.rules import limits
-from tickwright.stores.rules.limits import WHOLE_QUEUE, Rate
 from tickwright.stores.url import parse
 
 SECOND = 10**6
@@ -29,6 +30,11 @@ SETTINGS = {
     "running": [2, 3, None],
     "tenant_running": [1, None],
     "fair": [True, False],
+    "tenants": [
+        {"t": {"running": 2}},
+        {"t": {"rate": Rate(3, 2 * SECOND)}},
+        {"t": {"running": None, "rate": None}},
+    ],
     "paused": [False, False, True],
 }
 CHANGES = [{name: value} for name, values in SETTINGS.items() for value in values]
@@ -36,7 +42,7 @@ LEASE = 3 * SECOND
 
 
 class Machine(RuleBasedStateMachine):
-    """In the model, an entry's position is its number in the order of publishing."""
+    """A task's id is its number in the order of publishing."""
 
     def __init__(self, url):
         super().__init__()
@@ -44,19 +50,29 @@ class Machine(RuleBasedStateMachine):
         self.store = make_store(parse(url), lambda: self.now, lambda wakeup: None)
         self.backlog = self.store.backlog
         self.keys = dict.fromkeys(NAMES, model.Key())
-        self.claims, self.dead, self.numbers = [], [], itertools.count()
-        self.settings, self.paused, self.starts = limits.Settings(), set(), {}
-        self.kept, self.progress, self.done = {}, {}, 0
+        self.claims, self.numbers = [], itertools.count()
+        self.settings, self.paused, self.starts = Settings(), set(), {}
+        self.ended, self.counts = {}, Counter()
         self.served_ahead_of = {}  # by tenant that waits for its turn
 
-    @initialize(keeps=st.booleans())
-    def keep(self, keeps):
-        self.configure({"keep_done": 10**6 * SECOND * keeps})
+    @initialize(keeps=st.booleans(), holds=st.booleans())
+    def keep(self, keeps, holds):
+        self.configure({"keep_done": 10**6 * SECOND * keeps, "holds_dead": holds})
 
     def configure(self, changes):
         list(self.store.queues.configure("q", changes))
-        self.settings = self.settings._replace(**changes)
+        self.settings = self.settings.with_changes(changes)
         assert self.store.queues.settings("q") == self.settings
+
+    def apply(self, name, change):
+        if self.settings.holds_dead:
+            change = model.holding(change)
+        self.keys[name] = change.key
+        self.counts["failed"] += change.has_failed
+        for ending in change.endings:
+            self.counts[ending.state.value] += 1
+            if ending.state is State.DEAD or self.settings.keep_done:
+                self.ended[TaskName(name, ending.task.id)] = ending
 
     @rule(
         name=st.sampled_from(NAMES),
@@ -64,12 +80,14 @@ class Machine(RuleBasedStateMachine):
         repeats=st.sampled_from([1] * 9 + [40]),
     )
     def publish(self, name, priorities, repeats):
-        entries = [model.Entry(next(self.numbers), each) for each in sorted(priorities * repeats)]
-        self.backlog.publish(
-            [NewEntry("q", name, priority, f"{n}\t\t\t{n}", None) for n, priority, *_ in entries]
-        )
-        for entry in entries:
-            self.keys[name] = model.published(self.keys[name], entry, self.now)
+        tasks = [
+            model.Queued(str(next(self.numbers)), priority=priority)
+            for priority in sorted(priorities * repeats)
+        ]
+        self.backlog.publish([NewTask("q", name, t.priority, t.id, f"\t\t{t.id}") for t in tasks])
+        for task in tasks:
+            self.keys[name] = model.published(self.keys[name], task, self.now)
+        self.counts["published"] += len(tasks)
 
     @rule(seconds=st.integers(1, 4))
     def wait(self, seconds):
@@ -82,125 +100,138 @@ class Machine(RuleBasedStateMachine):
             for each, key in self.keys.items()
             if name in (None, each) and (rank := model.rank(key, self.now))
         }
-        got = self.backlog.claim("q", name, count if name is None else 1, limit, LEASE)
+        got = self.backlog.claim(Wanted("q", name, count if name is None else 1, limit, LEASE, "n"))
         claims = {claim.key: claim for claim in got.claims}
-        taken = {*claims, *got.buried}
-        taken |= self.emptied(ranks.keys() - taken)
-        assert taken <= ranks.keys() and len(claims) <= count
-        for passed_over in ranks.keys() - taken:
-            assert len(claims) == count or taken - claims.keys()
-            in_its_lane = [each for each in taken if self.lane(each) == self.lane(passed_over)]
-            # On a Cluster, a claim of many keys takes them from the best lane first.
-            for each in taken if count == 1 else in_its_lane:
-                assert ranks[each] <= ranks[passed_over] or taken - claims.keys()
-        for each in taken:
-            self.compare(each, claims.get(each), limit, buried=each in got.buried)
+        recovered = self.recover(got)
+        assert len(claims) <= count and claims.keys() | recovered <= ranks.keys()
+        if not recovered - claims.keys():
+            for passed_over in ranks.keys() - claims.keys():
+                assert len(claims) == count
+                in_its_lane = [each for each in claims if self.lane(each) == self.lane(passed_over)]
+                # On a Cluster, a claim of many keys takes them from the best lane first.
+                for each in claims if count == 1 else in_its_lane:
+                    assert ranks[each] <= ranks[passed_over]
+        for claim in got.claims:
+            self.compare(claim, limit)
 
-    def emptied(self, names):
-        """Those that held only placeholders, and have gone with their lease."""
-        may = {name for name in names if not unended(self.keys[name])}
-        return may - {entry.key for entry in self.backlog.entries()} if may else may
+    def recover(self, got):
+        """Follows the store, which may leave some leases that have run out. Returns their keys."""
+        ran_out = {n for n, key in self.keys.items() if key.lease and key.lease.until <= self.now}
+        stale = [Settlement(name, self.keys[name].lease.fence, Action.ACK) for name in ran_out]
+        # An acknowledgement of nothing tells whether its fence is good, and ends the placeholders.
+        left, buried = self.backlog.settle("q", stale).left, []
+        for settlement in stale:
+            key = self.keys[name := settlement.key]
+            if left[name] is None:
+                self.apply(name, change := model.recovered(key, self.now))
+                buried += (TaskName(name, ending.task.id) for ending in change.endings)
+            else:
+                self.apply(name, model.settled(key, self.now, settlement, counted=False))
+        assert sorted(got.buried) == sorted(buried)
+        return {name for name in ran_out if left[name] is None}
 
-    def compare(self, name, claim, limit, *, buried):
-        fence = claim and claim.fence
-        key, dead = model.claimed(self.keys[name], self.now, fence, limit, LEASE)
-        assert (bool(claim), buried) == (bool(key.lease), bool(dead))
-        if claim:
-            assert [number_of(entry) for entry in claim.entries] == [e.position for e in key.batch]
-            assert (claim.attempt, claim.crashed) == (key.attempt, key.crashed)
-            assert all(fence > old.fence for old in self.claims if old.key == name)
-            progress = {number_of(e): (claim.progress or {}).get(e.position) for e in claim.entries}
-            assert progress == {number: self.progress.get(number) for number in progress}
-            self.claims.append(claim)
-        self.keys[name] = key
-        self.dead += dead
+    def compare(self, claim, limit):
+        wanted = Wanted("q", None, 1, limit, LEASE, "n")
+        key = model.claimed(self.keys[claim.key], claim.fence, self.now, wanted)
+        assert [(id, content) for id, _, _, content in claim.tasks] == [
+            (task.id, f"\t\t{task.id}") for task in key.batch
+        ]
+        assert (claim.attempt, claim.crashed) == (key.attempt, key.crashed)
+        assert all(claim.fence > old.fence for old in self.claims if old.key == claim.key)
+        progress = {task.id: task.notes.progress for task in key.batch if task.notes.progress}
+        assert (claim.progress or {}) == progress
+        self.claims.append(claim)
+        self.keys[claim.key] = key
 
     @precondition(lambda self: self.claims)
     @rule(
         back=st.sampled_from([0, 0, 0, 1, 1, 2, 3]),
-        action=st.sampled_from(Action),
+        action=st.sampled_from([*Action, Action.ACK_ALL, Action.BURY]),
         marked=st.sets(st.integers(0, 2), max_size=1),
         delay=st.sampled_from([0, 2 * SECOND]),
         notes=st.booleans(),
     )
     def settle(self, back, action, marked, delay, notes):
         claim = self.claims[-1 - back % len(self.claims)]
-        done = [entry for index, entry in enumerate(claim.entries) if index in marked]
-        if action is Action.ACK_ALL:
-            done = claim.entries
-        elif action in (Action.TOUCH, Action.ISOLATE):
+        ids = [id for id, *_ in claim.tasks]
+        done = [id for index, id in enumerate(ids) if index in marked or action is Action.ACK_ALL]
+        if action in model.RENEWALS:
             delay = LEASE
-        if action is Action.ISOLATE and len(claim.entries) > 1:  # a last attempt has one entry
+        if action is Action.ISOLATE and len(ids) > 1:  # a last attempt has one task
             action = Action.TOUCH
-        asked = Settlement(claim.key, claim.fence, action, [e.position for e in done], delay, "no")
+        asked = Settlement(claim.key, claim.fence, action, done, delay, "no")
         if notes:
-            asked = asked._replace(progress={claim.entries[-1].position: str(self.now)})
-        (left,) = self.backlog.settle("q", [asked])
-        numbered = asked._replace(done=[number_of(entry) for entry in done])
-        expected = model.settled(
-            self.keys[claim.key], self.now, numbered, counted=bool(self.settings.running)
-        )
-        assert left == (expected and len(expected[0].entries))
+            asked = asked._replace(progress={ids[-1]: str(self.now)}, results={ids[0]: "1"})
+        left, trouble = self.backlog.settle("q", [asked])
+        counted = self.settings.counts_leases
+        expected = model.settled(self.keys[claim.key], self.now, asked, counted=counted)
+        assert (left, trouble) == ({claim.key: expected and expected.key.size}, None)
         if expected:
-            before, (after, dead) = self.keys[claim.key], expected
-            self.keys[claim.key] = after
-            self.dead += dead
-            for number in unended(before) - unended(after) - {each.position for each in dead}:
-                self.kept[number], self.done = State.DONE, self.done + 1
-            if notes:
-                self.progress[number_of(claim.entries[-1])] = str(self.now)
+            self.apply(claim.key, expected)
 
-    @rule(name=st.sampled_from(NAMES), index=st.integers(0, 3))
+    @rule(name=st.sampled_from(NAMES), index=st.sampled_from([0, 0, 1, 2, 3, 70]))
     def cancel(self, name, index):
-        key = self.keys[name]
-        for entry in key.entries[index : index + 1]:
-            rows = self.listed(
-                Place.QUEUED, Scope("q", name.partition("\t")[0], name), str(entry.position)
-            )
-            expected = model.cancelled(key, entry.position, self.now)
-            assert len(rows) == (expected is not None)
-            if rows:
-                was = Cancelled.LEASED if entry in key.batch else Cancelled.WAITING
-                assert self.store.tasks.cancel("q", name, rows[0].position) is was
-                assert self.store.tasks.cancel("q", name, rows[0].position) is Cancelled.TOO_LATE
-                self.keys[name], self.kept[entry.position] = expected, State.CANCELLED
+        for task in self.keys[name].tasks[index : index + 1]:
+            expected = model.ended(self.keys[name], task.id, State.CANCELLED, self.now)
+            assert self.backlog.cancel("q", name, task.id) == (expected is not None)
+            assert not self.backlog.cancel("q", name, task.id)
+            if expected:
+                self.apply(name, expected)
 
-    def listed(self, place, scope, id=None):
+    @precondition(lambda self: self.dead())
+    @rule(remedy=st.sampled_from([*Remedy, Remedy.RETRY]), back=st.integers(0, 2))
+    def remedy(self, remedy, back):
+        name = (dead := self.dead())[-1 - back % len(dead)]
+        assert self.backlog.remedy("q", [name], remedy) == 1
+        ending = self.ended[name]
+        key = model.let_go(self.keys[name.key], ending.task, self.now)
+        if remedy is Remedy.KEEP:
+            self.ended[name] = ending._replace(task=ending.task.noting(holds_key=False))
+        else:
+            del self.ended[name]
+        is_retried = remedy is Remedy.RETRY
+        self.keys[name.key] = model.retried(key, [ending.task], self.now) if is_retried else key
+
+    def dead(self):
+        return [name for name, ending in self.ended.items() if ending.state is State.DEAD]
+
+    def listed(self, listing):
         found, after = [], ()
         while after is not None:
-            rows, after = self.store.tasks.page("q", place, scope, id, after, 7)
-            found += rows
+            records, after = self.store.tasks.page("q", listing, Scope(), after, 7)
+            found += records
         return found
 
     @invariant()
     def counts_agree(self):
         self.now += 1001  # no two steps fall on one instant
-        counts, keys = self.backlog.counts().get("q", (0, 0, 0)), self.keys.values()
-        assert counts[0] == sum(len(key.entries) for key in keys)
-        assert counts[2] == len(self.dead)
+        counts = self.backlog.counts().get("q", (0, 0, 0))
+        assert counts[0] == sum(key.size for key in self.keys.values())
+        assert counts[2] == len(self.dead())
 
     def lane(self, name):
         return self.store.lane("q", name)
 
     def teardown(self):
-        dead = [(number_of(entry), entry.attempts) for entry in self.backlog.dead("q", Scope())]
-        kept = [(entry.key, number_of(entry)) for entry in self.backlog.entries()]
-        listed = {place: self.listed(place, Scope()) for place in Place}
+        listed = {listing: self.listed(listing) for listing in Listing}
+        found = [self.store.tasks.get("q", *name) for name in self.ended]
+        in_order = [TaskName(it.key, it.id) for it in self.store.tasks.dead("q", Scope())]
         minutes = self.store.tasks.history("q", self.now // (60 * SECOND) - 100)
         self.store.close()
-        states = {number_of(row): row.state for row in listed[Place.KEPT]}
-        assert states == (self.kept if self.settings.keep_done else {})
-        assert sorted(map(number_of, listed[Place.QUEUED])) == sorted(
-            n for key in self.keys.values() for n in unended(key)
-        )
-        held = [e.position for key in self.keys.values() for e in key.batch if not e.ended]
-        assert sorted(map(number_of, listed[Place.LEASED])) == sorted(held)
-        assert sorted((number_of(row), row.attempts) for row in listed[Place.DEAD]) == sorted(dead)
-        totals = [sum(getattr(m, name) for m in minutes) for name in ("published", "done", "dead")]
-        assert totals == [next(self.numbers), self.done, len(dead)]
-        assert sorted(dead) == sorted(self.dead)
+        assert sorted(in_order) == sorted(self.dead())
+        assert sorted(listed[Listing.KEPT] + listed[Listing.DEAD]) == sorted(found)
+        for record, (task, state, attempts) in zip(found, self.ended.values(), strict=True):
+            assert (record.state, record.attempts, record.notes) == (state, attempts, task.notes)
         for name, key in self.keys.items():
-            assert [n for its, n in kept if its == name] == [e.position for e in key.entries]
+            unended = [(n, t) for n, t in enumerate(key.tasks) if not t.notes.is_placeholder]
+            queued = [record for record in listed[Listing.QUEUED] if record.key == name]
+            assert [(r.id, r.notes, r.state, r.attempts) for r in queued] == [
+                (task.id, task.notes, *key.standing(n, task.notes, self.now)) for n, task in unended
+            ]
+            leased = [record.id for record in listed[Listing.LEASED] if record.key == name]
+            assert leased == [task.id for n, task in unended if n < len(key.batch)]
+        for name in ("published", "done", "failed", "dead"):
+            assert sum(getattr(minute, name) for minute in minutes) == self.counts[name]
 
 
 class Steered(Machine):
@@ -231,8 +262,10 @@ class Steered(Machine):
         if self.store.lanes > 1 and by_name is None:  # or only the lanes that it asks would recover
             self.end_leases_that_ran_out()
         for _ in range(20):
-            got = self.backlog.claim("q", by_name, 1 if by_name else count, limit, LEASE)
-            self.recover(by_name, got)
+            got = self.backlog.claim(
+                Wanted("q", by_name, 1 if by_name else count, limit, LEASE, "n")
+            )
+            self.recover(got)
             assert len(got.claims) <= count
             for claim in got.claims:
                 self.admit(claim, limit, in_order=by_name is None and self.store.lanes == 1)
@@ -251,15 +284,6 @@ class Steered(Machine):
                 back = max(i for i, claim in enumerate(self.claims) if claim.key == name)
                 self.settle(len(self.claims) - 1 - back, Action.RELEASE, set(), 0, False)
 
-    def recover(self, by_name, got):
-        taken = {*got.buried, *(claim.key for claim in got.claims)}
-        for name, key in self.keys.items():
-            ran_out = key.lease and key.lease.until <= self.now and not self.settings.paused
-            if ran_out and (by_name is None or name in taken):
-                self.keys[name], dead = model.recovered(key, self.now)
-                self.dead += dead
-                assert bool(dead) == (name in got.buried)
-
     def admit(self, claim, limit, *, in_order):
         able, tenant = self.able(), tenant_of(claim.key)
         assert claim.key in able
@@ -270,14 +294,12 @@ class Steered(Machine):
         scopes = (WHOLE_QUEUE, tenant)
         most = min(limit, *(self.allowance(each).tasks for each in scopes))
         # In one claim of a fair queue, a tenant's later batches may have had the tokens first.
-        assert len(claim.entries) <= most
-        self.compare(
-            claim.key, claim, len(claim.entries) if self.settings.rate else most, buried=False
-        )
+        assert len(claim.tasks) <= most
+        self.compare(claim, len(claim.tasks) if self.settings.rate else most)
         for each in scopes:
             if rate := self.settings.limits_of(each)[0]:
                 starts = self.starts.get(each, ())
-                self.starts[each] = limits.spent(rate, starts, self.now, len(claim.entries))
+                self.starts[each] = limits.spent(rate, starts, self.now, len(claim.tasks))
 
     def check_turn(self, tenant, able):
         """Nobody is served twice while another, who could have been, is not served at all."""
@@ -314,18 +336,6 @@ class Steered(Machine):
         running = limits.Running(len(ends), min(ends, default=None))
         starts = self.starts.get(tenant, ())
         return limits.allowance(self.settings, tenant, starts, running, self.now)
-
-
-def tenant_of(name):
-    return name.partition("\t")[0]
-
-
-def unended(key):
-    return {entry.position for entry in key.entries if not entry.ended}
-
-
-def number_of(entry):
-    return int(entry.body.rpartition("\t")[2])
 
 
 @slow_on_all_stores

@@ -64,7 +64,10 @@ def test_big_timers_from_set_to_retry(system, new_system, new_store, clock, tmp_
     assert in_steps(lambda: [backlog.fail(backlog.claim("q", attempts=1)) for _ in range(COUNT)])
     assert [task.payload for task in in_steps(lambda: backlog.dead("q"))] == expected
     assert in_steps(lambda: backlog.retry("q")) == COUNT
-    assert in_steps(lambda: system.transfer.load(tmp_path / "all.jsonl")) == {"entry": COUNT}
+    (export := tmp_path / "all.jsonl").write_text(
+        export.read_text().replace('"id": "', '"id": "copy')
+    )
+    assert in_steps(lambda: system.transfer.load(export)) == {"entry": COUNT}
 
     system.spawn(BacklogWorker("q", seen.append, batch=1000))
     in_steps(lambda: clock.advance(0))
@@ -105,7 +108,7 @@ def test_a_long_purge_lets_other_calls_through(system, store):
 
     assert asyncio.run(main()) == 100_000
     assert len(depths - {100_000}) > 1 and len(held) == 32
-    assert leftovers(store) == ["timers"]
+    assert leftovers(store) == ["waiting_timers"]
 
 
 @all_stores

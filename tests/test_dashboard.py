@@ -171,8 +171,9 @@ def test_a_dead_letter_is_not_taken_for_a_later_task_with_its_id(site, system, c
     listing = visit(site + "dead", queue="q").follow("the first")
     question = listing.follow("k").follow("Discard")
     clock.advance(3600)
-    system.backlog.publish("q", "k", id="x")
     assert "the first" in listing.follow("k").text
+    system.backlog.discard("q")
+    system.backlog.publish("q", "k", id="x")
     system.backlog.fail(system.backlog.claim("q", attempts=1), "the second")
     question.press("Discard 1 dead letter")
     assert [task.error for task in system.backlog.dead("q")] == ["the second"]
@@ -200,7 +201,7 @@ def test_an_empty_name_is_not_taken_for_any(site, system):
 def test_a_task_that_cannot_be_decoded_is_shown_with_its_bytes(site, system, store):
     system.backlog.publish("q", "k")
     with contextlib.closing(sqlite3.connect(store.removeprefix("sqlite:///"))) as file, file:
-        file.execute("UPDATE entries SET body = 'rubbish'")
+        file.execute("UPDATE task_keys SET first_content = 'rubbish'")
     assert "k can't be decoded" in visit(site + "tasks").text
     assert system.backlog.claim("q") is None
     (group,) = system.backlog.dead_by_error("q")

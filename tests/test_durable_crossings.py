@@ -149,7 +149,7 @@ def test_a_message_class_may_have_the_name_of_one_of_ours(node):
 def test_a_spot_does_not_move_while_a_deadly_letter_is_looked_for(node, system, store, log):
     system.spots.tell("r", "one", start=Room())
     with sqlite_of(store) as connection:  # as two deaths leave it
-        connection.execute("UPDATE spots SET owner = 'gone', note = 'replay 9 0 0'")
+        connection.execute("UPDATE spot_records SET owner = 'gone', note = 'replay 9 0 0'")
     with Gate() as gate, mock.patch.object(Room, "on_message", gate):
         a = node("a")
         gate.wait()

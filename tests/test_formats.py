@@ -37,9 +37,9 @@ def put_back(folder, kind, store):
         return
     with redis_of(store) as (client, _):
         for line in (folder / f"{kind}.jsonl").read_text().splitlines():
-            command, key, *words = json.loads(line)
-            key = store.partition("prefix=")[2] + key.removeprefix("tickwright")
-            client.execute_command(command, *(word.encode("latin-1") for word in (key, *words)))
+            line = line.replace('"tickwright:{', f'"{store.partition("prefix=")[2]}:{{')
+            command, *words = json.loads(line)
+            client.execute_command(command, *(word.encode("latin-1") for word in words))
 
 
 def take(system, queue):

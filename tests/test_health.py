@@ -131,7 +131,7 @@ def test_the_age_of_a_task_that_is_stuck(system, clock):
     backlog.retry("q")
     backlog.claim("q", "k")
     assert ages() == (0, 80)
-    assert backlog.stats()["q"] == QueueStats(2, 1, 0, 0)
+    assert backlog.stats()["q"] == QueueStats(2, 1, 0, 0, oldest_task_age=80)
 
 
 def test_status_and_metrics_show_that_age_and_each_workers_queue(new_system, store):
@@ -195,7 +195,7 @@ def test_a_cron_timer_that_cannot_be_read_shows(system, store, clock):
         damage(store, b"Europe/Berlin", b"Europe/Nowher")
     else:
         with (sqlite_of if store.startswith("sqlite") else postgres_of)(store) as connection:
-            connection.execute("UPDATE timers SET cron = replace(cron, 'Berlin', 'Nowher')")
+            connection.execute("UPDATE waiting_timers SET cron = replace(cron, 'Berlin', 'Nowher')")
     system.spawn(ShardScanner(interval=86400))
     clock.advance(86400)
     (problem,) = system.health().problems

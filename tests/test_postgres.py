@@ -70,7 +70,7 @@ def run_tasks(system, producer, count):
 )
 def test_the_urls_that_people_have(url, name, postgres_server, new_system):
     new_system(url.format(port=postgres_server.port, name=name)).timers.set("q", "k", delay=1)
-    assert postgres_server.run(f"SELECT count(*) FROM {name}.timers") == [(1,)]
+    assert postgres_server.run(f"SELECT count(*) FROM {name}.waiting_timers") == [(1,)]
 
 
 def test_an_option_that_nobody_knows_is_named():
@@ -119,8 +119,8 @@ def test_it_leaves_alone_a_schema_with_other_tables(postgres_server, new_system,
 def test_a_newer_format_is_refused(system, store, new_system):
     system.timers.list()
     with postgres_of(store) as connection:
-        connection.execute("UPDATE tickwright_store SET format = 3")
-    with pytest.raises(StoreMismatch, match="has format 3"):
+        connection.execute("UPDATE tickwright_store SET format = 4")
+    with pytest.raises(StoreMismatch, match="has format 4"):
         new_system().timers.list()
 
 

@@ -143,7 +143,7 @@ def test_at_max_connections_calls_wait_for_the_pools_own(stack):
 def test_health_shows_a_full_disk(system, store, how):
     system.backlog.publish("q", "k")
     assert system.health().ok
-    table, event = ("keys", "INSERT") if "write" in how else ("tickwright_store", "UPDATE")
+    table, event = ("task_keys", "INSERT") if "write" in how else ("tickwright_store", "UPDATE")
     with postgres_of(store) as connection:
         connection.execute(
             "CREATE FUNCTION is_full() RETURNS trigger LANGUAGE plpgsql AS"

@@ -50,9 +50,11 @@ def test_a_slot_that_is_stuck_in_a_move_is_named(stack, tmp_path):
     cluster = stack(Cluster(tmp_path))
     system = stack(ActorSystem(cluster.url))
     system.timers.set("q", "k", delay=9)
-    source = next(node for node in cluster.nodes if node.client.keys("*timers*"))
+    source = next(node for node in cluster.nodes if node.client.keys("*timer-records"))
     target = next(node for node in cluster.nodes if node is not source)
-    slot = source.client.execute_command("CLUSTER", "KEYSLOT", source.client.keys("*timers*")[0])
+    slot = source.client.execute_command(
+        "CLUSTER", "KEYSLOT", source.client.keys("*timer-records")[0]
+    )
     ids = [node.client.execute_command("CLUSTER", "MYID") for node in (source, target)]
     target.client.execute_command("CLUSTER", "SETSLOT", slot, "IMPORTING", ids[0])
     source.client.execute_command("CLUSTER", "SETSLOT", slot, "MIGRATING", ids[1])

@@ -77,6 +77,7 @@ def test_all_that_it_left_goes_on(release, store, node, clock, tmp_path):
     if "hash value is not an integer" in written.stderr:
         pytest.skip("that release does not run on Redis 7.2.4")
     assert written.returncode == 0, written.stderr
+    clock.jump(20)  # so that its node's lease has run out
     system, ran = node("new", [Game]), []
     system.timers.declare("g", [Timer("once", "k", delay=1)])
     system.spawn(ShardScanner())

@@ -35,8 +35,8 @@ JOBS = """
 def run(tmp_path, store, stack):
     (tmp_path / "jobs.py").write_text(textwrap.dedent(JOBS))
 
-    def run(*options, target="jobs:setup", store=store):
-        words = ["tickwright.cli", "run", target, "--store", store, "--node", "n", *options]
+    def run(*options, target="jobs:setup", store=store, node="n"):
+        words = ["tickwright.cli", "run", target, "--store", store, "--node", node, *options]
         return stack(Process("-m", *words, cwd=tmp_path, stderr=subprocess.PIPE))
 
     return run
@@ -49,7 +49,7 @@ def test_it_takes_only_the_queues_that_it_is_given(run, new_system):
     run("--queues", "pdf,mail", "--concurrency", 2)
     until(lambda: list(backlog.stats()) == ["other"])
     assert backlog.list("other")[0].attempts == 0
-    mistyped = run("--queues", "pfd", "--node", "m")
+    mistyped = run("--queues", "pfd", node="m")
     assert "Did you mean 'pdf'?" in mistyped.stderr.read() and mistyped.wait() == 1
 
 

@@ -11,7 +11,8 @@ from models import check_model
 
 from tickwright.actors import ActorSystem, ManualClock, ShardScanner
 from tickwright.messages import ClaimLost, Pause, Tick
-from tickwright.stores.contract.store import Action, Settlement
+from tickwright.stores.contract.backlog import Action, Settlement, Wanted
+from tickwright.stores.contract.tasks import State
 from tickwright.stores.rules import backlog as model
 
 KEYS = st.sampled_from("ab")
@@ -71,16 +72,18 @@ class Model(RuleBasedStateMachine):
         if model.rank(key, self.now) is None:
             assert batch is None
             return
-        key = self.update(name, *model.claimed(key, self.now, batch and batch.fence, limit, 3))
-        if not key.entries:
+        key = self.update(name, model.recovered(key, self.now))
+        if not key.tasks:
             assert batch is None
             return
-        assert [task.payload for task in batch] == [entry.position for entry in key.batch]
+        wanted = Wanted("q", name, 1, limit, 3)
+        key = self.keys[name] = model.claimed(key, batch.fence, self.now, wanted)
+        assert [str(task.payload) for task in batch] == [task.id for task in key.batch]
         assert batch.attempt == key.attempt
         assert all(batch.fence > old.fence for old in self.batches if old.key == name)
         if model.must_run_alone(key.crashed, key.attempt, ATTEMPTS):
             alone = Settlement(name, batch.fence, Action.ISOLATE, delay=3)
-            self.update(name, *model.settled(key, self.now, alone))
+            self.update(name, model.settled(key, self.now, alone, counted=False))
         self.batches.append(batch)
 
     @precondition(lambda self: self.batches)
@@ -90,7 +93,7 @@ class Model(RuleBasedStateMachine):
     )
     def settle(self, back, how):
         batch = self.batches[-1 - back % len(self.batches)]
-        everything = [task.payload for task in batch]
+        everything = [str(task.payload) for task in batch]
         failure = model.action_after_failure(len(batch), 0, batch.attempt, ATTEMPTS)
         call, *outcome = {
             "touch": (lambda: self.backlog.touch(batch), Action.TOUCH, [], 3),
@@ -102,25 +105,27 @@ class Model(RuleBasedStateMachine):
             ),
         }[how]
         settlement = Settlement(batch.key, batch.fence, *outcome)
-        if (expected := model.settled(self.keys[batch.key], self.now, settlement)) is None:
+        if (
+            expected := model.settled(self.keys[batch.key], self.now, settlement, counted=False)
+        ) is None:
             with pytest.raises(ClaimLost):
                 call()
             return
-        left, key = call(), self.update(batch.key, *expected)
-        assert how == "touch" or left == len(key.entries)
+        left, key = call(), self.update(batch.key, expected)
+        assert how == "touch" or left == key.size
 
     def append(self, name, number):
-        self.keys[name] = model.published(self.keys[name], model.Entry(number), self.now)
+        self.keys[name] = model.published(self.keys[name], model.Queued(str(number)), self.now)
 
-    def update(self, name, key, dead):
-        self.keys[name] = key
-        self.dead += [each.position for each in dead]
-        return key
+    def update(self, name, change):
+        self.keys[name] = change.key
+        self.dead += [int(each.task.id) for each in change.endings if each.state is State.DEAD]
+        return change.key
 
     @invariant()
     def counts_agree(self):
         stats = self.backlog.stats().get("q")
-        depth = sum(len(key.entries) for key in self.keys.values())
+        depth = sum(key.size for key in self.keys.values())
         assert ((stats.depth, stats.dead) if stats else (0, 0)) == (depth, len(self.dead))
 
     def teardown(self):

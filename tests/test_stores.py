@@ -38,14 +38,14 @@ def test_another_shard_count_or_a_newer_format_is_refused(new_system, store, kin
         new_system(with_option(store, "shards=4")).timers.get("q", "k")
     if kind == "sqlite":
         with sqlite_of(store) as connection:
-            connection.execute("PRAGMA user_version = 3")
+            connection.execute("PRAGMA user_version = 4")
     elif kind == "postgres":
         with postgres_of(store) as connection:
-            connection.execute("UPDATE tickwright_store SET format = 3")
+            connection.execute("UPDATE tickwright_store SET format = 4")
     else:
         with redis_of(store) as (client, keys):
-            client.hset(next(key for key in keys if key.endswith(b":meta")), "format", 3)
-    with pytest.raises(StoreMismatch, match="format 3"):
+            client.hset(next(key for key in keys if key.endswith(b":meta:store")), "format", 4)
+    with pytest.raises(StoreMismatch, match="format 4"):
         new_system().timers.get("q", "k")
 
 
@@ -157,7 +157,9 @@ def test_shards_spread_over_the_primaries(system, store):
     system.timers.set_many(Timer("q", str(n), delay=1) for n in range(300))
     with redis_of(store) as (client, keys):
         assert len({client.keyslot(key) for key in keys}) == 16
-        homes = [client.get_node_from_key(key).port for key in keys if key.endswith(b":due")]
+        homes = [
+            client.get_node_from_key(key).port for key in keys if key.endswith(b":timer-order")
+        ]
     assert sorted(map(homes.count, set(homes))) == [5, 5, 6]
 
 
@@ -165,7 +167,7 @@ def test_shards_spread_over_the_primaries(system, store):
 def test_a_failing_shard_holds_up_no_other(system, store, clock):
     system.timers.set_many(Timer("q", str(n), delay=1) for n in range(300))
     with redis_of(store) as (client, keys):
-        broken = next(key for key in keys if key.endswith(b":due"))
+        broken = next(key for key in keys if key.endswith(b":timer-order"))
         stuck = client.zcard(broken)
         client.rename(broken, b"aside:" + broken)
         client.set(broken, "wrong type")
@@ -223,7 +225,7 @@ def test_a_depth_that_redis_counted_twice_is_right_once_the_queue_empties(
         backlog.publish("q", "bad")
         backlog.fail(backlog.claim("q", attempts=1))
     backlog.publish("q", "k")
-    (depths,) = own_redis.client.keys("*:queues")
+    (depths,) = own_redis.client.keys("*:depths")
     own_redis.client.hincrby(depths, "q", 60)
     backlog.ack(backlog.claim("q"))
     left = {name: (queue.depth, queue.dead) for name, queue in backlog.stats().items()}
@@ -347,7 +349,7 @@ def test_sentinel_failover(new_system, tmp_path):
         until(lambda: [s for s in sentinel.client.sentinel_slaves("main") if s["master-port"]])
         system = new_system(f"redis+sentinel://127.0.0.1:{sentinel.port}/main", clock=None)
         system.backlog.publish("q", "replicated")
-        until(lambda: replica.client.keys("*replicated"))
+        until(lambda: replica.client.keys("*:task-keys:q"))
 
         replica.process.send_signal(signal.SIGSTOP)
         primary.client.client_kill_filter(_type="slave")

@@ -157,7 +157,7 @@ def test_a_waiting_task_is_cancelled_once(backlog, store):
     backlog.ack(batch)
     assert not backlog.cancel("q", "k", ids[1])
     assert [backlog.get("q", "k", id).state for id in ids] == ["cancelled", "done"] * 2
-    assert (backlog.purge(tenant=""), set(leftovers(store)) - {"settings"}) == (0, set())
+    assert (backlog.purge(tenant=""), set(leftovers(store)) - {"queue-settings"}) == (0, set())
 
 
 @all_stores
@@ -237,9 +237,9 @@ def test_what_is_kept_cleans_up_after_itself(system, backlog, clock, store, acto
         backlog.ack(batch)
     system.spawn(actor())
     clock.advance(3590)
-    assert "kept" in leftovers(store)
+    assert {"ended_tasks", "kept-tasks"} & set(leftovers(store))
     clock.advance(20)
-    assert set(leftovers(store)) <= {"settings"} and has_history(store)
+    assert set(leftovers(store)) <= {"queue-settings"} and has_history(store)
     clock.advance(7 * 86400 + 10)
     assert not has_history(store)
 
@@ -272,12 +272,20 @@ def test_an_export_has_settings_headers_and_tracebacks(
 
 
 @all_stores
-def test_an_id_that_was_used_before_shows_its_latest_task(backlog, clock):
-    for payload, end in enumerate([backlog.ack, backlog.fail, backlog.ack]):
-        backlog.publish("q", "k", payload, id="x")
-        end(backlog.claim("q", attempts=1))
-        assert backlog.wait("q", "k", "x").payload == payload
-        clock.jump(700)
+@pytest.mark.parametrize("state", ["waiting", "done", "dead"])
+def test_an_id_names_one_task_for_as_long_as_that_is_in_the_store(backlog, clock, state):
+    backlog.publish("q", "k", "first", id="x")
+    if state != "waiting":
+        (backlog.ack if state == "done" else backlog.fail)(backlog.claim("q", attempts=1))
+    clock.jump(3000)
+    backlog.publish("q", "k", "a repeat", id="x")
+    assert [(task.payload, task.state) for task in listed(backlog)] == [("first", state)]
+    backlog.cancel("q", "k", "x")
+    backlog.discard("q")
+    clock.jump(3601)
+    backlog.publish("q", "k", "second", id="x")
+    backlog.ack(backlog.claim("q"))
+    assert [(task.payload, task.state) for task in listed(backlog)] == [("second", "done")]
 
 
 @each_kind_of_store

@@ -1,4 +1,4 @@
-"""The two promises, against the code of the format-1 release itself."""
+"""The two promises, against the code of the releases themselves."""
 
 import contextlib
 import json
@@ -8,49 +8,96 @@ from pathlib import Path
 
 import pytest
 from helpers import Process, in_thread, run_python
-from inside import leftovers
 from releases import FORMAT_1, FORMAT_2, check_out
 
-from tickwright.actors import BacklogWorker, ShardScanner
-from tickwright.messages import GiveUp, Tick, Timer
+from tickwright.actors import ActorSystem, ShardScanner
+from tickwright.messages import StoreMismatch, Tick
 
-released_stores = pytest.mark.parametrize("kind", ["sqlite", "redis", "cluster"])
-BIG = "x" * 10_000
+released_stores = pytest.mark.parametrize(
+    ("commit", "kind"),
+    [
+        *((FORMAT_1, kind) for kind in ("sqlite", "redis", "cluster")),
+        *((FORMAT_2, kind) for kind in ("sqlite", "redis", "cluster", "postgres")),
+    ],
+)
+BIG = "x" * 400_000
 # It runs each line that it is sent, and prints the outcome. Its clock stands where ours begins.
 OLD_PROCESS = """
 import json, sys
+import attrs
 from tickwright.actors import *
 from tickwright.messages import *
-from tickwright.stores.contract import FORMAT
 
-assert FORMAT == 1
-clock = ManualClock()
-system = ActorSystem(sys.argv[1], clock=clock)
+@attrs.define
+class Room(Spot):
+    def on_message(self, message):
+        return message
+
+clock, BIG = ManualClock(), "x" * 400_000
+system = ActorSystem(sys.argv[1], clock=clock, node="veteran")
 timers, backlog = system.timers, system.backlog
 for line in sys.stdin:
     try:
         print(json.dumps(eval(line), default=repr), flush=True)
-    except StoreError as error:
-        print(json.dumps(f"raised {type(error).__name__}"), flush=True)
+    except TickwrightError as error:
+        print(json.dumps(f"raised {type(error).__name__}: {error}"), flush=True)
+"""
+# Opens the store in one child after another. Each is killed one step further into the upgrade.
+KILLED_AT_EVERY_STEP = """
+    import itertools, os, signal, sys
+    from tickwright.actors import ActorSystem, ManualClock
+    from tickwright.stores.migrations.sql import Mover
+    from tickwright.stores.redis.server import Server
+
+    step, run, steps = Mover.step, Server._run, itertools.count()
+
+    def die_if(condition):
+        if condition:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    def sql_step(mover, transaction):
+        more = step(mover, transaction)
+        transaction.ask("SELECT 1").value
+        die_if(next(steps) == min(child, 1))  # before it commits
+        return more
+
+    def redis_call(server, client, script, lane, args, shards):
+        reply = run(server, client, script, lane, args, shards)
+        if script == "upgrade":
+            die_if(args[0] == "begin" and lane == child)
+            die_if(args[0] == "take" and reply[1] and next(steps) == 1)
+        return reply
+
+    Mover.step, Server._run = sql_step, redis_call
+    for child in itertools.count():
+        if not os.fork():
+            ActorSystem(sys.argv[1], clock=ManualClock()).timers.stats()
+            os._exit(0)
+        if (status := os.waitstatus_to_exitcode(os.wait()[1])) != -signal.SIGKILL:
+            print(child)
+            sys.exit(status)
 """
 
 
 @pytest.fixture(scope="module")
-def release(tmp_path_factory):
-    return check_out(FORMAT_1, tmp_path_factory.mktemp("release"))
+def releases(tmp_path_factory):
+    return {it: check_out(it, tmp_path_factory.mktemp("release")) for it in (FORMAT_1, FORMAT_2)}
 
 
 @pytest.fixture
-def start_old(release, store):
+def start_old(releases, commit, store):
     with contextlib.ExitStack() as stack:
 
         def start():
-            process = Process("-c", OLD_PROCESS, store, stdin=subprocess.PIPE, env=release)
-            stack.enter_context(process)
+            options = {"stdin": subprocess.PIPE, "env": releases[commit]}
+            process = stack.enter_context(Process("-c", OLD_PROCESS, store, **options))
 
             def call(line):
                 print(line, file=process.stdin, flush=True)
-                return json.loads(process.stdout.readline())
+                answer = json.loads(process.stdout.readline())
+                if "hash value is not an integer" in str(answer):
+                    pytest.skip("that release does not run on Redis 7.2.4")
+                return answer
 
             return call
 
@@ -59,115 +106,111 @@ def start_old(release, store):
 
 @pytest.fixture
 def old(start_old):
-    """A format-1 process that has used each kind of call, and so has its scripts in Redis."""
+    """An old process that has used each kind of call, and so has its scripts in Redis."""
     old = start_old()
-    old("(scanner := system.spawn(ShardScanner())).ask(Pause())")
-    old("timers.set_many(Timer('w', str(n), delay=0) for n in range(200)), scanner.ask(Tick())")
-    old("backlog.ack(backlog.claim('w')), timers.cancel('w', 'k'), backlog.purge(tenant='')")
+    old("timers.set_many(Timer('w', str(n), delay=0) for n in range(200))")
+    old("timers.flush('w', '0'), backlog.ack(backlog.claim('w')), timers.cancel('w', 'k')")
+    assert old("backlog.purge(tenant='')") == 199
     return old
 
 
-@released_stores
-def test_old_and_new_share_a_store_through_a_rolling_deploy(old, start_old, system, store, clock):
-    old("backlog.publish('q', 'held', 1), (held := backlog.claim('q'))")
-    timers, backlog = system.timers, system.backlog
-    timers.set("q", "new", delay=0, tenant="t", payload=BIG)
-    timers.set("q", "cancelled", delay=0, tenant="t")
-    assert start_old()("timers.stats()") == "raised StoreMismatch"
-
-    assert old("timers.set('q', 'old', delay=9, tenant='t')") is True
-    assert old("timers.cancel('q', 'cancelled', tenant='t')") is True
-    assert old("timers.get('q', 'new', tenant='t').payload") == BIG
-    assert [timer.key for timer in timers.list(tenant="t")] == ["new", "old"]
-    assert (backlog.claim("q"), old("backlog.ack(held)")) == (None, 0)
-    assert old("scanner.ask(Tick()).fired") == 1
-    backlog.fail(backlog.claim("q"), delay=0)
-    assert old("(batch := backlog.claim('q')).attempt, batch[0].payload") == [2, BIG]
-    assert old("backlog.ack(batch)") == 0
-    assert (backlog.purge(tenant="t"), backlog.stats()) == (1, {})
-    clock.jump(8 * 86400)
-    system.spawn(ShardScanner()).ask(Tick())
-    assert set(leftovers(store)) <= {"begun"}  # which goes with the queue's next batch
+def fill(old, commit):
+    headers = ", headers={'n': str(n)}" * (commit == FORMAT_2)
+    for line in (
+        f"timers.set_many(Timer('t', str(n), delay=999, tenant=f't{{n % 3}}'{headers})"
+        " for n in range(1200))",
+        f"backlog.publish_many(Entry('q', str(n % 600), n, id=str(n){headers})"
+        " for n in range(1500))",
+        "[backlog.publish('q', 'big', [n, BIG]) for n in range(5)]",
+        "[backlog.publish('d', 'k', n, id=str(n)) for n in range(3)]",
+        "[backlog.fail(backlog.claim('d', attempts=1, limit=1), f'n\\xe9\\t{n}') for n in range(3)]",
+        "backlog.publish('twice', 'k', 'first', id='x'), clock.jump(601)",
+        "backlog.publish('twice', 'k', 'second', id='x')",
+    ):
+        assert "raised" not in str(old(line))
 
 
-@released_stores
-def test_an_old_process_works_on_in_a_queue_that_is_steered(old, system, clock):
-    backlog = system.backlog
-    old("backlog.publish('q', 'dies', 0), backlog.fail(backlog.claim('q', attempts=1))")
-    held = old("backlog.publish('q', 'held', 1, tenant='t'), (held := backlog.claim('q'))")[0]
-    backlog.configure("q", fair=True, tenant_running=1, keep_done=60)
-    old("backlog.publish('q', 'old', 2, tenant='t'), backlog.publish('q', 'old', 3, tenant='u')")
-    assert backlog.get("q", "held", held, tenant="t").state == "running"
-    assert [task.payload for task in backlog.list("q", key="dies")] == [0]
-    assert (backlog.claim("q").tenant, backlog.claim("q")) == ("u", None)
-    assert old("backlog.ack(held)") == 0
-    clock.jump(120)  # it can't tell the others that its lease has ended
-    assert {backlog.claim("q")[0].payload for _ in range(2)} == {2, 3}
-
-
-@released_stores
-def test_headers_pass_through_an_old_process(old, system):
-    system.timers.set("q", "k", delay=0, payload={"n": 1}, headers={"request": "r1"})
-    system.backlog.pause("q")  # which binds only new nodes
-    assert old("scanner.ask(Tick()).fired") == 1
-    assert old("(batch := backlog.claim('q', attempts=1))[0].payload") == {"n": 1}
-    assert old("backlog.fail(batch), backlog.retry('q')") == [0, 1]
-    system.backlog.resume("q")
-    batch = system.backlog.claim("q")
-    assert batch[0].headers == {"request": "r1"}
-    system.backlog.fail(batch, GiveUp("never"))
-    assert old("[task.error for task in backlog.dead('q')]") == ["never"]
-
-
-def test_the_release_refuses_only_an_export_that_it_cannot_read(old, system, tmp_path):
-    system.backlog.publish("q", "k")
-    system.transfer.export(tmp_path / "plain")
-    system.backlog.publish("q", "k", headers={"a": "b"})
-    system.transfer.export(tmp_path / "new")
-    assert old(f"system.transfer.load('{tmp_path}/plain')") == {"entry": 1}
-    assert old(f"system.transfer.load('{tmp_path}/new')") == "raised StoreMismatch"
+def check_all_is_there(system, commit):
+    backlog, has_headers = system.backlog, commit == FORMAT_2
+    timers = system.timers.list(tenant="t1", limit=1000)
+    assert sorted(int(timer.key) for timer in timers) == list(range(1, 1200, 3))
+    assert all(timer.headers == ({"n": timer.key} if has_headers else {}) for timer in timers)
+    assert {name: (it.depth, it.dead) for name, it in backlog.stats().items()} == {
+        "q": (1505, 0),
+        "d": (0, 3),
+        "twice": (2, 0),
+    }
+    assert [(t.id, t.error) for t in backlog.dead("d")] == [(str(n), f"né\t{n}") for n in range(3)]
+    first, second = backlog.claim("twice")
+    assert (first.id, first.payload, second.payload) == ("x", "first", "second")
+    assert backlog.get("twice", "k", second.id).payload == "second"
+    assert [task.payload for task in backlog.claim("q", "big")] == [[n, BIG] for n in range(5)]
+    for key in (0, 299, 599):
+        assert [(task.id, task.payload, task.headers) for task in backlog.claim("q", str(key))] == [
+            (str(n), n, {"n": str(n)} if has_headers else {}) for n in range(key, 1500, 600)
+        ]
 
 
 @released_stores
-def test_a_day_later_an_old_process_fails_rather_than_do_harm(old, system, clock):
-    old("timers.set_many(Timer('q', str(n), delay=n, tenant=f't{n % 3}') for n in range(9000))")
-    system.timers.stats()
-    clock.jump(86400)
-    system.timers.set("q", "big", delay=0, tenant="t1", payload=BIG)
-    assert len(system.timers.list(tenant="t1", limit=10_000)) == 3001
-    assert old("timers.flush('q', 'big', tenant='t1')") == "raised StoreError"
-    was_set = old("timers.set('q', 'late', delay=0, tenant='t2')") is True
-    assert system.backlog.purge(tenant="t2") == 3000 + was_set
-
-    seen = []
-    system.spawn(ShardScanner()).ask(Tick())
-    system.spawn(BacklogWorker("q", seen.extend))
-    clock.advance(0)
-    assert len(seen) == 6001 and [task.payload for task in seen if task.payload] == [BIG]
+def test_an_upgrade_that_is_killed_at_every_step_loses_nothing(old, commit, store, system):
+    fill(old, commit)
+    killed = run_python(KILLED_AT_EVERY_STEP, store)
+    assert (killed.returncode, killed.stderr) == (0, "") and int(killed.stdout) > 5
+    check_all_is_there(system, commit)
 
 
-@pytest.mark.parametrize("kind", ["sqlite", "redis"])
-def test_processes_upgrade_a_store_at_once(old, system, store):
+@released_stores
+def test_processes_upgrade_a_store_at_once(old, commit, store, system):
     code = """
         import sys
-        from tickwright.actors import ActorSystem
+        from tickwright.actors import ActorSystem, ManualClock
 
-        ActorSystem(sys.argv[1]).backlog.publish("q", "k")
+        print(ActorSystem(sys.argv[1], clock=ManualClock()).backlog.stats()["q"].depth)
     """
-    old("backlog.publish('q', 'k')")
-    runs = [in_thread(run_python, code, store) for _ in range(4)]
-    assert [run.result().stderr for run in runs] == [""] * 4
-    assert system.backlog.stats()["q"].depth == 5
+    fill(old, commit)
+    runs = [in_thread(run_python, code, store) for _ in range(3)]
+    assert [(run.result().stdout, run.result().stderr) for run in runs] == [("1505\n", "")] * 3
+    check_all_is_there(system, commit)
 
 
-@pytest.mark.parametrize("kind", ["sqlite", "redis"])
-def test_the_old_release_imports_todays_export(system, start_old, new_system, new_store, tmp_path):
-    source = new_system(new_store())
-    source.timers.set_many([Timer("q", "k", delay=9, tenant="t", payload=BIG)])
-    source.transfer.export(tmp_path / "all.jsonl")
-    old = start_old()
-    assert old(f"system.transfer.load({str(tmp_path / 'all.jsonl')!r})") == {"timer": 1}
-    assert old("timers.get('q', 'k', tenant='t').payload") == BIG
+@released_stores
+def test_a_store_is_left_alone_while_an_old_node_runs(old, store, clock):
+    old("system.start(), system.spawn(SpotHost([Room], durable=True))")
+    assert old("system.spots.ask('room', 1, start=Room())") == 1
+    with pytest.raises(StoreMismatch, match="stop the node 'veteran'"):
+        ActorSystem(store, clock=clock).timers.stats()
+    assert old("backlog.publish('q', 'k', id='late'), system.spots.ask('room', 2)") == ["late", 2]
+    old("system.stop()")
+    with ActorSystem(store, clock=clock) as system:
+        assert system.backlog.claim("q")[0].id == "late"
+
+
+@released_stores
+def test_after_the_upgrade_an_old_process_writes_nothing(old, start_old, new_system, clock):
+    old("system.start(), system.spawn(SpotHost([Room], durable=True))")
+    old("system.spots.ask('room', 1, start=Room()), system.spots.tell('room', 2)")
+    old("timers.set('q', 'k', delay=9999)")
+    old("backlog.publish('q', 'held'), (held := backlog.claim('q'))")
+    clock.jump(60)  # as if it were frozen, so that its lease has run out
+    system = new_system()
+    system.spawn(ShardScanner()).ask(Tick())
+    for write in (
+        "timers.set('q', 'late', delay=0)",
+        "timers.cancel('q', 'k')",
+        "backlog.publish('q', 'held')",
+        "backlog.publish('new', 'late', id='x')",
+        "backlog.ack(held)",
+        "backlog.purge(tenant='')",
+        "system.spots.tell('room', 3)",
+        "system.spots.tell('late', 3, start=Room())",
+    ):
+        assert str(old(write)).startswith("raised"), write
+    assert start_old()("timers.stats()").startswith("raised Store")
+    assert [timer.key for timer in system.timers.list()] == ["k"]
+    assert {name: it.depth for name, it in system.backlog.stats().items()} == {"q": 1}
+    system.backlog.publish("new", "late", id="x")
+    assert system.backlog.get("new", "late", "x")
+    assert [spot.id for spot in system.spots.list()] == ["room"]
 
 
 @pytest.mark.parametrize("commit", [FORMAT_1, FORMAT_2])
@@ -179,36 +222,3 @@ def test_the_examples_of_the_old_manuals_still_run(commit, tmp_path):
             (tmp_path / page.stem).mkdir()
             result = run_python("\n".join(blocks), cwd=tmp_path / page.stem)
             assert (result.returncode, result.stderr) == (0, ""), page.name
-
-
-SIGNATURES = """
-    import importlib, inspect, json
-    from tickwright.actors import Actor, ActorSystem
-
-    system, found = ActorSystem(), {}
-    parts = ("timers", "backlog", "spots", "nodes", "idle", "quarantine", "transfer")
-    owners = {"system": system} | {part: getattr(system, part) for part in parts}
-    for layer in ("messages", "stores", "actors"):
-        package = importlib.import_module(f"tickwright.{layer}")
-        owners |= {name: getattr(package, name) for name in package.__all__}
-    owners |= {"ref": system.spawn(Actor()), "group": system.supervisor("group")}
-    for title, owner in owners.items():
-        members = {name: getattr(owner, name, None) for name in dir(owner) if name[0] != "_"}
-        for name, member in {"": owner, **members}.items():
-            try:
-                given = inspect.signature(member).parameters.values()
-            except (TypeError, ValueError):  # not for calling, as a twin on its class was
-                found[f"{title}.{name}"] = None
-                continue
-            found[f"{title}.{name}"] = [[p.name, p.kind.name, p.default is p.empty] for p in given]
-    print(json.dumps(found))
-"""
-
-
-def test_every_released_call_takes_the_arguments_that_it_took(release):
-    then, now = (json.loads(run_python(SIGNATURES, env=env).stdout) for env in (release, None))
-    assert len(then) > 300 and then.keys() - now.keys() == set()
-    for name, old in ((name, old) for name, old in then.items() if old is not None):
-        assert [parameter for parameter in now[name] if parameter in old] == old, name
-        for _, kind, required in (parameter for parameter in now[name] if parameter not in old):
-            assert kind == "KEYWORD_ONLY" and not required, name

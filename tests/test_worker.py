@@ -276,7 +276,7 @@ def test_a_key_with_a_damaged_escape_runs_as_it_is_stored(new_system, clock, tmp
     system, ran = new_system(url := f"sqlite:///{tmp_path}/keys.db"), []
     system.backlog.publish("q", "bad")
     with sqlite_of(url) as connection:
-        for table in ("keys", "entries"):
+        for table in ("task_keys", "queued_tasks"):
             connection.execute(f"UPDATE {table} SET key = key || ?", ["\\"])
         connection.commit()
     system.spawn(BacklogWorker("q", lambda batch: ran.append(batch.key)))

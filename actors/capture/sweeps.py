@@ -19,6 +19,7 @@ from ...messages import (
 )
 from ...stores.files.source import CaptureSource, Item
 from ..actor import Context
+from ..client.capture_records import Attempts
 from ..client.spaces import LEASE
 from ..runtime.clock import nanoseconds
 from ..runtime.coroutines import Running
@@ -28,7 +29,7 @@ from ..runtime.results import work_left_in
 from ..runtime.serial import SerialJob
 from ..runtime.ticker import Alarm
 from ..runtime.waits import Answered, Reply
-from .ledger import Attempts, Ledger
+from .ledger import Ledger
 
 _FULL = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)
 _SQLITE_DOWN = (

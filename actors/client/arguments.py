@@ -6,10 +6,13 @@ from typing import Any
 from ...messages import Entry, InvalidValue, Timer, checks
 from ...messages.instants import to_us
 from ...stores.contract import text
+from ...stores.contract.backlog import NewTask
 from ...stores.contract.scope import Scope
-from ...stores.contract.store import LAST_US, DeadEntry, IfExists, NewEntry, NewTimer
+from ...stores.contract.tasks import TaskRecord
+from ...stores.contract.timers import LAST_US, IfExists, NewTimer
+from ...stores.contract.tuples import new_tuple
 from ...stores.rules.cron import next_after, stored_cron
-from .batches import body_of
+from .stored_tasks import task_content
 
 ID_BYTES = 12  # of a task's id, if we make it
 
@@ -38,26 +41,25 @@ def scope_of(queue: str | None, key: str | None, tenant: str | None) -> Scope:
     )
 
 
-def size_of(entry: NewEntry | DeadEntry) -> int:
-    return len(entry.body) + len(entry.key)
+def size_of(task: NewTask | TaskRecord) -> int:
+    return len(task.content) + len(task.key)
 
 
-def checked_entry(entry: Entry, new_id: str, headers: Mapping[str, str]) -> tuple[str, NewEntry]:
+def checked_entry(entry: Entry, new_id: str, headers: Mapping[str, str]) -> tuple[str, NewTask]:
     """With its id. That is `new_id` unless it has its own."""
     if entry.id == "":
         raise InvalidValue("id must not be empty: leave it out to have one made")
-    unique = None if entry.id is None else text.stored_name("id", entry.id)
-    id, priority = entry.id or new_id, entry.priority
+    own_id, priority = entry.id, entry.priority
+    stored_id = new_id if own_id is None else text.stored_name("id", own_id)
     seq = None if entry.seq is None else checks.whole("seq", entry.seq, -(2**63), 2**64)
-    content = text.dump(entry.payload)
-    if headers or entry.headers is not None:
-        content += text.dump_headers(entry.headers, headers)
+    content = text.content_of(entry.payload, entry.headers, headers)
     queue, key, kind = text.stored_identity(
         entry.queue, entry.tenant, entry.key, entry.kind, "kind"
     )
     if type(priority) is not int or priority:
         checked_priority(priority)
-    return id, NewEntry(queue, key, priority, body_of(unique or id, kind, seq, content), unique)
+    fields = (queue, key, priority, stored_id, task_content(kind, seq, content), own_id is not None)
+    return own_id or new_id, new_tuple(NewTask, fields)
 
 
 class TimerChecker:
@@ -70,9 +72,8 @@ class TimerChecker:
         def check(t: Timer) -> NewTimer:
             if type(t) is not Timer:
                 checks.instance("each timer", t, Timer)
-            when, content = (t.delay, t.at, t.every, t.cron, t.tz, t.max_wait), text.dump(t.payload)
-            if added or t.headers is not None:
-                content += text.dump_headers(t.headers, added)
+            when = (t.delay, t.at, t.every, t.cron, t.tz, t.max_wait)
+            content = text.content_of(t.payload, t.headers, added)
             return self.check(
                 t.queue, t.tenant, t.key, t.name, when, content, t.if_exists, t.priority
             )

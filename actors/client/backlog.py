@@ -1,7 +1,7 @@
 """`system.backlog`."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Protocol
 
 from ...messages import (
@@ -17,14 +17,15 @@ from ...messages import (
 )
 from ...messages.checks import Duration
 from ...stores.contract import text
+from ...stores.contract.backlog import CRASHED, Action, NewTask, Settlement, Wanted
 from ...stores.contract.steps import in_steps
-from ...stores.contract.store import CRASHED, Action, NewEntry, Settlement, Store
+from ...stores.contract.store import Store
 from ..runtime.twins import twin
 from . import batches
 from .arguments import ID_BYTES, checked_entry, micros, scope_of, size_of
 from .batches import ClaimOptions
 from .calls import CHECKED_AT_ONCE
-from .dead_letters import DeadLetterCalls, remove_dead
+from .dead_letters import DeadLetterCalls
 from .link import StoreLink
 from .queues import QueueCalls
 from .tasks import TaskCalls
@@ -55,7 +56,8 @@ class Backlog(QueueCalls, TaskCalls, DeadLetterCalls):
     happened.
     """
 
-    def __init__(self, link: StoreLink, emit: Emit) -> None:
+    def __init__(self, link: StoreLink, emit: Emit, node: Callable[[], str]) -> None:
+        self._node = node
         self._link = link
         self._calls = link.calls
         self._scheduler = link.scheduler
@@ -83,7 +85,8 @@ class Backlog(QueueCalls, TaskCalls, DeadLetterCalls):
             payload: Any JSON value of up to 1 MiB.
             kind: Your own label, passed through.
             seq: Your own number, passed through. It has no effect on the order.
-            id: By default a new one. To repeat a key's id within ten minutes adds nothing.
+            id: By default a new one. To repeat an id adds nothing while its key has that task,
+                and for ten minutes at least.
             priority: From -32,768 to 32,767. Keys with a higher one go first.
             tenant: Sets apart equal keys, and can be purged as a whole.
             headers: Strings about the task rather than for it, of up to 8 KiB as JSON.
@@ -117,7 +120,7 @@ class Backlog(QueueCalls, TaskCalls, DeadLetterCalls):
         def publish(store: Store, some: list[Entry]) -> Iterator[None]:
             # One call for the randomness of all, as each call lets go of the GIL.
             new_ids = self._scheduler.new_id(ID_BYTES * len(some))
-            checked: list[NewEntry] = []
+            checked: list[NewTask] = []
             for start, entry in zip(itertools.count(0, 2 * ID_BYTES), some):
                 if type(entry) is not Entry:
                     checks.instance("each entry", entry, Entry)
@@ -159,23 +162,25 @@ class Backlog(QueueCalls, TaskCalls, DeadLetterCalls):
         limit = options.batch_limit(checks.whole("limit", limit, most=MAX_BATCH))
         if key is None and tenant:
             raise InvalidValue("tenant goes with key: without one, a claim takes any tenant's")
-        wanted = None if key is None else text.stored_key(tenant, key)
+        stored_key = None if key is None else text.stored_key(tenant, key)
+        wanted = Wanted(options.queue, stored_key, 1, limit, options.lease, self._node())
 
         def claim(store: Store) -> Batch | None:
             while True:
-                got = store.backlog.claim(options.queue, wanted, 1, limit, options.lease)
+                got = store.backlog.claim(wanted)
                 for buried in got.buried:
                     fields = batches.log_fields_of_dead(store, options.queue, buried)
-                    self._emit(TaskDead(queue, *text.split_key(buried), CRASHED), None, **fields)
+                    self._emit(
+                        TaskDead(queue, *text.split_key(buried.key), CRASHED), None, **fields
+                    )
                 for claim in got.claims:
                     batch, held = batches.open_batch(store, options, claim)
                     if held.damage:
                         event = TaskDead(queue, batch.tenant, batch.key, held.damage)
-                        fields = batches.log_fields_of_dead(store, options.queue, held.key)
-                        self._emit(event, None, **fields)
+                        self._emit(event, None, **batches.log_fields_of_damaged(claim, held))
                     if batch and batches.must_run_alone(options, claim):
                         alone = batches.settlement(batch, Action.ISOLATE, options.lease)
-                        store.backlog.settle(options.queue, [alone])
+                        batches.settle_one(store, options.queue, alone)
                     if batch:
                         return batch
                 if got.trouble:
@@ -202,9 +207,9 @@ class Backlog(QueueCalls, TaskCalls, DeadLetterCalls):
         length = batches.held(batch).options.lease if lease is None else micros("lease", lease)
         await self._settle(batch, batches.settlement(batch, Action.TOUCH, length), ends=False)
         held = batches.held(batch)
-        where = (held.options.queue, held.lane)
+        where = (held.options.queue, [held.key])
         if (held.key, batch.fence) in await self._calls.quick(
-            lambda s: s.tasks.cancelled_leases(*where)
+            lambda s: s.backlog.cancelled_leases(*where)
         ):
             batch.lost = True
 
@@ -220,7 +225,7 @@ class Backlog(QueueCalls, TaskCalls, DeadLetterCalls):
         held = batches.held(batch)
         if tasks is None:
             return await self._settle(batch, batches.settlement(batch, Action.ACK_ALL), ends=True)
-        done = batches.positions(batch, checks.several("tasks", tasks))
+        done = batches.stored_ids(batch, checks.several("tasks", tasks))
         outcome = batches.settlement(batch, Action.ACK)
         outcome = outcome._replace(done=[*outcome.done, *done])
         so_far = held.acknowledged.union(outcome.done)
@@ -272,8 +277,7 @@ class Backlog(QueueCalls, TaskCalls, DeadLetterCalls):
             for name in store.backlog.queues() if scope.queue is None else [scope.queue]:
                 for step in store.backlog.purge(name, scope):
                     claimed_ago.extend([] if step.claimed_ago is None else [step.claimed_ago])
-                    yield step.entries
-                yield from remove_dead(store, name, scope, lambda _: True, retry=False)
+                    yield step.tasks
 
         count = sum(await self._calls.steps(purge))
         if claimed_ago:
@@ -310,13 +314,12 @@ class Backlog(QueueCalls, TaskCalls, DeadLetterCalls):
             # Noted first, or a worker's renewal could find the lease gone and not know why.
             before, held.ended_by_hand, left = held.ended_by_hand, held.ended_by_hand or ends, None
             try:
-                (left,) = store.backlog.settle(held.options.queue, [outcome])
+                left = batches.settle_one(store, held.options.queue, outcome)
             finally:
                 if left is None:
                     held.ended_by_hand = before
             if left is not None and batches.buries(batch, outcome):
-                reason, _ = batches.split_error(outcome.error)
-                event = TaskDead(batch.queue, batch.tenant, batch.key, reason)
+                event = TaskDead(batch.queue, batch.tenant, batch.key, outcome.error)
                 self._emit(event, cause, **batches.log_fields(batch))
             return left
 
@@ -326,5 +329,5 @@ class Backlog(QueueCalls, TaskCalls, DeadLetterCalls):
         return left
 
 
-def _publish(store: Store, entries: list[NewEntry]) -> None:
+def _publish(store: Store, entries: list[NewTask]) -> None:
     store.backlog.publish(entries)

@@ -12,9 +12,11 @@ from typing import Any, TypeVar
 import attrs
 
 from ...messages.locks import new_reentrant_lock
+from ...stores.contract.backlog import NewTask
 from ...stores.contract.cluster import Posted, Posting
 from ...stores.contract.steps import ROW_BYTES, STEP_BYTES
-from ...stores.contract.store import NewEntry, NewTimer, Store
+from ...stores.contract.store import Store
+from ...stores.contract.timers import NewTimer
 from ...stores.contract.wakeups import OnWake, WakeUp
 from ...stores.opening import OpenStore
 from ...stores.url import StoreUrl
@@ -26,7 +28,7 @@ from .awaited import AwaitedCall, CancelledWrites
 from .posts import PostLane
 
 T = TypeVar("T")
-Item = TypeVar("Item", NewTimer, NewEntry)
+Item = TypeVar("Item", NewTimer, NewTask)
 
 CHECKED_AT_ONCE = 5000  # timers or entries of a bulk call
 

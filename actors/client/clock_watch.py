@@ -4,7 +4,7 @@ import itertools
 import logging
 
 from ...stores.contract.scope import Scope
-from ...stores.contract.store import StoredTimer, TimerStore
+from ...stores.contract.timers import StoredTimer, TimerStore
 from ..runtime.context import BaseContext
 
 log = logging.getLogger("tickwright")

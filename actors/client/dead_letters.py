@@ -8,16 +8,18 @@ from datetime import datetime
 from ...messages import DeadGroup, DeadTask, Task, checks
 from ...messages.instants import from_us, to_us
 from ...stores.contract import text
+from ...stores.contract.backlog import Remedy, TaskName
 from ...stores.contract.scope import Scope
 from ...stores.contract.steps import in_steps
-from ...stores.contract.store import DeadEntry, Store
+from ...stores.contract.store import Store
+from ...stores.contract.tasks import TaskRecord
 from ..runtime.twins import HasTwins, twin
 from .arguments import scope_of, size_of
-from .batches import dead_task, split_error
 from .link import StoreLink
+from .stored_tasks import dead_task, last_failure
 
 Which = Task | str | Iterable[Task | str] | None
-IsWanted = Callable[[DeadEntry], bool]
+IsWanted = Callable[[TaskRecord], bool]
 
 
 class DeadLetterCalls(HasTwins):
@@ -39,11 +41,11 @@ class DeadLetterCalls(HasTwins):
         """
         most = None if limit is None else checks.whole("limit", limit)
         name, scope = text.stored_name("queue", queue), scope_of(queue, key, tenant)
-        is_wanted = _matching(queue, None, error, None)
+        is_wanted = _matching(None, error, None)
 
         def read(store: Store) -> list[DeadTask]:
-            found = itertools.islice(filter(is_wanted, store.backlog.dead(name, scope)), most)
-            return [dead_task(queue, entry) for entry in found]
+            found = itertools.islice(filter(is_wanted, store.tasks.dead(name, scope)), most)
+            return list(map(dead_task, found))
 
         return await self._link.calls.read(read)
 
@@ -54,8 +56,8 @@ class DeadLetterCalls(HasTwins):
 
         def read(store: Store) -> list[DeadGroup]:
             counts, first, last = Counter[str](), dict[str, int](), dict[str, int]()
-            for entry in store.backlog.dead(name, Scope()):
-                error, at = _error_of(entry), entry.died_at
+            for record in store.tasks.dead(name, Scope()):
+                error, at = _error_of(record), record.ended_at or 0
                 counts[error] += 1
                 first[error] = min(first.get(error, at), at)
                 last[error] = max(last.get(error, at), at)
@@ -77,9 +79,10 @@ class DeadLetterCalls(HasTwins):
         error: str | None = None,
         died_by: datetime | None = None,
     ) -> int:
-        """Put dead letters back behind their keys, with new attempts, and return how many.
+        """Put dead letters back, with new attempts, and return how many.
 
-        By default these are all of the `queue`. Each other argument narrows that.
+        Each goes ahead of its key's waiting tasks, and keeps its progress. By default these are
+        all of the `queue`. Each other argument narrows that.
 
         Args:
             tasks: One or several tasks or ids.
@@ -87,8 +90,8 @@ class DeadLetterCalls(HasTwins):
             error: Only those that have just this error.
             died_by: Only those that had died by this instant.
         """
-        is_wanted = _matching(queue, tasks, error, died_by)
-        return await self._remove_dead(queue, scope_of(queue, key, tenant), is_wanted, retry=True)
+        is_wanted = _matching(tasks, error, died_by)
+        return await self._remedy(queue, scope_of(queue, key, tenant), is_wanted, Remedy.RETRY)
 
     @twin
     async def discard(
@@ -106,29 +109,28 @@ class DeadLetterCalls(HasTwins):
         By default these are all of the `queue`. `tasks`, `key`, `tenant`, `error` and `died_by`
         narrow that, as they do for `retry`.
         """
-        is_wanted = _matching(queue, tasks, error, died_by)
-        return await self._remove_dead(queue, scope_of(queue, key, tenant), is_wanted, retry=False)
+        is_wanted = _matching(tasks, error, died_by)
+        return await self._remedy(queue, scope_of(queue, key, tenant), is_wanted, Remedy.DISCARD)
 
-    async def _remove_dead(
-        self, queue: str, scope: Scope, is_wanted: IsWanted, *, retry: bool
-    ) -> int:
+    async def _remedy(self, queue: str, scope: Scope, is_wanted: IsWanted, remedy: Remedy) -> int:
         name, calls = text.stored_name("queue", queue), self._link.calls
-        return sum(await calls.steps(lambda s: remove_dead(s, name, scope, is_wanted, retry=retry)))
+        return sum(await calls.steps(lambda s: remedy_dead(s, name, scope, is_wanted, remedy)))
 
 
-def remove_dead(
-    store: Store, queue: str, scope: Scope, is_wanted: IsWanted, *, retry: bool
+def remedy_dead(
+    store: Store, queue: str, scope: Scope, is_wanted: IsWanted, remedy: Remedy
 ) -> Iterator[int]:
     # All are picked first, or a worker could kill them again as fast as they come back.
-    picked: list[tuple[tuple[int, int], int]] = []
-    for step in in_steps(store.backlog.dead(queue, scope), size_of):
-        picked += ((entry.ref, size_of(entry)) for entry in step if is_wanted(entry))
+    picked: list[tuple[TaskName, int]] = []
+    for step in in_steps(store.tasks.dead(queue, scope), size_of):
+        picked += ((TaskName(it.key, it.id), size_of(it)) for it in step if is_wanted(it))
         yield 0
-    for some in in_steps(picked, lambda pick: pick[1]):
-        yield store.backlog.remove_dead(queue, [ref for ref, _ in some], retry=retry)
+    # The last step goes first, as each puts its tasks ahead of those before it.
+    for some in reversed(list(in_steps(picked, lambda pick: pick[1]))):
+        yield store.backlog.remedy(queue, [name for name, _ in some], remedy)
 
 
-def _matching(queue: str, tasks: Which, error: str | None, died_by: datetime | None) -> IsWanted:
+def _matching(tasks: Which, error: str | None, died_by: datetime | None) -> IsWanted:
     if error is not None:
         checks.instance("error", error, str)
     latest = None if died_by is None else to_us(checks.instant("died_by", died_by))
@@ -141,18 +143,16 @@ def _matching(queue: str, tasks: Which, error: str | None, died_by: datetime | N
         for task in (() if tasks is None else checks.several("tasks", tasks))
     }
 
-    def is_wanted(entry: DeadEntry) -> bool:
-        if error is not None and _error_of(entry) != error:
+    def is_wanted(record: TaskRecord) -> bool:
+        if error is not None and _error_of(record) != error:
             return False
-        if latest is not None and entry.died_at > latest:
+        if latest is not None and (record.ended_at or 0) > latest:
             return False
-        if tasks is None:
-            return True
-        task = dead_task(queue, entry)
-        return task.id in chosen or (task.id, task.tenant, task.key) in chosen
+        id = text.unescape(record.id)
+        return tasks is None or id in chosen or (id, *text.split_key(record.key)) in chosen
 
     return is_wanted
 
 
-def _error_of(entry: DeadEntry) -> str:
-    return split_error(entry.error)[0]
+def _error_of(record: TaskRecord) -> str:
+    return last_failure(record).error or ""

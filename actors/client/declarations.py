@@ -14,7 +14,8 @@ from typing import NamedTuple
 from ...messages import InvalidValue, StoreUnavailable
 from ...stores.contract import text
 from ...stores.contract.steps import in_steps
-from ...stores.contract.store import NewTimer, Store
+from ...stores.contract.store import Store
+from ...stores.contract.timers import NewTimer
 from ..runtime.scheduler import Scheduler
 from ..runtime.waits import Reply
 
@@ -36,7 +37,7 @@ def digests_of(timers: Iterable[NewTimer]) -> dict[str, str]:
     """Give them without the headers of middleware, which differ from call to call."""
     return {
         _name_of(timer): hashlib.sha256(
-            json.dumps([timer.relative, timer.due, timer.priority, timer.payload]).encode()
+            json.dumps([timer.relative, timer.due, timer.priority, timer.content]).encode()
         ).hexdigest()[:32]
         for timer in timers
         if timer.every is None and timer.cron is None
@@ -117,7 +118,7 @@ def _replace(
         if other != space and (moved := records.keys() & names.keys()):
             _write(store, other, dict.fromkeys(sorted(moved)))
     to_set = (timer for timer in timers if _name_of(timer) not in set_before)
-    for step in in_steps(to_set, lambda timer: len(timer.payload)):
+    for step in in_steps(to_set, lambda timer: len(timer.content)):
         store.timers.set(step)
         if once := {name: digests[name] for name in map(_name_of, step) if name in digests}:
             _write(store, space, once)

@@ -1,5 +1,7 @@
 """What an export's lines say, as they are written."""
 
+import functools
+import json
 import socket
 from collections.abc import Iterator
 from typing import Any
@@ -8,11 +10,15 @@ import attrs
 
 from ...messages.instants import from_us
 from ...stores.contract import text
-from ...stores.contract.cluster import ASLEEP, VersionedType, look_at_all
+from ...stores.contract.backlog import TaskName
+from ...stores.contract.cluster import ASLEEP, SavedState, VersionedType, look_at_all
 from ...stores.contract.scope import Scope
-from ...stores.contract.store import Death, KeptEntry, Store, StoredTimer
-from .batches import split_error, task_of
+from ...stores.contract.store import Store
+from ...stores.contract.tasks import Listing, TaskRecord
+from ...stores.contract.timers import StoredTimer
+from .line_fields import Line
 from .queues import all_settings
+from .task_lines import line_of_task
 from .timers import waiting_timer
 
 FORMAT = 3
@@ -20,23 +26,14 @@ _STEP = 1000
 HEADER = {"type": "tickwright", "format": FORMAT}
 END = {"type": "end"}  # since format 3
 
-Line = dict[str, Any]
-
 
 def lines_of(store: Store, machine: str) -> Iterator[Line]:
-    """In the order in which work moves, so what moves meanwhile is written twice, not never."""
+    """In the order in which work moves, so that what moves meanwhile is not missed."""
     for queue, settings in all_settings(store).items():
         yield {"type": "queue", "queue": queue, "settings": attrs.asdict(settings)}
     yield from map(_timer_line, store.timers.scan(Scope(), None, _STEP))
-    yield from map(_entry_line, store.backlog.entries())
     for queue in store.backlog.queues():
-        for dead in store.backlog.dead(queue, Scope()):
-            death = Death(dead.died_at, dead.attempts, dead.error)
-            yield _entry_line(
-                KeptEntry(
-                    queue, dead.key, dead.priority, dead.set_at, dead.due_at, dead.body, death
-                )
-            )
+        yield from map(line_of_task, _tasks_of(store, queue))
     for lane in store.spots.lanes:
         last = None
         while ids := store.spots.page(lane, last, 200):
@@ -54,7 +51,7 @@ def lines_of(store: Store, machine: str) -> Iterator[Line]:
                     "type": "spot",
                     **names,
                     "epoch": record.epoch,
-                    "state": record.state,
+                    "state": _without_delivered(store, record.state or ""),
                     "letters": letters,
                 }
     for space in store.records.spaces(""):
@@ -72,28 +69,39 @@ def _timer_line(stored: StoredTimer) -> Line:
     line |= {field: from_us(unix_us).isoformat() for field, unix_us in times.items()}
     damaged = isinstance(timer.payload, bytes)
     line |= {"headers": timer.headers} if timer.headers else {}
-    return line | ({"damaged": stored.payload} if damaged else {"payload": timer.payload})
+    return line | ({"damaged": stored.content} if damaged else {"payload": timer.payload})
 
 
-def _entry_line(entry: KeptEntry) -> Line:
-    tenant, key = text.split_key(entry.key)
-    line: Line = {"type": "dead" if entry.death else "entry", "queue": text.unescape(entry.queue)}
-    line |= {"tenant": tenant, "key": key, "priority": entry.priority}
-    line |= {
-        "set_at": from_us(entry.set_at).isoformat(),
-        "due_at": from_us(entry.due_at).isoformat(),
-    }
-    if entry.death:
-        died_at, attempts, (error, traceback) = *entry.death[:2], split_error(entry.death.error)
-        line |= {
-            "died_at": from_us(died_at).isoformat(),
-            "attempts": attempts,
-            "error": error,
-        }
-        line |= {"traceback": traceback} if traceback else {}
+def _tasks_of(store: Store, queue: str) -> Iterator[TaskRecord]:
+    """Each once, although a listing may repeat it."""
+
+    def listed(listing: Listing) -> Iterator[TaskRecord]:
+        after: Any = ()
+        while after is not None:
+            records, after = store.tasks.page(queue, listing, Scope(), after, _STEP)
+            yield from records
+
+    seen = set[TaskName]()
+    for records in (listed(Listing.QUEUED), store.tasks.dead(queue, Scope()), listed(Listing.KEPT)):
+        for record in records:
+            if (name := TaskName(record.key, record.id)) not in seen:
+                seen.add(name)
+                yield record
+
+
+def _without_delivered(store: Store, state: str) -> str:
+    """A checkpoint may hold mail that has gone out since, as only this store's receipts tell.
+
+    Its form is that of `spots/durable/extras.py`. One that is damaged stays as it is.
+    """
+    saved, receipt = SavedState.of(state), functools.cache(store.relayed.receipt)
     try:
-        task = task_of(0, 0, 0, 0, entry.body)
-    except ValueError:
-        return line | {"damaged": entry.body}
-    line |= {"headers": task.headers} if task.headers else {}
-    return line | {"id": task.id, "kind": task.kind, "seq": task.seq, "payload": task.payload}
+        more = json.loads(saved.more)
+        sender, letters, tasks = more["sender"], more.get("letters", ()), more.get("tasks", ())
+        more["letters"] = [
+            it for it in letters if it[0] > receipt(store.spots.lane(it[1]), f"{sender}>{it[1]}")
+        ]
+        more["tasks"] = [it for it in tasks if it[0] > receipt(store.lane(it[1], it[2]), sender)]
+    except (ValueError, TypeError, LookupError, RecursionError):
+        return state
+    return saved._replace(more=json.dumps(more, separators=(",", ":"))).dump()

@@ -7,7 +7,8 @@ from ...messages import SourceError, StoreError
 from ...stores.contract import text
 from ...stores.contract.cluster import VersionedType
 from ...stores.contract.scope import Scope
-from ...stores.contract.store import LAST_US, Store
+from ...stores.contract.store import Store
+from ...stores.contract.timers import LAST_US
 from ..runtime.twins import steps_of
 from .nodes import peers
 

@@ -5,9 +5,11 @@ from collections.abc import Iterator
 from ...messages import RelocationError, SpotState
 from ...stores.contract import text
 from ...stores.contract.cluster import ASLEEP, NewSpot, SavedState
+from ...stores.contract.queues import Limits
 from ...stores.contract.store import Store
 from .import_lines import Row
-from .queues import all_settings
+from .queues import all_settings, apply_settings
+from .task_lines import STATES
 
 
 class Loading:
@@ -33,11 +35,13 @@ class Loading:
             paused = store.queues.paused_tenants(queue.name)
             for tenant in sorted({*paused, *queue.paused_tenants}):
                 list(store.queues.pause_tenant(queue.name, tenant, tenant in queue.paused_tenants))
-            list(store.queues.configure(queue.name, queue.settings))
+            no_limits = dict.fromkeys(store.queues.settings(queue.name).tenants, Limits()._asdict())
+            tenants = no_limits | queue.settings.get("tenants", {})
+            list(apply_settings(store, queue.name, queue.settings | {"tenants": tenants}))
             yield "queue"
         if timers := [row.content for row in new if row.kind == "timer"]:
             store.timers.load(timers)
-        for kind in ("entry", "dead"):
+        for kind in STATES:
             if entries := [row.content for row in new if row.kind == kind]:
                 added = store.backlog.load(entries)
                 yield from [kind] * added + [f"{kind} that exists"] * (len(entries) - added)

@@ -23,6 +23,7 @@ from ...messages import (
 from ...messages.locks import new_lock
 from ...stores.contract import text
 from ...stores.contract.wakeups import BoxFilled, Missed, WakeUp
+from ...stores.migrations.contents import with_plain_headers
 from ..runtime.events import describe
 from ..runtime.scheduler import Scheduler
 from ..runtime.serial import SerialJob
@@ -100,13 +101,15 @@ class Envelope(NamedTuple):
         if len(body) > text.MAX_PAYLOAD_BYTES:
             raise InvalidValue("the message is over 1 MiB as JSON")
         time = f"{self.sent_at} " if self.sent_at > 0 else ""
-        return time + body + text.dump_headers(None, self.headers)
+        return time + text.with_headers(body, None, self.headers)
 
     @classmethod
     def load(cls, body: str) -> "Envelope":
         try:
             sent_at, body = split_time(body)
-            kind, box, number, content, *rest = text.load(body)
+            (kind, box, number, content, *rest), headers = text.load_content(
+                with_plain_headers(body)
+            )
             start = Start(str(rest[0][0]), str(rest[0][1])) if rest else None
             return cls(
                 Kind(str(kind)),
@@ -114,7 +117,7 @@ class Envelope(NamedTuple):
                 int(number),
                 content,
                 start,
-                text.load_headers(body),
+                headers,
                 sent_at,
             )
         except (ValueError, TypeError, LookupError):

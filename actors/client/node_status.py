@@ -17,8 +17,7 @@ class NodeStatus(NamedTuple):
 
     @classmethod
     def load(cls, stored: str) -> "NodeStatus":
-        status, problems, listed, *more = json.loads(stored)
-        tree, unwell_since = more[:2] or ((), None)  # a format-1 node tells neither
+        status, problems, listed, tree, unwell_since, *_ = json.loads(stored)
         known = attrs.fields_dict(ActorStats).keys()
         actors = {name: ActorStats(**{k: row[k] for k in known}) for name, row in listed.items()}
         return cls(Health(status, tuple(problems)), actors, _load_tree(tree), unwell_since)

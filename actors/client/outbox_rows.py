@@ -13,7 +13,9 @@ import attrs
 from ...messages import Entry, InvalidValue, Timer
 from ...messages.instants import from_us, to_us
 from ...stores.contract import text
-from ...stores.contract.store import Cancel, NewEntry, NewTimer
+from ...stores.contract.backlog import NewTask
+from ...stores.contract.relayed import Cancel
+from ...stores.contract.timers import NewTimer
 from ..runtime.clock import Clock, ManualClock
 from .arguments import TimerChecker, checked_entry
 
@@ -54,7 +56,7 @@ def dump_cancel(queue: str, key: str, name: str, tenant: str) -> str:
     return _dump("cancel", {"queue": queue, "key": key, "name": name, "tenant": tenant})
 
 
-def load(stored: str, age: int, now: CallTime) -> NewEntry | NewTimer | Cancel:
+def load(stored: str, age: int, now: CallTime) -> NewTask | NewTimer | Cancel:
     """Raises `InvalidValue`."""
     try:
         row = json.loads(stored)
@@ -69,7 +71,7 @@ def load(stored: str, age: int, now: CallTime) -> NewEntry | NewTimer | Cancel:
         raise InvalidValue(f"it can't be decoded: {type(error).__name__}: {error}") from None
 
 
-def _load(row: dict[str, Any], age: int, now: CallTime) -> NewEntry | NewTimer | Cancel:
+def _load(row: dict[str, Any], age: int, now: CallTime) -> NewTask | NewTimer | Cancel:
     arguments = row["with"]
     match row["call"]:
         case "publish":

@@ -1,24 +1,29 @@
 """The part of `system.backlog` that steers whole queues."""
 
 import reprlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from enum import Enum
 from typing import Any
 
-from ...messages import InvalidType, InvalidValue, QueueSettings, checks
+from ...messages import InvalidType, InvalidValue, QueueSettings, TenantLimits, checks
 from ...messages.checks import Duration
+from ...messages.queues import OnDead
 from ...stores.contract import text
+from ...stores.contract.backlog import Remedy
+from ...stores.contract.queues import Limits, Rate
+from ...stores.contract.scope import Scope
 from ...stores.contract.store import Store
-from ...stores.rules.limits import Rate
 from ..runtime.clock import ManualClock
 from ..runtime.twins import HasTwins, twin
 from ..runtime.waits import Reply
 from .arguments import micros
 from .batches import START_WITHIN
+from .dead_letters import remedy_dead
 from .link import StoreLink
 
 _LATENCY = 0.1  # seconds allowed for a claim's answer to reach its worker
 _MOST = 10**9  # tasks or keys, in a limit
+_STORED_AS = {"on_dead": "holds_dead", "tenant_limits": "tenants"}
 
 
 class Unchanged(Enum):
@@ -45,6 +50,8 @@ class QueueCalls(HasTwins):
         tenant_running: int | Unchanged | None = UNCHANGED,
         fair: bool | Unchanged | None = UNCHANGED,
         keep_done: Duration | Unchanged | None = UNCHANGED,
+        on_dead: OnDead | Unchanged | None = UNCHANGED,
+        tenant: str | None = None,
     ) -> None:
         """Change a `queue`'s settings, for all nodes together and until they are changed again.
 
@@ -58,13 +65,18 @@ class QueueCalls(HasTwins):
             tenant_running: The same, for each tenant.
             fair: Tenants take turns, and priority counts only within a tenant.
             keep_done: How long tasks that are done or cancelled are kept for `get` and `wait`.
+            on_dead: With "hold", a dead letter holds its key until it is retried or discarded.
+                With "go_on", the default, the key's next task runs.
+            tenant: Set `rate` and `running` for this tenant alone, in place of `tenant_rate` and
+                `tenant_running`. Up to 1,000 tenants of a queue can have their own.
         """
-        given = {"rate": rate, "tenant_rate": tenant_rate, "running": running}
+        given = {"rate": rate, "tenant_rate": tenant_rate, "running": running, "on_dead": on_dead}
         given |= {"tenant_running": tenant_running, "fair": fair, "keep_done": keep_done}
-        name, changes = text.stored_name("queue", queue), checked_settings(given)
+        name = text.stored_name("queue", queue)
+        changes = checked_settings(given if tenant is None else {"tenant_limits": {tenant: given}})
         await self._steer(
-            lambda store: store.queues.configure(name, changes),
-            holds_back=changes.keys() != {"keep_done"},
+            lambda store: apply_settings(store, name, changes),
+            holds_back=bool(changes.keys() - {"keep_done", "holds_dead"}),
         )
 
     @twin
@@ -111,14 +123,38 @@ def _pausing(queue: str, tenant: str | None, *, paused: bool) -> Callable[[Store
     return lambda store: store.queues.pause_tenant(name, its_name, paused)
 
 
-def checked_settings(given: dict[str, Any]) -> dict[str, Any]:
+def apply_settings(store: Store, queue: str, changes: dict[str, Any]) -> Iterator[bool]:
+    yield from store.queues.configure(queue, changes)
+    if changes.get("holds_dead") is False:
+        for _ in remedy_dead(store, queue, Scope(), lambda it: it.notes.holds_key, Remedy.KEEP):
+            yield False
+
+
+def checked_settings(given: Mapping[str, Any]) -> dict[str, Any]:
     """From the fields of `QueueSettings` to those of the store's `Settings`."""
-    return {name: _checked(name, value) for name, value in given.items() if value is not UNCHANGED}
+    return {
+        _STORED_AS.get(name, name): _checked(name, value)
+        for name, value in given.items()
+        if value is not UNCHANGED
+    }
+
+
+def _checked_limits(given: Any) -> dict[str, Any]:
+    checks.instance("a tenant's limits", given, dict)
+    for name in (name for name, value in given.items() if value is not UNCHANGED):
+        if name not in Limits._fields:
+            raise InvalidValue(f"one tenant can have its own rate and running, but not {name}")
+    return checked_settings(given)
 
 
 def _checked(name: str, value: Any) -> Any:
     if name in ("fair", "paused"):
         return value is not None and checks.instance(name, value, bool)
+    if name == "on_dead":
+        return value is not None and checks.choice(name, value, ("go_on", "hold")) == "hold"
+    if name == "tenant_limits":
+        checks.instance(name, value, dict)
+        return {text.stored_name("tenant", t): _checked_limits(its) for t, its in value.items()}
     if name == "keep_done":
         return 0 if value is None else micros(name, value, zero=True)
     if value is None:
@@ -146,8 +182,13 @@ def _at_least_one(name: str, value: object) -> int:
 def settings_of(store: Store, queue: str) -> QueueSettings:
     found = store.queues.settings(queue)
     return QueueSettings(
-        rate=found.rate and (found.rate.tasks, found.rate.period / 1e6),
-        tenant_rate=found.tenant_rate and (found.tenant_rate.tasks, found.tenant_rate.period / 1e6),
+        rate=_as_given(found.rate),
+        tenant_rate=_as_given(found.tenant_rate),
+        tenant_limits={
+            text.unescape(tenant): TenantLimits(rate=_as_given(its.rate), running=its.running)
+            for tenant, its in sorted(found.tenants.items())
+        },
+        on_dead="hold" if found.holds_dead else "go_on",
         running=found.running,
         tenant_running=found.tenant_running,
         fair=found.fair,
@@ -155,6 +196,10 @@ def settings_of(store: Store, queue: str) -> QueueSettings:
         paused=found.paused,
         paused_tenants=tuple(sorted(map(text.unescape, store.queues.paused_tenants(queue)))),
     )
+
+
+def _as_given(rate: Rate | None) -> tuple[int, float] | None:
+    return rate and (rate.tasks, rate.period / 1e6)
 
 
 def all_settings(store: Store) -> dict[str, QueueSettings]:

@@ -22,11 +22,9 @@ def describe_raised(error: BaseException) -> tuple[str, str, str]:
     return (*describe(error), next(built_in, Exception).__name__)
 
 
-def raised_elsewhere(
-    error_type: str, text: str, built_in: str = "", *_newer: object
-) -> RemoteError:
-    """From what `describe_raised` gave. A format-1 node sends no third part."""
-    return _rebuild(f"{error_type}: {text}", error_type, built_in or error_type)
+def raised_elsewhere(error_type: str, text: str, built_in: str) -> RemoteError:
+    """From what `describe_raised` gave."""
+    return _rebuild(f"{error_type}: {text}", error_type, built_in)
 
 
 def _rebuild(text: str, error_type: str, built_in: str) -> RemoteError:

@@ -23,7 +23,8 @@ from ...messages.instants import from_us
 from ...messages.timers import IfExists as Choice
 from ...stores.contract import text
 from ...stores.contract.steps import in_steps
-from ...stores.contract.store import IfExists, NewTimer, Store, StoredTimer
+from ...stores.contract.store import Store
+from ...stores.contract.timers import IfExists, NewTimer, StoredTimer
 from ..runtime.twins import HasTwins, twin
 from .arguments import TimerChecker, scope_of
 from .calls import CHECKED_AT_ONCE
@@ -86,7 +87,7 @@ class Timers(HasTwins):
             system.timers.set("summaries", "chat:42", delay=30, max_wait=300)
         """
         when = (delay, at, every, cron, tz, max_wait)
-        content = text.dump(payload) + text.dump_headers(headers, self._link.middleware.headers())
+        content = text.content_of(payload, headers, self._link.middleware.headers())
         timer = self._checker.check(queue, tenant, key, name, when, content, if_exists, priority)
         if timer.if_exists != IfExists.REPLACE:
             return await self._calls.quick(lambda store: _set(store, [timer])) > 0
@@ -213,7 +214,7 @@ def _set(store: Store, timers: list[NewTimer]) -> int:
 
 
 def _size(timer: NewTimer) -> int:
-    return len(timer.payload) + len(timer.key)
+    return len(timer.content) + len(timer.key)
 
 
 def _position(after: str) -> tuple[int, str, str, str]:
@@ -228,9 +229,9 @@ def _position(after: str) -> tuple[int, str, str, str]:
 def waiting_timer(timer: StoredTimer) -> WaitingTimer:
     zone, _, cron = (timer.cron or "").partition(" ")
     try:
-        payload, headers = text.load(timer.payload), text.load_headers(timer.payload)
+        payload, headers = text.load_content(timer.content)
     except ValueError:
-        payload, headers = text.to_bytes(timer.payload), {}
+        payload, headers = text.to_bytes(timer.content), {}
     return WaitingTimer(
         text.unescape(timer.queue),
         *text.split_key(timer.key),

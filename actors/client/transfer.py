@@ -32,7 +32,7 @@ class Transfer(HasTwins):
 
     @twin
     async def export(self, path: str | os.PathLike[str]) -> dict[str, int]:
-        """Write all settings, timers, entries, dead letters, spots and records to `path`.
+        """Write all settings, timers, tasks, spots and records to `path`.
 
         Returns how many of each. The file appears only once it is whole, and only its owner can
         read it.

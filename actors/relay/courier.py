@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from ...messages import CallRefused, InvalidValue, StoreError, StoreUnavailable
 from ...stores.contract import text
-from ...stores.contract.store import Numbered
+from ...stores.contract.relayed import Numbered
 from ...stores.outbox.table import ROWS_A_BATCH, CallRow, OutboxTable
 from ..client import outbox_rows
 from ..client.link import StoreLink

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from ...messages import Entry, InvalidType, InvalidValue, MailboxFull, checks
 from ...stores.contract import text
-from ...stores.contract.store import NewEntry
+from ...stores.contract.backlog import NewTask
 from ..client.arguments import ID_BYTES, checked_entry
 from ..client.messenger import Envelope, Start
 from ..client.spot_types import BaseSpot
@@ -20,7 +20,7 @@ class Sender(Protocol):
     """A durable spot's way out."""
 
     def send(self, target: str, letter: str) -> None: ...
-    def publish(self, entry: NewEntry) -> None: ...
+    def publish(self, entry: NewTask) -> None: ...
     def broadcast(self, value: str, *, tentative: bool) -> None: ...
 
 

@@ -11,12 +11,12 @@ import attrs
 
 from ...messages import RowsExpired
 from ...stores.contract import text
+from ...stores.contract.backlog import NewTask
 from ...stores.contract.steps import in_steps
-from ...stores.contract.store import NewEntry
 from ...stores.tables.shape import Forecast, Forecasting, Removal, Row, Scan, Shape
-from ..client.batches import body_of
 from ..client.link import StoreLink
 from ..client.spaces import Space, machine_of, space_name
+from ..client.stored_tasks import task_content
 from .holdouts import UNDECIDED, Holdouts, Span
 from .sizing import FEWEST, next_size
 
@@ -180,16 +180,16 @@ class ShapeWork:
             gone = shape.source.gone([Row(*row) for row in rows])
         kind, queue = text.escape(shape.name), text.escape(queue)
         entries = [
-            NewEntry(
+            NewTask(
                 queue,
                 text.stored_key("", row.key),
                 0,
-                body_of(os.urandom(12).hex(), kind, None, _payload(row)),
-                None,
+                os.urandom(12).hex(),
+                task_content(kind, None, _payload(row)),
             )
             for row in gone
         ]
-        for step in in_steps(entries, lambda entry: len(entry.body)):
+        for step in in_steps(entries, lambda entry: len(entry.content)):
             self._store.backlog.publish(step)
         self.space.write({"intent": None})
         self._removed = ("", None)

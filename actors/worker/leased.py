@@ -7,8 +7,8 @@ import attrs
 
 from ...messages import Batch
 from ...messages.locks import Lock
+from ...stores.contract.backlog import Action, Claim, Settlement
 from ...stores.contract.steps import ROW_BYTES
-from ...stores.contract.store import Action, Claim, Settlement
 from ..client import batches
 from ..runtime.coroutines import Running
 from ..runtime.ticker import Alarm
@@ -19,8 +19,8 @@ _ACK_ALL = Action.ACK_ALL  # to look up a member takes long enough for a drain t
 
 def is_simple(claim: Claim) -> bool:
     """Whether it is the usual one: a single small task, and no crash before it."""
-    entries = claim.entries
-    return len(entries) == 1 and len(entries[0].body) <= ROW_BYTES and not claim.crashed
+    tasks = claim.tasks
+    return len(tasks) == 1 and len(tasks[0][-1]) <= ROW_BYTES and not claim.crashed
 
 
 @attrs.define(eq=False, on_setattr=attrs.setters.NO_OP)
@@ -69,7 +69,7 @@ class LeasedBatch:
     @property
     def size(self) -> int:
         """What settling it may have to read or write."""
-        return len(self.claim.entries[0].body) if self._batch is None else self.held.size
+        return len(self.claim.tasks[0][-1]) if self._batch is None else self.held.size
 
     @property
     def has_new_marks(self) -> bool:
@@ -101,7 +101,7 @@ class LeasedBatch:
         if (batch := self._batch) is not None:
             return batches.settlement(batch, _ACK_ALL)
         claim = self.claim
-        return Settlement(claim.key, claim.fence, _ACK_ALL, (claim.entries[0].position,))
+        return Settlement(claim.key, claim.fence, _ACK_ALL, (claim.tasks[0][0],))
 
     def drop_batch(self) -> None:
         """Its handler has returned. The `Batch` goes, unless it says more than the claim does."""

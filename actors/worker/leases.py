@@ -1,15 +1,14 @@
 """The batches that a worker holds: claiming, renewing and settling them. It outlives restarts."""
 
-import itertools
 import operator
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from typing import Any
 
 from ...messages import BatchFailed, LeaseLost, StoreError, TaskDead
 from ...messages.locks import new_lock
 from ...stores.contract import text
+from ...stores.contract.backlog import CRASHED, Action, Claimed, Settlement, Wanted
 from ...stores.contract.steps import in_steps
-from ...stores.contract.store import CRASHED, Action, Claimed, Settlement
 from ...stores.rules.backlog import RENEWALS
 from ..actor import Context
 from ..client import batches
@@ -27,6 +26,7 @@ _ALONE_RETRY_US = 5_000_000
 _OUTLASTED = "its lease ran out before it could be renewed: did the handler keep the GIL?"
 _BUSY_RETRY_US = 1_000_000
 _CHECK_EVERY = 500_000_000
+_size_of = operator.attrgetter("size")
 _ACK_ALL = Action.ACK_ALL  # to look up a member takes long enough for a drain to feel it
 
 
@@ -60,11 +60,11 @@ class Leases:
 
     def claim(self, keys: int, limit: int) -> tuple[Claimed, list[LeasedBatch]]:
         options, now, revocations = self._options, self._now(), self._runner.revocations
-        got = self._store.backlog.claim(
-            options.queue, None, keys, options.batch_limit(limit), options.lease
-        )
-        for key in got.buried:
-            self._dead(key, CRASHED)
+        terms = (options.batch_limit(limit), options.lease, self._context.system.node)
+        got = self._store.backlog.claim(Wanted(options.queue, None, keys, *terms))
+        for name in got.buried:
+            fields = batches.log_fields_of_dead(self._store, options.queue, name)
+            self._dead(name.key, CRASHED, None, fields)
         if not self.needs_renewals:
             self.renew_at, self.check_at = now + options.lease * 1000 // 3, now + _CHECK_EVERY
         if got.claims:
@@ -83,7 +83,8 @@ class Leases:
                     got = got._replace(trouble=error)
                     continue
                 if held.damage:
-                    self._dead(claim.key, held.damage)
+                    fields = batches.log_fields_of_damaged(claim, held)
+                    self._dead(claim.key, held.damage, None, fields)
                 if not batch.tasks:
                     continue
             key = QueueKey(f"{options.queue}\t{claim.key}")
@@ -148,12 +149,12 @@ class Leases:
         going_on = [leased for leased in self.held.values() if not leased.ended]
         self._touch([each for each in going_on if each.has_new_marks])
         queue = self._options.queue
-        for lane in sorted({leased.claim.lane for leased in going_on}):
-            for key, fence in self._store.tasks.cancelled_leases(queue, lane):
-                leased = self.held.get(QueueKey(f"{queue}\t{key}"))
-                if leased and leased.claim.fence == fence and not leased.cancelled:
-                    leased.cancelled = True
-                    leased.call_off()
+        keys = [leased.claim.key for leased in going_on]
+        for key, fence in self._store.backlog.cancelled_leases(queue, keys) if keys else ():
+            leased = self.held.get(QueueKey(f"{queue}\t{key}"))
+            if leased and leased.claim.fence == fence and not leased.cancelled:
+                leased.cancelled = True
+                leased.call_off()
 
     def start_last_attempts(self, *, give_up: bool) -> None:
         """Start a last attempt once nothing else runs, and have the store note that it is alone."""
@@ -192,9 +193,10 @@ class Leases:
                 settle_later(leased, self._context)
         for leased in running:
             self._forget(leased)
-        for step in self._in_steps(running):
+        for step in in_steps(running, _size_of):
             marks = [batches.handing_back(leased.batch, Action.ABANDON) for leased in step]
-            self._store.backlog.settle(self._options.queue, marks)
+            if trouble := self._store.backlog.settle(self._options.queue, marks).trouble:
+                raise trouble
 
     def close(self) -> None:
         self._context.cancel(self._watchdog)
@@ -250,28 +252,22 @@ class Leases:
         event = BatchFailed(*where, batch.attempt, in_words(error), retry_in)
         self._emit(event, error, **batches.log_fields(batch))
 
-    def _in_steps(self, group: Iterable[LeasedBatch]) -> Iterator[list[LeasedBatch]]:
-        by_lane = operator.attrgetter("claim.lane")
-        for _, of_lane in itertools.groupby(sorted(group, key=by_lane), by_lane):
-            yield from in_steps(of_lane, operator.attrgetter("size"))
-
     def _send(self, outcomes: dict[LeasedBatch, Settlement]) -> None:
-        """Lane by lane, so that one which fails holds up no other."""
-        troubles: dict[int, StoreError] = {}
-        for group in self._in_steps(outcomes):
-            if (lane := group[0].claim.lane) in troubles:
-                continue
+        """A part of the store that fails holds up no other."""
+        error = None
+        for group in in_steps(outcomes, _size_of):
+            if error and not self._store.is_partitioned:
+                break
             expires = self._now() + self._options.lease * 1000
-            try:
-                left = self._store.backlog.settle(
-                    self._options.queue, [outcomes[each] for each in group]
-                )
-            except StoreError as error:
-                troubles[lane] = error
-                continue
-            batches_done = tasks_done = 0
-            for leased, count in zip(group, left, strict=True):
+            left, trouble = self._store.backlog.settle(
+                self._options.queue, [outcomes[each] for each in group]
+            )
+            error, batches_done, tasks_done = error or trouble, 0, 0
+            for leased in group:
                 outcome = outcomes[leased]
+                if trouble and outcome.key not in left:
+                    continue
+                count = left[outcome.key]
                 if count != 0 and outcome.action not in RENEWALS:
                     self.may_have_freed = True
                 if count is None:
@@ -285,7 +281,7 @@ class Leases:
                 else:
                     self._ended_early(leased, outcome)
             self.figures.update(batches=batches_done, tasks=tasks_done)
-        for error in troubles.values():
+        if error:
             raise error
 
     def _ended_early(self, leased: LeasedBatch, outcome: Settlement) -> None:
@@ -293,7 +289,10 @@ class Leases:
         if outcome.action is not Action.BURY:
             self.figures["tasks"] += len(outcome.done)
         if batches.buries(leased.batch, outcome):
-            self._dead(leased.claim.key, batches.split_error(outcome.error)[0], leased)
+            fields = batches.log_fields(leased.batch)
+            if not leased.batch.tasks:
+                fields = batches.log_fields_of_damaged(leased.claim, leased.held)
+            self._dead(outcome.key, outcome.error, leased.error if leased.failed else None, fields)
 
     def _lose(self, leased: LeasedBatch) -> None:
         has_outcome = leased in self._unsettled
@@ -322,14 +321,12 @@ class Leases:
             self._alone.remove(leased)
             self._running_keys.withdraw(leased)
 
-    def _dead(self, key: str, error: str, leased: LeasedBatch | None = None) -> None:
+    def _dead(
+        self, key: str, error: str, cause: BaseException | None, fields: dict[str, Any]
+    ) -> None:
         self.figures["dead"] += 1
         event = TaskDead(self._options.given_queue, *text.split_key(key), error)
-        if leased and leased.batch.tasks:
-            cause = leased.error if leased.failed else None
-            self._emit(event, cause, **batches.log_fields(leased.batch))
-        else:
-            self._emit(event, **batches.log_fields_of_dead(self._store, self._options.queue, key))
+        self._emit(event, cause, **fields)
 
     def _watch(self) -> None:
         """Call off the handlers whose leases may have run out.

@@ -6,8 +6,8 @@ one until its handler has returned.
 
 from collections import deque
 
-from ...stores.contract.store import Action, Settlement, Store
-from ...stores.contract.tasks import Finished
+from ...stores.contract.backlog import Action, Finished, Settlement
+from ...stores.contract.store import Store
 from ..client import batches
 from .leased import LeasedBatch
 
@@ -48,21 +48,16 @@ class LostLeases:
 
     def _send(self, leased: LeasedBatch, action: Action, delay: int = 0) -> None:
         settlement = Settlement(leased.claim.key, leased.claim.fence, action, delay=delay)
-        self._store.backlog.settle(leased.options.queue, [settlement])
+        batches.settle_one(self._store, leased.options.queue, settlement)
 
 
 def finish_late(store: Store, leased: LeasedBatch) -> int:
     """Returns how many of the tasks that its handler has finished were still to be ended."""
     claim, held = leased.claim, leased.held
-    done = set(held.positions if leased.completed else batches.finished(leased.batch))
+    done = set(held.ids if leased.completed else batches.finished(leased.batch))
     tasks = (
-        Finished(
-            position,
-            batches.stored_id(position, claim.lane, body),
-            set_at,
-            (held.results or {}).get(position),
-        )
-        for position, set_at, _, body in claim.entries
-        if position in done
+        Finished(id, set_at, (held.results or {}).get(id))
+        for id, set_at, _, _ in claim.tasks
+        if id in done
     )
-    return sum(store.tasks.finish(leased.options.queue, claim.key, task) for task in tasks)
+    return sum(store.backlog.finish(leased.options.queue, claim.key, task) for task in tasks)

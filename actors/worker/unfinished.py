@@ -8,7 +8,8 @@ that this is to cost no attempt.
 import logging
 
 from ...messages import StoreError
-from ...stores.contract.store import Action, Settlement, Store
+from ...stores.contract.backlog import Action, Settlement
+from ...stores.contract.store import Store
 from ..actor import Context
 from ..client import batches
 from .leased import LeasedBatch
@@ -25,7 +26,7 @@ def settle_later(leased: LeasedBatch, context: Context) -> None:
 
     def settle(outcome: Settlement) -> None:
         def send(store: Store) -> None:
-            if store.backlog.settle(leased.options.queue, [outcome]) == [None] and leased.ended:
+            if batches.settle_one(store, leased.options.queue, outcome) is None and leased.ended:
                 finish_late(store, leased)
 
         services.at_exit.pop(at_exit, None)

@@ -264,7 +264,7 @@ class BacklogWorker(Actor):
                 leases.excuse()
                 retry_at = work.outage.failed(errors[0])
                 # With many lanes, one that is down must not hold up the others, nor their leases.
-                if self.context.link.store.lanes == 1:
+                if not self.context.link.store.is_partitioned:
                     work.retry_at = 0 if claimed else retry_at
                 elif leases.held:
                     retry_at = min(retry_at, now + self._options.lease * 1000 // 3)

@@ -40,7 +40,7 @@ def _tree(node: NodeInfo) -> list[TreeRow]:
             yield from flatten(branch.children, depth + 1)
 
     rows = list(flatten(node.tree, 0))
-    placed = {row.name for row in rows if row.stats}  # a format-1 node tells of no tree
+    placed = {row.name for row in rows if row.stats}  # an actor that has failed has left the tree
     return rows + [TreeRow(0, n, None, it) for n, it in node.actors.items() if n not in placed]
 
 

@@ -147,7 +147,7 @@ class Backend(BaseTaskBackend):
             if (arguments := json.loads(row)["with"])["key"] != id:
                 continue
             if refusal:
-                runs, _ = runs_of_dead(refusal, "", project.outbox._time().now)
+                runs, _ = runs_of_dead(None, refusal, None, project.outbox._time().now)
                 yield _Found(arguments["payload"], TaskResultStatus.FAILED, runs)
             yield _Found(arguments["payload"])
         for queue in self._stored_queues():
@@ -170,7 +170,9 @@ def _found_in_backlog(system: ActorSystem, info: TaskInfo) -> _Found:
             status = TaskResultStatus.FAILED if is_lost else TaskResultStatus.SUCCESSFUL
             return _Found(info.payload, status, runs, value)
         case "dead" | "cancelled":
-            runs, _ = runs_of_dead(info.error or "it was cancelled", info.traceback or "", now)
+            runs, _ = runs_of_dead(
+                info.progress, info.error or "it was cancelled", info.traceback, now
+            )
             return _Found(info.payload, TaskResultStatus.FAILED, runs)
         case "running":
             runs = Runs.load(info.progress)

@@ -16,7 +16,7 @@ from django.utils.encoding import is_protected_type
 
 from ...messages import InvalidType, InvalidValue, SourceError, checks
 from ...messages.instants import from_us
-from ...stores.contract.store import LAST_US
+from ...stores.contract.timers import LAST_US
 from ...stores.tables.rows import MOST_IDS
 from ...stores.tables.shape import Forecast, Removal, Row, Scan, Shape
 from ...stores.tables.stamps import FIRST_US

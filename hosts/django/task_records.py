@@ -2,7 +2,6 @@
 
 from __future__ import annotations  # Django's Task is generic only in its stubs
 
-import json
 import traceback
 from datetime import datetime
 from typing import Any, NamedTuple, Self
@@ -14,6 +13,7 @@ from django.utils import timezone
 
 from ...messages import InvalidValue
 from ...messages.instants import from_us, to_us
+from ...stores.migrations.contents import split_django_runs
 from . import task_values
 
 _PLAIN, _PACKED = 1, 2  # the formats. The second has its values as `task_values` packs them.
@@ -21,7 +21,6 @@ _PLAIN, _PACKED = 1, 2  # the formats. The second has its values as `task_values
 
 _MOST_RUNS = 20  # that are told of
 _TRACEBACK_LENGTH = 4000
-_RUNS_NOTE = "\nRuns: "
 
 
 def stored_time(instant: datetime) -> int:
@@ -118,21 +117,19 @@ class Runs(NamedTuple):
             r._replace(traceback=r.traceback[-_TRACEBACK_LENGTH:]) for r in self.all[-2:]
         ]
 
-    def as_epilogue(self) -> str:
-        """A dead letter keeps no progress. So its runs become the last line of its traceback."""
-        return _RUNS_NOTE + json.dumps([run._replace(traceback="") for run in self.all])
 
-
-def runs_of_dead(error: str, its_traceback: str, died_at: int) -> tuple[Runs, bool]:
+def runs_of_dead(
+    progress: Any, error: str, its_traceback: str | None, died_at: int
+) -> tuple[Runs, bool]:
     """And whether the task has raised that error, rather than crashed or taken too long."""
-    before, found, note = its_traceback.rstrip().rpartition(_RUNS_NOTE)
-    runs = Runs.load(json.loads(note)).all if found and note.startswith("[[") else ()
-    *earlier, last = runs or [Run("", died_at)]
+    shown = its_traceback or ""
+    if progress is None:
+        shown, progress = split_django_runs(shown)
+    *earlier, last = Runs.load(progress).all or [Run("", died_at)]
     if last.error:
-        return Runs((*earlier, last._replace(traceback=f"{before.rstrip()}\n"))), True
+        return Runs((*earlier, last._replace(traceback=shown or last.traceback))), True
     kind = "TimeoutError" if error.startswith("TimeoutError") else "RuntimeError"
-    shown = (before if runs else its_traceback) or error
-    last = last._replace(ended_at=died_at, error=f"builtins.{kind}", traceback=shown)
+    last = last._replace(ended_at=died_at, error=f"builtins.{kind}", traceback=shown or error)
     return Runs((*earlier, last)), False
 
 

@@ -59,7 +59,9 @@ class TaskRunner:
             return
         try:
             for dead in self.system.backlog.dead(event.queue, event.key, tenant=event.tenant)[-1:]:
-                runs, was_signalled = runs_of_dead(dead.error, dead.traceback or "", self.now())
+                runs, was_signalled = runs_of_dead(
+                    dead.progress, dead.error, dead.traceback, self.now()
+                )
                 call = Call.load(dead.payload)
                 if not was_signalled and (task := task_registry.task_of(call, self.alias)):
                     failed = task_result(task, dead.key, call, TaskResultStatus.FAILED, runs)
@@ -170,7 +172,6 @@ class _Attempt:
 
     def _note(self, runs: Runs) -> None:
         self._batch.progress(self._batch[0], runs.dump())
-        self._held.epilogue = runs.as_epilogue()
 
     def _signal_end(self, status: TaskResultStatus, value: Any = None) -> None:
         task_finished.send_robust(self._runner.sender, task_result=self._result(status, value))

@@ -1,4 +1,4 @@
-"""What every store does for nodes and durable spots. The conventions are those of `contract`.
+"""What every store does for nodes and durable spots. The conventions are those of `store.py`.
 
 A boot is one unbroken lease of a node. Once it has run out it is never renewed, so whoever has seen
 a boot dead may take its spots.

@@ -1,4 +1,4 @@
-"""What every store does for a spot's broadcasts. The conventions are those of `contract`.
+"""What every store does for a spot's broadcasts. The conventions are those of `store.py`.
 
 A spot has a feed only while somebody follows it. The feed holds the latest values for just long
 enough that every process can read them, and lies in the spot's lane.

@@ -1,4 +1,4 @@
-"""What every store does for small named records. The conventions are those of `contract`."""
+"""What every store does for small named records. The conventions are those of `store.py`."""
 
 from collections.abc import Mapping
 from typing import Protocol

@@ -9,6 +9,7 @@ T = TypeVar("T")
 ROW_BYTES = 1024
 STEP_BYTES = 1 << 20
 CLAIM_BYTES = 4 << 20
+ROWS_A_STEP = STEP_BYTES // ROW_BYTES
 
 
 def in_steps(items: Iterable[T], size: Callable[[T], int]) -> Iterator[list[T]]:

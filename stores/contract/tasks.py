@@ -1,21 +1,17 @@
-"""What every store does to show single tasks. The conventions are those of `contract`."""
+"""A task's record, and what every store does to show single tasks.
 
-from collections.abc import Sequence
-from enum import Enum, IntEnum
+The conventions are those of `store.py`. An id names one task of its key.
+"""
+
+from collections.abc import Iterator
+from enum import Enum
 from typing import Any, NamedTuple, Protocol
 
+from .notes import NO_NOTES, Notes
 from .scope import Scope
 
 MINUTE_US = 60_000_000
 HISTORY_US = 7 * 86_400_000_000
-ROWS_A_PAGE = 1000  # that one call looks at
-
-
-class Place(IntEnum):
-    QUEUED = 0
-    LEASED = 1  # those of the queued that are in a batch
-    KEPT = 2
-    DEAD = 3
 
 
 class State(Enum):
@@ -26,23 +22,37 @@ class State(Enum):
     DEAD = "dead"
     CANCELLED = "cancelled"
 
+    @property
+    def has_ended(self) -> bool:
+        return self in (State.DONE, State.DEAD, State.CANCELLED)
 
-class TaskRow(NamedTuple):
+
+class TaskRecord(NamedTuple):
+    """All that is known of a task, from its publish until it is forgotten."""
+
+    queue: str
     key: str
-    position: int  # while it is queued
+    id: str
+    priority: int
     set_at: int
     due_at: int
-    priority: int
-    body: str  # with its id
-    state: State
-    attempts: int
-    error: str | None = None
-    progress: str | None = None
-    result: str | None = None
+    content: str  # its kind, its seq and `text.content_of`, joined by tabs
+    notes: Notes = NO_NOTES
+    state: State = State.WAITING
+    attempts: int = 0
+    ended_at: int | None = None
+    kept_until: int | None = None  # if it is done or cancelled
 
 
-class TaskRows(NamedTuple):
-    rows: list[TaskRow]
+class Listing(Enum):
+    QUEUED = "queued"
+    LEASED = "leased"  # those of the queued that are in a batch
+    KEPT = "kept"
+    DEAD = "dead"
+
+
+class TaskRecords(NamedTuple):
+    records: list[TaskRecord]
     after: Any  # JSON, for the next call; None at the end
 
 
@@ -54,59 +64,19 @@ class Minute(NamedTuple):
     dead: int
 
 
-class Cancelled(IntEnum):
-    TOO_LATE = 0
-    WAITING = 1
-    LEASED = 2
-
-
-class Finished(NamedTuple):
-    """A task that was done under a lease which had been taken over by then."""
-
-    position: int
-    id: str
-    set_at: int
-    result: str | None
-
-
-class KeyProgress(NamedTuple):
-    """The fields of a key that say how far its entries are. See `backlog_model.Key`."""
-
-    attempt: int
-    held: int
-    singly: int
-    is_leased: bool
-
-    def of_entry(self, index: int, *, untried: bool) -> tuple[State, int]:
-        """Its state, and how many attempts it has had."""
-        attempts = (
-            self.attempt if index < max(self.held, 1) else index < self.singly and not untried
-        )
-        if self.is_leased and index < self.held:
-            return State.RUNNING, attempts
-        return State.RETRYING if attempts else State.WAITING, int(attempts)
-
-
 class TaskStore(Protocol):
+    def get(self, queue: str, key: str, id: str) -> TaskRecord | None: ...
+
     def page(
-        self, queue: str, place: Place, scope: Scope, id: str | None, after: Any, limit: int
-    ) -> TaskRows:
+        self, queue: str, listing: Listing, scope: Scope, after: Any, limit: int
+    ) -> TaskRecords:
         """Up to `limit` tasks, and maybe none although more follow. A key's are in order while
-        they are queued. An `id` comes with a key. Raises `ValueError` for a strange `after`.
+        they are queued. Raises `ValueError` for a strange `after`.
         """
         ...
 
-    def cancel(self, queue: str, key: str, position: int) -> Cancelled: ...
-
-    def finish(self, queue: str, key: str, task: Finished) -> bool:
-        """End it as done, in the way that `cancel` would end it, or in place of its dead letter.
-
-        Returns False if it has gone in any other way.
-        """
-        ...
-
-    def cancelled_leases(self, queue: str, lane: int) -> Sequence[tuple[str, int]]:
-        """The key and fence of each batch that has a cancelled task."""
+    def dead(self, queue: str, scope: Scope) -> Iterator[TaskRecord]:
+        """Oldest first."""
         ...
 
     def history(self, queue: str, first: int) -> list[Minute]:

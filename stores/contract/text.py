@@ -4,7 +4,6 @@ So a tab can join fields, no NUL cuts text short in SQLite, and a store stays re
 own shell.
 """
 
-import itertools
 import json
 import re
 import reprlib
@@ -16,10 +15,6 @@ from ...messages import InvalidType, InvalidValue, checks
 MAX_PAYLOAD_BYTES = 1 << 20
 MAX_HEADER_BYTES = 8192
 MAX_DEPTH = 100
-
-_SPACE = " \t\n\r"
-_AS_SPACE = ["".join(digits) for digits in itertools.product(_SPACE, repeat=4)]
-_AS_DIGITS = str.maketrans(_SPACE, "0123")
 
 _special = re.compile(r"[\x00-\x1f\\\ud800-\udfff]").search
 _encode = json.JSONEncoder(
@@ -68,6 +63,10 @@ def split_key(stored: str) -> tuple[str, str]:
         return tenant, key
 
 
+def tenant_of(stored_key: str) -> str:
+    return stored_key.partition("\t")[0]
+
+
 def from_bytes(raw: bytes) -> str:
     """Damaged bytes survive this, and `to_bytes` gives them back."""
     return raw.decode("utf-8", "surrogateescape")
@@ -107,33 +106,36 @@ def dump_named(what: str, value: object, most: int = MAX_PAYLOAD_BYTES) -> str:
     return text
 
 
-def dump_headers(own: Mapping[str, str] | None, added: Mapping[str, str] | None = None) -> str:
-    """What follows a payload: the JSON of both, with each byte as four characters of white space.
-
-    A format-1 process takes that for a part of the payload's JSON. So it runs such a task, and
-    keeps its headers as it fires, fails or retries it.
-    """
+def content_of(
+    payload: object, own: Mapping[str, str] | None, added: Mapping[str, str] | None = None
+) -> str:
+    """The payload as JSON. If there are headers, a tab and their JSON follow."""
     if own is None and not added:
-        return ""
+        return dump(payload)
+    return with_headers(dump(payload), own, added)
+
+
+def with_headers(
+    payload: str, own: Mapping[str, str] | None, added: Mapping[str, str] | None = None
+) -> str:
+    """As `content_of`, for a payload that is JSON already. Its `own` headers win."""
     headers: dict[Any, Any] = {**(added or {})}
     headers |= {} if own is None else checks.instance("headers", own, Mapping)  # pyright: ignore
     if not all(isinstance(part, str) for pair in headers.items() for part in pair):
         raise InvalidType(f"headers must map strings to strings, not {reprlib.repr(headers)}")
-    raw = json.dumps(headers, separators=(",", ":")).encode()
-    if len(raw) > MAX_HEADER_BYTES:
+    stored = json.dumps(headers, separators=(",", ":"))
+    if len(stored) > MAX_HEADER_BYTES:
         raise InvalidValue(f"headers are over {MAX_HEADER_BYTES} bytes as JSON")
-    return "".join(map(_AS_SPACE.__getitem__, raw)) if headers else ""
+    return f"{payload}\t{stored}" if headers else payload
 
 
-def load_headers(text: str) -> dict[str, str]:
-    """Those that follow a payload. Raises `ValueError` if they are damaged."""
-    space = text[len(text.rstrip(_SPACE)) :]
-    if not space:
-        return {}
-    headers = json.loads(int(space.translate(_AS_DIGITS), 4).to_bytes(len(space) // 4 + 1)[1:])
+def load_content(content: str) -> tuple[Any, dict[str, str]]:
+    """The payload and the headers. Raises `ValueError` if either is damaged."""
+    payload, _, stored = content.partition("\t")
+    headers = load(stored) if stored else dict[str, str]()
     if not isinstance(headers, dict):
         raise ValueError("its headers are damaged")
-    return cast("dict[str, str]", headers)
+    return load(payload), cast("dict[str, str]", headers)
 
 
 def load(text: str) -> Any:

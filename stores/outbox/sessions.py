@@ -101,7 +101,8 @@ class _PostgresSession:
                 beginning = ["BEGIN ISOLATION LEVEL READ COMMITTED", limit]
                 if self._url.role:
                     beginning.append(f"SET LOCAL role = {quoted(self._url.role)}")
-                return connection.rows(connection.send([*beginning, statement, "COMMIT"])[-2])
+                answer = connection.send([*beginning, statement, "COMMIT"])[-2]
+                return list(map(tuple, connection.rows(answer)))
             except (Refusal, psycopg.Error, OSError) as error:
                 self.close()
                 is_missing = isinstance(error, Refusal) and error.code == "42P01"

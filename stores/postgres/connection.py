@@ -17,9 +17,10 @@ from psycopg.pq.abc import PGresult
 from psycopg.sql import Literal
 
 from ..contract.text import from_bytes
+from ..sql.transaction import Row
 from ..url import StoreUrl
 
-Row = tuple[Any, ...]
+_BYTEA = psycopg.postgres.types["bytea"].oid
 
 
 class Refusal(Exception):
@@ -91,9 +92,15 @@ class Connection:
         return results
 
     def rows(self, result: PGresult) -> list[Row]:
+        """Bytes come as text."""
         reader = Transformer(self._connection)
         reader.set_pgresult(result)
-        return reader.load_rows(0, result.ntuples, tuple) if result.nfields else []
+        rows: list[Any] = reader.load_rows(0, result.ntuples, list) if result.nfields else []
+        for column in (n for n in range(result.nfields) if result.ftype(n) == _BYTEA):
+            for row in rows:
+                if (raw := row[column]) is not None:
+                    row[column] = raw.decode("utf-8", "surrogateescape")
+        return rows
 
     def is_pooled(self) -> bool:
         """A pooler makes up the process id that it tells its clients."""

@@ -16,13 +16,13 @@ from ..url import StoreUrl
 from .connection import Refusal
 from .listener import Channel
 from .numbers import keep_up_with_clock
-from .opening import open_store
+from .opening import open_store, upgrade_store
 from .pool import Pool
 from .session import Session
-from .transaction import Answer, Transaction
+from .transaction import PendingAnswer, PostgresTransaction
 
 T = TypeVar("T")
-Work = Callable[[Transaction], T]
+Work = Callable[[PostgresTransaction], T]
 
 log = logging.getLogger("tickwright")
 
@@ -34,7 +34,7 @@ _FULL_FOR = 10.0  # seconds after a write was refused for want of room, unless w
 _NEEDS_ROOM = """
 SELECT set_config('work_mem', '64kB', true), set_config('temp_tablespaces', coalesce((
     SELECT quote_ident(spcname) FROM pg_class JOIN pg_tablespace AS its ON its.oid = reltablespace
-    WHERE pg_class.oid = 'keys'::regclass), ''), true)
+    WHERE pg_class.oid = 'task_keys'::regclass), ''), true)
 """
 _SPILL = (
     "SELECT count(*) FROM generate_series(1, 10000) WHERE current_setting('temp_file_limit') != '0'"
@@ -43,7 +43,9 @@ _SPILL = (
 _PASSING = ("25006", "25P03", "25P04", "40", "53", "55", "57", "58")
 
 
-class Database:
+class PostgresDatabase:
+    """The shared code's `Database`."""
+
     def __init__(self, url: StoreUrl, now: Callable[[], int] | None, on_wake: OnWake) -> None:
         self.url = url
         self.channel = Channel(url)
@@ -63,18 +65,34 @@ class Database:
         was_full = self._was_full
         return was_full is not None and time.monotonic() < was_full[0] + _FULL_FOR
 
-    def read(self, work: Work[T]) -> T:
+    @property
+    def has_dead_rows(self) -> bool:
+        return self.has_real_clock
+
+    def read(self, work: Work[T], /) -> T:
         """Each of its round trips sees the store anew."""
         return self._run(lambda connection: work(self._begin(connection, only_reads=True)))
 
-    def write(self, work: Work[T], *, may_land_late: bool = False) -> T:
-        """As one transaction. After a deadlock, `work` is run again.
+    def peek(self, work: Work[T], /) -> T:
+        return self.read(work)
+
+    def count(self, work: Work[T], /) -> T:
+        return self.read(work)
+
+    def read_locked(self, work: Work[T], /) -> T:
+        return self.read(work)
+
+    def sync(self) -> None:
+        """Every commit has been."""
+
+    def write(self, work: Work[T], /, *, sync: bool = True, may_land_late: bool = False) -> T:
+        """As one transaction, which is always synced. After a deadlock, `work` is run again.
 
         Unless it `may_land_late`, it holds a lock of its own before the commit is sent. If that
         gets no answer, the next call waits for the lock, and so is not overtaken.
         """
 
-        def write(connection: Session) -> tuple[T, Transaction]:
+        def write(connection: Session) -> tuple[T, PostgresTransaction]:
             transaction, own_lock = self._begin(connection, only_reads=False), os.urandom(8).hex()
             if connection.may_be_on_new_server:
                 keep_up_with_clock(transaction)
@@ -100,7 +118,7 @@ class Database:
         return result
 
     def probe(self) -> None:
-        def work(transaction: Transaction) -> Answer:
+        def work(transaction: PostgresTransaction) -> PendingAnswer:
             transaction.ask(_NEEDS_ROOM)
             transaction.ask(_SPILL)
             return transaction.ask("UPDATE tickwright_store SET format = format RETURNING id::text")
@@ -118,11 +136,11 @@ class Database:
     def close(self) -> None:
         self._pool.close()
 
-    def _begin(self, connection: Session, *, only_reads: bool) -> Transaction:
+    def _begin(self, connection: Session, *, only_reads: bool) -> PostgresTransaction:
         now = self._now and self._now()
-        return Transaction(connection, self.url, now, only_reads=only_reads)
+        return PostgresTransaction(connection, self.url, now, only_reads=only_reads)
 
-    def _notifying(self, transaction: Transaction) -> list[str]:
+    def _notifying(self, transaction: PostgresTransaction) -> list[str]:
         """NOTIFY holds a lock of the whole database while it commits. So it has a transaction of
         its own, which needs no disk.
         """
@@ -165,7 +183,14 @@ class Database:
                 raise StoreUnavailable(f"{self.url}: {' '.join(str(error).split())}") from error
 
     def _open(self, connection: Session) -> None:
-        id = open_store(self._begin(connection, only_reads=False), self.url)
+        def next_step() -> PostgresTransaction:
+            connection.deadline = time.monotonic() + self.url.timeout
+            return self._begin(connection, only_reads=False)
+
+        id, is_old = open_store(self._begin(connection, only_reads=False), self.url)
+        if is_old:
+            upgrade_store(next_step, self.url, may_wait=self.has_real_clock)
+            connection.deadline = time.monotonic() + self.url.timeout
         if self._id not in (None, id):
             self.times_emptied += 1
             log.error("%s came back empty: what it held is lost", self.url)

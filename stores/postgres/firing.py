@@ -1,54 +1,56 @@
-"""How due timers become entries."""
+"""How due timers become tasks."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..contract.steps import in_steps
-from ..contract.store import Fired
+from ..contract.steps import ROWS_A_STEP, in_steps
+from ..contract.timers import Fired
+from ..contract.wakeups import WorkReady
 from ..rules.cron import next_or_parked
-from .appending import append
-from .connection import Row
-from .database import Database
-from .frontier import SECONDS_SO_FAR, Frontier
-from .queries import ROWS_A_STEP
-from .transaction import Transaction, as_json
+from ..sql.frontier import SECONDS_SO_FAR, Frontier
+from ..sql.settings import add_to_history
+from ..sql.transaction import Row
+from .database import PostgresDatabase
+from .hot import append_from
+from .transaction import PostgresTransaction, as_json
 
 ORDER = "due, queue, key, name"
-FIELDS = "ctid, due, every, cron, octet_length(payload)"
+FIELDS = "ctid, due, every, cron, octet_length(content)"
 
 _AFTER_ANOTHER_SCANNER = 5000  # microseconds, until a look at what that one had locked
 _FROM = f"({ORDER}) >= (%(due)s, %(queue)s, %(key)s, %(name)s)"
-_FIRST = f"SELECT {ORDER} FROM timers WHERE {_FROM} ORDER BY {ORDER} LIMIT 1"
+_FIRST = f"SELECT {ORDER} FROM waiting_timers WHERE {_FROM} ORDER BY {ORDER} LIMIT 1"
 _LOOK = (
     f"SELECT *, %(now)s, {SECONDS_SO_FAR} FROM (SELECT) AS one LEFT JOIN ({_FIRST}) AS t ON true"
 )
 _DUE = f"""
-SELECT {FIELDS} FROM timers WHERE {_FROM} AND due <= %(now)s
+SELECT {FIELDS} FROM waiting_timers WHERE {_FROM} AND due <= %(now)s
 ORDER BY {ORDER} LIMIT %(limit)s FOR UPDATE SKIP LOCKED
 """
-# A repeating timer adds no entry while its last one waits outside the key's running batch.
+# A repeating timer adds no task while its last one waits outside the key's running batch.
 _LAST_ONE_WAITS = """
 SELECT k.held <= num_nonnulls(k.first_position) + (SELECT count(*) FROM (
-           SELECT FROM entries WHERE queue = k.queue AND key = k.key AND position >= k.floor
+           SELECT FROM queued_tasks WHERE queue = k.queue AND key = k.key AND position >= k.floor
            AND position < last.position ORDER BY position LIMIT 1000) AS earlier)
-FROM (SELECT position FROM entries WHERE queue = t.queue AND key = t.key AND repeats = t.name
+FROM (SELECT position FROM queued_tasks WHERE queue = t.queue AND key = t.key AND repeats = t.name
       ORDER BY position DESC LIMIT 1) AS last,
-     (SELECT * FROM keys WHERE queue = t.queue AND key = t.key OFFSET 0) AS k
+     (SELECT * FROM task_keys WHERE queue = t.queue AND key = t.key OFFSET 0) AS k
 """
-_AS_ENTRIES = f"""
-ended AS (DELETE FROM timers WHERE ctid = ANY(%(once)s::tid[]) RETURNING *),
+_AS_TASKS = f"""
+ended AS (DELETE FROM waiting_timers WHERE ctid = ANY(%(once)s::tid[]) RETURNING *),
 fired AS (
     SELECT *, NULL::text AS repeats FROM ended UNION ALL
-    SELECT *, name FROM timers AS t
+    SELECT *, name FROM waiting_timers AS t
     WHERE ctid = ANY(%(repeating)s::tid[]) AND ({_LAST_ONE_WAITS}) IS NOT true),
 new AS (
-    SELECT queue, key, priority, set_at, least(due, %(now)s) AS due_at, repeats,
-           convert_to(chr(9) || name || chr(9) || chr(9), 'UTF8') || payload AS body
+    SELECT queue, key, priority, NULL::text AS given_id, set_at, least(due, %(now)s) AS due_at,
+           repeats, NULL::text AS notes,
+           convert_to(name || chr(9) || chr(9), 'UTF8') || content AS content
     FROM fired ORDER BY {ORDER})
 """
 _REPEAT = """
-UPDATE timers SET due = next.due, first_set_at = set_at
-FROM json_to_recordset(%(rows)s) AS next (place tid, due bigint) WHERE timers.ctid = next.place
+UPDATE waiting_timers SET due = next.due, first_set_at = set_at
+FROM json_to_recordset(%(rows)s) AS next (place tid, due bigint) WHERE waiting_timers.ctid = next.place
 """
 
 
@@ -75,7 +77,7 @@ class _Locked(NamedTuple):
 
 
 class Firing:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: PostgresDatabase) -> None:
         self._database = database
         self._frontier = Frontier[_Place]()
 
@@ -101,7 +103,9 @@ class Firing:
         return step._replace(wait=0) if start else step
 
 
-def _fire_from(transaction: Transaction, first: _Place, limit: int) -> tuple[Fired, _Place | None]:
+def _fire_from(
+    transaction: PostgresTransaction, first: _Place, limit: int
+) -> tuple[Fired, _Place | None]:
     due = transaction.ask_prepared(_DUE, limit=min(limit, ROWS_A_STEP), **first._asdict()).rows
     taken = next(in_steps(due, lambda row: row[-1]), list[Row]())
     fired, now = fire(transaction, taken), transaction.now
@@ -113,15 +117,18 @@ def _fire_from(transaction: Transaction, first: _Place, limit: int) -> tuple[Fir
     return Fired(fired, wait, now, limit - len(taken) if taken else 0), following
 
 
-def fire(transaction: Transaction, rows: Sequence[Row]) -> int:
-    """For locked timers, as rows of `FIELDS`. Returns how many entries they make."""
+def fire(transaction: PostgresTransaction, rows: Sequence[Row]) -> int:
+    """For locked timers, as rows of `FIELDS`. Returns how many tasks they make."""
     if not rows:
         return 0
     once = [place for place, _, every, cron, _ in rows if every is None and cron is None]
     repeating = [_Locked(*row) for row in rows if row[2] is not None or row[3] is not None]
     places = [timer.place for timer in repeating]
-    fired = append(transaction, _AS_ENTRIES, are_new=True, once=once, repeating=places)
+    fired = append_from(transaction, _AS_TASKS, once=once, repeating=places).rows
+    for queue, count in fired:
+        transaction.wake(WorkReady(queue))
+        add_to_history(transaction, queue, {"published": count})
     now = transaction.now
     if moved := [{"place": t.place, "due": t.next_due(now)} for t in repeating if t.due <= now]:
         transaction.ask(_REPEAT, rows=as_json(moved))
-    return fired
+    return sum(count for _, count in fired)

@@ -5,7 +5,7 @@ behind numbers that were given out, and a logical copy has no sequence at all. B
 million are drawn in a second, so the time in microseconds is above all that any server has given.
 """
 
-from .transaction import Transaction
+from .transaction import PostgresTransaction
 
 # It is set only when it is this far behind, so that those who draw meanwhile never get past the
 # new value. That would take it back.
@@ -13,7 +13,7 @@ _MARGIN = 100_000
 _IS_BEHIND = f"last_value < %(now)s - {_MARGIN}"
 
 
-def keep_up_with_clock(transaction: Transaction) -> None:
+def keep_up_with_clock(transaction: PostgresTransaction) -> None:
     """First in a transaction. It needs no round trip of its own."""
     lock = f"pg_advisory_xact_lock({transaction.lock_number('numbers')})"
     transaction.read_clock()

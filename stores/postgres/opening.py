@@ -1,13 +1,21 @@
 """Finds the store in its schema, or makes it there."""
 
-from importlib import resources
+from collections.abc import Callable
+from typing import TypeVar
 
 from ...messages import StoreError, StoreMismatch
 from ..contract.store import FORMAT, check_recorded
+from ..migrations import postgres as upgrade
+from ..migrations.old_nodes import OldNode, outwait_old_nodes
+from ..migrations.sql import Mover
 from ..outbox.table import NAME as OUTBOX
+from ..sql.store import script_of, shared_schema
 from ..tables.statements import quoted
 from ..url import StoreUrl
-from .transaction import Transaction
+from .hot import load_timers
+from .transaction import PostgresTransaction
+
+T = TypeVar("T")
 
 _OLDEST_SERVER = 14
 
@@ -23,15 +31,18 @@ FROM pg_namespace WHERE nspname = %(schema)s
 """
 
 
-# The roles that may work on the backlog, each quoted.
-_USERS = """
-SELECT DISTINCT CASE WHEN grantee = 0 THEN 'PUBLIC' ELSE grantee::regrole::text END
-FROM pg_class, aclexplode(relacl) WHERE oid = 'keys'::regclass AND privilege_type = 'UPDATE'
+_STORE = """
+CREATE TABLE tickwright_store (
+    id uuid PRIMARY KEY,  -- tells this store from one that was made in its place
+    format int NOT NULL,
+    shards int NOT NULL
+);
+CREATE SEQUENCE numbers
 """
 
 
-def open_store(transaction: Transaction, url: StoreUrl) -> str:
-    """Returns its id, which is another if it was dropped and made anew."""
+def open_store(transaction: PostgresTransaction, url: StoreUrl) -> tuple[str, bool]:
+    """Returns its id, which is another if it was made anew, and whether it needs an upgrade."""
     server, found = transaction.ask(_SERVER), transaction.ask(_SCHEMA, schema=url.schema)
     version, encoding, role, may_add_schema = server.rows[0]
     if version < _OLDEST_SERVER:
@@ -58,38 +69,46 @@ def open_store(transaction: Transaction, url: StoreUrl) -> str:
     # The format first, before any other column is relied on.
     format = transaction.ask("SELECT format FROM tickwright_store").value
     check_recorded(url, format, url.shards, url.shards)
-    if not exists or "revoked" not in tables:
-        _add_tables(transaction, url, role)
+    is_old = format < FORMAT or upgrade.LAST_TO_GO in tables
+    if is_old and not may_create:
+        raise _needs(url, role, f"GRANT CREATE ON SCHEMA {schema} TO {quoted(role)}")
     recorded = transaction.ask("SELECT id::text, shards FROM tickwright_store")
     transaction.send("COMMIT")
     ((id, shards),) = recorded.rows
     check_recorded(url, format, shards, url.shards)
-    return id
+    return id, is_old
 
 
-def _create(transaction: Transaction, url: StoreUrl) -> None:
+def upgrade_store(
+    next_step: Callable[[], PostgresTransaction], url: StoreUrl, *, may_wait: bool
+) -> None:
+    def step(work: Callable[[PostgresTransaction], T]) -> T:
+        result = work(transaction := next_step())
+        transaction.send("COMMIT")
+        return result
+
+    def begin(transaction: PostgresTransaction) -> list[OldNode]:
+        return upgrade.begin(transaction, lambda: _make_tables(transaction))
+
+    outwait_old_nodes(url, lambda: step(begin), may_wait=may_wait)
+    mover = Mover(upgrade.OLD_TABLES, load_timers)
+    while step(mover.step):
+        pass
+
+
+def _create(transaction: PostgresTransaction, url: StoreUrl) -> None:
     transaction.ask(f"SET LOCAL search_path = {quoted(url.schema)}")
-    _run_script(transaction, "schema.sql")
+    transaction.send(_STORE)
+    _make_tables(transaction)
+    transaction.ask("INSERT INTO last_epoch VALUES (0)")
     # Task ids and fences come from these numbers, and shouldn't repeat those of an earlier store.
     transaction.ask("SELECT setval('numbers', %(now)s)")
     sql = "INSERT INTO tickwright_store VALUES (gen_random_uuid(), %(format)s, %(shards)s)"
     transaction.ask(sql, format=FORMAT, shards=url.shards)
 
 
-def _add_tables(transaction: Transaction, url: StoreUrl, role: str) -> None:
-    transaction.lock("creating")  # and another process may have been quicker
-    ((_, may_create, tables),) = transaction.ask(_SCHEMA, schema=url.schema).rows
-    if "revoked" in tables:
-        return
-    if not may_create:
-        raise _needs(url, role, f"GRANT CREATE ON SCHEMA {quoted(url.schema)} TO {quoted(role)}")
-    _run_script(transaction, "format-2-additions.sql")
-    for grantee in transaction.ask(_USERS).column:
-        transaction.ask(f"GRANT ALL ON starts, revoked TO {grantee}")
-
-
-def _run_script(transaction: Transaction, name: str) -> None:
-    transaction.send((resources.files(__name__.rpartition(".")[0]) / name).read_text())
+def _make_tables(transaction: PostgresTransaction) -> None:
+    transaction.send(shared_schema(), script_of(__name__.rpartition(".")[0]))
 
 
 def _needs(url: StoreUrl, role: str, statement: str) -> StoreError:

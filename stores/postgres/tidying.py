@@ -1,82 +1,61 @@
-"""Removes what is no longer kept, and gives back the room that a burst has left in indexes."""
+"""What PostgreSQL adds to the tidying: sums of history, and the room left in indexes by a burst."""
 
 import logging
 
 from ...messages import StoreUnavailable
-from ..contract.tasks import HISTORY_US, MINUTE_US
-from .database import Database
-from .queries import ROWS_A_STEP, among, one_step
-from .transaction import Transaction
+from ..contract.steps import ROWS_A_STEP
+from ..contract.tasks import MINUTE_US
+from ..sql.queries import SKIP_LOCKED, among
+from ..sql.tasks import SqlTasks
+from .database import PostgresDatabase
+from .transaction import PostgresTransaction
 
 log = logging.getLogger("tickwright")
 
-_FIRST = "(SELECT {0} FROM {1} ORDER BY {0} LIMIT 1)"
-_NEXT_TO_GO = f"""
-SELECT least({_FIRST.format("until", "kept")}, {_FIRST.format("until", "seen")},
-    {_FIRST.format("until", "starts")}, {_FIRST.format("until", "revoked")},
-    ({_FIRST.format("minute", "history WHERE writer != 0")} + 2) * {MINUTE_US},
-    ({_FIRST.format("minute", "history WHERE writer = 0")} + 1) * {MINUTE_US} + {HISTORY_US}
-) - %(now)s
+_TO_ADD_UP = f"""
+SELECT ctid FROM queue_history WHERE writer != 0 AND minute <= %(now)s / {MINUTE_US} - 2
+ORDER BY minute LIMIT {ROWS_A_STEP}
 """
-_OLD = f"FROM {{}} WHERE {{}} ORDER BY {{}} LIMIT {ROWS_A_STEP} FOR UPDATE SKIP LOCKED"
-_EXPIRED = _OLD.format("{}", "until <= %(now)s", "until")
-_OLD_KEPT = one_step(
-    "place",
-    f"SELECT ctid AS place, body, result {_EXPIRED.format('kept')}",
-    "octet_length(body) + coalesce(octet_length(result), 0)",
-)
-_OLD_HISTORY = _OLD.format(
-    "history", f"writer = 0 AND minute < (%(now)s - {HISTORY_US}) / {MINUTE_US}", "minute"
-)
-_TO_ADD_UP = _OLD.format(
-    "history", f"writer != 0 AND minute <= %(now)s / {MINUTE_US} - 2", "minute"
-)
-_STEPS = (
-    f"DELETE FROM kept WHERE {among(_OLD_KEPT)}",
-    *(
-        f"DELETE FROM {table} WHERE {among('SELECT ctid ' + _EXPIRED.format(table))}"
-        for table in ("seen", "starts", "revoked")
-    ),
-    f"""
-    WITH parts AS (DELETE FROM history WHERE {among("SELECT ctid " + _TO_ADD_UP)} RETURNING *)
-    INSERT INTO history SELECT queue, minute, 0, sum(published), sum(done), sum(failed), sum(dead)
-    FROM parts GROUP BY queue, minute ORDER BY queue, minute
-    ON CONFLICT (queue, minute, writer) DO UPDATE SET
-        published = history.published + excluded.published, done = history.done + excluded.done,
-        failed = history.failed + excluded.failed, dead = history.dead + excluded.dead
-    """,
-    f"DELETE FROM history WHERE {among('SELECT ctid ' + _OLD_HISTORY)}",
-)
+_ADD_UP = f"""
+WITH parts AS (DELETE FROM queue_history WHERE {among(f"{_TO_ADD_UP} {SKIP_LOCKED}")} RETURNING *)
+INSERT INTO queue_history AS sums
+SELECT queue, minute, 0, sum(published), sum(done), sum(failed), sum(dead)
+FROM parts GROUP BY queue, minute ORDER BY queue, minute
+ON CONFLICT (queue, minute, writer) DO UPDATE SET
+    published = sums.published + excluded.published, done = sums.done + excluded.done,
+    failed = sums.failed + excluded.failed, dead = sums.dead + excluded.dead
+"""
 # Autovacuum shortens a table that has been emptied, but never its indexes. While the table is this
 # small, they are built anew in a moment.
 _OUTGROWN = """
 SELECT oid::regclass::text FROM pg_class
-WHERE oid = ANY(ARRAY['timers', 'keys', 'entries', 'dead', 'kept', 'seen', 'letters']::regclass[])
+WHERE oid = ANY(ARRAY['waiting_timers', 'task_keys', 'queued_tasks', 'ended_tasks', 'seen_ids',
+                      'spot_mail']::regclass[])
 AND pg_has_role(relowner, 'USAGE') AND pg_relation_size(oid) < 4 << 20
 AND pg_indexes_size(oid) > 4 * pg_relation_size(oid) + (1 << 20)
 """
 
 
-def tidy(database: Database) -> int | None:
-    """Returns how long until more can go."""
+class PostgresTasks(SqlTasks):
+    def __init__(self, database: PostgresDatabase) -> None:
+        super().__init__(database)
+        self._server = database
 
-    def look(transaction: Transaction) -> tuple[int | None, list[str]]:
-        outgrown = transaction.ask(_OUTGROWN)
-        return transaction.ask(_NEXT_TO_GO).value, outgrown.column
+    def tidy(self) -> int | None:
+        def look(transaction: PostgresTransaction) -> tuple[int, list[str]]:
+            outgrown = transaction.ask(_OUTGROWN)
+            return len(transaction.ask(_TO_ADD_UP).rows), outgrown.column
 
-    def remove(transaction: Transaction) -> int | None:
-        steps = [transaction.ask(sql) for sql in _STEPS]
-        wait = transaction.ask(_NEXT_TO_GO).value
-        return wait if any(step.count for step in steps) else 1_000_000  # another node is at it
-
-    wait, outgrown = database.read(look)
-    for table in outgrown:
-        _rebuild_indexes(database, table)
-    return wait if wait is None or wait > 0 else database.write(remove)
+        to_add_up, outgrown = self._server.read(look)
+        for table in outgrown:
+            _rebuild_indexes(self._server, table)
+        added = to_add_up and self._server.write(lambda tx: tx.ask(_ADD_UP)).count
+        wait = super().tidy()
+        return 0 if added and to_add_up == ROWS_A_STEP else wait
 
 
-def _rebuild_indexes(database: Database, table: str) -> None:
-    def rebuild(transaction: Transaction) -> None:
+def _rebuild_indexes(database: PostgresDatabase, table: str) -> None:
+    def rebuild(transaction: PostgresTransaction) -> None:
         transaction.ask("SET LOCAL lock_timeout = 20")  # as all others queue behind it
         transaction.ask(f"LOCK TABLE {table}")
         transaction.ask(f"REINDEX TABLE {table}")

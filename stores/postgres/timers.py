@@ -1,34 +1,37 @@
 """Durable timers in PostgreSQL. One index serves all shards: scanners pass over locked rows."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+from ..contract.relayed import Cancel
 from ..contract.scope import Scope
-from ..contract.store import LAST_US, Fired, IfExists, NewTimer, StoredTimer, TimerCounts
-from ..contract.text import from_bytes, to_bytes
+from ..contract.steps import ROWS_A_STEP
+from ..contract.text import to_bytes
+from ..contract.timers import LAST_US, Fired, IfExists, NewTimer, StoredTimer, TimerCounts
 from ..contract.wakeups import TimerDue
-from .connection import Row
-from .database import Database
+from ..sql.queries import delete_step, queues_in, within
+from ..sql.relayed import cancel_timer
+from ..sql.transaction import Answer, Step
+from .database import PostgresDatabase
 from .firing import FIELDS, ORDER, Firing, fire
-from .queries import ROWS_A_STEP, one_step, queues_in, within
-from .transaction import Answer, Transaction, as_json
+from .hot import load_timers
+from .transaction import PostgresTransaction, as_json
 
-_COLUMNS = "due, queue, key, name, set_at, priority, every, cron, payload, first_set_at"
+_COLUMNS = "due, queue, key, name, set_at, priority, every, cron, content, first_set_at"
 _ONE = "queue = %(queue)s AND key = %(key)s AND name = %(name)s"
-_SIZE = "octet_length(payload)"
 _FEW = 20_000  # timers, which are sorted in a few milliseconds
 
 _SET = """
-INSERT INTO timers AS old (
-    queue, key, name, due, set_at, first_set_at, priority, payload, max_wait, every, cron)
+INSERT INTO waiting_timers AS old (
+    queue, key, name, due, set_at, first_set_at, priority, content, max_wait, every, cron)
 SELECT queue, key, name, due + CASE WHEN relative THEN %(now)s - ago ELSE 0 END,
-       %(now)s - ago, %(now)s - ago, priority, payload, max_wait, every, cron
+       %(now)s - ago, %(now)s - ago, priority, content, max_wait, every, cron
 FROM json_to_recordset(%(rows)s) AS (queue text, key text, name text, relative bool, due bigint,
-    ago bigint, priority int, payload bytea, max_wait bigint, every bigint, cron text)
+    ago bigint, priority int, content bytea, max_wait bigint, every bigint, cron text)
 ON CONFLICT (queue, key, name) DO UPDATE SET max_wait = excluded.max_wait,
     priority = excluded.priority, every = excluded.every, cron = excluded.cron,
-    payload = excluded.payload,
+    content = excluded.content,
 """
 _REPLACE = (
     "due = least(excluded.due, old.first_set_at + excluded.max_wait), set_at = excluded.set_at"
@@ -49,28 +52,16 @@ _ON_CONFLICT: dict[int, str] = {
     IfExists.UPDATE: _UPDATE.format(_SAME_DELAY),
     IfExists.UPDATE_AT: _UPDATE.format(_SAME_INSTANT),
 }
-_LOCK = """
-SELECT count(*) FROM json_to_recordset(%(rows)s) AS wanted (a text, b text, c text), LATERAL (
-    SELECT FROM timers WHERE queue = a AND key = b AND name = c ORDER BY queue, key, name FOR UPDATE
-) AS locked
-"""
-_LOAD = f"""
-INSERT INTO timers ({_COLUMNS})
-SELECT * FROM json_to_recordset(%(rows)s) AS (due bigint, queue text, key text, name text,
-    set_at bigint, priority int, every bigint, cron text, payload bytea, first_set_at bigint)
-ON CONFLICT (queue, key, name) DO UPDATE SET max_wait = NULL,
-    ({_COLUMNS}) = (excluded.{_COLUMNS.replace(", ", ", excluded.")})
-"""
 # A scanner already means to wake for an earlier timer, and will then see this one.
-_IS_NEXT = """NOT EXISTS (SELECT FROM timers
+_IS_NEXT = """NOT EXISTS (SELECT FROM waiting_timers
     WHERE due > (extract(epoch FROM statement_timestamp()) * 1000000)::bigint AND due < {})"""
-_LATE = "greatest(%(now)s - (SELECT min(due) FROM timers), 0)"
+_LATE = "greatest(%(now)s - (SELECT min(due) FROM waiting_timers), 0)"
 
 
 class PostgresTimers:
     shards = 1
 
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: PostgresDatabase) -> None:
         self._database = database
         self._firing = Firing(database)
 
@@ -80,13 +71,13 @@ class PostgresTimers:
     def get(self, queue: str, key: str, name: str) -> StoredTimer | None:
         sql = f"SELECT {_COLUMNS} FROM ({_by_name('*')}) AS timer"
         rows = self._database.read(lambda tx: tx.ask(sql, queue=queue, key=key, name=name).rows)
-        return _stored(rows[0]) if rows else None
+        return StoredTimer._make(rows[0]) if rows else None
 
     def cancel(self, queue: str, key: str, name: str) -> bool:
-        return self._database.write(lambda tx: cancel_timer(tx, queue, key, name)).count > 0
+        return self._database.write(lambda tx: cancel_timer(tx, Cancel(queue, key, name))).count > 0
 
     def flush(self, queue: str, key: str, name: str) -> bool:
-        def work(transaction: Transaction) -> bool:
+        def work(transaction: PostgresTransaction) -> bool:
             sql = f"{_by_name(FIELDS)} FOR UPDATE"
             found = transaction.ask(sql, queue=queue, key=key, name=name).rows
             fire(transaction, found)
@@ -104,23 +95,24 @@ class PostgresTimers:
         # A tenant's timers lie together in each queue, and are sorted for each step. Where they are
         # many, it is quicker to go along the index on `due` and pass over the rest.
         condition, values = within(scope)
-        table = "timers"
+        table = "waiting_timers"
         if scope.tenant is not None and self._has_few(scope):
             table = f"({_of_tenant(scope, '*')} OFFSET 0) AS its"
         some = (
-            f"SELECT * FROM {table} WHERE {condition} AND ({ORDER}) > (%(a)s, %(b)s, %(c)s, %(d)s)"
+            f"SELECT {_COLUMNS} FROM {table} WHERE {condition}"
+            f" AND ({ORDER}) > (%(a)s, %(b)s, %(c)s, %(d)s)"
             f" ORDER BY {ORDER} LIMIT {min(expected, ROWS_A_STEP)}"
         )
-        sql, last = one_step(_COLUMNS, some, _SIZE), after or (-1, "", "", "")
+        step, last = Step(["content"]), after or (-1, "", "", "")
         while True:
             values.update(zip("abcd", last, strict=True))
-            if not (rows := self._database.read(lambda tx: tx.ask(sql, **values).rows)):
+            if not (rows := self._database.read(lambda tx: tx.ask_step(some, step, **values))):
                 return
-            yield from map(_stored, rows)
+            yield from map(StoredTimer._make, rows)
             last = rows[-1][:4]
 
     def move(self, timer: StoredTimer, due: int) -> None:
-        sql = f"UPDATE timers SET due = %(to)s WHERE {_ONE} AND due + 0 = %(due)s"
+        sql = f"UPDATE waiting_timers SET due = %(to)s WHERE {_ONE} AND due + 0 = %(due)s"
         which = {"queue": timer.queue, "key": timer.key, "name": timer.name, "due": timer.due}
         self._database.write(lambda transaction: transaction.ask(sql, to=due, **which))
 
@@ -128,14 +120,8 @@ class PostgresTimers:
         return self._firing.fire_due(limit)
 
     def load(self, timers: Sequence[StoredTimer]) -> None:
-        latest = {timer[1:4]: timer for timer in timers}
-        rows = as_json(
-            timer._asdict() | {"payload": to_bytes(timer.payload)}
-            for _, timer in sorted(latest.items())
-        )
-
-        def work(transaction: Transaction) -> None:
-            transaction.ask(_LOAD, rows=rows)
+        def work(transaction: PostgresTransaction) -> None:
+            load_timers(transaction, timers)
             transaction.wake(TimerDue(0, 0))
 
         self._database.write(work)
@@ -144,16 +130,16 @@ class PostgresTimers:
         return self._database.read(lambda transaction: transaction.ask(f"SELECT {_LATE}").value)
 
     def counts(self) -> TimerCounts:
-        sql = f"SELECT count(*), count(*) FILTER (WHERE due <= %(now)s), {_LATE} FROM timers"
+        sql = (
+            f"SELECT count(*), count(*) FILTER (WHERE due <= %(now)s), {_LATE} FROM waiting_timers"
+        )
         return TimerCounts(*self._database.read(lambda transaction: transaction.ask(sql).rows[0]))
 
     def purge(self, scope: Scope) -> Iterator[int]:
-        some = f"{_of_tenant(scope, 'ctid AS place, payload', 'FOR UPDATE')} LIMIT {ROWS_A_STEP}"
+        some = f"{_of_tenant(scope, 'ctid AS place, octet_length(content)', 'FOR UPDATE')} LIMIT {ROWS_A_STEP}"
 
-        def step(transaction: Transaction) -> int:
-            places = transaction.ask(one_step("place", some, _SIZE), **scope._asdict()).column
-            transaction.ask("DELETE FROM timers WHERE ctid = ANY(%(all)s::tid[])", all=places)
-            return len(places)
+        def step(transaction: PostgresTransaction) -> int:
+            return len(delete_step(transaction, "waiting_timers", some, **scope._asdict()))
 
         while gone := self._database.write(step):
             yield gone
@@ -163,7 +149,7 @@ class PostgresTimers:
         return not self._database.read(lambda tx: tx.ask(sql, **scope._asdict()).rows)
 
 
-def set_timers(transaction: Transaction, timers: Sequence[NewTimer]) -> int:
+def set_timers(transaction: PostgresTransaction, timers: Sequence[NewTimer]) -> int:
     """One statement may change a row only once, so a timer that comes again is in a later one."""
     times = Counter[tuple[str, ...]]()
     groups: dict[tuple[int, int], list[NewTimer]] = {}
@@ -178,20 +164,10 @@ def set_timers(transaction: Transaction, timers: Sequence[NewTimer]) -> int:
     return sum(count for count, _ in stored)
 
 
-def lock_timers(transaction: Transaction, which: Iterable[tuple[str, str, str]]) -> None:
-    """Those that exist, in order, for a transaction that changes them in several statements."""
-    rows = ({"a": queue, "b": key, "c": name} for queue, key, name in sorted(which))
-    transaction.ask(_LOCK, rows=as_json(rows))
-
-
-def cancel_timer(transaction: Transaction, queue: str, key: str, name: str) -> Answer:
-    return transaction.ask(f"DELETE FROM timers WHERE {_ONE}", queue=queue, key=key, name=name)
-
-
-def _set(transaction: Transaction, timers: list[NewTimer]) -> Answer:
+def _set(transaction: PostgresTransaction, timers: list[NewTimer]) -> Answer:
     """All have the same `if_exists`. The answer is how many were stored, and the first due time."""
     rows: list[dict[str, Any]] = [
-        timer._asdict() | {"payload": to_bytes(timer.payload)} for timer in sorted(timers)
+        timer._asdict() | {"content": to_bytes(timer.content)} for timer in sorted(timers)
     ]
     upsert = f"{_SET} {_ON_CONFLICT[timers[0].if_exists]} RETURNING due"
     sql = f"WITH stored AS ({upsert}) SELECT count(*), min(due) FROM stored"
@@ -199,20 +175,17 @@ def _set(transaction: Transaction, timers: list[NewTimer]) -> Answer:
 
 
 def _by_name(columns: str) -> str:
-    return f"SELECT {columns} FROM timers WHERE {_ONE} ORDER BY queue, key, name"
+    return f"SELECT {columns} FROM waiting_timers WHERE {_ONE} ORDER BY queue, key, name"
 
 
 def _of_tenant(scope: Scope, columns: str, locking: str = "") -> str:
     """A query that the primary key serves, even if no queue is given."""
     condition, _ = within(scope)
-    its = f"SELECT {columns} FROM timers WHERE {condition} AND queue = queues.name"
-    queues = queues_in("timers") if scope.queue is None else "SELECT %(queue)s::text AS name"
+    its = f"SELECT {columns} FROM waiting_timers WHERE {condition} AND queue = queues.name"
+    queues = (
+        queues_in("waiting_timers") if scope.queue is None else "SELECT %(queue)s::text AS name"
+    )
     return (
         f"SELECT its.* FROM ({queues}) AS queues,"
-        f" LATERAL ({its} ORDER BY key, timers.name OFFSET 0 {locking}) AS its"
+        f" LATERAL ({its} ORDER BY key, waiting_timers.name OFFSET 0 {locking}) AS its"
     )
-
-
-def _stored(row: Row) -> StoredTimer:
-    *fields, payload, first_set_at = row
-    return StoredTimer._make([*fields, from_bytes(payload), first_set_at])

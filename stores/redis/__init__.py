@@ -33,6 +33,10 @@ class RedisStore:
         self.relayed = RedisRelayed(server)
 
     @property
+    def is_partitioned(self) -> bool:
+        return self.lanes > 1
+
+    @property
     def lanes(self) -> int:
         return len(self._server.layout.lanes)
 

@@ -1,17 +1,31 @@
 """Claims in Redis. A Cluster's have to choose among lanes, and to ask home.py about limits."""
 
 import itertools
+import json
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from ...messages import StoreError
-from ..contract.store import CRASHED, Action, Claim, Claimed, Settlement
+from ..contract.backlog import (
+    Action,
+    Claim,
+    Claimed,
+    Settled,
+    Settlement,
+    TaskName,
+    Wanted,
+)
+from ..contract.notes import load_notes
+from ..contract.queues import WHOLE_QUEUE
 from ..contract.text import from_bytes
-from ..rules.limits import WHOLE_QUEUE
-from .entries import entry_of
+from ..contract.tuples import new_tuple
 from .home import Home, as_json
 from .server import Server
+from .states import TaskLine
+
+Settle = Callable[[str, Sequence[Settlement]], Settled]
+Recover = Callable[[str, list[str]], list[TaskName]]  # as `Edit.recover`, in a queue
 
 _FRESH = 1.0  # seconds for which a throttled queue goes on with its last look at the lanes
 
@@ -37,22 +51,20 @@ class _HeldBack(NamedTuple):
 
 
 class Claims:
-    def __init__(
-        self, server: Server, settle: Callable[[str, Sequence[Settlement]], object]
-    ) -> None:
+    def __init__(self, server: Server, settle: Settle, recover: Recover) -> None:
         self._server = server
         self._layout = server.layout
         self._settle = settle
+        self._recover = recover
         self._throttled: dict[str, _Unvisited] = {}
 
-    def claim(self, queue: str, key: str | None, keys: int, limit: int, lease: int) -> Claimed:
-        if key is None and self._layout.clustered:
-            return self._claim_in_any_lane(queue, keys, limit, lease)
-        lane = 0 if key is None else self._layout.lane_of(queue, key)
-        return self._claim_in(lane, queue, key, keys, limit, lease)[0]
+    def claim(self, wanted: Wanted) -> Claimed:
+        if wanted.key is None and self._layout.clustered:
+            return self._claim_in_any_lane(wanted)
+        return self._claim_in(self._layout.lane_of(wanted.queue, wanted.key or ""), wanted)[0]
 
-    def _claim_in_any_lane(self, queue: str, keys: int, limit: int, lease: int) -> Claimed:
-        errors: list[StoreError] = []
+    def _claim_in_any_lane(self, wanted: Wanted) -> Claimed:
+        queue, keys, errors = wanted.queue, wanted.keys, list[StoreError]()
         if unvisited := self._throttled.get(queue):
             if not (whole := Home(self._server, queue).allowances([])[WHOLE_QUEUE]).is_open:
                 return Claimed([], whole.wait, [])
@@ -68,7 +80,7 @@ class Claims:
             share = -(-keys // len(heads)) if head.keys < 0 else head.keys
             try:
                 got, held_back = self._claim_in(
-                    head.lane, queue, None, min(share, keys - len(found.claims)), limit, lease
+                    head.lane, wanted._replace(keys=min(share, keys - len(found.claims)))
                 )
             except StoreError as error:
                 errors.append(error)
@@ -76,6 +88,7 @@ class Claims:
                 continue
             found = got._replace(claims=found.claims + got.claims, buried=found.buried + got.buried)
             waits[head.lane] = got.wait
+            errors += [got.trouble] if got.trouble else []
             if held_back:
                 self._throttled[queue] = unvisited._replace(heads=heads[index:])
                 waits = {head.lane: held_back.wait}
@@ -100,11 +113,9 @@ class Claims:
             raise errors[0]
         return _Unvisited(time.monotonic(), sorted(heads)), waits
 
-    def _claim_in(
-        self, lane: int, queue: str, key: str | None, keys: int, limit: int, lease: int
-    ) -> tuple[Claimed, _HeldBack | None]:
-        options = (queue, key or "", keys, limit, lease, CRASHED)
-        first, to_ask = self._run(lane, *options)
+    def _claim_in(self, lane: int, wanted: Wanted) -> tuple[Claimed, _HeldBack | None]:
+        queue, lease = wanted.queue, wanted.lease
+        first, to_ask = self._run(lane, wanted)
         if to_ask is None:
             return first, None
         home = Home(self._server, queue)
@@ -112,7 +123,7 @@ class Claims:
         if not (whole := allowed[WHOLE_QUEUE]).is_open:
             return first._replace(wait=whole.wait), _HeldBack(whole.wait)
         got, _ = self._run(
-            lane, *options, as_json({t: each._asdict() for t, each in allowed.items()})
+            lane, wanted, as_json({t: each._asdict() for t, each in allowed.items()})
         )
         resting = [tenant for tenant, each in allowed.items() if not each.is_open]
         verdicts = [False] * len(got.claims)
@@ -120,28 +131,51 @@ class Claims:
             verdicts = home.admit(lane, got.claims, lease, resting)
         finally:
             refused = [claim for claim, fits in zip(got.claims, verdicts, strict=True) if not fits]
-            if refused:
-                self._settle(queue, [Settlement(c.key, c.fence, Action.RELEASE) for c in refused])
+            releases = [Settlement(claim.key, claim.fence, Action.RELEASE) for claim in refused]
+            trouble = self._settle(queue, releases).trouble if refused else None
         claims, wait = list(itertools.compress(got.claims, verdicts)), 0 if refused else got.wait
-        return got._replace(claims=claims, buried=first.buried + got.buried, wait=wait), None
+        return Claimed(claims, wait, first.buried + got.buried, trouble, got.start_within), None
 
-    def _run(self, lane: int, *args: Any) -> tuple[Claimed, list[str] | None]:
+    def _run(self, lane: int, wanted: Wanted, *allowed: str) -> tuple[Claimed, list[str] | None]:
         """Also returns the tenants to ask the home lane about, if that must come first."""
-        fence, wait, buried, rows, start_within, to_ask = self._server.run("claim", lane, *args)
-        claims = [_claim_of(lane, fence, row) for row in rows]
-        got = Claimed(claims, wait, list(map(from_bytes, buried)), None, start_within)
+        queue, key, keys, limit, lease, node = wanted
+        terms, buried = (queue, key or "", keys, limit, lease, json.dumps(node)), list[TaskName]()
+        reply = self._server.run("claim", lane, *terms, "", *allowed)
+        if run_out := list(map(from_bytes, reply[4])):
+            buried = self._recover(queue, run_out)
+            reply = self._server.run("claim", lane, *terms, as_json(run_out), *allowed)
+        fence, wait, rows, start_within, _, to_ask = reply
+        got = Claimed(_claims_of(fence, rows), wait, buried, None, start_within)
         return got, None if to_ask is None else list(map(from_bytes, to_ask))
 
 
-def _claim_of(lane: int, fence: int, row: bytes | list[Any]) -> Claim:
-    """The row has its key, attempt, crashes and entries, and then any progress of those.
+def _claims_of(fence: int, rows: bytes | list[Any]) -> list[Claim]:
+    """See `take` in lua/claim.lua."""
+    if isinstance(rows, bytes):
+        return _simple_claims(fence, from_bytes(rows).split("\0") if rows else ())
+    claims: list[Claim] = []
+    for row in rows:
+        if isinstance(row, bytes):
+            claims += _simple_claims(fence, [from_bytes(row)])
+            continue
+        key, attempt, crashed, *texts = row
+        lines = [TaskLine.of(line) for line in texts[::2]]
+        noted = ((it.id, notes) for it, notes in zip(lines, texts[1::2], strict=True) if notes)
+        progress = {id: p for id, notes in noted if (p := load_notes(from_bytes(notes)).progress)}
+        tasks = [(line.id, line.set_at, line.due_at, line.content) for line in lines]
+        claims.append(
+            Claim(from_bytes(key), fence, attempt, bool(crashed), tasks, progress or None)
+        )
+    return claims
 
-    That of an untried key with one entry is the key, a newline and the entry.
-    """
-    if isinstance(row, bytes):
-        key, _, raw = row.partition(b"\n")
-        return Claim(from_bytes(key), lane, fence, 1, False, (entry_of(raw),))
-    entries, progress = [entry_of(raw) for raw in row[3]], None
-    if len(row) > 4:
-        progress = {e.position: from_bytes(p) for e, p in zip(entries, row[4:], strict=True) if p}
-    return Claim(from_bytes(row[0]), lane, fence, row[1], row[2] > 0, entries, progress)
+
+def _simple_claims(fence: int, rows: Iterable[str]) -> list[Claim]:
+    claims: list[Claim] = []
+    for row in rows:
+        try:
+            tenant, key, _, set_at, due_at, id, content = row.split("\t", 6)
+            tasks = ((id, int(set_at), int(due_at), content),)
+        except ValueError:  # damaged. Its lease runs out, and the next claim reads it the long way.
+            continue
+        claims.append(new_tuple(Claim, (f"{tenant}\t{key}", fence, 1, False, tasks, None)))
+    return claims

@@ -9,9 +9,10 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from ..contract.store import Claim
+from ..contract.backlog import Claim
+from ..contract.queues import WHOLE_QUEUE
 from ..contract.text import from_bytes
-from ..rules.limits import WHOLE_QUEUE, Allowance
+from ..rules.limits import Allowance
 from .server import Server
 
 
@@ -34,7 +35,7 @@ class Home:
         self, lane: int, claims: Sequence[Claim], lease: int, resting: list[str]
     ) -> list[bool]:
         """`resting` are the tenants that the lane now holds back, until it hears from here."""
-        batches = as_json([(claim.key, len(claim.entries)) for claim in claims])
+        batches = as_json([(claim.key, len(claim.tasks)) for claim in claims])
         fence = claims[0].fence if claims else 0
         verdicts, are_open = self._run("admit", lane, fence, lease, batches, as_json(resting))
         self._open(lane, list(map(from_bytes, are_open)))

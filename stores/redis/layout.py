@@ -7,10 +7,15 @@ one lane, whose backlog lies under the first root, and so the order among keys i
 
 import itertools
 import zlib
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeVar
 
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 
+from ..contract.scope import Scope
 from ..url import StoreUrl
+
+T = TypeVar("T")
 
 
 class Layout:
@@ -29,8 +34,24 @@ class Layout:
     def lane_of(self, queue: str, key: str) -> int:
         return self.shard(queue, key) if self.clustered else 0
 
+    def lanes_of(self, queue: str, scope: Scope) -> Sequence[int]:
+        return self.lanes if scope.key is None else [self.lane_of(queue, scope.key)]
+
+    def by_lane(
+        self, items: Sequence[T], queue_and_key: Callable[[T], tuple[str, str]]
+    ) -> Mapping[int, Sequence[T]]:
+        if not self.clustered:
+            return {0: items} if items else {}
+        lanes: dict[int, list[T]] = {}
+        for item in items:
+            lanes.setdefault(self.shard(*queue_and_key(item)), []).append(item)
+        return lanes
+
     def lane(self, shard: int) -> int:
         return shard if self.clustered else 0
+
+    def shards_of(self, lane: int) -> Sequence[int]:
+        return [lane] if self.clustered else range(self.shards)
 
 
 def _tag(shard: int, shards: int) -> str:

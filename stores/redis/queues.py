@@ -5,8 +5,8 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from ..contract.queues import UNLIMITING, Settings, load_settings
 from ..contract.text import from_bytes
-from ..rules.limits import Settings
 from .home import Home, home_lane
 from .server import Server
 
@@ -19,7 +19,7 @@ class RedisQueues:
         self._lanes = server.layout.lanes
 
     def settings(self, queue: str) -> Settings:
-        return Settings.load(self._read(home_lane(self._server, queue), queue))
+        return load_settings(self._read(home_lane(self._server, queue), queue))
 
     def paused_tenants(self, queue: str) -> list[str]:
         return list(self._paused(home_lane(self._server, queue), queue))
@@ -34,7 +34,7 @@ class RedisQueues:
             under_lease = self._run(home, "write", queue, old, self._changed(old, changes))
         yield bool(under_lease)
         yield from self._copy_settings(queue)
-        if changes.keys() - {"paused", "keep_done"}:
+        if changes.keys() - UNLIMITING:
             yield from self._apply_limits(queue)
 
     def pause_tenant(self, queue: str, tenant: str, paused: bool) -> Iterator[bool]:
@@ -83,16 +83,20 @@ class RedisQueues:
 
     def _changed(self, old: str, changes: Mapping[str, Any]) -> str:
         """The new settings, with what the scripts would otherwise have to work out."""
-        before, settings = json.loads(old or "{}"), Settings.load(old)._replace(**changes)
+        before, settings = json.loads(old or "{}"), load_settings(old).with_changes(changes)
         data = settings.changed()
         # No lease is counted while a limit is off, so one that comes back needs new sets.
-        for name in (f"{limit}_id" for limit in ("running", "tenant_running") if limit in data):
+        counted = {
+            "running_id": settings.running,
+            "tenant_running_id": settings.counts_tenants_leases,
+        }
+        for name in filter(counted.get, counted):
             data[name] = before.get(name) or os.urandom(4).hex()
         if settings.needs_turns:
             data |= {"needs_turns": True, "start_within": settings.start_within}
         if settings.has_limits and self._server.layout.clustered:
             data["remote"] = True
-        return json.dumps(data) if data else ""
+        return json.dumps(data, ensure_ascii=False) if data else ""
 
     def _overview(self, lane: int) -> dict[str, tuple[bytes, int]]:
         """For each queue, its settings and how many of its tenants are paused."""

@@ -5,9 +5,11 @@ from itertools import groupby
 from typing import Any
 
 from ...messages import StoreUnavailable
-from ..contract.store import NewEntry, NewTimer, Numbered
+from ..contract.backlog import NewTask
+from ..contract.relayed import Numbered
+from ..contract.timers import NewTimer
 from ..rules.deliveries import STALE
-from .backlog import calls_to_publish
+from .backlog import arguments_to_publish
 from .server import Server
 from .timers import CALL, calls_to_set
 
@@ -28,11 +30,14 @@ class RedisRelayed:
             for lane, its_calls in by_lane.items():
                 self._apply_in(lane, sender, its_calls, valid_until)
 
+    def receipt(self, lane: int, sender: str) -> int:
+        return self._server.run("receipt", lane, sender)
+
     def retire(self, lane: int, receipts: Sequence[tuple[str, int]], keep: int) -> None:
         self._server.run("retire", lane, keep, *(part for it in receipts for part in it))
 
     def _apply_in(self, lane: int, sender: str, calls: list[Numbered], valid_until: int) -> None:
-        at_once = CALL if type(calls[0].call) in (NewTimer, NewEntry) else 1
+        at_once = CALL if type(calls[0].call) in (NewTimer, NewTask) else 1
         while calls:
             if (receipt := self._send(lane, sender, calls[:at_once], valid_until)) is None:
                 raise StoreUnavailable(STALE)
@@ -47,9 +52,8 @@ class RedisRelayed:
         calls: list[Any] = [each.call for each in numbered]
         run = self._server.run
         receipt = (sender, numbered[0].number, numbered[-1].number, valid_until)
-        if type(calls[0]) is NewEntry:
-            ((_, args),) = calls_to_publish(self._layout, calls)
-            return run("once publish", lane, *args, *receipt)
+        if type(calls[0]) is NewTask:
+            return run("once publish", lane, *arguments_to_publish(calls), *receipt)
         if type(calls[0]) is NewTimer:
             ((_, shards, args),) = calls_to_set(self._layout, calls)
             return run("once set", lane, bytes(shards), *args, *receipt, shards=list(shards))

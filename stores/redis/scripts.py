@@ -12,13 +12,14 @@ NEED_ROOM = frozenset(
     {"set", "publish", "post", "forward", "load", "probe", "once set", "once publish"}
 )
 
-_HARMLESS = ("open", "void", "peek", "probe", "retire")
+_HARMLESS = ("open", "void", "peek", "probe", "receipt", "retire")
 _HARMLESS_ACTIONS = {
-    "timers": ("get", "page", "count", "index"),
-    "queues": ("names", "keys", "entries", "count"),
-    "dead": ("list",),
+    "timers": ("get", "page", "count"),
+    "queues": ("names", "count", "tenants"),
+    "edit": ("read",),
+    "upgrade": ("begin", "take", "put", "finish"),
     "steer": ("overview", "read", "paused", "allow"),
-    "tasks": ("queued", "kept", "dead", "cancelled", "history", "tidy"),
+    "tasks": ("get", "queued", "ended", "dead", "cancelled", "history", "tidy"),
     "nodes": ("alive", "now"),
     "feeds": ("follow", "read"),
     "records": ("read", "spaces"),
@@ -48,5 +49,6 @@ def may_come_late(name: str, args: Sequence[Any]) -> bool:
 
 def _read(name: str) -> str:
     """With each `--use` line replaced by that file."""
-    text = (resources.files(__name__.rpartition(".")[0]) / "lua" / f"{name}.lua").read_text()
+    folder = "migrations" if name == "upgrade" else "redis/lua"
+    text = (resources.files(__name__.rsplit(".", 2)[0]) / folder / f"{name}.lua").read_text()
     return re.sub(r"^--use (\w+)$", lambda use: _read(use[1]), text, flags=re.MULTILINE)

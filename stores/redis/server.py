@@ -12,9 +12,10 @@ from redis import exceptions
 
 from ...messages import StoreError, StoreMismatch, StoreUnavailable
 from ...messages.locks import new_reentrant_lock
-from ..contract.store import FORMAT, SHARED_US, check_recorded
+from ..contract.store import FORMAT, check_recorded
 from ..contract.text import from_bytes
 from ..contract.wakeups import OnWake, deliver
+from ..migrations.redis import upgrade
 from ..url import StoreUrl
 from .clients import Client, connect
 from .layout import Layout
@@ -38,7 +39,6 @@ class Server:
         self._closed = False
         self._lock = new_reentrant_lock()  # which knows its owner, unlike a plain one
         self._ids: dict[int, bytes] = {}  # of the lanes that have been opened
-        self._shared_until = b""
         self.times_emptied = 0
         self._refusing = self._warned = False
         self._wake_prefix = f"{self.layout.channel}\t{self.sender}".encode()
@@ -83,11 +83,6 @@ class Server:
                 f"{self._url} came back empty, and what it held is lost: check its persistence, "
                 "and restart this process so that it sets its timers again"
             )
-
-    def was_upgraded(self) -> bool:
-        with self._in_our_terms():
-            self.client()
-        return bool(self._shared_until)
 
     def warn_of_no_wake_ups(self) -> None:
         if not self._warned:
@@ -141,7 +136,7 @@ class Server:
             try:
                 return client.execute(root, "EVALSHA", sha, *rest)
             except exceptions.NoScriptError:
-                if script != "open":  # a restart may have taken the data too
+                if script not in ("open", "upgrade"):  # a restart may have taken the data too
                     self._open(client, lane)
                 return client.execute(root, "EVAL", text, *rest)
         except (exceptions.ResponseError, StoreError):  # Redis has answered
@@ -171,14 +166,18 @@ class Server:
                 )
 
     def _open(self, client: Client, lane: int) -> None:
-        """Make or upgrade the lane if need be, and note whether it is the one seen before."""
-        url, lanes = self._url, len(self.layout.lanes)
-        first = (FORMAT, url.shards, lanes, int(url.create), SHARED_US)
-        args = (os.urandom(8).hex(), *([self._shared_until] if lane else first))
-        id, may_wake, shared_until, *recorded = self._run(client, "open", lane, args, ())[1]
+        """Make or upgrade the store if need be, and note whether the lane is the same as before."""
+        url, layout = self._url, self.layout
+        args = (os.urandom(8).hex(), FORMAT, url.shards, len(layout.lanes), int(url.create))
+        id, may_wake, is_old, *recorded = self._run(client, "open", lane, args, ())[1]
         if lane == 0:
             self._check_recorded(*recorded)
-            self._shared_until = shared_until or b""
+        if is_old:
+
+            def run(its_lane: int, *args: Any) -> Any:
+                return self._run(client, "upgrade", its_lane, args, layout.shards_of(its_lane))[1]
+
+            upgrade(url, run, layout.lanes, may_wait=self._now is None)
         if self._ids.get(lane, id) != id:
             self.times_emptied += 1
             if self.times_emptied == 1:

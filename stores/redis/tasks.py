@@ -1,24 +1,17 @@
 """Single tasks and the queues' history, in Redis. See lua/tasks.lua."""
 
-from collections.abc import Sequence
+import heapq
+from collections.abc import Iterator
+from operator import itemgetter
 from typing import Any
 
+from ..contract.notes import load_notes
 from ..contract.scope import Scope
-from ..contract.tasks import (
-    Cancelled,
-    Finished,
-    KeyProgress,
-    Minute,
-    Place,
-    State,
-    TaskRow,
-    TaskRows,
-)
+from ..contract.tasks import Listing, Minute, TaskRecord, TaskRecords
 from ..contract.text import from_bytes
-from .entries import POSITION, dead_entry, entry_of, priority_of
 from .server import Server
+from .states import TaskLine, ended_record, key_of
 
-_STATES = {b"d": State.DONE, b"c": State.CANCELLED}
 _LETTERS = b"pdfb"  # of the counts, in the order of a `Minute`
 
 
@@ -27,59 +20,49 @@ class RedisTasks:
         self._server = server
         self._layout = server.layout
 
+    def get(self, queue: str, key: str, id: str) -> TaskRecord | None:
+        found = self._run(self._layout.lane_of(queue, key), "get", queue, key, id)
+        return next(_records(queue, *found), None)
+
     def page(
-        self, queue: str, place: Place, scope: Scope, id: str | None, after: Any, limit: int
-    ) -> TaskRows:
-        lanes = (
-            self._layout.lanes if scope.key is None else [self._layout.lane_of(queue, scope.key)]
-        )
+        self, queue: str, listing: Listing, scope: Scope, after: Any, limit: int
+    ) -> TaskRecords:
+        lanes = self._layout.lanes_of(queue, scope)
         lane, cursor = after or (lanes[0], None)
         following = lanes[lanes.index(lane) + 1 :]
-        tenant = "" if scope.tenant is None else f"{scope.tenant}\t"
-        if place in (Place.QUEUED, Place.LEASED):
+        if listing in (Listing.QUEUED, Listing.LEASED):
             first, second, key, position = cursor or ("0", "", "", 0)
             where = (str(int(first)), str(second), str(key), int(position))
-            wanted = (scope.key or "", tenant, id or "", limit, int(place is Place.LEASED))
-            cursor, found = self._run(lane, "queued", queue, *wanted, *where)
-            rows = [_queued(*row) for row in found]
+            tenant = prefix_of(scope._replace(key=None))
+            wanted = (scope.key or "", tenant, limit, int(listing is Listing.LEASED))
+            now, rows, cursor = self._run(lane, "queued", queue, *wanted, *where)
             cursor = cursor and [*map(from_bytes, cursor[:3]), cursor[3]]
         else:
-            prefix = (
-                tenant if scope.key is None else "".join(f"{p}\t" for p in (scope.key, id) if p)
-            )
-            where = bytes.fromhex(cursor or "")
-            cursor, found = self._run(lane, place.name.lower(), queue, prefix, limit, where)
-            rows = [
-                _kept(record) if place is Place.KEPT else _dead(lane, record) for record in found
-            ]
-            rows = [row for row in rows if f"{row.key}\t{row.body[:10_300]}".startswith(prefix)]
+            wanted = (listing.value, prefix_of(scope), limit, bytes.fromhex(cursor or ""))
+            now, rows, cursor = self._run(lane, "ended", queue, *wanted)
             cursor = cursor and cursor.hex()
-        return TaskRows(
-            rows, [lane, cursor] if cursor else [following[0], None] if following else None
+        after = [lane, cursor] if cursor else [following[0], None] if following else None
+        return TaskRecords(list(_records(queue, now, rows)), after)
+
+    def dead(self, queue: str, scope: Scope) -> Iterator[TaskRecord]:
+        def of_lane(lane: int) -> Iterator[tuple[int, bytes]]:
+            after = 0
+            while after is not None:
+                _, rows, after = self._run(lane, "dead", queue, prefix_of(scope), after)
+                yield from rows
+
+        numbered = heapq.merge(
+            *map(of_lane, self._layout.lanes_of(queue, scope)), key=itemgetter(0)
         )
-
-    def cancel(self, queue: str, key: str, position: int) -> Cancelled:
-        lane = self._layout.lane_of(queue, key)
-        return Cancelled(self._run(lane, "cancel", queue, key, POSITION.pack(position)))
-
-    def finish(self, queue: str, key: str, task: Finished) -> bool:
-        lane, position = self._layout.lane_of(queue, key), POSITION.pack(task.position)
-        return bool(self._run(lane, "finish", queue, key, position, task.id, task.result or ""))
-
-    def cancelled_leases(self, queue: str, lane: int) -> Sequence[tuple[str, int]]:
-        flat = self._run(lane, "cancelled", queue)
-        return [
-            (from_bytes(key), int(fence)) for key, fence in zip(flat[::2], flat[1::2], strict=True)
-        ]
+        return (ended_record(queue, record) for _, record in numbered)
 
     def history(self, queue: str, first: int) -> list[Minute]:
         minutes: dict[int, list[int]] = {}
         for lane in self._layout.lanes:
             flat = [each for hour in self._run(lane, "history", queue, first) for each in hour]
             for field, count in zip(flat[::2], flat[1::2], strict=True):
-                minutes.setdefault(int(field[:-1]), [0] * 4)[_LETTERS.index(field[-1])] += int(
-                    count
-                )
+                counts = minutes.setdefault(int(field[:-1]), [0] * len(_LETTERS))
+                counts[_LETTERS.index(field[-1])] += int(count)
         return [Minute(number, *counts) for number, counts in minutes.items() if number >= first]
 
     def tidy(self) -> int | None:
@@ -90,33 +73,21 @@ class RedisTasks:
         return self._server.run("tasks", lane, action, queue, *args)
 
 
-def _queued(key: bytes, entry: bytes, *fields: Any) -> TaskRow:
-    error, progress, index, untried, *figures = fields
-    state, attempts = KeyProgress(*figures).of_entry(index, untried=bool(untried))
-    return _row(key, entry, state, attempts)._replace(error=_text(error), progress=_text(progress))
+def prefix_of(scope: Scope) -> str:
+    """What the names of its tasks begin with."""
+    return "" if scope.tenant is None else f"{scope.key or scope.tenant}\t"
 
 
-def _kept(record: bytes) -> TaskRow:
-    tenant, key, _, rest = record.split(b"\t", 3)
-    state, attempts, (progress, result, entry) = rest[8:9], rest[9:13], rest[13:].split(b"\n", 2)
-    row = _row(b"%b\t%b" % (tenant, key), entry, _STATES[state], int.from_bytes(attempts))
-    return row._replace(progress=_text(progress), result=_text(result))
-
-
-def _dead(lane: int, record: bytes) -> TaskRow:
-    dead = dead_entry(lane, record)
-    times = (dead.set_at, dead.due_at)
-    return TaskRow(
-        dead.key, 0, *times, dead.priority, dead.body, State.DEAD, dead.attempts, dead.error
-    )
-
-
-def _row(key: bytes, entry: bytes, state: State, attempts: int) -> TaskRow:
-    position, set_at, due_at, body = entry_of(entry)
-    return TaskRow(
-        from_bytes(key), position, set_at, due_at, priority_of(entry), body, state, attempts
-    )
-
-
-def _text(raw: bytes | None) -> str | None:
-    return from_bytes(raw) if raw else None
+def _records(queue: str, now: int, rows: list[Any]) -> Iterator[TaskRecord]:
+    """Less the placeholders, and those that are no longer kept."""
+    for row in rows:
+        if isinstance(row, bytes):
+            record = ended_record(queue, row)
+            yield from [record] if record.kept_until is None or record.kept_until > now else ()
+            continue
+        key, state, index, raw, stored_notes = row
+        line, notes = TaskLine.of(raw), load_notes(from_bytes(stored_notes))
+        if not notes.is_placeholder:
+            standing = key_of(state, (), now)[0].standing(index, notes, now)
+            where = (queue, from_bytes(key), line.id)
+            yield TaskRecord(*where, *line[:3], line.content, notes, *standing)

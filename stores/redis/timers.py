@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ..contract.scope import Scope
-from ..contract.store import Fired, NewTimer, StoredTimer, TimerCounts
 from ..contract.text import from_bytes, to_bytes
+from ..contract.timers import Fired, NewTimer, StoredTimer, TimerCounts
 from ..rules.cron import next_or_parked
 from .layout import Layout
 from .server import Server
@@ -47,8 +47,6 @@ class RedisTimers:
     ) -> Iterator[StoredTimer]:
         def of_shard(shard: int) -> Iterator[StoredTimer]:
             cursor = (after[0], "\t".join(after[1:])) if after else ("", "")
-            while self._index_more(shard, scope):
-                pass
             while cursor:
                 cursor, rows = self._run("timers", shard, "page", *_match(scope), *cursor, expected)
                 yield from (_decode(*row) for row in rows)
@@ -84,9 +82,7 @@ class RedisTimers:
     def counts(self) -> TimerCounts:
         layout = self._layout
         lanes = [
-            self._server.run(
-                "timers", lane, "count", shards=[lane] if layout.clustered else range(self.shards)
-            )
+            self._server.run("timers", lane, "count", shards=layout.shards_of(lane))
             for lane in layout.lanes
         ]
         waiting, overdue, latest = zip(*lanes, strict=True)
@@ -94,17 +90,10 @@ class RedisTimers:
 
     def purge(self, scope: Scope) -> Iterator[int]:
         for shard in self._shards(scope):
-            while self._index_more(shard, scope):
-                yield 0
             cursor = b"0"
             while cursor:
                 cursor, count = self._run("timers", shard, "purge", *_match(scope), cursor)
                 yield count
-
-    def _index_more(self, shard: int, scope: Scope) -> bool:
-        """An upgraded store gets its tenants' sets when they are first needed."""
-        upgraded = scope.tenant and self._server.was_upgraded()
-        return bool(upgraded and self._run("timers", shard, "index"))
 
     def _set(self, lane: int, shards: dict[int, int], args: list[bytes]) -> int:
         stored = self._server.run("set", lane, bytes(shards), *args, shards=list(shards))

@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo, available_timezones
 
 from ...messages import InvalidValue, StoreUnavailable, checks
 from ...messages.instants import from_us, to_us
-from ..contract.store import LAST_US
+from ..contract.timers import LAST_US
 
 log = logging.getLogger("tickwright")
 

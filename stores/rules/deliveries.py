@@ -13,8 +13,10 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ...messages import StoreUnavailable
+from ..contract.backlog import NewTask
 from ..contract.cluster import MAX_LETTERS, Forwarded, Forwarding, Parking, Posted, Posting
-from ..contract.store import Cancel, NewEntry, NewTimer, Numbered
+from ..contract.relayed import Cancel, Numbered
+from ..contract.timers import NewTimer
 
 STALE = "this delivery is stale, as its sender was frozen or the store's clock has jumped"
 
@@ -31,15 +33,15 @@ class Wave(NamedTuple):
     cancels: list[Cancel]
 
 
-def by_kind(calls: Sequence[Numbered], *, after: int) -> tuple[list[Wave], list[NewEntry]]:
+def by_kind(calls: Sequence[Numbered], *, after: int) -> tuple[list[Wave], list[NewTask]]:
     """The calls past that number, for a store that carries out all in one transaction.
 
-    There only the order of one timer's calls matters, and that of the entries.
+    There only the order of one timer's calls matters, and that of the tasks.
     """
-    waves, entries, times = list[Wave](), list[NewEntry](), Counter[tuple[object, ...]]()
+    waves, tasks, times = list[Wave](), list[NewTask](), Counter[tuple[object, ...]]()
     for call in (call for number, call in calls if number > after):
-        if isinstance(call, NewEntry):
-            entries.append(call)
+        if isinstance(call, NewTask):
+            tasks.append(call)
             continue
         if (nth := times[call[:3]]) == len(waves):
             waves.append(Wave([], []))
@@ -48,7 +50,7 @@ def by_kind(calls: Sequence[Numbered], *, after: int) -> tuple[list[Wave], list[
             waves[nth].timers.append(call)
         else:
             waves[nth].cancels.append(call)
-    return waves, entries
+    return waves, tasks
 
 
 class Mailbox(NamedTuple):

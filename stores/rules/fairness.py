@@ -1,18 +1,18 @@
 """Whose turn it is, in a queue with limits, for the stores that have SQL. lua/turns.lua is alike.
 
-Such a queue's ready keys are sorted under their tenants. The table `turns` lists the tenants that
-have one and are not paused, and one that is at its limit waits there until a time. So a claim never
-looks at a tenant that may start nothing. The table `starts` has what rates count.
+Such a queue's ready keys are sorted under their tenants. The table `tenant_turns` lists the tenants
+that have a ready key and are not paused, and a tenant at its limit waits there until a time. So a
+claim never looks at a tenant that may start nothing. The table `rate_starts` has what rates count.
 """
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
+from ..contract.queues import WHOLE_QUEUE, Settings
+from ..contract.text import tenant_of
 from . import limits
-from .limits import WHOLE_QUEUE, Allowance, Running, Settings, Starts
-
-A_STEP = 1000  # keys or tenants
+from .limits import Allowance, Running, Starts
 
 _MERGED_AT_ONCE = 32  # tenants, whose keys are put in the usual order
 
@@ -31,7 +31,7 @@ class Head(NamedTuple):
     fair_turn: int | None  # its place in the round, if it has one
 
 
-class Place(NamedTuple):
+class TurnPlace(NamedTuple):
     order: Order
     until: int | None  # while it is at its limit
 
@@ -57,7 +57,7 @@ class TurnTables(Protocol):
         """Rising numbers, above all so far."""
         ...
 
-    def put(self, places: Mapping[str, Place]) -> None: ...
+    def put(self, places: Mapping[str, TurnPlace]) -> None: ...
     def remove(self, tenants: Collection[str]) -> None: ...
     def is_paused(self, tenant: str) -> bool: ...
 
@@ -94,10 +94,6 @@ class _Candidate(NamedTuple):
     tasks: int
 
 
-def tenant_of(key: str) -> str:
-    return key.partition("\t")[0]
-
-
 class Turns:
     """One sorted queue, in one transaction."""
 
@@ -123,7 +119,7 @@ class Turns:
         behind = [head.tenant for head in heads if fair and (to_the_back or not head.fair_turn)]
         turns = dict(zip(behind, tables.next_turns(len(behind)), strict=True)) if behind else {}
         places = {
-            tenant: Place(
+            tenant: TurnPlace(
                 Order(0, 0, turns.get(tenant) or fair_turn or 0) if fair else order,
                 None if allowed[tenant].is_open else self._now + allowed[tenant].wait,
             )
@@ -152,7 +148,7 @@ class Turns:
         count = min(count, whole.keys, whole.tasks)
         tenants, candidates = self._candidates(count) if count > 0 else ([], [])
         allowed, chosen = self._allowances(tenants), dict[str, int]()
-        # Their rows are stale, as after a change of the settings or by a format-1 process.
+        # Their rows are stale, as after a change of the settings.
         able = {each.tenant for each in candidates if allowed[each.tenant].is_open}
         stale = [tenant for tenant in tenants if tenant not in able]
         self.place(stale if self._settings.fair else stale[:1])

@@ -1,8 +1,6 @@
 """What changes and looks at spots come to in the stores that have SQL. lua/spots.lua is alike."""
 
-import itertools
-import operator
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..contract.cluster import ASLEEP, Change, SpotRecord, Verb
@@ -36,7 +34,6 @@ class Plan:
         self.results: list[list[str] | None] = []
         self.to_delete: dict[int, Change] = {}  # by the place of its result, if no letter is unread
         self.saved: list[Saved] = []
-        self.read: list[str] = []  # those whose letters up to their cursor can go
         self.retyped: dict[str, list[str]] = {}  # by their new type
         self.switched: dict[str, list[str]] = {}  # by their new owner
         self.alarms: list[tuple[str, int]] = []  # a spot that is asleep, and its `wake_in`
@@ -55,8 +52,6 @@ class Plan:
             self.to_delete[len(self.results) - 1] = change
             return
         self.saved.append(Saved(id, write, to if verb is Verb.SAVE else "", note, cursor, state))
-        if cursor > record.cursor:
-            self.read.append(id)
         has_mail = record.last_letter > max(cursor, record.cursor)
         if type not in (None, record.type):
             self.retyped.setdefault(type, []).append(id)
@@ -85,19 +80,14 @@ def _holds(change: Change, record: Found) -> bool:
     return change.write > record.write
 
 
-def records_from(rows: Iterable[Sequence[Any]]) -> list[SpotRecord | None]:
+def record_from(rows: Sequence[Sequence[Any]]) -> SpotRecord | None:
     """For `SpotStore.look`. A spot has a row for each letter that is read, or one with none.
 
     A row is the id, the letter, and in a spot's first row the other fields of a `SpotRecord` up to
     its `state`, and how many letters it has unread.
     """
-    records: list[SpotRecord | None] = []
-    for id, its in itertools.groupby(rows, operator.itemgetter(0)):
-        first, *others = its
-        letters = [row[1] for row in (first, *others) if row[1] is not None]
-        *fields, unread = first[2:]
-        exists = fields[0] is not None
-        records.append(
-            SpotRecord._make([id, *fields, letters, unread > len(letters)]) if exists else None
-        )
-    return records
+    if not rows:
+        return None
+    id, _, *fields, unread = rows[0]
+    letters = [row[1] for row in rows if row[1] is not None]
+    return SpotRecord._make([id, *fields, letters, unread > len(letters)])

@@ -5,43 +5,27 @@ from collections.abc import Callable
 from ...messages import StoreError, checks
 from ..contract.store import Offloaded
 from ..contract.wakeups import OnWake
+from ..sql.store import SqlStore
+from ..sql.tasks import SqlTasks
 from ..url import StoreUrl
+from . import hot
 from .awaiting import AwaitedCalls
 from .backlog import SqliteBacklog
-from .database import Database
-from .feeds import SqliteFeeds
-from .nodes import SqliteNodes
-from .queues import SqliteQueues
-from .records import SqliteRecords
-from .relayed import SqliteRelayed
-from .spots import SqliteSpots
-from .tasks import SqliteTasks
-from .timers import SqliteTimers
+from .database import SqliteDatabase
+from .timers import SqliteTimers, set_timers
 
 # A full disk may still take a write of a few bytes.
 _PROBE = "REPLACE INTO probe VALUES (1, randomblob(65536))"
 
 
-class SqliteStore:
+class SqliteStore(SqlStore):
     def __init__(self, url: StoreUrl, now: Callable[[], int] | None, on_wake: OnWake) -> None:
-        self._database = database = Database(url, now, on_wake)
+        self._database = database = SqliteDatabase(url, now, on_wake)
+        super().__init__(database, hot, set_timers)
         self._awaited = AwaitedCalls(database)
         self.timers = SqliteTimers(database)
         self.backlog = SqliteBacklog(database)
-        self.queues = SqliteQueues(database)
-        self.tasks = SqliteTasks(database)
-        self.nodes = SqliteNodes(database)
-        self.spots = SqliteSpots(database)
-        self.feeds = SqliteFeeds(database)
-        self.records = SqliteRecords(database)
-        self.relayed = SqliteRelayed(database)
-
-    @property
-    def lanes(self) -> int:
-        return 1
-
-    def lane(self, queue: str, key: str) -> int:
-        return 0
+        self.tasks = SqlTasks(database)
 
     @property
     def troubled(self) -> bool:
@@ -57,7 +41,7 @@ class SqliteStore:
             raise StoreError(
                 f"{database.url} was deleted or replaced while in use: restart this process"
             )
-        database.write_one(lambda connection, _: connection.execute(_PROBE).rowcount)
+        database.write_one(lambda transaction: transaction.ask(_PROBE))
 
     def listen(self) -> None:
         self._database.wakeups.listen()

@@ -10,13 +10,13 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from typing import Any, Self, cast
+from typing import Any, Self
 
 from ...messages import StoreError
 from ...messages.locks import new_lock
 from ..contract.store import Offloaded
-from .database import Database
-from .opening import RUN_JOB, Connection
+from .database import SqliteDatabase
+from .transaction import Connection
 
 Job = Callable[[], None]
 
@@ -25,7 +25,7 @@ _TOGETHER = 0.002  # seconds, for which the calls that wait are run in a row and
 
 
 class AwaitedCalls:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: SqliteDatabase) -> None:
         self._database = database
         self._calls: deque[Offloaded] = deque()
         self._woken = asyncio.Event()
@@ -102,9 +102,9 @@ class _AwaitedConnection:
 
     _thread: threading.Thread  # aiosqlite's
 
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: SqliteDatabase) -> None:
         self._database = database
-        self._connection = cast("Connection", database.run(lambda connection, _: connection))
+        self._connection = database.peek(lambda transaction: transaction.connection)
 
     async def open(self, aiosqlite: Any) -> Self:
         def lend(*_: object, **__: object) -> Connection:
@@ -116,7 +116,7 @@ class _AwaitedConnection:
 
     async def run(self, job: Job) -> None:
         self._connection.job = job
-        await self._awaitable.executescript(RUN_JOB)
+        await self._awaitable.executescript(Connection.RUN_JOB)
 
     async def close(self) -> None:
         await self.run(self._database.close)

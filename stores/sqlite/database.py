@@ -5,22 +5,24 @@ import os
 import random
 import sqlite3
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 from ...messages import StoreError, StoreMismatch, StoreUnavailable
 from ...messages.locks import new_reentrant_lock
 from .. import forks
-from ..contract.wakeups import OnWake
+from ..contract.wakeups import OnWake, WakeUp
 from ..url import MEMORY, StoreUrl
 from .log_file import LogFile
-from .opening import Connection, open_store, transact
+from .opening import open_store, transact
 from .pipes import WakePipes
+from .transaction import Connection, SqliteTransaction
 
 log = logging.getLogger("tickwright")
 
 T = TypeVar("T")
-Work = Callable[[sqlite3.Connection, int], T]
+Work = Callable[[SqliteTransaction], T]
+_Written = tuple[T, Iterable[WakeUp]]
 
 _BUSY = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL)
 _PASSING = (
@@ -112,12 +114,15 @@ class _SharedConnection:
             connection.close()
 
 
-class Database:
-    """Each method runs `work(connection, now)`."""
+class SqliteDatabase:
+    """The shared code's `Database`."""
+
+    has_dead_rows = False
 
     def __init__(self, url: StoreUrl, now: Callable[[], int] | None, on_wake: OnWake) -> None:
         self.url = url
         self._now = now or (lambda: time.time_ns() // 1000)
+        self._has_real_clock = now is None
         self._file: os.stat_result | None = None
         self.log = LogFile(url)
         self._writer = self._reader = self._counter = _SharedConnection(url, self._open_writer)
@@ -125,49 +130,46 @@ class Database:
         if url.path != MEMORY:
             self._reader, self._counter = self._other_connection(), self._other_connection()
         self._connections = (self._writer, self._checkpointer, self._reader, self._counter)
+        self.fences_to_skip = 0
         self._streak = self._last_commit = 0.0
         self.wakeups = WakePipes(None if now or url.path == MEMORY else url.path, on_wake)
         forks.watch(self)
 
-    def run(self, work: Work[T]) -> T:
-        """For a quick read."""
-        return self._writer.use(lambda connection: work(connection, self._now()))
+    def peek(self, work: Work[T], /) -> T:
+        return self._writer.use(lambda connection: work(self._begin(connection)))
 
-    def read(self, work: Work[T]) -> T:
-        """For a read of up to a step. It holds up no writer."""
-        return self._reader.use(lambda connection: work(connection, self._now()))
+    def read(self, work: Work[T], /) -> T:
+        return self._reader.use(lambda connection: work(self._begin(connection)))
 
-    def count(self, work: Work[T]) -> T:
-        """For a read of a whole table. It holds up no other read, such as that of a spot's mail."""
-        return self._counter.use(lambda connection: work(connection, self._now()))
+    def count(self, work: Work[T], /) -> T:
+        return self._counter.use(lambda connection: work(self._begin(connection)))
 
-    def write(self, work: Work[T], *, sync: bool = True) -> T:
-        """As one transaction. Without `sync` a power cut may undo it, so it confirms nothing."""
+    def read_locked(self, work: Work[T], /) -> T:
+        return self.write(work, sync=False)
 
-        def write(connection: Connection) -> tuple[T, bool]:
+    def write(self, work: Work[T], /, *, sync: bool = True, may_land_late: bool = False) -> T:
+        def write(connection: Connection) -> tuple[_Written[T], bool]:
             began = time.monotonic()
             self._checkpoint_if_due(connection)
-            result = transact(connection, lambda: work(connection, self._now()))
-            return result, self._rest_if_due(began)
+            written = transact(connection, lambda: self._run(work, connection))
+            return written, self._rest_if_due(began)
 
-        result, rested = self._writer.use(write)
+        written, rested = self._writer.use(write)
         if rested:
             time.sleep(_RETRY[0])  # and now it is the turn of this process's other threads
-        if sync:
-            self.log.sync()
-        return result
+        return self._finish(written, sync)
 
     def write_one(self, work: Work[T], *, sync: bool = True) -> T:
         """Like `write`, for a single statement, which needs no transaction."""
 
-        def write(connection: Connection) -> T:
+        def write(connection: Connection) -> _Written[T]:
             self._checkpoint_if_due(connection)
-            return work(connection, self._now())
+            return self._run(work, connection)
 
-        result = self._writer.use(write)
-        if sync:
-            self.log.sync()
-        return result
+        return self._finish(self._writer.use(write), sync)
+
+    def sync(self) -> None:
+        self.log.sync()
 
     @property
     def replaced(self) -> bool:
@@ -191,6 +193,21 @@ class Database:
             connection.close()
         self.log.close()
 
+    def _begin(self, connection: Connection) -> SqliteTransaction:
+        return SqliteTransaction(connection, self._now(), self.fences_to_skip)
+
+    def _run(self, work: Work[T], connection: Connection) -> _Written[T]:
+        transaction = self._begin(connection)
+        return work(transaction), transaction.wakeups
+
+    def _finish(self, written: _Written[T], sync: bool) -> T:
+        result, wakeups = written
+        if sync:
+            self.log.sync()
+        for wakeup in wakeups:
+            self.wakeups.send(wakeup)
+        return result
+
     def _other_connection(self) -> _SharedConnection:
         return _SharedConnection(self.url, lambda: self._open(_READERS_CACHE_KIB))
 
@@ -204,7 +221,7 @@ class Database:
         return connection
 
     def _open(self, cache_kib: int) -> Connection:
-        connection = open_store(self.url, self._now(), cache_kib)
+        connection = open_store(self.url, self._now, cache_kib, self._has_real_clock)
         if self._file is None and self.url.path != MEMORY:
             self._file = os.stat(self.url.path)
         return connection

@@ -48,7 +48,7 @@ class LogFile:
 
     def open(self, connection: sqlite3.Connection) -> None:
         """The file stays at its path for as long as that connection is open."""
-        ((_, _, path),) = connection.execute("PRAGMA database_list").fetchall()
+        _, _, path = connection.execute("PRAGMA database_list").fetchall()[0]  # the main one
         if path:
             self._replace(io.FileIO(f"{path}-wal", "r+" if os.name == "nt" else "r"))
 

@@ -4,38 +4,31 @@ import contextlib
 import os
 import sqlite3
 import tempfile
-from collections.abc import Callable, Iterator
-from importlib import resources
-from typing import Any, TypeVar
+import time
+from collections.abc import Callable
+from typing import TypeVar
 
 from ...messages import StoreMismatch
-from ..contract.store import FORMAT, SHARED_US, check_recorded
+from ..contract.store import FORMAT, check_recorded
 from ..contract.text import from_bytes
+from ..migrations import sqlite as upgrade
+from ..migrations.old_nodes import OldNode, outwait_old_nodes
+from ..migrations.sql import Mover
 from ..rules.cron import next_or_parked
+from ..sql.store import script_of, shared_schema
 from ..url import MEMORY, StoreUrl
+from . import big_timers
+from .dialect import translated
 from .log_file import MOST_BYTES
-from .queries import value
+from .queries import run_script, value
+from .transaction import Connection, SqliteTransaction
 
 T = TypeVar("T")
 
-RUN_JOB = "-- run the job"
 APPLICATION_ID = 0x54775274
-_SCRIPTS = ("schema.sql", "format-2.sql")  # each leads from the format before to its own
 _OLDEST_SQLITE = (3, 35)
-
-
-class Connection(sqlite3.Connection):
-    """aiosqlite makes a hop between threads for each statement. For a whole transaction in one
-    hop, put a function in `job`, and have it execute the script `RUN_JOB`.
-    """
-
-    job: Callable[[], object] | None = None
-
-    def executescript(self, script: str, /) -> Any:
-        if script != RUN_JOB:
-            return super().executescript(script)
-        job, self.job = self.job, None
-        return job and job()
+_STATEMENTS = 384  # that a connection keeps compiled
+_BETWEEN_STEPS = 0.002  # seconds, in which another process can take the lock
 
 
 def transact(connection: sqlite3.Connection, work: Callable[[], T]) -> T:
@@ -49,7 +42,9 @@ def transact(connection: sqlite3.Connection, work: Callable[[], T]) -> T:
             connection.execute("ROLLBACK")
 
 
-def open_store(url: StoreUrl, now: int, cache_kib: int) -> Connection:
+def open_store(
+    url: StoreUrl, now: Callable[[], int], cache_kib: int, has_real_clock: bool
+) -> Connection:
     if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
         found, needed = (
             ".".join(map(str, v)) for v in (sqlite3.sqlite_version_info, _OLDEST_SQLITE)
@@ -60,12 +55,16 @@ def open_store(url: StoreUrl, now: int, cache_kib: int) -> Connection:
     if url.path != MEMORY and not os.path.exists(url.path):
         _make_private_file(os.path.realpath(url.path))
     connection = sqlite3.connect(
-        url.path, timeout=0, isolation_level=None, check_same_thread=False, factory=Connection
+        url.path,
+        timeout=0,
+        isolation_level=None,
+        check_same_thread=False,
+        factory=Connection,
+        cached_statements=_STATEMENTS,
     )
     try:
         connection.text_factory = from_bytes
         connection.create_function("next_cron", 2, next_or_parked)
-        connection.create_function("format_2", 0, int)  # see payloads.py
         connection.execute("PRAGMA wal_autocheckpoint = 0")  # see database.py
         found = _format_of(connection, url)
         if not found:
@@ -73,8 +72,10 @@ def open_store(url: StoreUrl, now: int, cache_kib: int) -> Connection:
                 raise StoreMismatch(f"there is no store in {url.path}")
             connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
         connection.execute("PRAGMA journal_mode = WAL")  # each time, as a restored backup lacks it
-        if found < FORMAT or _lacks_additions(connection):
-            transact(connection, lambda: _bring_up_to_date(connection, url, now))
+        if not found:
+            transact(connection, lambda: _create(connection, url))
+        elif found < FORMAT or upgrade.is_under_way(SqliteTransaction(connection, 0)):
+            _upgrade(connection, url, now, has_real_clock)
         connection.execute("PRAGMA synchronous = NORMAL")  # see log_file.py
         connection.execute(f"PRAGMA cache_size = -{cache_kib}")
         connection.execute(f"PRAGMA journal_size_limit = {MOST_BYTES}")
@@ -99,10 +100,6 @@ def _make_private_file(path: str) -> None:
             os.unlink(draft)
 
 
-def _lacks_additions(connection: sqlite3.Connection) -> bool:
-    return not value(connection, "SELECT 1 FROM sqlite_master WHERE name = 'revoked'")
-
-
 def _format_of(connection: sqlite3.Connection, url: StoreUrl) -> int:
     """0 for an empty file. Raises `StoreMismatch` for one that isn't this store."""
     owner, format, tables = connection.execute(
@@ -119,30 +116,43 @@ def _format_of(connection: sqlite3.Connection, url: StoreUrl) -> int:
     return format
 
 
-def _bring_up_to_date(connection: sqlite3.Connection, url: StoreUrl, now: int) -> None:
-    found = _format_of(connection, url)  # again, as another process may have been quicker
-    additions = ["format-2-additions.sql"] if _lacks_additions(connection) else []
-    for script in [*_SCRIPTS[found:], *additions]:
-        for statement in _statements(script):
-            connection.execute(statement)
-    connection.execute(f"PRAGMA user_version = {FORMAT}")
-    if found == 1:
-        connection.execute("INSERT INTO meta VALUES ('shared_until', ?)", (now + SHARED_US,))
-    if not found:
+def _create(connection: Connection, url: StoreUrl) -> None:
+    if not _format_of(connection, url):  # again, as another process may have been quicker
+        _make_tables(connection)
         connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
-        connection.execute(
-            "INSERT INTO meta VALUES ('shards', ?), ('fence', 0), ('epoch', 0)", (url.shards,)
-        )
-        # Task ids come from positions, and shouldn't repeat those of a file that this one replaces.
-        connection.execute("INSERT INTO sqlite_sequence VALUES ('entries', ?)", (now,))
+        sql = "INSERT INTO meta VALUES ('shards', ?), ('fence', 0), ('numbers', 0)"
+        connection.execute(sql, (url.shards,))
+        connection.execute("INSERT INTO last_epoch VALUES (0)")
 
 
-def _statements(script: str) -> Iterator[str]:
-    """One by one, because `executescript` would commit the transaction."""
-    statement = ""
-    folder = resources.files(__name__.rpartition(".")[0])
-    for line in (folder / script).read_text().splitlines(keepends=True):
-        statement += line
-        if sqlite3.complete_statement(statement):
-            yield statement
-            statement = ""
+def _make_tables(connection: Connection) -> None:
+    run_script(connection, translated(shared_schema()))
+    run_script(connection, script_of(__name__.rpartition(".")[0]))
+    connection.execute(f"PRAGMA user_version = {FORMAT}")
+
+
+def _upgrade(
+    connection: Connection, url: StoreUrl, now: Callable[[], int], has_real_clock: bool
+) -> None:
+    def step(work: Callable[[SqliteTransaction], T]) -> T:
+        time.sleep(_BETWEEN_STEPS)
+        return transact(connection, lambda: work(SqliteTransaction(connection, now())))
+
+    def begin(transaction: SqliteTransaction) -> list[OldNode]:
+        if (found := _format_of(connection, url)) == FORMAT:
+            return []
+        return upgrade.begin(transaction, found, lambda: _make_tables(connection))
+
+    connection.execute(f"PRAGMA busy_timeout = {round(url.timeout * 1000)}")
+    outwait_old_nodes(url, lambda: step(begin), may_wait=has_real_clock)
+    mover = Mover(upgrade.OLD_TABLES, big_timers.load)
+    while step(mover.step):
+        if os.path.getsize(f"{os.path.realpath(url.path)}-wal") > MOST_BYTES:
+            _checkpoint(connection, url)
+    connection.execute("PRAGMA busy_timeout = 0")
+
+
+def _checkpoint(connection: Connection, url: StoreUrl) -> None:
+    """Under the write lock: see `SqliteDatabase._checkpoint_if_due`."""
+    with contextlib.closing(sqlite3.connect(url.path, timeout=url.timeout)) as other:
+        transact(connection, lambda: other.execute("PRAGMA wal_checkpoint").fetchall())

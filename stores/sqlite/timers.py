@@ -1,31 +1,36 @@
 """Durable timers in SQLite. One index serves all shards, as a file has one writer anyway."""
 
 import itertools
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from sqlite3 import Connection
 from typing import Any
 
+from ..contract.relayed import Cancel
 from ..contract.scope import Scope
-from ..contract.steps import CLAIM_BYTES, ROW_BYTES, STEP_BYTES
-from ..contract.store import LAST_US, Fired, IfExists, NewTimer, StoredTimer, TimerCounts
-from ..contract.text import to_bytes
-from ..contract.wakeups import TimerDue, WorkReady
-from . import payloads
-from .backlog import forget_ids, register_entries
-from .database import Database
-from .queries import Bound, fitting, if_small, one_step, queues_in, value, within
+from ..contract.steps import CLAIM_BYTES, ROWS_A_STEP, in_steps
+from ..contract.timers import LAST_US, Fired, IfExists, NewTimer, StoredTimer, TimerCounts
+from ..contract.wakeups import TimerDue
+from ..sql.queries import ITS, queues_in, within
+from ..sql.relayed import cancel_timer
+from ..sql.settings import add_to_history
+from ..sql.transaction import Appended, Row, Step
+from . import big_timers, hot
+from .big_timers import BIG, CONTENT, SIZE
+from .database import SqliteDatabase
+from .queries import value
+from .transaction import SqliteTransaction
 
 _ROWS = 200  # in one statement
-_FIELDS = "due, queue, key, name, set_at, priority, every, cron"
-_COLUMNS = f"{_FIELDS}, coalesce(first_set_at, set_at), CAST({payloads.PAYLOAD} AS TEXT)"
+_COLUMNS = f"""due, queue, key, name, set_at, priority, every, cron, {CONTENT} AS content,
+    coalesce(first_set_at, set_at)"""
+_WHOLE = Step(["content"])
 _ORDER = "due, queue, key, name"
-_SIZE = f"{payloads.SIZE} AS size"
 _FEW = 20_000  # timers, which are sorted in a few milliseconds
-_ONE = "queue = :queue AND key = :key AND name = :name"
-_UP_TO = "(due, queue, key, name) <= (:due, :queue, :key, :name)"
+_ONE = f"{ITS} AND name = %(name)s"
+_UP_TO = f"({_ORDER}) <= (%(due)s, %(queue)s, %(key)s, %(name)s)"
 
 _INSERT = (
-    "INSERT INTO timers (queue, key, name, due, set_at, priority, payload, max_wait, every, cron)"
+    "INSERT INTO waiting_timers (queue, key, name, due, set_at, priority, content, max_wait, every, cron)"
     " VALUES "
 )
 _REPLACE = """ ON CONFLICT DO UPDATE SET
@@ -33,7 +38,7 @@ _REPLACE = """ ON CONFLICT DO UPDATE SET
               coalesce(coalesce(first_set_at, set_at) + excluded.max_wait, excluded.due)),
     first_set_at = coalesce(first_set_at, set_at), set_at = excluded.set_at,
     max_wait = excluded.max_wait, priority = excluded.priority,
-    every = excluded.every, cron = excluded.cron, payload = excluded.payload"""
+    every = excluded.every, cron = excluded.cron, content = excluded.content"""
 _SAME_PERIOD = "every IS excluded.every AND cron IS excluded.cron"
 _SAME_DELAY = f"""{_SAME_PERIOD} AND due < {LAST_US}
     AND (coalesce(every, cron) NOT NULL OR due - set_at = excluded.due - excluded.set_at)"""
@@ -43,7 +48,7 @@ _SAME_INSTANT = f"""{_SAME_PERIOD} AND (due = excluded.due
 _UPDATE = """ ON CONFLICT DO UPDATE SET due = iif({0}, due, excluded.due),
     set_at = iif({0}, set_at, excluded.set_at), first_set_at = iif({0}, first_set_at, NULL),
     max_wait = excluded.max_wait, priority = excluded.priority,
-    every = excluded.every, cron = excluded.cron, payload = excluded.payload"""
+    every = excluded.every, cron = excluded.cron, content = excluded.content"""
 _ON_CONFLICT: dict[int, str] = {
     IfExists.REPLACE: _REPLACE,
     IfExists.KEEP: f"{_REPLACE} WHERE due = {LAST_US}",  # a cron that was parked
@@ -52,70 +57,72 @@ _ON_CONFLICT: dict[int, str] = {
     IfExists.UPDATE_AT: _UPDATE.format(_SAME_INSTANT),
 }
 _ROW = "(?,?,?,?,?,?,?,?,?,?)"
+_WAIT = "SELECT min(due) - %(now)s FROM waiting_timers"
 _WAIT_IF_NEW = """
-SELECT iif(set_at = :now, max(due - :now, 0), NULL) FROM timers ORDER BY due LIMIT 1
+SELECT iif(set_at = :now, max(due - :now, 0), NULL) FROM waiting_timers ORDER BY due LIMIT 1
 """
-
-# A repeating timer adds no entry while its last one waits outside the key's running batch.
-_FIRE = f"""
-INSERT INTO entries (queue, key, priority, set_at, due_at, repeats, body)
-SELECT queue, key, priority, set_at, min(due, :now), iif(coalesce(every, cron) IS NULL, NULL, name),
-       char(9) || name || char(9, 9) || {payloads.PAYLOAD}
-FROM timers AS t
-WHERE {{}} AND (coalesce(every, cron) IS NULL OR NOT EXISTS (
-    SELECT 1 FROM entries AS e JOIN keys AS k USING (queue, key)
-    WHERE e.queue = t.queue AND e.key = t.key AND e.repeats = t.name AND k.held <= (
-        SELECT count(*) FROM (SELECT 1 FROM entries
-            WHERE queue = e.queue AND key = e.key AND position < e.position LIMIT 1000))))
-ORDER BY due
+# A repeating timer adds no task while its last one waits outside the key's running batch.
+_LAST_ONE_WAITS = """
+SELECT 1 FROM queued_tasks AS q JOIN task_keys AS k USING (queue, key)
+WHERE q.queue = t.queue AND q.key = t.key AND q.repeats = t.name
+AND k.held <= (k.first_position IS NOT NULL) + (SELECT count(*) FROM (SELECT 1 FROM queued_tasks
+    WHERE queue = q.queue AND key = q.key AND position < q.position LIMIT 1000))
 """
+_TO_FIRE = f"""
+SELECT {_ORDER}, priority, set_at, {CONTENT} AS content, coalesce(every, cron) IS NOT NULL,
+       coalesce(every, cron) IS NOT NULL AND EXISTS ({_LAST_ONE_WAITS})
+FROM waiting_timers AS t WHERE {{}}
+"""
+_DUE = _TO_FIRE.format(f"due <= %(now)s ORDER BY {_ORDER} LIMIT %(limit)s")
+_END = "DELETE FROM waiting_timers WHERE {} AND coalesce(every, cron) IS NULL"
 _REPEAT = """
-UPDATE timers SET first_set_at = NULL, due = iif(
-    every > 0, due + ((:now - due) / every + 1) * every, next_cron(coalesce(cron, ''), :now))
-WHERE {} AND due <= :now
+UPDATE waiting_timers SET first_set_at = NULL, due = iif(
+    every > 0, due + ((%(now)s - due) / every + 1) * every, next_cron(coalesce(cron, ''), %(now)s))
+WHERE {} AND due <= %(now)s
+"""
+_COUNTS = f"""
+SELECT (SELECT count(*) FROM waiting_timers),
+       (SELECT count(*) FROM waiting_timers WHERE due <= %(now)s), max(-coalesce(({_WAIT}), 0), 0)
 """
 
 
 class SqliteTimers:
     shards = 1
 
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: SqliteDatabase) -> None:
         self._database = database
 
     def set(self, timers: Sequence[NewTimer]) -> int:
-        def work(connection: Connection, now: int) -> tuple[int, int | None]:
-            stored = set_timers(connection, now, timers)
-            # A scanner already means to wake for an earlier timer, and will then see these.
-            return stored, value(connection, _WAIT_IF_NEW, {"now": now})
-
         database, half = self._database, len(timers) // 2
-        if half and database.run(lambda c, _: payloads.bytes_replaced_by(c, timers)) > CLAIM_BYTES:
+        if half and (
+            database.peek(lambda tx: big_timers.bytes_replaced_by(tx.connection, timers))
+            > CLAIM_BYTES
+        ):
             return self.set(timers[:half]) + self.set(timers[half:])
-        one_statement = not half and len(timers[0].payload) <= payloads.BIG
-        stored, wait = database.write_one(work) if one_statement else database.write(work)
-        if wait is not None:
-            self._database.wakeups.send(TimerDue(0, wait))
-        return stored
+        one_statement = not half and len(timers[0].content) <= BIG
+        write = database.write_one if one_statement else database.write
+        return write(lambda transaction: set_timers(transaction, timers))
 
     def get(self, queue: str, key: str, name: str) -> StoredTimer | None:
-        sql = f"SELECT {_COLUMNS} FROM timers AS t WHERE {_ONE}"
+        sql = f"SELECT {_COLUMNS} FROM waiting_timers AS t WHERE {_ONE}"
         one = {"queue": queue, "key": key, "name": name}
-        rows = self._database.run(lambda connection, _: connection.execute(sql, one).fetchall())
-        return _stored(rows[0]) if rows else None
+        rows = self._database.peek(lambda transaction: transaction.ask_step(sql, _WHOLE, **one))
+        return StoredTimer._make(rows[0]) if rows else None
 
     def cancel(self, queue: str, key: str, name: str) -> bool:
-        return self._database.write_one(lambda c, _: cancel_timer(c, queue, key, name))
+        return (
+            self._database.write_one(lambda tx: cancel_timer(tx, Cancel(queue, key, name))).count
+            > 0
+        )
 
     def flush(self, queue: str, key: str, name: str) -> bool:
-        def work(connection: Connection, now: int) -> bool:
-            one = {"queue": queue, "key": key, "name": name, "now": now}
-            found = value(connection, f"SELECT 1 FROM timers WHERE {_ONE}", one)
-            _fire(connection, _ONE, one)
-            return found is not None
+        def work(transaction: SqliteTransaction) -> bool:
+            one = {"queue": queue, "key": key, "name": name}
+            found = transaction.ask_step(_TO_FIRE.format(_ONE), _WHOLE, **one)
+            _fire(transaction, found, _ONE)
+            return bool(found)
 
-        if found := self._database.write(work):
-            self._database.wakeups.send(WorkReady(queue))
-        return found
+        return self._database.write(work)
 
     def scan(
         self,
@@ -126,174 +133,129 @@ class SqliteTimers:
     ) -> Iterator[StoredTimer]:
         # A tenant's timers lie together in each queue, and their names are sorted for each step.
         # Where they are many, it is quicker to go along the index on `due` and pass over the rest.
+        table, order = "waiting_timers INDEXED BY waiting_timers_by_due", _ORDER
+        condition, values = within(scope)
         if scope.tenant is not None and self._has_few(scope):
-            table, (condition, bound) = "timers", _of_tenant(scope)
+            table, condition = "waiting_timers", _of_tenant(scope)
             order = "+due, +queue, +key, +name"  # the plus keeps that index out of it
-        else:
-            table, (condition, bound) = "timers INDEXED BY timers_by_due", within(scope)
-            order = _ORDER
         names = (
             f"SELECT queue, key, name FROM {table} WHERE {condition}"
-            f" AND ({order}) > (:a, :b, :c, :d) ORDER BY {order} LIMIT :expected"
+            f" AND ({order}) > (%(a)s, %(b)s, %(c)s, %(d)s) ORDER BY {order} LIMIT %(count)s"
         )
-        sql = f"SELECT {_COLUMNS} FROM ({names}) CROSS JOIN timers AS t USING (queue, key, name)"
-        last = after or (-1, "", "", "")
+        rest = "CROSS JOIN waiting_timers AS t USING (queue, key, name)"
+        sql, last = f"SELECT {_COLUMNS} FROM ({names}) {rest}", after or (-1, "", "", "")
         while True:
-            bound.update(zip("abcd", last, strict=True), expected=expected)
-            rows = self._database.read(lambda c, _: one_step(c, sql, bound))
-            if not rows:
+            values.update(zip("abcd", last, strict=True), count=min(expected, ROWS_A_STEP))
+            if not (rows := self._database.read(lambda tx: tx.ask_step(sql, _WHOLE, **values))):
                 return
-            yield from map(_stored, rows)
+            yield from map(StoredTimer._make, rows)
             last = rows[-1][:4]
 
     def move(self, timer: StoredTimer, due: int) -> None:
-        sql = f"UPDATE timers SET due = :to WHERE {_ONE} AND due = :due"
-        bound = timer._asdict() | {"to": due}
-        self._database.write_one(lambda connection, _: connection.execute(sql, bound).rowcount)
+        sql = f"UPDATE waiting_timers SET due = %(to)s WHERE {_ONE} AND due = %(due)s"
+        self._database.write_one(lambda tx: tx.ask(sql, to=due, **timer._asdict()))
 
     def fire(self, shard: int, limit: int) -> Fired:
-        def look(connection: Connection, now: int) -> tuple[Fired, bool]:
-            stale = value(connection, "SELECT 1 FROM seen WHERE until <= ? LIMIT 1", (now,))
-            return Fired(0, _wait(connection, now), now), stale is not None
+        def look(transaction: SqliteTransaction) -> Fired:
+            return Fired(0, transaction.ask(_WAIT).value, transaction.now)
 
-        def work(connection: Connection, now: int) -> tuple[Fired, list[str]]:
-            forget_ids(connection, now)
-            due = f"FROM timers AS t WHERE due <= :now ORDER BY {_ORDER}"
-            bound: Bound = {"now": now, "limit": limit}
-            count = _fitting(connection, f"SELECT {_SIZE} {due} LIMIT :limit", bound)
-            last = connection.execute(
-                f"SELECT {_ORDER} {due} LIMIT 1 OFFSET :count - 1", bound | {"count": count}
-            ).fetchall() or [(now + 1, "", "", "")]
-            bound |= zip(("due", "queue", "key", "name"), last[0], strict=True)
-            fired, queues = _fire(connection, _UP_TO, bound)
-            return Fired(fired, _wait(connection, now), now, limit - count), queues
+        def work(transaction: SqliteTransaction) -> Fired:
+            due = transaction.ask_step(_DUE, _WHOLE, limit=min(limit, ROWS_A_STEP))
+            fired = _fire(transaction, due, _UP_TO)
+            return look(transaction)._replace(fired=fired, left=limit - len(due) if due else 0)
 
-        idle, stale = self._database.run(look)  # an idle pass takes no write lock
-        if not stale and (idle.wait is None or idle.wait > 0):
-            return idle
-        fired, queues = self._database.write(work)
-        for queue in queues:
-            self._database.wakeups.send(WorkReady(queue))
-        return fired
+        idle = self._database.peek(look)  # an idle pass takes no write lock
+        return idle if idle.wait is None or idle.wait > 0 else self._database.write(work)
 
     def load(self, timers: Sequence[StoredTimer]) -> None:
-        remove = "DELETE FROM timers WHERE queue = ? AND key = ? AND name = ?"
-        insert = f"REPLACE INTO timers ({_FIELDS}, payload, first_set_at)"
-        insert += " VALUES (?, ?, ?, ?, ?, ?, ?, ?, CAST(? AS TEXT), ?)"
-
-        def work(connection: Connection, now: int) -> None:
-            connection.executemany(remove, [timer[1:4] for timer in timers])
-            rows: list[tuple[Any, ...]] = []
-            for timer in timers:
-                payload = timer.payload
-                if len(payload) > payloads.BIG and payloads.begin_keeping_apart(connection, now):
-                    payloads.keep(connection, *timer[1:4], payload)
-                    payload = ""
-                rows.append((*timer[:8], to_bytes(payload), timer.first_set_at))
-            connection.executemany(insert, rows)
+        def work(transaction: SqliteTransaction) -> None:
+            big_timers.load(transaction, timers)
+            transaction.wake(TimerDue(0, 0))
 
         self._database.write(work)
-        self._database.wakeups.send(TimerDue(0, 0))
 
     def overdue_by(self) -> int:
-        return max(-(self._database.run(_wait) or 0), 0)
+        return max(-(self._database.peek(lambda tx: tx.ask(_WAIT).value) or 0), 0)
 
     def counts(self) -> TimerCounts:
-        def work(connection: Connection, now: int) -> TimerCounts:
-            return TimerCounts(
-                value(connection, "SELECT count(*) FROM timers"),
-                value(connection, "SELECT count(*) FROM timers WHERE due <= ?", (now,)),
-                max(-(_wait(connection, now) or 0), 0),
-            )
-
-        return self._database.count(work)
+        return TimerCounts(*self._database.count(lambda tx: tx.ask(_COUNTS).rows[0]))
 
     def purge(self, scope: Scope) -> Iterator[int]:
-        condition, bound = _of_tenant(scope)
-        some = f"FROM timers AS t WHERE {condition} LIMIT :count"
+        some = f"FROM waiting_timers AS t WHERE {_of_tenant(scope)} LIMIT %(count)s"
+        those = f"(queue, key, name) IN (SELECT queue, key, name {some})"
 
-        def step(connection: Connection, _: int) -> tuple[int, bool]:
-            count = fitting(connection, f"SELECT {_SIZE} {some}", bound | {"count": -1})
-            sql = f"DELETE FROM timers WHERE (queue, key, name) IN (SELECT queue, key, name {some})"
-            return connection.execute(sql, bound | {"count": count or -1}).rowcount, bool(count)
+        def step(transaction: SqliteTransaction) -> int:
+            sizes = transaction.ask(f"SELECT {SIZE} {some}", count=ROWS_A_STEP, **scope._asdict())
+            count = len(next(in_steps(sizes.column, int), list[int]()))
+            sql = f"DELETE FROM waiting_timers WHERE {those}"
+            return transaction.ask(sql, count=count, **scope._asdict()).count
 
-        more = True
-        while more:
-            gone, more = self._database.write(step)
+        while gone := self._database.write(step):
             yield gone
 
     def _has_few(self, scope: Scope) -> bool:
-        condition, bound = _of_tenant(scope)
-        sql = f"SELECT 1 FROM timers WHERE {condition} LIMIT 1 OFFSET {_FEW}"
-        return self._database.read(lambda connection, _: value(connection, sql, bound)) is None
+        sql = f"SELECT 1 FROM waiting_timers WHERE {_of_tenant(scope)} LIMIT 1 OFFSET {_FEW}"
+        return not self._database.read(lambda tx: tx.ask(sql, **scope._asdict()).rows)
 
 
-def set_timers(connection: Connection, now: int, timers: Sequence[NewTimer]) -> int:
+def set_timers(transaction: SqliteTransaction, timers: Sequence[NewTimer]) -> int:
     stored = 0
     for (_, is_big), same in itertools.groupby(timers, _kind):
-        if is_big and payloads.begin_keeping_apart(connection, now):
-            stored += sum(_set_big(connection, now, timer) for timer in same)
+        if is_big:
+            stored += sum(_set_big(transaction, timer) for timer in same)
         while chunk := list(itertools.islice(same, _ROWS)):
-            stored += _set(connection, now, chunk)
+            stored += _set(transaction, chunk)
+    # A scanner already means to wake for an earlier timer, and will then see these.
+    wait = value(transaction.connection, _WAIT_IF_NEW, {"now": transaction.now})
+    if wait is not None or any(timer.ago for timer in timers):
+        transaction.wake(TimerDue(0, wait or 0))
     return stored
-
-
-def cancel_timer(connection: Connection, queue: str, key: str, name: str) -> bool:
-    one = {"queue": queue, "key": key, "name": name}
-    return connection.execute(f"DELETE FROM timers WHERE {_ONE}", one).rowcount > 0
-
-
-def _fitting(connection: Connection, sizes: str, bound: Bound) -> int:
-    """How many of up to `:limit` timers make a step. Mostly all do, which is quick to tell."""
-    most = min(bound["limit"], STEP_BYTES // ROW_BYTES)
-    small = if_small(connection, "size", sizes, bound | {"limit": most})
-    if small is not None and sum(small) + len(small) * ROW_BYTES <= STEP_BYTES:
-        return most
-    return fitting(connection, sizes, bound) or bound["limit"]
 
 
 def _kind(timer: NewTimer) -> tuple[int, bool]:
-    return timer.if_exists, len(timer.payload) > payloads.BIG
+    return timer.if_exists, len(timer.content) > BIG
 
 
-def _set(connection: Connection, now: int, timers: Sequence[NewTimer]) -> int:
+def _set(transaction: SqliteTransaction, timers: Sequence[NewTimer]) -> int:
     """All have the same `if_exists`."""
     values: list[Any] = []
-    for queue, key, name, _, priority, payload, relative, due, cap, every, cron, ago in timers:
+    now = transaction.now
+    for queue, key, name, _, priority, content, relative, due, cap, every, cron, ago in timers:
         due += now - ago if relative else 0
-        values += (queue, key, name, due, now - ago, priority, payload, cap, every, cron)
+        values += (queue, key, name, due, now - ago, priority, content, cap, every, cron)
     sql = _INSERT + ",".join([_ROW] * len(timers)) + _ON_CONFLICT[timers[0].if_exists]
-    return connection.execute(sql, values).rowcount
+    return transaction.connection.execute(sql, values).rowcount
 
 
-def _set_big(connection: Connection, now: int, timer: NewTimer) -> int:
-    if stored := _set(connection, now, [timer._replace(payload="")]):
-        payloads.keep(connection, timer.queue, timer.key, timer.name, timer.payload)
+def _set_big(transaction: SqliteTransaction, timer: NewTimer) -> int:
+    if stored := _set(transaction, [timer._replace(content="")]):
+        big_timers.keep_apart(transaction.connection, timer)
     return stored
 
 
-def _of_tenant(scope: Scope) -> tuple[str, Bound]:
+def _of_tenant(scope: Scope) -> str:
     """Like `within`, and so that the primary key finds them even if no queue is given."""
-    condition, bound = within(scope)
-    if scope.queue is None:
-        condition += f" AND queue IN ({queues_in('timers')})"
-    return condition, bound
+    any_queue = f" AND queue IN ({queues_in('waiting_timers')})"
+    return within(scope)[0] + (any_queue if scope.queue is None else "")
 
 
-def _stored(row: Sequence[Any]) -> StoredTimer:
-    *fields, first_set_at, payload = row
-    return StoredTimer._make([*fields, payload, first_set_at])
-
-
-def _wait(connection: Connection, now: int) -> int | None:
-    return value(connection, "SELECT min(due) - ? FROM timers", (now,))
-
-
-def _fire(connection: Connection, which: str, bound: Bound) -> tuple[int, list[str]]:
-    # Positions become ids. By the clock, they don't come again after a backup has been restored.
-    sql = "UPDATE sqlite_sequence SET seq = max(seq, :now) WHERE name = 'entries' RETURNING seq"
-    before = value(connection, sql, bound)
-    fired = connection.execute(_FIRE.format(which), bound).rowcount
-    connection.execute(f"DELETE FROM timers WHERE {which} AND coalesce(every, cron) IS NULL", bound)
-    connection.execute(_REPEAT.format(which), bound)
-    return fired, register_entries(connection, bound["now"], before)
+def _fire(transaction: SqliteTransaction, rows: Sequence[Row], which: str) -> int:
+    """For rows of `_TO_FIRE`, which the condition names by the last. Returns how many make tasks."""
+    if not rows:
+        return 0
+    now = transaction.now
+    tasks = [
+        Appended(
+            *(queue, key, priority, "", f"{name}\t\t{content}", set_at, min(due, now)),
+            repeats=name if repeats else None,
+        )
+        for due, queue, key, name, priority, set_at, content, repeats, still_waits in rows
+        if not still_waits
+    ]
+    hot.append(transaction, tasks)
+    last = dict(zip(("due", "queue", "key", "name"), rows[-1], strict=False))
+    transaction.ask(_END.format(which), **last)
+    transaction.ask(_REPEAT.format(which), **last)
+    for queue, count in Counter(task.queue for task in tasks).items():
+        add_to_history(transaction, queue, {"published": count})
+    return len(tasks)

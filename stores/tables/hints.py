@@ -13,7 +13,7 @@ from datetime import UTC, datetime
 from fractions import Fraction
 
 from ...messages.instants import from_us, to_us
-from ..contract.store import LAST_US
+from ..contract.timers import LAST_US
 from .stamps import FIRST_US, UNITS, from_unit, parse_iso
 
 _NEAR_US = 15 * 365 * 86_400 * 10**6

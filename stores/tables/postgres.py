@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from ...messages import InvalidValue, SourceError, checks
 from ...messages.instants import from_us
-from ..contract.store import LAST_US
+from ..contract.timers import LAST_US
 from ..dsn import parse_dsn
 from ..rules.cron import is_zone
 from .references import ForeignKey, Guards

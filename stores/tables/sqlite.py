@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ...messages import SourceError
-from ..contract.store import LAST_US
 from ..contract.text import from_bytes
+from ..contract.timers import LAST_US
 from ..paths import absolute
 from ..rules.cron import zone_named
 from .references import ForeignKey, Guards

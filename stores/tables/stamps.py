@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta, tzinfo
 from fractions import Fraction
 
 from ...messages.instants import from_us, to_us
-from ..contract.store import LAST_US
+from ..contract.timers import LAST_US
 
 # Seconds that are read as milliseconds land in 1970, so nothing that early is believed.
 FIRST_US = 157_766_400_000_000  # 1975

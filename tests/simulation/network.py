@@ -14,7 +14,7 @@ from tickwright.stores.url import parse
 from .scheduler import EPOCH, SECOND, running_process
 
 FAILURES = ("before it acts", "after it acts", "and lands late")
-# As `stores/contract.py` demands, these land before their sender's next call, or never.
+# As `stores/contract/store.py` demands, these land before their sender's next call, or never.
 IN_ORDER = {"timers.set", "timers.cancel", "backlog.publish", "spots.post", "spots.news"}
 IN_ORDER |= {"queues.configure", "queues.pause_tenant", "feeds.add"}
 
@@ -39,12 +39,12 @@ class Network:
         sync()
 
     def image(self):
-        return self.store._database.run(lambda connection, _: connection.serialize())
+        return self.store._database.peek(lambda tx: tx.connection.serialize())
 
     def go_back_to(self, image):
         with contextlib.closing(sqlite3.connect(":memory:")) as copy:
             copy.deserialize(image)
-            self.store._database.run(lambda connection, _: copy.backup(connection))
+            self.store._database.peek(lambda tx: copy.backup(tx.connection))
 
     def reopen(self):
         """All processes share one store object, and so it must forget what they knew."""
@@ -74,7 +74,7 @@ class Network:
 class Connection:
     """A `Store`, as one process sees it."""
 
-    troubled, lanes, times_emptied = False, 1, 0
+    troubled, is_partitioned, lanes, times_emptied = False, False, 1, 0
 
     def __init__(self, network, process, on_wake):
         self.network, self.process, self.on_wake = network, process, on_wake
@@ -117,7 +117,7 @@ class Connection:
             result = method(*args, **options)
             result = list(result) if inspect.isgenerator(result) else result
             if (name == "nodes.beat" and self._shows_a_lapse(result, *args)) or (
-                name == "backlog.settle" and None in result
+                name == "backlog.settle" and None in result.left.values()
             ):
                 self.lost_a_lease_at.append(network.loop.seconds)
             network.trace(process, name, args, "->", result)

@@ -8,20 +8,21 @@ from tickwright.actors.spots.durable.rewinds import Rewinds
 from tickwright.actors.spots.durable.spot import DurableSpot
 from tickwright.actors.worker.runner import Runner
 from tickwright.stores.rules import limits
-from tickwright.stores.sqlite import backlog, relayed, settlements, spots
-from tickwright.stores.sqlite.database import Database
+from tickwright.stores.sql import publishing, relayed, spots
+from tickwright.stores.sqlite.backlog import SqliteBacklog
+from tickwright.stores.sqlite.database import SqliteDatabase as Database
 
 
 def unfenced_ack():
     """The store takes a settlement from a holder whose lease has been taken over."""
-    settle = settlements.settle
+    settle = SqliteBacklog.settle
 
-    def settle_for_anyone(connection, now, queue, given):
-        fences = dict(connection.execute("SELECT key, fence FROM keys WHERE fence IS NOT NULL"))
-        current = [each._replace(fence=fences.get(each.key, 0)) for each in given]
-        return settle(connection, now, queue, current)
+    def settle_for_anyone(self, queue, given):
+        sql = "SELECT key, fence FROM task_keys WHERE fence IS NOT NULL"
+        fences = dict(self._database.peek(lambda tx: tx.ask(sql).rows))
+        return settle(self, queue, [each._replace(fence=fences.get(each.key, 0)) for each in given])
 
-    settlements.settle = settle_for_anyone
+    SqliteBacklog.settle = settle_for_anyone
 
 
 def ack_before_the_handler():
@@ -36,17 +37,17 @@ def ack_before_the_handler():
 
 def no_deduplication():
     """A publish that is repeated with its id is stored again."""
-    backlog._unseen = lambda connection, now, entries: entries
+    publishing._unknown = lambda transaction, hot, tasks, may_repeat: tasks
 
 
 def move_without_epoch_check():
     """The store takes a write to a spot from any epoch, such as a withdrawal after the move."""
     change = spots._change
 
-    def change_in_any_epoch(connection, now, news, changes):
-        epochs = dict(connection.execute("SELECT id, epoch FROM spots"))
+    def change_in_any_epoch(transaction, changes):
+        epochs = dict(transaction.ask("SELECT id, epoch FROM spot_records").rows)
         current = [each._replace(epoch=epochs.get(each.id, 0)) for each in changes]
-        return change(connection, now, news, current)
+        return change(transaction, current)
 
     spots._change = change_in_any_epoch
 
@@ -129,7 +130,7 @@ def broadcast_before_the_checkpoint():
 
 def nothing_synced():
     write, write_one = Database.write, Database.write_one
-    Database.write = lambda self, work, sync=True: write(self, work, sync=False)
+    Database.write = lambda self, work, **_: write(self, work, sync=False)
     Database.write_one = lambda self, work, sync=True: write_one(self, work, sync=False)
 
 

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 from ....messages import DeadLetter, InvalidValue, SendToSpot
 from ....stores.contract import text
+from ....stores.contract.backlog import NewTask
 from ....stores.contract.cluster import Forwarding, NewSpot, Posted
+from ....stores.contract.relayed import Numbered
 from ....stores.contract.steps import ROW_BYTES, in_steps
-from ....stores.contract.store import NewEntry, Numbered
 from ...client.messenger import Envelope
 from ..services import HostServices
 from .letters import PARKED, parked_entry
@@ -115,13 +116,15 @@ class Deliveries:
         """Returns whether the spot has any that can go now."""
         by_lane, by_target = dict[int, list[Numbered]](), dict[str, list[tuple[int, str]]]()
         for number, parcel in outgoing.deliverable():
-            if isinstance(parcel, NewEntry):
+            if isinstance(parcel, NewTask):
                 lane = self._round.store.lane(parcel.queue, parcel.key)
                 by_lane.setdefault(lane, []).append(Numbered(number, parcel))
             elif parcel.target not in self._delayed.get(spot, ()):
-                by_target.setdefault(parcel.target, []).append((number, parcel.body))
+                by_target.setdefault(parcel.target, []).append((number, parcel.content))
         for lane, its_tasks in by_lane.items():
-            step = next(in_steps(its_tasks, lambda task: len(outgoing.parcels[task.number].body)))
+            step = next(
+                in_steps(its_tasks, lambda task: len(outgoing.parcels[task.number].content))
+            )
             tasks.append(_Tasks(lane, spot, outgoing, step))
         for place, (target, its_letters) in enumerate(by_target.items()):
             step = next(in_steps(its_letters, lambda letter: len(letter[1])))
@@ -192,7 +195,7 @@ class Deliveries:
         spot.note_change()
         self._round.has_more = True
 
-    def _parked(self, key: str, content: str) -> NewEntry:
+    def _parked(self, key: str, content: str) -> NewTask:
         return parked_entry(self._context.services.scheduler.new_id(12), key, content)
 
     def _report(self, spot: DurableSpot, message: object, why: str) -> None:

@@ -6,10 +6,11 @@ from enum import StrEnum
 from typing import Any, NamedTuple
 
 from ....messages import RelocationError
-from ....stores.contract.store import NewEntry
+from ....stores.contract.backlog import NewTask
+from ....stores.migrations.contents import new_task
 from .outgoing import Outgoing, Parcel, SentLetter
 
-VERSION = 1
+VERSION = 2
 
 
 class Ending(StrEnum):
@@ -28,7 +29,7 @@ class Extras(NamedTuple):
             parcels = outgoing.parcels.copy().items()
             data["sender"], data["last"] = outgoing.sender, outgoing.last
             data["letters"] = [(n, *it) for n, it in parcels if type(it) is SentLetter]
-            data["tasks"] = [(n, *it) for n, it in parcels if type(it) is NewEntry]
+            data["tasks"] = [(n, *it) for n, it in parcels if type(it) is NewTask]
         return json.dumps({name: it for name, it in data.items() if it}, separators=(",", ":"))
 
     @classmethod
@@ -36,10 +37,10 @@ class Extras(NamedTuple):
         """Raises `RelocationError`."""
         try:
             data = json.loads(stored)
-            if data["version"] != VERSION:
+            if data["version"] not in range(1, VERSION + 1):
                 raise RelocationError(
                     f"its checkpoint has version {data['version']!r}, "
-                    f"and this Tickwright reads version {VERSION}"
+                    f"and this Tickwright reads up to {VERSION}"
                 )
             return cls(
                 _outgoing_of(data) if "sender" in data else None,
@@ -52,5 +53,6 @@ class Extras(NamedTuple):
 
 def _outgoing_of(data: dict[str, Any]) -> Outgoing:
     parcels: dict[int, Parcel] = {int(n): SentLetter(*it) for n, *it in data.get("letters", ())}
-    parcels |= {int(n): NewEntry(*it) for n, *it in data.get("tasks", ())}
+    make_task = new_task if data["version"] == 1 else NewTask
+    parcels |= {int(n): make_task(*it) for n, *it in data.get("tasks", ())}
     return Outgoing(str(data["sender"]), int(data.get("last", 0)), dict(sorted(parcels.items())))

@@ -227,7 +227,7 @@ class Keeper:
             self._lease.renew()  # the store's clock may have jumped, so that deliveries seem stale
         retry_at = self._outage.failed(self._round.errors[0])
         # With many lanes, one that is down must not slow the others.
-        self._retry_at = retry_at if len(self._round.store.spots.lanes) == 1 else 0
+        self._retry_at = retry_at if not self._round.store.is_partitioned else 0
         self._agenda.poll_at = min(self._agenda.poll_at, retry_at)
 
     def _rests_until(self) -> int:

@@ -18,14 +18,14 @@ from ....messages import (
     StoreUnavailable,
     TickwrightError,
 )
+from ....stores.contract.backlog import NewTask
 from ....stores.contract.cluster import LETTERS_A_LOOK, Posted, Posting, SpotRecord
 from ....stores.contract.steps import CLAIM_BYTES, in_steps
-from ....stores.contract.store import NewEntry
 from ...actor import Context
-from ...client.batches import body_of
 from ...client.messenger import Envelope, Kind, Start, split_time
 from ...client.nodes import peers
 from ...client.parked_spots import still_queued, why_no_answer
+from ...client.stored_tasks import task_content
 from ...runtime.waits import Reply
 from ..steps import Mail, Step, StepKind
 from .agenda import Agenda
@@ -41,9 +41,9 @@ class Letter(NamedTuple):
     body: str
 
 
-def parked_entry(id: str, spot: str, content: str) -> NewEntry:
+def parked_entry(id: str, spot: str, content: str) -> NewTask:
     payload = json.dumps(split_time(content)[1])
-    return NewEntry(PARKED, f"\t{spot}", 0, body_of(id, "letter", None, payload), None)
+    return NewTask(PARKED, f"\t{spot}", 0, id, task_content("letter", None, payload))
 
 
 def until_successor(spot: DurableSpot, unread: Sequence[str]) -> tuple[Sequence[str], Start | None]:
@@ -74,7 +74,7 @@ class Letters:
         self._agenda = agenda
         self._new_answers: deque[tuple[str, str]] = deque()  # from any thread, with their boxes
         self._answers: dict[str, list[str]] = {}  # by box
-        self._to_park: list[NewEntry] = []
+        self._to_park: list[NewTask] = []
 
     def fetched(self, spot: DurableSpot, record: SpotRecord) -> list[Letter] | None:
         """The record's letters, or None if the spot has enough to be going on with."""
@@ -217,7 +217,7 @@ class Letters:
     def store_parked(self) -> bool:
         """Returns whether all are stored. Until then, no checkpoint may let go of them."""
         round = self._round
-        for step in round.in_time(in_steps(self._to_park[:], lambda entry: len(entry.body))):
+        for step in round.in_time(in_steps(self._to_park[:], lambda entry: len(entry.content))):
             if not round.succeeds(round.store.backlog.publish, step):
                 break
             del self._to_park[: len(step)]

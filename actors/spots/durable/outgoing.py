@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from ....messages import MailboxFull
-from ....stores.contract.store import NewEntry
+from ....stores.contract.backlog import NewTask
 
 MAX_PARCELS = 10_000
 MAX_BYTES = 16 << 20
@@ -11,10 +11,10 @@ MAX_BYTES = 16 << 20
 
 class SentLetter(NamedTuple):
     target: str
-    body: str
+    content: str
 
 
-Parcel = SentLetter | NewEntry
+Parcel = SentLetter | NewTask
 
 
 class Progress(NamedTuple):
@@ -25,7 +25,7 @@ class Progress(NamedTuple):
 
 
 class Receipt(NamedTuple):
-    """One that the store keeps for this spot. See `stores/relayed.py`."""
+    """One that the store keeps for this spot. See `stores/rules/deliveries.py`."""
 
     lane: int
     sender: str
@@ -45,7 +45,7 @@ class Outgoing:
         self.is_new = False  # in this turn
         self.deliveries = 0
         self.receipts: dict[Receipt, Progress] = {}  # needed until a checkpoint has caught up
-        self._added = sum(len(parcel.body) for parcel in parcels.values())
+        self._added = sum(len(parcel.content) for parcel in parcels.values())
         self._removed = 0
 
     def add(self, parcel: Parcel) -> None:
@@ -56,7 +56,7 @@ class Outgoing:
             )
         self.last += 1
         self.parcels[self.last] = parcel
-        self._added += len(parcel.body)
+        self._added += len(parcel.content)
         self.is_new = True
 
     def deliverable(self) -> list[tuple[int, Parcel]]:
@@ -64,6 +64,6 @@ class Outgoing:
 
     def delivered(self, numbers: list[int], receipts: list[Receipt]) -> None:
         for number in numbers:
-            self._removed += len(self.parcels.pop(number).body)
+            self._removed += len(self.parcels.pop(number).content)
         self.deliveries += 1  # afterwards, as a checkpoint reads it first
         self.receipts |= dict.fromkeys(receipts, Progress(numbers[-1], self.deliveries))

@@ -9,9 +9,9 @@ from typing import Protocol, cast
 import attrs
 
 from ....messages import CheckpointFailed, Refused, RelocationError, SpotMoved, TimerState
+from ....stores.contract.backlog import NewTask
 from ....stores.contract.cluster import SavedState, VersionedType
 from ....stores.contract.feeds import END, GAP
-from ....stores.contract.store import NewEntry
 from ...client.node_lease import NodeLease
 from ...client.record_classes import is_record
 from ...runtime.waits import Reply
@@ -108,7 +108,7 @@ class DurableSpot:
     def send(self, target: str, letter: str) -> None:
         self._add(SentLetter(target, letter))
 
-    def publish(self, entry: NewEntry) -> None:
+    def publish(self, entry: NewTask) -> None:
         self._add(entry)
 
     def broadcast(self, value: str, *, tentative: bool) -> None:

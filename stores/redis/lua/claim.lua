@@ -1,74 +1,47 @@
 #!lua flags=allow-oom
--- Arguments: queue, a key or empty, most keys, most entries a key, lease, the error for an entry
--- that killed its process, and on a Cluster the allowances that the home lane has given, as JSON.
--- Without those, a Cluster's queue with limits gives no batch, but the tenants to ask about.
+-- Arguments: queue, a key or empty, most keys, most tasks a key, lease, the node as JSON, the keys
+-- that have just been recovered as JSON, and the allowances that a Cluster's home lane has given.
+-- Without the last but one, it gives no batch while leases have run out, but their keys.
+-- Without the last, a Cluster's queue with limits gives no batch, but the tenants to ask about.
 --use prelude
 --use keys
 local queue, only = queue_of(ARGV[4]), ARGV[5]
 local wanted = math.min(tonumber(ARGV[6]), STEP_BYTES / ROW_BYTES)
-local limit, lease = tonumber(ARGV[7]), tonumber(ARGV[8])
-local settings, fence, rows, buried, to_ask = queue.settings, 0, {}, {}, false
+local limit, lease, node = tonumber(ARGV[7]), tonumber(ARGV[8]), ARGV[9]
+local recovered = ARGV[10] ~= '' and cjson.decode(ARGV[10])
+local settings, fence, rows, all_are_lines, to_ask = queue.settings, 0, {}, true, false
+local KEYS_AN_EDIT = 250  -- see editing.py
 room = CLAIM_BYTES
 
--- End a lease that has run out.
-local function recover(key)
-  if has_notes(queue, key) then
-    local batch, placeholders = call('LRANGE', queue.lists .. key.name, 0, key.held - 1), {}
-    for i, entry in ipairs(batch) do placeholders[i] = note_of(queue, key, ENDED, entry) end
-    take_out(queue, key, batch, placeholders)
-    if key.fence == 0 then return end
+-- The key, attempt and whether it has crashed, and then the line and notes of each task.
+local function read_batch(key, most)
+  local row = {key.name, key.attempt + 1, has_flag(key, CRASHED) and 1 or 0}
+  for i, id in ipairs(call('ZRANGE', part(queue, 'order', key.name), '0', key.singly > 0 and '0' or digits(most - 1))) do
+    if room <= 0 then return #rows == 0 and row end  -- it is cut short only if it has the whole claim
+    row[2 * i + 2], row[2 * i + 3] = read_task(queue, key, id)
   end
-  changed(queue, key)
-  if key.crashed >= ABANDONED then return release(key, 0) end
-  count(queue, 'f')
-  if key.crashed == ALONE then
-    local entry = call('LINDEX', queue.lists .. key.name, 0) or ''
-    bury(queue, key, entry, ARGV[9])
-    take_out(queue, key, {entry}, {true})
-    buried[#buried + 1], room = key.name, room - #entry
-  else
-    key.singly, key.crashed, key.held, key.fence, key.ends = math.max(key.singly, key.held), 1, 0, 0, 0
-  end
+  if not row[4] then remove_all_tasks(queue, key) end  -- they have gone, and so its state is wrong
+  return row[4] and row
 end
 
--- Lease up to `most` of its entries. Returns its row, if it did.
+-- As `claimed` in rules/backlog.py, for up to `most` tasks. Returns its row, if it did.
+-- That of a task which lies in its key's state is one string, as Redis is slow to send a table.
 local function take(key, most)
-  if key.size == 0 or key.ends > now or #rows == wanted or room <= 0 then return end
-  if key.fence > 0 then
-    recover(key)
-  elseif key.ends > 0 then  -- claimed by name, after a backoff
-    key.since = key.ends
-  end
-  local list, entries, cut = queue.lists .. key.name, nil, false
-  if key.size == 1 or key.singly > 0 then
-    entries = call('LRANGE', list, '0', '0')
-    room = room - ROW_BYTES - #(entries[1] or '')
-  else
-    entries, cut = read_list(list, 0, math.min(key.size, most or limit))
-  end
-  changed(queue, key)
-  -- A batch is cut short only if it has the whole claim to itself.
-  if cut and (#rows > 0 or #entries == 0) then return end
-  if #entries == 0 then
-    queue.added, key.size = queue.added - key.size, 0
-    return
-  end
-  key.first_due = due_of(entries[1])
+  if key.size == 0 or key.fence > 0 or key.blocked > 0 or key.ends > now or #rows == wanted or room <= 0 then return end
+  local row = key.line and key.name .. '\t' .. key.line or read_batch(key, most or limit)
+  if not row then return end
+  if key.line then room = room - ROW_BYTES - #key.line else all_are_lines = false end
+  if key.ends > 0 then key.since = key.ends end  -- claimed by name, after a backoff
   if fence == 0 then fence = next_number() end
-  key.fence, key.ends, key.held, key.attempt = fence, now + lease, #entries, key.attempt + 1
-  local row = {key.name, key.attempt, key.crashed, entries}
-  if queue.noted ~= false and has_notes(queue, key) then
-    for i, entry in ipairs(entries) do
-      row[4 + i] = note_of(queue, key, PROGRESS, entry) or ''
-      room = room - #row[4 + i]
-    end
-  end
+  key.fence, key.ends, key.claimed_at, key.node = fence, now + lease, now, node
+  key.held, key.attempt = key.line and 1 or (#row - 3) / 2, key.attempt + 1
+  changed(queue, key)
   rows[#rows + 1] = row
   return row
 end
 
 local function due_in(set, most)
-  return call('ZRANGEBYSCORE', set, '-inf', format('%d', now), 'LIMIT', '0', most or '1000')
+  return call('ZRANGEBYSCORE', set, '-inf', digits(now), 'LIMIT', '0', most or '1000')
 end
 
 local function end_backoffs()
@@ -78,53 +51,57 @@ local function end_backoffs()
   end)
 end
 
--- The short way is for a ready key with one untried entry. Its row is one string, of the key, a
--- newline and the entry, as Redis is slow to send a table.
+local function run_out()
+  local names = {}
+  local function note(key) names[#names + 1] = key.fence > 0 and key.ends <= now and key.name or nil end
+  if only ~= '' then
+    note(load(queue, {only})[1])
+  else
+    visit(queue, queue.leased, due_in(queue.leased, math.min(queue.sorted and math.huge or wanted, KEYS_AN_EDIT)), 0, note)
+  end
+  return names
+end
+
+-- The short way is for a new key, whose task lies in its state.
 local function take_ready(members)
-  local names, taken, states, leases = {}, {}, {}, {}
+  local names, taken, states, leases, n = {}, {}, {}, {}, 0
   for i = 1, #members do names[i] = sub(members[i], 9) end
-  local records, ends, count = read_all(queue.states, names), format('%d', now + lease), 0
-  local may_go_short, lists, loaded = call('EXISTS', part(queue, 'noted')) == 0, queue.lists, queue.loaded
+  if members[1] and fence == 0 then fence = next_number() end
+  local records, ends, loaded = read_all(queue.states, names), digits(now + lease), queue.loaded
+  local head, rank_at = pack(HEAD, fence, 0, 1, now + lease, now, 1, 1, 0, 0, 0, node), #NEW_HEAD + 1
+  local line_at = rank_at + struct.size(RANK)
   for i = 1, #members do
     if room <= 0 then break end
-    local name, record, entry = names[i], records[i], nil
-    if may_go_short and record and #record == STATE_SIZE and not loaded[name] then
-      local old_fence, old_ends, since, size, held, attempt, singly, priority, crashed = unpack_struct(STATE, record)
-      local is_untried = old_fence + old_ends + held + attempt + singly + crashed == 0
-      entry = is_untried and size == 1 and since == unpack_struct('>d', members[i]) and call('LINDEX', lists .. name, '0')
-      if entry then
-        if fence == 0 then fence = next_number() end
-        count = count + 1
-        states[2 * count - 1], states[2 * count] = name, pack(STATE, fence, now + lease, since, 1, 1, 1, 0, priority, 0)
-        leases[2 * count - 1], leases[2 * count], taken[count] = ends, name, members[i]
-        rows[#rows + 1], room = name .. '\n' .. entry, room - ROW_BYTES - #entry
-      end
-    end
-    if not entry then
-      local key = key_of(queue, name, record)
-      if is_member(queue, key, queue.ready, members[i]) then take(key) end
+    local name, record = names[i], records[i]
+    if record and sub(record, 1, rank_at - 1) == NEW_HEAD and not loaded[name] then
+      n = n + 1
+      states[2 * n - 1], states[2 * n] = name, head .. sub(record, rank_at)
+      leases[2 * n - 1], leases[2 * n], taken[n] = ends, name, members[i]
+      rows[#rows + 1], room = name .. '\t' .. sub(record, line_at), room - ROW_BYTES - #record
+    else
+      visit(queue, queue.ready, {members[i]}, 8, take)
     end
   end
   call_all('HSET', queue.states, states)
   call_all('ZADD', queue.leased, leases)
-  if taken[1] and #taken == #members then
-    call('ZREMRANGEBYRANK', queue.ready, '0', #taken - 1)
-  else
-    call_all('ZREM', queue.ready, taken)
-  end
+  if n > 0 and n == #members then call('ZREMRANGEBYRANK', queue.ready, '0', n - 1) else call_all('ZREM', queue.ready, taken) end
 end
 
 local function claim_in_order()
   if only ~= '' then return take(load(queue, {only})[1]) end
   end_backoffs()
+  for _, key in ipairs(load(queue, recovered or {})) do take(key) end
   save()
-  visit(queue, queue.leased, due_in(queue.leased, wanted), 0, take)
   if #rows < wanted then take_ready(call('ZRANGE', queue.ready, 0, wanted - #rows - 1)) end
 end
 
 --use claim_in_turn
 
-if queue.sorted and not settings.paused then claim_in_turn() elseif not settings.paused then claim_in_order() end
+local to_recover = (settings.paused or recovered) and {} or run_out()
+if not (settings.paused or to_recover[1]) then
+  if queue.sorted then claim_in_turn() else claim_in_order() end
+end
 save()
 end_sorting(queue)
-return {woken, {fence, wait_of(queue), buried, rows, settings.start_within or false, to_ask}}
+if all_are_lines then rows = table.concat(rows, '\0') end
+return {woken, {fence, wait_of(queue), rows, settings.start_within or false, to_recover, to_ask}}

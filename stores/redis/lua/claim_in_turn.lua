@@ -1,5 +1,5 @@
 -- The part of claim.lua for a queue whose ready keys are sorted by tenant.
-local given = ARGV[10] and cjson.decode(ARGV[10])
+local given = ARGV[11] and cjson.decode(ARGV[11])
 local allowances, started, round_of = given or {}, {}, {}
 
 -- Nil for a tenant that the home lane has not been asked about.
@@ -86,7 +86,6 @@ end
 local function claim_in_turn()
   if only ~= '' then return claim_by_name() end
   end_backoffs()
-  visit(queue, queue.leased, due_in(queue.leased), 0, function(key) if room > 0 then recover(key) end end)
   sort_some(queue)
   save()
   for _, tenant in ipairs(due_in(part(queue, 'resting'))) do place_tenant(queue, tenant, {anew = true}) end

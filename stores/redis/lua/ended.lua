@@ -1,57 +1,76 @@
--- Dead letters and kept tasks. Under the lane's root:
---   dead:<queue>        sorted by a reference, which rises with the time of death
---   dead-ids:<queue>    each one's key, id and reference, in the order of their bytes. It is of use
---                       only while it is as big as `dead`, as a format-1 process doesn't keep it.
---   kept:<queue>        in the order of their bytes: key, id, time of expiry, and then the record
---   kept-until:<queue>  the first three of those, sorted by that time
-local ENTRY, ENTRY_SIZE = '>dddh', 26  -- position, set at, due at, priority
-
--- A fired timer's id is its position. Returns the entry with its id, and that.
-local function with_id(entry)
-  local id = string.match(entry, '^[^\t]*', ENTRY_SIZE + 1) or ''
-  if id ~= '' or #entry <= ENTRY_SIZE then return entry, sub(id, 1, 10240) end
-  id = format('%08x%08x', unpack_struct('>II', entry)) .. '-' .. ARGV[3]
-  return sub(entry, 1, ENTRY_SIZE) .. id .. sub(entry, ENTRY_SIZE + 1), id
+-- The part of keys.lua for the tasks that have ended. Under the lane's root:
+--   dead-tasks:<queue>, kept-tasks:<queue>    their records, in the order of their bytes
+--   dead-order:<queue>                        their names, sorted by a number that rises with each death
+--   kept-order:<queue>                        their names, sorted by until when they are kept
+-- A name is the key and the id. A record is its name, state, ended at, kept until, attempts, notes,
+-- and then its line, all joined by tabs.
+local function dead_of(queue)
+  return {records = part(queue, 'dead-tasks'), order = part(queue, 'dead-order')}
 end
 
-local function dead_id(key_name, entry, ref)
-  return key_name .. '\t' .. select(2, with_id(entry)) .. '\t' .. pack('>d', ref)
+local function kept_of(queue)
+  return {records = part(queue, 'kept-tasks'), order = part(queue, 'kept-order')}
 end
 
-local function bury(queue, key, entry, reason, died_at)
-  local ref = next_number()
-  entry = with_id(entry)
-  call('ZADD', queue.dead, ref, pack('>ddI', ref, died_at or now, key.attempt) .. key.name .. '\t\t\n' .. reason .. '\t\t\n' .. entry)
-  call('ZADD', part(queue, 'dead-ids'), '0', dead_id(key.name, entry, ref))
-  if not died_at then count(queue, 'b') end
+-- The bounds of the records that begin with these fields.
+local function beginning_with(fields)
+  return '[' .. fields .. '\t', '(' .. fields .. '\n'
 end
 
--- `state` is "d" for done or "c" for cancelled.
-local function keep(queue, key, entry, state, attempts, result)
-  if not queue.settings.keep_done then return end
-  local kept = queue.kept or {records = {}, names = {}, time = format('%d', now + queue.settings.keep_done)}
-  local progress, whole, id = note_of(queue, key, PROGRESS, entry) or '', with_id(entry)
-  local name, n = key.name .. '\t' .. id .. '\t' .. pack('>d', now + queue.settings.keep_done), #kept.names
-  kept.names[n + 1], kept.names[n + 2], kept.records[n + 1] = kept.time, name, '0'
-  kept.records[n + 2] = name .. state .. pack('>I', attempts) .. progress .. '\n' .. (result or '') .. '\n' .. whole
-  queue.kept = kept
+local function find_ended(ended, name)
+  local low, high = beginning_with(name)
+  return call('ZRANGEBYLEX', ended.records, low, high, 'LIMIT', '0', '1')[1]
 end
 
-local function save_kept(queue)
-  call_all('ZADD', part(queue, 'kept'), queue.kept.records)
-  call_all('ZADD', part(queue, 'kept-until'), queue.kept.names)
-  call('ZADD', root .. 'meta:expiring', 'LT', queue.kept.time, part(queue, 'kept-until'))
-  queue.kept = nil
+local function name_of(record)
+  return string.match(record, '^[^\t]*\t[^\t]*\t[^\t]*') or record
 end
 
-local function forget_kept(queue, names)
-  for _, name in ipairs(names) do
-    call('ZREMRANGEBYLEX', part(queue, 'kept'), '[' .. name, '(' .. name .. '\255')
-  end
-  call_all('ZREM', part(queue, 'kept-until'), names)
+-- What lies between its name and its notes, its notes, and its line.
+local function split_record(record)
+  local _, last, ending, notes = string.find(record, '^\t([^\t]*\t[^\t]*\t[^\t]*\t[^\t]*)\t([^\t]*)\t', #name_of(record) + 1)
+  return ending, notes, sub(record, (last or 0) + 1)
 end
 
--- The key, id and time that a kept record begins with.
-local function name_of_kept(record)
-  return sub(record, 1, select(2, string.find(record, '^[^\t]*\t[^\t]*\t[^\t]*\t')) + 8)
+local function forget_ended(queue, ended, names)
+  for _, name in ipairs(names) do call('ZREMRANGEBYLEX', ended.records, beginning_with(name)) end
+  call_all('ZREM', ended.order, names)
+  queue.ended_changed = true
+end
+
+local function ending_of(state, ended_at, kept_until, attempts)
+  return format('%s\t%d\t%d\t%d', state, ended_at, kept_until, attempts)
+end
+
+local function tidy_kept_at(queue, time)
+  call('ZADD', root .. 'meta:expiring', 'LT', digits(time), kept_of(queue).order)
+end
+
+-- `task` has the fields of a `TaskRecord`, with 0 and "" for None.
+local function put_ended(queue, task, line)
+  local name, is_dead = task.key .. '\t' .. task.id, task.state == 'dead'
+  local ended = is_dead and dead_of(queue) or kept_of(queue)
+  local ending = ending_of(task.state, task.ended_at, task.kept_until, task.attempts)
+  forget_ended(queue, dead_of(queue), {name})
+  forget_ended(queue, kept_of(queue), {name})
+  call('ZADD', ended.records, '0', name .. '\t' .. ending .. '\t' .. task.notes .. '\t' .. line)
+  call('ZADD', ended.order, digits(is_dead and next_number() or task.kept_until), name)
+  if not is_dead then tidy_kept_at(queue, task.kept_until) end
+end
+
+-- Whether the key has a task of that id, queued or ended. `key` is false if it has none queued.
+local function has_id(queue, key_name, key, id)
+  local name = key_name .. '\t' .. id
+  if (key and index_of(queue, key, id)) or call('ZSCORE', dead_of(queue).order, name) then return true end
+  local kept_until = tonumber(call('ZSCORE', kept_of(queue).order, name))
+  if kept_until and kept_until <= now then forget_ended(queue, kept_of(queue), {name}) end
+  return kept_until and kept_until > now
+end
+
+-- The same, or whether it was published less than `span` ago. If neither, it is now.
+local function is_repeat(queue, key_name, key, id, span)
+  local seen = part(queue, 'seen', key_name .. '\t' .. id)
+  if (tonumber(call('GET', seen)) or 0) > now or has_id(queue, key_name, key, id) then return true end
+  call('SET', seen, digits(now + span))
+  expire_at(seen, now + span)
 end

@@ -31,7 +31,7 @@ function actions.add(broadcasts, most)
     local feed, values = root .. 'feed:' .. id, root .. 'values:' .. id
     local left_ms = call('PTTL', feed)
     if left_ms > 0 then
-      if tonumber(call('HGET', root .. 'spot:' .. id, 'epoch')) ~= epoch then new = {GAP} end
+      if tonumber(call('HGET', root .. 'spot-record:' .. id, 'epoch')) ~= epoch then new = {GAP} end
       for i = 1, #new do new[i] = string.format('%d\t', now_ms) .. new[i] end
       call_all('RPUSH', values, new)
       call('LTRIM', values, -most, -1)
@@ -55,7 +55,7 @@ function actions.read(wanted)
       unread = math.min(last - after, length)
       values = read_list(list, length - unread, unread)
     end
-    parts[i] = {made, last, unread - #values, call('EXISTS', root .. 'spot:' .. id), values}
+    parts[i] = {made, last, unread - #values, call('EXISTS', root .. 'spot-record:' .. id), values}
   end
   return parts
 end

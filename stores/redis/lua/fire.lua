@@ -1,7 +1,7 @@
 #!lua flags=allow-oom
 -- Moves timers to the backlog. Arguments: a limit, or 0 to flush one timer; that timer's id; then
 -- pairs of a cron and its next time.
--- An error rolls nothing back, so entries are written before their timers are removed.
+-- An error rolls nothing back, so tasks are written before their timers are removed.
 --use prelude
 --use shard
 --use keys
@@ -22,41 +22,33 @@ for i = 1, #ids do
   local names = wanted[queue] or {}
   names[#names + 1], wanted[queue] = key_at[i], names
 end
-look_at_keys(wanted)
+for queue, names in pairs(wanted) do look_at_keys(queue, names) end
 
--- Whether the entry at that position still waits, outside the key's running batch.
+-- Whether the task that was fired at that position still waits, outside the key's running batch.
 local function still_waits(queue, key, position)
-  local whole = math.max(key.held, key.singly)  -- before this index, any entry may be done already
-  for _, entry in ipairs(call('LRANGE', queue.lists .. key.name, key.held, whole)) do
-    local at = #entry >= ENTRY_SIZE and unpack_struct('>d', entry) or math.huge
-    if at >= position then return at == position end
-  end
-  return key.size > whole
+  return position > 0 and (index_of(queue, key, id_at(position)) or -1) >= key.held
 end
 
 local fired, gone, new_dues, new_records, unplanned, asked = 0, {}, {}, {}, {}, {}
 for i = 1, #ids do
   local id, record, queue = ids[i], records[i] or '', queue_at[i]
-  local key = queue.loaded[key_at[i]]
   local _, payload_at, every, cron = string.find(record, '^(%d*)\t([^\t]*)\t', RECORD_SIZE + 1)
-  local due, set_at, last, priority, body = now, now, 0, 0, nil
+  local due, set_at, last, priority, content = now, now, 0, 0, nil
   if payload_at then
     due, set_at, _, last, priority = unpack_struct(RECORD, record)
-    body = '\t' .. name_at[i] .. '\t\t' .. sub(record, payload_at + 1)
-  else  -- damaged: it goes on as an entry that won't decode, and so to the dead letters
-    every, cron, body = '', '', '\n' .. record
+    content = name_at[i] .. '\t\t' .. sub(record, payload_at + 1)
+  else  -- damaged: it goes on as a task that won't decode, and so to the dead letters
+    every, cron, content = '', '', '\n' .. record
   end
-  local due_at = due < now and due or now
+  if not (due >= 0 and set_at >= 0 and set_at < 2 ^ 53) then due, set_at, content = now, now, '\n' .. record end
+  local due_at, position = due < now and due or now, next_number()
+  local line = format('%d\t%d\t%d\t', priority, set_at, due_at) .. id_at(position) .. '\t' .. content
   if every == '' and cron == '' then
-    if key then
-      append(queue, key, priority, set_at, due_at, due_at, body)
-      count(queue, 'p')
-    else
-      append_first(queue, key_at[i], priority, set_at, due_at, due_at, body)
-    end
+    if string.find(content, '\0', 1, true) then key_of(queue, key_at[i], false) end  -- for the long way
+    add_task(queue, key_at[i], priority, line, due_at)
     fired, gone[#gone + 1] = fired + 1, id
   else
-    key = key or key_of(queue, key_at[i], false)
+    local key = key_of(queue, key_at[i], false)
     local next_due = plans[cron]
     if due > now then
       next_due = due
@@ -65,8 +57,8 @@ for i = 1, #ids do
     end
     if next_due and next_due > now then
       if not still_waits(queue, key, last) then
-        last, fired = append(queue, key, priority, set_at, due_at, due_at, body), fired + 1
-        count(queue, 'p')
+        add_task(queue, key.name, priority, line, due_at)
+        last, fired = position, fired + 1
       end
       local n = #new_dues
       new_dues[n + 1], new_dues[n + 2], new_records[n + 1] = next_due, id, id
@@ -76,7 +68,7 @@ for i = 1, #ids do
     end
   end
 end
-save_new_keys(wanted)
+for queue in pairs(wanted) do save_new_keys(queue) end
 save()
 remove_timers(shard, gone)
 put_timers(shard, new_dues, new_records)

@@ -8,7 +8,7 @@ if now > tonumber(ARGV[6]) then return {woken, false} end
 
 local function forward(id, sender, letters)
   local receipt_key = root .. 'receipt:' .. sender
-  local receipt, owner = tonumber(call('GET', receipt_key)) or 0, call('HGET', root .. 'spot:' .. id, 'owner')
+  local receipt, owner = tonumber(call('GET', receipt_key)) or 0, call('HGET', root .. 'spot-record:' .. id, 'owner')
   if not owner then return {receipt, NO_SPOT} end
   local free, fresh, posted = ARGV[5] - call('LLEN', root .. 'letters:' .. id), {}, STORED
   for _, letter in ipairs(letters) do

@@ -7,12 +7,18 @@ local START, START_SIZE, MOST_STARTS = '>dI', 12, 64  -- when, and how many task
 local function limits_of(queue, tenant)
   local settings = queue.settings
   if tenant == WHOLE_QUEUE then return settings.rate, settings.running end
-  return settings.tenant_rate, settings.tenant_running
+  local own = settings.tenants and settings.tenants[tenant]
+  return own and own.rate or settings.tenant_rate, own and own.running or settings.tenant_running
 end
 
+local function counts_leases(queue)
+  return queue.settings.running_id or queue.settings.tenant_running_id
+end
+
+-- False if its leases are not counted. If any tenant's are, then all tenants' are.
 local function running_set(queue, tenant)
-  local settings = queue.settings
-  return part(queue, 'running', (tenant == WHOLE_QUEUE and settings.running_id or settings.tenant_running_id) .. tenant)
+  local id = queue.settings[tenant == WHOLE_QUEUE and 'running_id' or 'tenant_running_id']
+  return id and part(queue, 'running', id .. tenant)
 end
 
 local function span_of(rate)
@@ -23,10 +29,6 @@ end
 -- Their times, and their counts.
 local function recent_starts(queue, tenant, rate)
   local stored, times, counts = call('GET', part(queue, 'bucket', tenant)) or '', {}, {}
-  if #stored == 16 then  -- a bucket of tokens. Those that it lacks count as started at its last use.
-    local level, at = unpack_struct('>dd', stored)
-    stored = pack(START, at, math.max(rate.tasks - math.floor(level), 0))
-  end
   local first = now - span_of(rate)
   for i = 1, #stored, START_SIZE do
     local at, tasks = unpack_struct(START, stored, i)
@@ -94,8 +96,8 @@ local function count_leases(queue, leases)
   for _, lease in ipairs(leases) do
     local name, fence, lasts = unpack(lease)
     for _, tenant in ipairs({WHOLE_QUEUE, tenant_of(name)}) do
-      if select(2, limits_of(queue, tenant)) then
-        local set, member = running_set(queue, tenant), pack('>d', fence) .. name
+      local set, member = running_set(queue, tenant), pack('>d', fence) .. name
+      if set then
         if lasts > 0 or (lasts < 0 and (tonumber(call('ZSCORE', set, member)) or 0) > now) then
           call('ZADD', set, format('%d', now + math.abs(lasts)), member)
           last_ends[set] = math.max(last_ends[set] or 0, now + math.abs(lasts))

@@ -1,23 +1,16 @@
 #!lua
--- Entries from an export. Arguments: how long they are remembered, then a JSON array of entries.
--- Times are strings, as cjson would round them.
+-- Arguments: how long ids are remembered, and `TaskRecord`s as JSON. Returns which were added.
 --use prelude
 --use keys
-local span, added = tonumber(ARGV[4]), 0
-for _, row in ipairs(cjson.decode(ARGV[5])) do
-  local name, key_name, priority, set_at, due_at, body, unique, died_at, attempts, reason = unpack(row)
-  local seen, queue = root .. 'seen:' .. name .. '\t' .. key_name .. '\t' .. unique, queue_of(name)
-  if (tonumber(call('GET', seen)) or 0) <= now then
-    if died_at then
-      local entry = pack(ENTRY, 0, set_at, due_at, priority) .. body
-      bury(queue, {name = key_name, attempt = attempts}, entry, reason, tonumber(died_at))
-      queue.emptied = true
-    else
-      append(queue, load(queue, {key_name})[1], priority, set_at, due_at, tonumber(due_at), body)
-    end
-    call('SET', seen, digits(now + span))
-    expire_at(seen, now + span)
-    added = added + 1
+local span, added = tonumber(ARGV[4]), {}
+for i, task in ipairs(cjson.decode(ARGV[5])) do
+  local queue = queue_of(task.queue)
+  local key = load(queue, {task.key})[1]
+  added[i] = is_repeat(queue, task.key, key, task.id, span) and 0 or 1
+  if added[i] == 1 and task.ended_at > 0 then
+    put_ended(queue, task, task.line)
+  elseif added[i] == 1 then
+    append(queue, key, task.priority, task.line, math.min(due_of(task.line), now), task.notes)
   end
 end
 save()

@@ -1,7 +1,7 @@
 -- A lane's spots, under its root:
---   spot:<id>               hash: type, owner, epoch, write, offer, note, cursor, state
+--   spot-record:<id>        hash: type, owner, epoch, write, offer, note, cursor, state
 --   letters:<id>            list of the letters after `cursor`
---   spots                   sorted set of all ids
+--   spot-ids                sorted set of all ids
 --   owned:<owner>\t<type>   set of ids, and `holdings`, a set of those pairs
 --   news:<boot>             set of the ids that the boot should look at; it expires
 --   alarms:<type>           sorted set of those that are asleep, by when they are due
@@ -15,7 +15,7 @@ end
 
 local function tell(boot, id)
   if boot == '' or string.sub(boot, 1, 1) == '!' then return end
-  if boot == ASLEEP then return set_alarm(id, call('HGET', root .. 'spot:' .. id, 'type'), 0) end
+  if boot == ASLEEP then return set_alarm(id, call('HGET', root .. 'spot-record:' .. id, 'type'), 0) end
   news[boot] = news[boot] or {}
   table.insert(news[boot], id)
 end

@@ -1,8 +1,8 @@
 #!lua flags=allow-oom
--- `leases` is a sorted set of the nodes' names by when each ends, and `nodes` a hash from name to
+-- `node-leases` is a sorted set of the nodes' names by when each ends, and `nodes` a hash from name to
 -- boot, role and status, joined by tabs. `box:<name>` is a list that expires.
 --use prelude
-local leases, nodes, actions = root .. 'leases', root .. 'nodes', {}
+local leases, nodes, actions = root .. 'node-leases', root .. 'nodes', {}
 
 function actions.now()
   return now

@@ -5,7 +5,7 @@
 local STORED, NO_SPOT, FULL, PARKED = 0, 1, 2, 3
 
 local function post(id, letter, if_parked)
-  local owner, letters = call('HGET', root .. 'spot:' .. id, 'owner'), root .. 'letters:' .. id
+  local owner, letters = call('HGET', root .. 'spot-record:' .. id, 'owner'), root .. 'letters:' .. id
   if not owner then return NO_SPOT end
   if if_parked == '0' and string.sub(owner, 1, 1) == '!' then return PARKED end
   if call('LLEN', letters) >= tonumber(ARGV[4]) then return FULL end

@@ -4,6 +4,7 @@
 -- ARGV[1] is the time or empty, [2] the wake-up channel and sender, [3] the lane's number.
 -- A script's own arguments start at 4, and it returns {woken, result}.
 local call, root = redis.call, KEYS[1]
+local META = root .. 'meta:store'  -- a hash of the format, and of counters
 if call('EXISTS', KEYS[2]) == 1 then return redis.error_reply('ERR this call came too late') end
 local now = tonumber(ARGV[1])
 if not now then

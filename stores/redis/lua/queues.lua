@@ -5,8 +5,7 @@
 local actions = {}
 
 local function first_due(queue, name)
-  local entry = call('LINDEX', queue.lists .. name, 0)
-  return entry and due_of(entry)
+  return first_due_of(queue, load(queue, {name})[1])
 end
 
 -- Since when the key that has waited longest is ready, and its name.
@@ -22,7 +21,7 @@ local function longest_ready(set)
   return oldest, name
 end
 
--- A key's score in `begun` may be behind its entries, and is put right here.
+-- A key's score in `begun` may be behind its tasks, and is put right here.
 local function oldest_begun(queue)
   for _ = 1, 100 do
     local head = call('ZRANGE', queue.begun, 0, 0, 'WITHSCORES')
@@ -40,7 +39,7 @@ local function oldest_begun(queue)
 end
 
 function actions.names()
-  return call('HKEYS', root .. 'queues')
+  return call('HKEYS', DEPTHS)
 end
 
 function actions.count(...)
@@ -56,64 +55,51 @@ function actions.count(...)
     for _, leased in ipairs(call('ZRANGE', queue.leased, 0, 7)) do  -- which may not be in `begun` yet
       oldest = math.min(oldest, first_due(queue, leased) or now)
     end
-    rows[i] = {tonumber(call('HGET', root .. 'queues', name)) or 0, call('ZCARD', queue.leased),
-      call('ZCARD', queue.dead), math.max(now - since, 0), now - oldest}
+    rows[i] = {tonumber(call('HGET', DEPTHS, name)) or 0, call('ZCARD', queue.leased),
+      call('ZCARD', dead_of(queue).order), math.max(now - since, 0), now - oldest}
   end
   return rows
 end
 
-function actions.keys(name, cursor)
+local function scan_keys(name, cursor)
   local scan, keys = call('HSCAN', queue_of(name).states, cursor, 'COUNT', 1000), {}
   for i = 1, #scan[2], 2 do keys[#keys + 1] = scan[2][i] end
   return {scan[1], keys}
 end
 
--- Where to go on, and for some keys, how many entries each tenant has in them.
+-- Where to go on, and for some keys, how many tasks each tenant has in them.
 function actions.tenants(name, cursor)
   local scan, depths, rows = call('HSCAN', queue_of(name).states, cursor, 'COUNT', 500), {}, {}
   for i = 1, #scan[2], 2 do
     local tenant, record = tenant_of(scan[2][i]), scan[2][i + 1]
-    local size = #record == STATE_SIZE and select(4, unpack_struct(STATE, record)) or 0
+    local size = #record > #NEW_HEAD and select(3, unpack_struct('>ddI', record)) or 0
     depths[tenant] = (depths[tenant] or 0) + size
   end
-  for tenant, depth in pairs(depths) do rows[#rows + 1] = {tenant, depth} end
+  for tenant, depth in pairs(depths) do rows[#rows + 1] = depth > 0 and {tenant, depth} or nil end
   return {scan[1], rows}
 end
 
--- The entries of the keys that follow in ARGV, less `skip` of the first. Returns whether the last
--- key that it came to has more, and a list for each.
-function actions.entries(name, skip)
-  local lists = {}
-  for i = 7, #ARGV do
-    local entries, more = read_list(queue_of(name).lists .. ARGV[i], i == 7 and skip or 0, math.huge)
-    lists[#lists + 1] = entries
-    if more then return {true, lists} end
-  end
-  return {false, lists}
-end
-
--- One key or, with that empty, those of a tenant. Returns where to go on, how many entries went,
+-- One key or, with that empty, those of a tenant. Returns where to go on, how many tasks went,
 -- how long ago the newest lease among them was taken, and the leases for a Cluster's home lane.
 function actions.purge(name, only, tenant, cursor)
-  local queue, names, total, fence = queue_of(name), {only}, 0, 0
+  local queue, names, total, claimed_at = queue_of(name), {only}, 0, false
   if only == '' then
     local all
-    cursor, all = unpack(actions.keys(name, cursor))
+    cursor, all = unpack(scan_keys(name, cursor))
     names = {}
     for _, key in ipairs(all) do
       if sub(key, 1, #tenant) == tenant then names[#names + 1] = key end
     end
   end
   for _, key in ipairs(load(queue, names)) do
-    call('UNLINK', queue.lists .. key.name)
-    total, queue.added, key.size = total + key.size, queue.added - key.size, 0
-    fence, key.saved_fence = math.max(fence, key.fence), 0  -- so that a running limit still counts it
-    changed(queue, key)
+    if key.fence > 0 then claimed_at = math.max(claimed_at or 0, key.claimed_at) end
+    total, key.blocked, key.saved_fence = total + key.size, 0, 0  -- so that a running limit still counts it
+    remove_all_tasks(queue, key)
   end
   save()
   end_sorting(queue)
-  if fence > 0 then wake('r' .. name, 0) end
-  return {cursor, total, fence > 0 and now - fence, lease_changes}
+  if claimed_at then wake('r' .. name, 0) end
+  return {cursor, total, claimed_at and now - claimed_at, lease_changes}
 end
 
 return {woken, actions[ARGV[4]](unpack(ARGV, 5))}

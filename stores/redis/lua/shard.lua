@@ -1,25 +1,17 @@
 -- A shard has, under its root:
---   timers          hash from id to record
---   due             the ids, sorted by due time
+--   timer-records   hash from id to record
+--   timer-order     the ids, sorted by due time
 --   due:<tenant>    the same of one tenant, for each but the default tenant
 -- An id is queue, tenant, key and name, joined by tabs. A record is this header (due, set at, first
--- set at, position of its last entry, priority), then period, cron and payload, joined by tabs.
+-- set at, position of its last task, priority), then period, cron and payload, joined by tabs.
 local RECORD, RECORD_SIZE = '>ddddh', 34
 
--- A format-1 process would not keep the tenants' sets. So in an upgraded store, whose lanes' `meta`
--- has `shared_until`, a shard has none until it is sealed: see `actions.index` in timers.lua.
-local shared_until = tonumber(call('HGET', root .. 'meta', 'shared_until'))
-
 local function shard_at(shard_root)
-  local filled = shared_until and call('HGET', root .. 'meta', 'filled:' .. shard_root)
-  local names = filled and shard_root .. 'sealed:' or shard_root
-  return {root = shard_root, timers = names .. 'timers', due = names .. 'due',
-    shared = shared_until and not filled, filled = filled or (not shared_until and 'all')}
+  return {root = shard_root, timers = shard_root .. 'timer-records', due = shard_root .. 'timer-order'}
 end
 
 -- Repeats a ZADD or a ZREM in the tenants' sets. `args` has an id at each `stride`.
 local function change_tenants(shard, command, args, stride)
-  if shard.shared then return end
   local by_tenant = {}
   for i = stride, #args, stride do
     local tenant = string.match(args[i], '^[^\t]*\t([^\t]+)')

@@ -17,7 +17,7 @@ local function leave(id, type, owner)
 end
 
 local function switch(id, type, from, to, new_type)
-  local key = root .. 'spot:' .. id
+  local key = root .. 'spot-record:' .. id
   call('HSET', key, 'owner', to, 'write', '0', 'offer', '')
   call('HINCRBY', key, 'epoch', '1')
   leave(id, type, from)
@@ -25,13 +25,13 @@ local function switch(id, type, from, to, new_type)
 end
 
 function actions.create(rows)
-  local least, epochs = (tonumber(call('HGET', root .. 'meta', 'epoch')) or 0) + 1, {}
+  local least, epochs = (tonumber(call('HGET', META, 'epoch')) or 0) + 1, {}
   for i, row in ipairs(cjson.decode(rows)) do
     local id, type, owner, state, letters, above, wake_in = unpack(row)
     local epoch = math.max(least, above + 1)
     epochs[i] = 0
-    if call('ZADD', root .. 'spots', '0', id) == 1 then
-      call('HSET', root .. 'spot:' .. id, 'type', type, 'owner', owner, 'epoch', digits(epoch), 'write', '0',
+    if call('ZADD', root .. 'spot-ids', '0', id) == 1 then
+      call('HSET', root .. 'spot-record:' .. id, 'type', type, 'owner', owner, 'epoch', digits(epoch), 'write', '0',
         'offer', '', 'note', '', 'cursor', '0', 'state', state)
       call_all('RPUSH', root .. 'letters:' .. id, letters)
       note(joined, owner, type, id)
@@ -44,7 +44,7 @@ function actions.create(rows)
 end
 
 local function change(id, epoch, write, verb, to, state, cursor, reason, new_type, wake_in)
-  local key, letters = root .. 'spot:' .. id, root .. 'letters:' .. id
+  local key, letters = root .. 'spot-record:' .. id, root .. 'letters:' .. id
   local type, owner, its_epoch, its_write, offer, its_cursor =
     unpack(call('HMGET', key, 'type', 'owner', 'epoch', 'write', 'offer', 'cursor'))
   local answers = verb == ACCEPT or verb == DECLINE
@@ -57,8 +57,8 @@ local function change(id, epoch, write, verb, to, state, cursor, reason, new_typ
     local unread = read_list(letters, read, call('LLEN', letters) - read)
     if #unread > 0 then return unread end
     call('UNLINK', key, letters)
-    call('ZREM', root .. 'spots', id)
-    call('HSET', root .. 'meta', 'epoch', math.max(epoch, tonumber(call('HGET', root .. 'meta', 'epoch')) or 0))
+    call('ZREM', root .. 'spot-ids', id)
+    call('HSET', META, 'epoch', math.max(epoch, tonumber(call('HGET', META, 'epoch')) or 0))
     leave(id, type, owner)
     return {}
   end
@@ -104,7 +104,7 @@ function actions.look(rows, limit)
   for i, row in ipairs(cjson.decode(rows)) do
     if room <= 0 then break end
     local id, read = row[1], row[2]
-    local key = root .. 'spot:' .. id
+    local key = root .. 'spot-record:' .. id
     local f = call('HMGET', key, 'type', 'owner', 'epoch', 'write', 'offer', 'note', 'cursor')
     records[i] = false
     if f[1] then
@@ -152,21 +152,13 @@ end
 
 -- Returns the wait, or false, and then the ids.
 function actions.wake(boot, limit, ...)
-  -- A format-1 process takes `ASLEEP` for a boot, and leaves news of its letters there.
-  for _, id in ipairs(call('SPOP', root .. 'news:' .. ASLEEP, limit)) do
-    if call('HGET', root .. 'spot:' .. id, 'owner') == ASLEEP then tell(ASLEEP, id) end
-  end
   local result = {false}
   for _, type in ipairs({...}) do
     local alarms = root .. 'alarms:' .. type
     for _, id in ipairs(call('ZRANGEBYSCORE', alarms, '-inf', now, 'LIMIT', 0, limit)) do
-      if call('HGET', root .. 'spot:' .. id, 'owner') == ASLEEP then
-        switch(id, type, ASLEEP, boot)
-        tell(boot, id)
-        result[#result + 1] = id
-      else  -- a format-1 node has adopted it
-        call('ZREM', alarms, id)
-      end
+      switch(id, type, ASLEEP, boot)
+      tell(boot, id)
+      result[#result + 1] = id
     end
     local due = first_score(alarms)
     if due then result[1] = math.min(due - now, result[1] or math.huge) end
@@ -184,7 +176,7 @@ function actions.remind(boot)
 end
 
 function actions.page(least, limit)
-  return call('ZRANGEBYLEX', root .. 'spots', least, '+', 'LIMIT', 0, limit)
+  return call('ZRANGEBYLEX', root .. 'spot-ids', least, '+', 'LIMIT', 0, limit)
 end
 
 local result = actions[ARGV[4]](unpack(ARGV, 5))

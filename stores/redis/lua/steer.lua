@@ -3,7 +3,7 @@
 -- Arguments: the action, the queue, then the action's own.
 --use prelude
 --use keys
-local queue, actions, SETTINGS = queue_of(ARGV[5]), {}, root .. 'settings'
+local queue, actions = queue_of(ARGV[5]), {}
 
 function actions.overview()
   local rows = {}
@@ -113,7 +113,7 @@ end
 function actions.count(given)
   local leases, freed = cjson.decode(given), {}
   count_leases(queue, leases)
-  for _, lease in ipairs(queue.settings.tenant_running and leases or {}) do
+  for _, lease in ipairs(queue.settings.tenant_running_id and leases or {}) do
     local tenant = tenant_of(lease[1])
     local lanes = lease[3] == 0 and call('SPOP', part(queue, 'waiting', tenant), 1000) or {}
     if lanes[1] then freed[#freed + 1] = {tenant, lanes} end

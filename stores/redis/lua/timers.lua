@@ -7,7 +7,7 @@ local WALK = 2000  -- ids that one call looks at
 
 -- The smallest set that has all ids whose part after the queue begins with `rest`.
 local function set_for(rest)
-  local tenant = shard.filled == 'all' and string.match(rest, '^[^\t]+')
+  local tenant = string.match(rest, '^[^\t]+')
   return tenant and shard.root .. 'due:' .. tenant or shard.due
 end
 
@@ -79,28 +79,6 @@ function actions.purge(queue, rest, cursor)
   end
   remove_timers(shard, ids)
   return {room <= 0 and cursor or scan[1] ~= '0' and scan[1], #ids}
-end
-
--- One step towards the tenants' sets, once the time for format-1 processes is over. Returns whether
--- there are more. The shard's two keys get new names, and the old ones a type that fails those
--- processes' scripts before they write anything.
-function actions.index()
-  if shard.filled == 'all' or now < shared_until then return false end
-  local field = 'filled:' .. shard.root
-  if shard.shared then
-    for _, name in ipairs({'timers', 'due'}) do
-      local old = shard.root .. name
-      if call('EXISTS', old) == 1 then call('RENAME', old, shard.root .. 'sealed:' .. name) end
-      call('SET', old, 'this store has format 2')
-    end
-    call('HSET', root .. 'meta', field, '0')
-    return 1
-  end
-  local scan, dues = call('ZSCAN', shard.due, shard.filled, 'COUNT', WALK), {}
-  for i = 1, #scan[2], 2 do dues[i], dues[i + 1] = scan[2][i + 1], scan[2][i] end
-  change_tenants(shard, 'ZADD', dues, 2)
-  call('HSET', root .. 'meta', field, scan[1] == '0' and 'all' or scan[1])
-  return 1
 end
 
 function actions.load(number)

@@ -1,5 +1,5 @@
 -- Whose turn it is, in a queue whose ready keys are sorted by tenant. Under the lane's root:
---   ready:<queue>\t<tenant>     like the queue's own, which only has what a format-1 process put there
+--   ready:<queue>\t<tenant>     like the queue's `ready-keys`, which has only those not yet sorted
 --   turns:<queue>               the tenants that may start something, sorted as their first keys
 --                               are; or in a fair queue, by their place in the round
 --   resting:<queue>             those at a limit, sorted by when that may change

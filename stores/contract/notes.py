@@ -1,0 +1,59 @@
+"""What is learnt of a task after its publish. The stores keep it as one text, and never look in.
+
+To give a task a new field that changes as it runs, add it to `Notes`.
+"""
+
+import json
+from typing import NamedTuple
+
+MOST_ATTEMPTS = 10  # that are told of
+_MOST_TRACEBACKS = 2
+
+
+class Attempt(NamedTuple):
+    """From its claim until its outcome was stored. One that has succeeded has no `error`."""
+
+    node: str
+    started_at: int
+    ended_at: int
+    error: str | None = None
+    traceback: str | None = None
+
+
+class Notes(NamedTuple):
+    """Most tasks have none until they end."""
+
+    history: tuple[Attempt, ...] = ()  # oldest first
+    progress: str | None = None  # JSON
+    result: str | None = None  # JSON
+    attempts: int | None = None  # that it has had, where its key doesn't tell: see `rules.backlog`
+    is_placeholder: bool = False  # it has ended, and stays only until its batch's lease ends
+    holds_key: bool = False  # as a dead letter
+
+    def after(self, attempt: Attempt) -> "Notes":
+        history = [*self.history, attempt][-MOST_ATTEMPTS:]
+        for index, older in enumerate(history[:-_MOST_TRACEBACKS]):
+            history[index] = older._replace(traceback=None)
+        return self._replace(history=tuple(history))
+
+    def dump(self) -> str | None:
+        """A plain acknowledgement writes the same by itself, in each store's own language."""
+        if self == NO_NOTES:
+            return None
+        fields = zip(self._fields, self, NO_NOTES, strict=True)
+        data = {name: value for name, value, default in fields if value != default}
+        return json.dumps(data, separators=(",", ":"))
+
+
+NO_NOTES = Notes()
+
+
+def load_notes(stored: str | None) -> Notes:
+    """Damaged ones are kept, as the error of an attempt."""
+    if not stored:
+        return NO_NOTES
+    try:
+        notes = Notes(**json.loads(stored))
+        return notes._replace(history=tuple(Attempt(*each) for each in notes.history))
+    except (ValueError, TypeError, RecursionError):
+        return Notes((Attempt("", 0, 0, "the notes on this task are damaged", stored),))
