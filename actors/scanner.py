@@ -69,7 +69,7 @@ class ShardScanner(Actor):
             report = self._scan(range(len(self._due)))
             self._keep_house(ticked=True)
             if not report.errors:
-                self.context._skip_idle_ticks()  # pyright: ignore[reportPrivateUsage]
+                self.context.skip_idle_ticks()
             return report
         if not isinstance(message, _Due):
             raise InvalidType(f"a ShardScanner takes Tick, not {type(message).__name__}")
@@ -82,7 +82,7 @@ class ShardScanner(Actor):
         return None
 
     def _keep_house(self, *, ticked: bool) -> None:
-        housekeeping = self.context.services.shared(Housekeeping)
+        housekeeping = self.context.shared(Housekeeping)
         if not self._outage.lasts and housekeeping.step(self.context.link, ticked=ticked):
             self._reminder.now()
 
@@ -123,7 +123,7 @@ class ShardScanner(Actor):
                 return fired, step.wait
 
     def _scan(self, shards: Iterable[int]) -> ScanReport:
-        clock, real_time = self.context.clock, self.context.services.scheduler.monotonic
+        clock, real_time = self.context.clock, self.context.scheduler.monotonic
         began_at, began = clock.now(), real_time()
         fired = errors = 0
         more = False

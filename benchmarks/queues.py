@@ -67,17 +67,21 @@ def show_all_sides(results):
 def main():
     results = measure_all()
     for kind, peer, times in (
-        ("redis", ("bullmq", "redis"), 3),
-        ("sqlite", ("graphile", "postgres"), 2),
-        ("postgres", ("graphile", "postgres"), 1),
+        ("redis", ("bullmq", "redis"), 5),
+        ("sqlite", ("graphile", "postgres"), 3),
+        ("postgres", ("graphile", "postgres"), 1.5),
         ("postgres", ("pgqueuer", "postgres"), 2),
     ):
         for measure, what in (("drain", "published tasks"), ("timers", "due timers")):
             ours, title = results[measure]["tickwright", kind], f"Drain of {what}"
             faster(f"{title}, {ALL_KINDS[kind]}", ours, label(*peer), results["drain"][peer], times)
+    for kind, times in (("redis", 5), ("postgres", 1.5)):
+        runs = results["publish"]
+        rivals = [pair for pair in runs if pair[0] in PEERS and pair[1] == kind]
+        best = max(rivals, key=lambda pair: median(runs[pair]))
+        ours = runs["tickwright", kind]
+        faster(f"Bulk publish, {ALL_KINDS[kind]}", ours, label(*best), runs[best], times)
     for kind, name in ALL_KINDS.items():
-        ours, bare = (results["publish"][side, kind] for side in ("tickwright", "bare"))
-        faster(f"Bulk publish, {name}", ours, "The bare store", bare, 0.6)
         for measure in ("wait", "wait_async", "p50", "p99"):
             runs, is_time = results[measure], measure.startswith("p")
             rivals = [it for it in runs if it[0] in PEERS and kind in (it[1], "sqlite")]

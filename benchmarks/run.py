@@ -24,7 +24,6 @@ GROUPS = [
     "pages",
     "ttl",
     "capture",
-    "release",
 ]
 
 if __name__ == "__main__":

@@ -6,13 +6,16 @@ import threading
 import time
 from functools import partial
 
-from empty import KINDS, empty_store
+from empty import ALL_KINDS, empty_store
 from harness import figure, median, p99, row, side_by_side, under, within
 
 from tickwright.actors import ActorSystem, BacklogWorker, ManualClock, ShardScanner
 from tickwright.messages import Entry, GetStats, Timer
+from tickwright.stores.contract.backlog import Wanted
 
-ALL_ON = {"fair": True, "rate": (10**7, 1.0), "keep_done": 3600}
+KEEPING = {"keep_done": 3600}
+ALL_ON = {"fair": True, "rate": (10**7, 1.0), **KEEPING}
+STEERED = (("`keep_done`", 0.7), ("`fair`, a rate and `keep_done`", 0.5))
 MILLION = 1_000_000
 
 
@@ -38,6 +41,18 @@ def milliseconds(call, times=200):
         return (time.perf_counter() - began) * 1000
 
     return statistics.median(once() for _ in range(times))
+
+
+def ends_of_a_long_key(kind):
+    """For `get` and `cancel`, the milliseconds for its last tasks and for its first."""
+    with empty_store(kind) as store, ActorSystem(store) as system:
+        ids = system.backlog.publish_many(Entry("q", "k") for _ in range(100_000))
+
+        def cost(call, some):
+            return milliseconds(lambda: call("q", "k", next(some)))
+
+        calls = (system.backlog.get, system.backlog.cancel)
+        return [(cost(call, reversed(ids)), cost(call, iter(ids))) for call in calls]
 
 
 def big_queue(kind, count):
@@ -75,7 +90,7 @@ def with_tenants(stack, kind, tenants, how):
         backlog.pause("q", tenant=tenant)
     backlog.publish_many(Entry("q", key, tenant=tenant) for tenant in others for key in "ab")
     if how == "at their limit" and others:  # as a worker claims, in bulk
-        while system._link.store.backlog.claim("q", None, 1000, 1, 3600 * 10**6).claims:
+        while system._link.store.backlog.claim(Wanted("q", None, 1000, 1, 3600 * 10**6)).claims:
             pass
         assert backlog.stats()["q"].leased_keys == len(others)
     backlog.publish_many(Entry("q", str(n), tenant=f"free{n % 10}") for n in range(2000))
@@ -108,11 +123,17 @@ def level(title, ours, name, theirs):
 
 
 def main():
-    for kind, name in KINDS.items():
-        steered, plain = side_by_side((drain, kind, ALL_ON), (drain, kind, {}))
-        ratio, beside = median(steered) / median(plain), f"with none: {figure(plain)}"
-        title = f"Drain a second with `fair`, a rate and `keep_done`, {name}"
-        row(title, figure(steered), beside, "0.5x", ratio >= 0.5, f"{ratio:.2f}x")
+    for kind, name in ALL_KINDS.items():
+        plain, *others = side_by_side(*((drain, kind, it) for it in ({}, KEEPING, ALL_ON)))
+        for steered, (what, target) in zip(others, STEERED, strict=True):
+            ratio, beside = median(steered) / median(plain), f"with none: {figure(plain)}"
+            title = f"Drain a second with {what}, {name}"
+            row(title, figure(steered), beside, f"{target}x", ratio >= target, f"{ratio:.2f}x")
+        (calls,) = side_by_side((ends_of_a_long_key, kind))
+        for call, *times in zip(("get", "cancel"), *calls, strict=True):
+            last, first = zip(*times, strict=True)
+            title = f"`{call}` of the last of 100,000 tasks on a key, {name}"
+            level(title, last, "the first", first)
         runs = side_by_side((big_queue, kind, MILLION), (big_queue, kind, MILLION // 10))
         (get, page, wait), (small_get, small_page, _) = (zip(*each, strict=True) for each in runs)
         under(f"p99 wait of a quiet tenant behind 1,000,000 tasks, {name}", wait, 100, " ms")

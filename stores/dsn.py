@@ -1,4 +1,4 @@
-"""A PostgreSQL address, as libpq, SQLAlchemy, JDBC or Prisma spell it."""
+"""The one reader of a PostgreSQL address, as libpq, SQLAlchemy, JDBC or Prisma spell it."""
 
 import re
 from typing import NamedTuple
@@ -6,26 +6,32 @@ from urllib.parse import unquote
 
 from ..messages import InvalidValue
 
+SCHEME = re.compile(r"(?:jdbc:)?postgres(?:ql)?(?:\+\w+)?(?=://)", re.IGNORECASE)
+_OURS = ("shards", "timeout", "connections", "role", "schema", "currentSchema")
+# These tune the host's own client, and a URL that it shares with us may have them.
+_NOT_FOR_US = ("connection_limit", "pgbouncer", "pool_timeout", "prepared_statement_cache_size")
+
 
 class Dsn(NamedTuple):
     text: str  # for libpq
     schema: str | None
     server: str  # in words, without a password
+    options: dict[str, str]  # those that are Tickwright's
 
 
 def parse_dsn(given: str) -> Dsn:
     """No error repeats a part that could be a password."""
     from psycopg import ProgrammingError, conninfo
 
-    text, schema = given.strip(), None
-    if scheme := re.match(r"(?:jdbc:)?postgres(?:ql)?(?:\+\w+)?://", text):
-        place, _, query = text[scheme.end() :].partition("?")
+    text, ours = given.strip(), dict[str, str]()
+    if scheme := SCHEME.match(text):
+        place, _, query = text[scheme.end() + len("://") :].partition("?")
         options: list[str] = []
-        for option in query.split("&") if query else ():
+        for option in filter(None, query.split("&")):
             name, _, value = option.partition("=")
-            if name in ("schema", "currentSchema") and "@" not in query:
-                schema = unquote(value)
-            else:
+            if name in _OURS and not (name.lower().endswith("schema") and "@" in query):
+                ours[name] = unquote(value)
+            elif name not in _NOT_FOR_US:
                 options.append(option)
         text = f"postgresql://{place}{'?' * bool(options)}{'&'.join(options)}"
     try:
@@ -41,4 +47,5 @@ def parse_dsn(given: str) -> Dsn:
     host, port, database = (parts.get(name, "") for name in ("host", "port", "dbname"))
     if "@" in f"{host}{port}{database}":
         raise InvalidValue("dsn can't be read. In a password, write @ and / as %40 and %2F")
-    return Dsn(text, schema, f"PostgreSQL at {host}:{port}/{database}")
+    schema = ours.get("schema", ours.get("currentSchema"))
+    return Dsn(text, schema, f"PostgreSQL at {host}:{port}/{database}", ours)

@@ -1,24 +1,33 @@
 """The backlog's uncommon calls, for all stores: read keys, run the rules, and write back."""
 
+import contextlib
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import TypeVar
 
 from ..messages import StoreError
-from .contract.backlog import Action, Finished, Remedy, Settled, Settlement, TaskName
+from .contract.backlog import (
+    Action,
+    Claimed,
+    Finished,
+    Remedy,
+    Settled,
+    Settlement,
+    TaskName,
+    Wanted,
+)
 from .contract.tasks import TaskRecord
 from .rules.edits import Edit, ToRead
 
 T = TypeVar("T")
 
 KEYS_AN_EDIT = 250  # so that no other writer waits long
+_ACK_ALL = Action.ACK_ALL  # to look up a member takes long enough for a drain to feel it
 
 
 class EditedBacklog(ABC):
     """A store supplies the abstract methods, and the rest of `BacklogStore`."""
-
-    _most_acknowledged = 1  # tasks of a batch, for `_acknowledge`
 
     @abstractmethod
     def _edit(
@@ -30,19 +39,29 @@ class EditedBacklog(ABC):
         """
 
     @abstractmethod
-    def _acknowledge(self, queue: str, fences: Mapping[str, int]) -> Iterable[str]:
-        """The quick way, for those keys whose tasks are all in the batch, and are nothing special.
-
-        Returns those. All keys are of one group.
-        """
+    def _acknowledge(self, queue: str, fences: Mapping[str, int]) -> Mapping[str, int]:
+        """As `acknowledge`, for keys of one group. With how many tasks each still has."""
 
     @abstractmethod
     def _add(self, records: Sequence[TaskRecord]) -> list[TaskRecord]:
         """Store those whose ids their keys don't know, and return them. All are of one group."""
 
+    @abstractmethod
+    def _claim(self, wanted: Wanted) -> Claimed:
+        """It need not acknowledge anything."""
+
     def _groups(self, queue: str, items: Sequence[T], key: Callable[[T], str]) -> list[Sequence[T]]:
         """The keys of a group can be changed in one step."""
         return [items]
+
+    def claim(self, wanted: Wanted) -> Claimed:
+        if not wanted.after:
+            return self._claim(wanted)
+        ended = self.acknowledge(wanted.queue, wanted.after)
+        try:
+            return self._claim(wanted._replace(after=None))._replace(acknowledged=ended)
+        except StoreError as error:
+            return Claimed([], 0, [], error, None, ended)
 
     def settle(self, queue: str, settlements: Sequence[Settlement]) -> Settled:
         """A group that fails holds up no other."""
@@ -54,6 +73,15 @@ class EditedBacklog(ABC):
             except StoreError as error:
                 trouble = trouble or error
         return Settled(left, trouble)
+
+    def acknowledge(self, queue: str, fences: Mapping[str, int]) -> Collection[str]:
+        if len(groups := self._groups(queue, list(fences), str)) == 1:
+            return self._acknowledge(queue, fences)
+        ended: list[str] = []
+        for keys in groups:
+            with contextlib.suppress(StoreError):  # `settle` meets it again, and tells of it
+                ended += self._acknowledge(queue, {key: fences[key] for key in keys})
+        return ended
 
     def cancel(self, queue: str, key: str, id: str) -> bool:
         return self._edit(queue, {key: [id]}, lambda edit: edit.cancel(TaskName(key, id)))
@@ -84,14 +112,9 @@ class EditedBacklog(ABC):
     def _settle(
         self, queue: str, settlements: Sequence[Settlement], left: dict[str, int | None]
     ) -> None:
-        ack_all, most = Action.ACK_ALL, self._most_acknowledged
-        fences = {
-            key: fence
-            for key, fence, action, done, _, _, _, progress, results in settlements
-            if action is ack_all and len(done) <= most and not (progress or results)
-        }
-        if fences:
-            left |= dict.fromkeys(self._acknowledge(queue, fences), 0)
+        plain = (it for it in settlements if not (it.progress or it.results))
+        if fences := {it.key: it.fence for it in plain if it.action is _ACK_ALL}:
+            left |= self._acknowledge(queue, fences)
         for step in _edits([each for each in settlements if each.key not in left]):
             left |= self._edit(
                 queue,
@@ -99,6 +122,15 @@ class EditedBacklog(ABC):
                 lambda edit, some=step: {each.key: edit.settle(each) for each in some},
                 sync=False,
             )
+
+
+def keys_by_fence(fences: Mapping[str, int]) -> dict[int, list[str]]:
+    if len(distinct := set(fences.values())) == 1:  # as for the keys of one claim
+        return {distinct.pop(): list(fences)}
+    groups: dict[int, list[str]] = {}
+    for key, fence in fences.items():
+        groups.setdefault(fence, []).append(key)
+    return groups
 
 
 def _key_of(item: Settlement | TaskName | TaskRecord) -> str:

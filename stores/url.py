@@ -9,7 +9,7 @@ from urllib.parse import parse_qsl, unquote
 import attrs
 
 from ..messages import InvalidType, InvalidValue, checks
-from .dsn import parse_dsn
+from .dsn import SCHEME, parse_dsn
 from .paths import absolute
 
 MEMORY = ":memory:"
@@ -39,8 +39,6 @@ _OTHER_SPELLINGS = {
     "sqlite+aiosqlite": "sqlite",
     "sqlite+pysqlite": "sqlite",
 }
-_POSTGRES = re.compile(r"(?:jdbc:)?postgres(?:ql)?(?:\+\w+)?")
-_NOT_FOR_LIBPQ = ("connection_limit", "pgbouncer", "pool_timeout", "prepared_statement_cache_size")
 _TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _ADDRESS = re.compile(r"(?:\[([0-9A-Fa-f:.]+)\]|([\w.-]*))(?::([0-9]{1,5}))?")
 _QUOTING = "In a password, write / ? # as %2F %3F %23"
@@ -101,13 +99,17 @@ class StoreUrl:
         )
 
 
+def scheme_of(url: str) -> str:
+    """In its plainest spelling."""
+    scheme = url.strip().partition("://")[0].lower()
+    return "postgresql" if SCHEME.match(url.strip()) else _OTHER_SPELLINGS.get(scheme, scheme)
+
+
 def parse(url: object, *, default_schema: str = "tickwright") -> StoreUrl:
     if not isinstance(url, str):
         raise InvalidType(f"store must be a URL as a string, not a {type(url).__name__}")
     text = url.strip()
-    scheme, separator, rest = text.partition("://")
-    scheme = _OTHER_SPELLINGS.get(scheme.lower(), scheme.lower())
-    scheme = "postgresql" if _POSTGRES.fullmatch(scheme) else scheme
+    scheme, (_, separator, rest) = scheme_of(text), text.partition("://")
     if not separator or scheme not in ("sqlite", "postgresql", *_REDIS, *_SENTINEL):
         raise InvalidValue(
             "store must be a URL that begins with sqlite:///, postgresql://, redis://, rediss://, "
@@ -124,7 +126,7 @@ def parse(url: object, *, default_schema: str = "tickwright") -> StoreUrl:
     common = StoreUrl(scheme=scheme, shards=shards, timeout=timeout)
     if scheme == "postgresql":
         renew = url.renew if isinstance(url, SecretUrl) else None
-        return _postgres(attrs.evolve(common, schema=default_schema, renew=renew), place, query)
+        return _postgres(attrs.evolve(common, schema=default_schema, renew=renew), text)
     parsed = (
         _sqlite(common, place, options) if scheme == "sqlite" else _redis(common, place, options)
     )
@@ -155,16 +157,13 @@ def _sqlite(url: StoreUrl, place: str, options: dict[str, str]) -> StoreUrl:
     return attrs.evolve(url, path=path, synchronous=synchronous)
 
 
-def _postgres(url: StoreUrl, place: str, query: str) -> StoreUrl:
+def _postgres(url: StoreUrl, text: str) -> StoreUrl:
     """Its other options are libpq's, and stay as they are spelled."""
     if importlib.util.find_spec("psycopg") is None:
         raise InvalidValue("PostgreSQL needs psycopg: pip install 'tickwright[postgres]'")
-    ours = ("shards", "timeout", "connections", "role", *_NOT_FOR_LIBPQ)
-    others = [option for option in query.split("&") if option.partition("=")[0] not in ours]
-    dsn, schema, server = parse_dsn(f"postgresql://{place}?{'&'.join(filter(None, others))}")
+    dsn, schema, server, options = parse_dsn(text)
     if schema is not None and not (schema.isprintable() and 0 < len(schema.encode()) <= 63):
         raise InvalidValue("schema must be 1 to 63 bytes, without control codes")
-    options = dict(parse_qsl(query))
     connections = _number("connections", options.get("connections", "4"), 1, 100)
     url = attrs.evolve(url, role=options.get("role", ""))
     return attrs.evolve(

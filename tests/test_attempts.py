@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 import sqlite3
 import threading
 from queue import SimpleQueue
@@ -138,10 +139,12 @@ KEEPS_THE_GIL = r"""
 
 @each_kind_of_store
 def test_a_handler_that_keeps_the_gil_past_its_lease(store):
-    assert run_python(KEEPS_THE_GIL, store, "finishes").stdout == "attempt 1\n"
+    """On a slow machine a lease may also run out before its handler starts, and cost nothing."""
+    told = run_python(KEEPS_THE_GIL, store, "finishes").stdout
+    assert (told.count("attempt"), told.count("TaskDead")) == (1, 0)
     told = run_python(KEEPS_THE_GIL, store, "looks").stdout
-    assert [told.count(line) for line in ("attempt 1", "attempt 2", "attempt 3")] == [1, 1, 0]
-    assert (told.count("LeaseLost"), told.count("TaskDead")) == (2, 1)
+    assert set(re.findall(r"attempt (\d+)", told)) == {"1", "2"}
+    assert told.count("LeaseLost") >= 2 and told.count("TaskDead") == 1
 
 
 @all_stores

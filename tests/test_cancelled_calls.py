@@ -53,13 +53,16 @@ def test_the_next_call_waits_for_one_that_is_in_the_network(new_system, own_redi
             setting = asyncio.create_task(system.timers.set.aio(**arguments))
         else:
             setting = asyncio.wrap_future(in_thread(system.timers.set, **arguments))
-        overtook, _ = await asyncio.wait([setting], timeout=0.1)
+        for n in range(50):  # in which it would have overtaken, however slow the machine is
+            await other.timers.set.aio("other", str(n), delay=9)
+        overtook = setting.done()
         network.open()
         assert await setting and not overtook
 
     with Proxy(own_redis.port) as proxy, Gate() as network:
-        system = new_system(proxy.url)
+        system, other = new_system(proxy.url), new_system(proxy.url)
         asyncio.run(main())
+        other.stop()
         assert system.timers.get("q", "k").payload == "confirmed"
         system.stop()
 

@@ -150,6 +150,7 @@ def test_a_spot_does_not_move_while_a_deadly_letter_is_looked_for(node, system, 
     system.spots.tell("r", "one", start=Room())
     with sqlite_of(store) as connection:  # as two deaths leave it
         connection.execute("UPDATE spot_records SET owner = 'gone', note = 'replay 9 0 0'")
+        connection.execute("UPDATE spot_counts SET owner = 'gone'")
     with Gate() as gate, mock.patch.object(Room, "on_message", gate):
         a = node("a")
         gate.wait()

@@ -111,22 +111,19 @@ def test_no_window_holds_too_many_however_the_tasks_trickle_in(system, clock):
 
 
 @each_kind_of_store
-def test_claiming_ahead_does_not_get_round_a_high_rate(new_system):
-    system, starts = new_system(clock=None), []
+def test_claiming_ahead_does_not_get_round_a_high_rate(system, clock):
     system.backlog.configure("q", rate=(1000, 1.0))
-    publish(system, 1500)
-    with Gate() as gate:
+    publish(system, 2500)
+    starts = []
 
-        def handle(batch):
-            starts.append(time.monotonic())
-            if len(starts) == 500:
-                gate()
+    def handle(batch):
+        starts.append(clock.monotonic_ns())
+        if len(starts) == 500:
+            clock.jump(0.9)  # for which others wait that were claimed with it
 
-        system.spawn(BacklogWorker("q", handle, concurrency=1))
-        gate.wait()
-        time.sleep(0.9)  # for which others wait that were claimed with it, as the window moves on
-    until(lambda: len(starts) == 1500)
-    assert fullest(starts, 1) <= 1000
+    system.spawn(BacklogWorker("q", handle, concurrency=1))
+    clock.advance(10)
+    assert len(starts) == 2500 and fullest(starts, 10**9) <= 1000
 
 
 @all_stores

@@ -286,14 +286,14 @@ def test_work_on_a_few_keys_reads_no_others(store, name, clock, statistics, plan
         scanner = system.spawn(ShardScanner())
         scanner.ask(Pause())
         if statistics == "of an empty table":
-            sql("ANALYZE keys, entries, timers")
+            sql("ANALYZE task_keys, queued_tasks, waiting_timers")
         if planned == "while it was empty":
             the_usual(system, "early")
         with system_named("producer") as producer:
             producer.backlog.publish_many(Entry("q", f"k{n % 5000}") for n in range(7000))
             producer.timers.set_many(Timer("q", f"k{n}", delay=3600) for n in range(5000))
         if statistics == "current":
-            sql("ANALYZE keys, entries, timers")
+            sql("ANALYZE task_keys, queued_tasks, waiting_timers")
         before = rows_read()
         the_usual(system, "late")
         the_rare(system.backlog, system.timers)

@@ -118,21 +118,11 @@ def test_a_move_by_hand_migrates_too(system):
         carried(system, Third(), First)
 
 
-def test_the_new_names_may_already_mean_something_else(system):
-    @attrs.define
-    class Older(Spot):
-        spot_version: int = 7
-        migrate: bool = True
-
-        @every(1)
-        def on_suspend(self, tick):
-            raise AssertionError
-
-        def on_message(self, message):
-            return self.spot_version
-
-    value, state = carried(system, Older())
-    assert (value, state.spot_version, system.stats()["SpotHost"].details["failures"]) == (7, 1, 0)
+def test_a_field_or_a_timer_may_not_take_a_name_of_spots():
+    with pytest.raises(InvalidValue, match="migrate takes a name"):
+        SpotHost([attrs.make_class("Bird", ["migrate"], (Spot,))])
+    with pytest.raises(InvalidValue, match="on_suspend takes a name"):
+        type("Bird", (Spot,), {"on_suspend": every(1)(lambda self, tick: None)})
 
 
 @pytest.mark.parametrize("mistake", ["2", 2.0, 20261229, attrs.field(default=2)])

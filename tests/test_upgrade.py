@@ -123,7 +123,8 @@ def fill(old, commit):
         " for n in range(1500))",
         "[backlog.publish('q', 'big', [n, BIG]) for n in range(5)]",
         "[backlog.publish('d', 'k', n, id=str(n)) for n in range(3)]",
-        "[backlog.fail(backlog.claim('d', attempts=1, limit=1), f'n\\xe9\\t{n}') for n in range(3)]",
+        "[backlog.fail(backlog.claim('d', attempts=1, limit=1), f'n\\xe9\\t{n}')"
+        " for n in range(3)]",
         "backlog.publish('twice', 'k', 'first', id='x'), clock.jump(601)",
         "backlog.publish('twice', 'k', 'second', id='x')",
     ):

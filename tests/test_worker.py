@@ -203,26 +203,30 @@ def test_a_restarted_worker_keeps_what_is_in_flight(system):
 
 
 @each_kind_of_store
-def test_an_entry_that_kills_its_process_dies_and_its_neighbours_do_not(new_system, store):
+def test_a_task_that_kills_its_process_dies_and_its_neighbours_do_not(system, store):
     code = """
-        import os, sys, time
-        from tickwright.actors import ActorSystem, BacklogWorker
+        import os, sys, threading
+        from tickwright.actors import ActorSystem, BacklogWorker, ManualClock
+
+        run, all_six = int(sys.argv[2]), threading.Barrier(6)
 
         def handle(batch):
-            time.sleep(0.02 if batch.key == "0" else 0.05)
+            if run == 0:  # so that all of them die with it
+                all_six.wait()
+                os._exit(9)
             if batch.key == "0" and any(task.payload == 1 for task in batch):
                 os._exit(9)
 
-        with ActorSystem(sys.argv[1]) as system:
-            system.spawn(BacklogWorker("q", handle, lease=0.3, attempts=2))
-            while system.backlog.stats()["q"].depth:
-                time.sleep(0.01)
+        (clock := ManualClock()).jump(1000 * run)
+        with ActorSystem(sys.argv[1], clock=clock) as system:
+            system.spawn(BacklogWorker("q", handle, attempts=2))
+            clock.advance(100)
+            assert system.backlog.stats()["q"].depth == 0
     """
-    system = new_system(clock=None)
     publish(system, range(6), each=3)
     exits = []
     while 0 not in exits:
-        exits.append(run_python(code, store).returncode)
+        exits.append(run_python(code, store, len(exits)).returncode)
         assert len(exits) < 6
     assert [(task.key, task.payload) for task in system.backlog.dead("q")] == [("0", 1)]
 

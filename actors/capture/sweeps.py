@@ -238,7 +238,7 @@ class Sweeps:
             raise
 
     def _import(self, source: CaptureSource, item: Item) -> bool:
-        middleware, work = self._context.services.middleware, Work("capture", item.id)
+        middleware, work = self._context.middleware, Work("capture", item.id)
         if middleware is None:
             taken = self._finish(item, source.capture(item))
         elif getattr(source, "_is_async", inspect.iscoroutinefunction(source.capture)):

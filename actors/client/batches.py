@@ -124,6 +124,21 @@ def decode(options: ClaimOptions, claim: Claim) -> Batch:
     return batch
 
 
+def decode_single(options: ClaimOptions, claim: Claim) -> Batch:
+    """As `decode`, but quicker for a claim of one task that has no progress."""
+    stored_key, fence, attempt, _, ((id, set_at, due_at, content),), progress = claim
+    if progress or "\\" in stored_key:
+        return decode(options, claim)
+    try:
+        tasks = (task_of(id, set_at, due_at, content),)
+    except ValueError:
+        return decode(options, claim)
+    tenant, _, key = stored_key.partition("\t")
+    batch = Batch(options.given_queue, tenant, key, fence, attempt, tasks)
+    batch._claim = Held(options, stored_key, (id,), len(content), None)
+    return batch
+
+
 def burial(claim: Claim, held: Held) -> Settlement:
     """Sends the entries that could not be decoded to the dead letters."""
     damaged = [id for id, *_ in claim.tasks if id not in held.ids]

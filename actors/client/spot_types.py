@@ -39,7 +39,13 @@ class BaseSpot:
 
     __slots__ = (_UNKNOWN,)
     spot_type: ClassVar[str]
+    spot_version: ClassVar[int] = 1
     _tickwright_reserved: ClassVar[Mapping[str, object]]  # members that no subclass may replace
+
+    @classmethod
+    def migrate(cls, fields: dict[str, Any], version: int) -> dict[str, Any]:
+        """From the `fields` of that `version`, as JSON, to those of the next."""
+        return fields
 
 
 S = TypeVar("S", bound=BaseSpot)
@@ -61,18 +67,13 @@ def transient(default: Any = None, *, factory: Callable[[], Any] | None = None) 
     )
 
 
-def version_of(kind: type) -> int:
-    """A spot with no class method `migrate` may use the name `spot_version` for something else."""
-    version = getattr(kind, "spot_version", 1)
-    is_field = any(field.name == "spot_version" for field in _attributes(kind))
-    if type(version) is int and 1 <= version <= _MAX_VERSION and not is_field:
+def version_of(kind: type[BaseSpot]) -> int:
+    if type(version := kind.spot_version) is int and 1 <= version <= _MAX_VERSION:
         return version
-    if isinstance(inspect.getattr_static(kind, "migrate", None), classmethod):
-        raise InvalidValue(
-            f"{kind.__name__}.spot_version must be a whole number from 1 to {_MAX_VERSION:,}, "
-            "with no annotation, as in `spot_version = 2`: or `migrate` would never run"
-        )
-    return 1
+    raise InvalidValue(
+        f"{kind.__name__}.spot_version must be a whole number from 1 to {_MAX_VERSION:,}, "
+        "with no annotation, as in `spot_version = 2`"
+    )
 
 
 class SpotTypes(Generic[S]):
@@ -155,18 +156,18 @@ class SpotTypes(Generic[S]):
         return spot
 
     def _migrated(self, kind: type[S], state: SpotState) -> Mapping[str, Any]:
-        newest, migrate = self.versions[kind.spot_type], getattr(kind, "migrate", None)
+        newest = self.versions[kind.spot_type]
         if state.spot_version > newest:
             raise RelocationError(
                 f"its spot_version is {state.spot_version}, and {kind.__name__} has {newest} here"
             )
-        if state.spot_version == newest or not inspect.isroutine(migrate):
+        if state.spot_version == newest:
             return state.fields
         fields = copy.deepcopy(dict(state.fields))
         for version in range(state.spot_version, newest):
             step = f"{kind.__name__}.migrate from version {version}"
             try:
-                result: object = migrate(fields, version)
+                result = typing.cast("object", kind.migrate(fields, version))
             except BaseException as error:
                 raise RelocationError(f"{step} raised {in_words(error)}") from error
             if not isinstance(result, dict):
@@ -226,8 +227,9 @@ def check_spot_type(kind: object) -> None:
         raise InvalidType(f"each of types must be a subclass of Spot, not {kind!r}")
     checks.name(f"{kind.__name__}.spot_type", kind.spot_type)
     names = {field.name for field in _attributes(kind)}
-    for name, member in kind._tickwright_reserved.items():  # pyright: ignore[reportPrivateUsage]
-        if name in names or getattr(kind, name) is not member:
-            raise InvalidValue(f"{kind.__name__}.{name} takes a name that Spot reserves: rename it")
+    reserved = kind._tickwright_reserved.items()  # pyright: ignore[reportPrivateUsage]
+    taken = [name for name, member in reserved if getattr(kind, name) is not member]
+    for name in (*taken, *names & {"migrate", "on_suspend", *dict(reserved)}):
+        raise InvalidValue(f"{kind.__name__}.{name} takes a name that Spot reserves: rename it")
     if dataclasses.is_dataclass(kind):
         raise InvalidType(f"{kind.__name__} must be made with attrs.define, not with dataclass")

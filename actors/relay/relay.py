@@ -136,11 +136,11 @@ class OutboxRelay(Actor):
         return True
 
     def _look(self) -> Heads:
-        context, real_time = self.context, self.context.services.scheduler.monotonic
+        context, real_time = self.context, self.context.scheduler.monotonic
         began = real_time()
         heads = self.outbox._table.heads()
         first = heads.under_way or heads.waiting
-        if not (first or context.services.activity):
+        if not (first or context.activity):
             # A long transaction leaves dead rows to read past. Spend at most a fifth on that.
             self._not_before = self._in(min(4 * (real_time() - began), 0.25))
         if (row := first and first[:3]) != self._first_row[0]:
@@ -164,11 +164,11 @@ class OutboxRelay(Actor):
         if self.context.clock.monotonic_ns() >= self._retire_at:
             self._courier.retire()
             self._retire_at = self._in(_RETIRE_AFTER)
-        self.context._skip_idle_ticks()  # pyright: ignore[reportPrivateUsage]
+        self.context.skip_idle_ticks()
 
     def _called(self) -> None:
         """A `ManualClock` skips idle ticks. So look as soon as it is next advanced."""
-        if self.context.services.activity:
+        if self.context.activity:
             self._reminder.by(self._in(0))
 
     def _refused(self, event: CallRefused) -> None:

@@ -29,6 +29,11 @@ class BaseContext:
         self.clock = cell.services.clock
         self.in_turn = cell.services.in_turn
         self.wall = cell.services.wall
+        self.scheduler = cell.services.scheduler
+        self.middleware = cell.services.middleware
+        self.activity = cell.services.activity
+        self.coroutines = cell.services.coroutines
+        self.at_exit = cell.services.at_exit
         self._cell = cell
         self._host = host
         self._kept: dict[str, Any] = {}
@@ -59,7 +64,7 @@ class BaseContext:
         """Whether the system has begun to stop, or the actor is ending for good."""
         return self._cell.registry.closed or self._cell.deadline is not None
 
-    def _skip_idle_ticks(self) -> None:
+    def skip_idle_ticks(self) -> None:
         """Under a `ManualClock`, skip the ticks before the last one of the running `advance`.
 
         This is for an actor that ticks only in case it has missed a wake-up, as none is then.
@@ -80,6 +85,10 @@ class BaseContext:
             if close:
                 self._cell.closers.append(lambda: close(value))
         return self._kept[name]
+
+    def shared(self, kind: type[T]) -> T:
+        """This system's one object of that `kind`, for actors that must work together."""
+        return self.services.shared(kind)
 
     def tick_by_default(self, interval: checks.Duration) -> None:
         """In `on_start`: tick every `interval`, unless `spawn` or `SetInterval` has set one."""
@@ -153,9 +162,9 @@ class BaseContext:
         """Whether the asker of this `reply` blocks the loop on which coroutine handlers run."""
         return self.services.coroutines.is_blocked_by(reply)
 
-    def emit(self, event: Event, error: BaseException | None = None) -> None:
-        """Send an `event` to the subscribers, and log it with the traceback of `error`."""
-        self.services.events.emit(event, error)
+    def emit(self, event: Event, error: BaseException | None = None, **fields: object) -> None:
+        """Send an `event` to the subscribers, and log it with `fields` and `error`'s traceback."""
+        self.services.events.emit(event, error, **fields)
 
     def dead_letter(self, message: object, reply: Reply | None, error: TickwrightError) -> None:
         """Report a `message` that will never be handled, and fail its `reply` with `error`."""

@@ -177,7 +177,7 @@ class SpotContext:
         return sender
 
     def _check_turn(self, call: str) -> None:
-        caller = self._cell.host.context.services.coroutines.calling_handler()
+        caller = self._cell.host.context.coroutines.calling_handler()
         if self._cell.turn is None or isinstance(caller, SideTask):
             raise InvalidValue(
                 f"context.{call} belongs in one of the spot's handlers: "

@@ -249,7 +249,7 @@ class SpotHost(Actor):
             except SpotNotFound:
                 stopped.answer()
         for stopped in stops:
-            context.services.scheduler.answered(stopped, context.time_left).block()
+            context.scheduler.answered(stopped, context.time_left).block()
         for cell in list(hosted.spots.values()):
             if count := cell.discard(ActorStopped(f"{context.name!r} has stopped")):
                 context.abandon(f"spot {cell.id!r}: {count} waiting message{'s' * (count > 1)}")

@@ -18,10 +18,10 @@ class HostServices:
         self.clock = context.clock
         self.call_at = context.call_at
         self.submit = context.pool(threads).submit
-        self.thread_id = context.services.scheduler.thread_id
-        self.middleware = context.services.middleware
+        self.thread_id = context.scheduler.thread_id
+        self.middleware = context.middleware
         self.types = types
-        self.starts = Starts(context.services.scheduler)
+        self.starts = Starts(context.scheduler)
         self.resources = resources
         self.mailbox = mailbox
         self.in_turn = context.in_turn

@@ -65,7 +65,7 @@ def start(cell: TaskOwner, coroutine: Coroutine[Any, Any, Any], name: str) -> No
             cell.enqueue(task.report)
 
     task.running = host.context.run_async(task, run, done)
-    host.context.services.coroutines.let_clock_go_on(task.running, _CLOCK_PATIENCE)
+    host.context.coroutines.let_clock_go_on(task.running, _CLOCK_PATIENCE)
 
 
 def cancel(cell: TaskOwner, *, wait: bool) -> None:

@@ -58,11 +58,8 @@ class Spot(BaseSpot):
 
     Its ticks and messages run one at a time. Each handler may be plain or `async`.
 
-    A subclass may also have these, which `Spot` leaves undefined:
-
-    - `spot_version`, from 1, the default, to 1,000. Raise it when the state's shape changes.
-    - `migrate(fields, version)`, a class method that returns the fields for `version + 1`, as JSON.
-    - `on_suspend()`, which runs before a move or a sleep. `on_resume` follows, there or here.
+    Raise its `spot_version` when the state's shape changes, and write a step of the class method
+    `migrate(fields, version)`. A version is from 1, the default, to 1,000.
     """
 
     __slots__ = ("_cell",)
@@ -80,6 +77,8 @@ class Spot(BaseSpot):
             for name, member in vars(base).items()
             if inspect.isfunction(member) and hasattr(member, _RULE)
         }
+        for name in rules.keys() & vars(Spot):
+            raise InvalidValue(f"the timer {cls.__name__}.{name} takes a name of Spot's: rename it")
         cls._declared = {name: rule for name, rule in rules.items() if is_handler(cls, name)}
 
     @property
@@ -99,6 +98,9 @@ class Spot(BaseSpot):
 
     def on_start(self) -> Any:
         """Runs once in the spot's life, before anything else."""
+
+    def on_suspend(self) -> Any:
+        """Runs before a move or a sleep. `on_resume` follows, there or here."""
 
     def on_resume(self) -> Any:
         """Runs after each restore, move or sleep, before anything else."""

@@ -1,9 +1,7 @@
 """What a spot does before it is captured, and after a capture that has come to nothing."""
 
-import inspect
-
 from . import side_tasks
-from .spot import declared
+from .spot import Spot
 from .steps import Step, StepKind
 from .turns import SpotCell
 
@@ -18,7 +16,7 @@ def suspend(cell: SpotCell, *then: Step) -> None:
     side_tasks.cancel(cell, wait=True)
     if not cell.suspended and _has_on_suspend(cell):
         cell.suspended = True
-        then = (Step(StepKind.ON_SUSPEND, getattr(cell.spot, StepKind.ON_SUSPEND)), *then)
+        then = (Step(StepKind.ON_SUSPEND, cell.spot.on_suspend), *then)
     cell.take_next(*(task.report for task in cell.tasks if task.report), *then)
 
 
@@ -31,10 +29,4 @@ def resume(cell: SpotCell) -> None:
 
 
 def _has_on_suspend(cell: SpotCell) -> bool:
-    """A spot may have used that name for a timer."""
-    kind, name = type(cell.spot), StepKind.ON_SUSPEND.value
-    return (
-        inspect.isfunction(getattr(kind, name, None))
-        and name not in declared(kind)
-        and all(timer.rule.handler != name for timer in list(cell.timers.values()))
-    )
+    return type(cell.spot).on_suspend is not Spot.on_suspend

@@ -1,7 +1,7 @@
 """Handlers that run on past their timeout."""
 
 from ..actor import Context
-from ..runtime.pool import Pool
+from .executors import Executor
 from .leased import LeasedBatch
 
 MOST_HUNG = 64  # of one worker, that give up their places. With more, it has failed.
@@ -13,9 +13,9 @@ class HungHandlers:
     Use it under the lock of `RunningKeys`.
     """
 
-    def __init__(self, context: Context, pool: Pool | None) -> None:
+    def __init__(self, context: Context, executor: Executor) -> None:
         self._context = context
-        self._pool = pool
+        self._executor = executor
         self._hung: dict[LeasedBatch, None] = {}
         self._extra_threads = 0
 
@@ -26,9 +26,9 @@ class HungHandlers:
         """Returns whether a place is free now."""
         self._hung[leased] = None
         self._report()
-        if self._pool and self._extra_threads < len(self._hung) <= MOST_HUNG:
+        if self._extra_threads < len(self._hung) <= MOST_HUNG:
             self._extra_threads += 1
-            self._pool.grow()
+            self._executor.add_place()
         return len(self._hung) <= MOST_HUNG
 
     def remove(self, leased: LeasedBatch) -> bool:

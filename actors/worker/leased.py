@@ -23,6 +23,17 @@ def is_simple(claim: Claim) -> bool:
     return len(tasks) == 1 and len(tasks[0][-1]) <= ROW_BYTES and not claim.crashed
 
 
+@attrs.define
+class Terms:
+    """What the batches of one claim have in common. Times are on the monotonic clock."""
+
+    options: batches.ClaimOptions
+    decoding: Lock  # the worker's, so that two threads don't each keep a `Batch`
+    claimed: int  # when the claim's answer came
+    expires: int  # the soonest that their leases can end
+    start_by: int  # or else they are handed back
+
+
 @attrs.define(eq=False, on_setattr=attrs.setters.NO_OP)
 class LeasedBatch:
     """A simple claim is a `Batch` only while its handler runs.
@@ -33,12 +44,12 @@ class LeasedBatch:
 
     claim: Claim
     options: batches.ClaimOptions
-    _decoding: Lock  # the worker's, so that two threads don't each keep a `Batch`
+    _decoding: Lock
     _batch: Batch | None  # only a simple claim's may be None
     key: QueueKey
-    claimed: int  # when the claim's answer came, on the monotonic clock
-    expires: int  # the soonest that its lease can end
-    start_by: int  # or else it is handed back
+    claimed: int
+    expires: int
+    start_by: int
     marks_stored: int = 0
     ran: bool = False
     ended: bool = False  # its outcome is known
@@ -50,13 +61,18 @@ class LeasedBatch:
     alarm: Alarm | None = None  # for its timeout
     on_return: Callable[[], None] | None = None  # if its worker has stopped
 
+    @classmethod
+    def of(cls, key: QueueKey, claim: Claim, terms: Terms, batch: Batch | None) -> "LeasedBatch":
+        times = (terms.claimed, terms.expires, terms.start_by)
+        return cls(claim, terms.options, terms.decoding, batch, key, *times)
+
     def __str__(self) -> str:
         return f"key {self.batch.key!r} of queue {self.batch.queue!r}"
 
     @property
     def batch(self) -> Batch:
         if (batch := self._batch) is None:
-            decoded = batches.decode(self.options, self.claim)
+            decoded = batches.decode_single(self.options, self.claim)
             with self._decoding:
                 if (batch := self._batch) is None:
                     batch = self._batch = decoded

@@ -15,8 +15,9 @@ from ..client import batches
 from ..client.batches import START_WITHIN, ClaimOptions
 from ..runtime.events import in_words
 from ..runtime.ticker import Alarm
-from .leased import LeasedBatch, is_simple
+from .leased import LeasedBatch, Terms, is_simple
 from .lost import LostLeases
+from .quick_leases import QuickLeases
 from .runner import Runner
 from .running import QueueKey, RunningKeys
 from .unfinished import settle_later
@@ -26,6 +27,7 @@ _ALONE_RETRY_US = 5_000_000
 _OUTLASTED = "its lease ran out before it could be renewed: did the handler keep the GIL?"
 _BUSY_RETRY_US = 1_000_000
 _CHECK_EVERY = 500_000_000
+
 _size_of = operator.attrgetter("size")
 _ACK_ALL = Action.ACK_ALL  # to look up a member takes long enough for a drain to feel it
 
@@ -42,10 +44,10 @@ class Leases:
         self.may_have_freed = False  # a key or a place within a limit, since this was last reset
         self._has_no_limits = False  # as far as the last claim has shown
         self._context = context
-        self._emit = context.services.events.emit
+        self._emit = context.emit
         self._now = context.clock.monotonic_ns
         self._store = context.link.store
-        self._running_keys = context.services.shared(RunningKeys)
+        self._running_keys = context.shared(RunningKeys)
         self._options = options
         self._runner = runner
         self._unsettled: dict[LeasedBatch, Settlement] = {}
@@ -53,15 +55,20 @@ class Leases:
         self._alone: list[LeasedBatch] = []
         self._watchdog: Alarm | None = None
         self._decoding = new_lock()
+        self.quick = QuickLeases(runner, self._running_keys, self.held)
 
     @property
     def needs_renewals(self) -> bool:
-        return bool(self.held or (self._lost.running and self.start_within is not None))
+        is_counted = self._lost.running and self.start_within is not None
+        return bool(self.held or self._runner.quick_runs.runs or is_counted)
 
-    def claim(self, keys: int, limit: int) -> tuple[Claimed, list[LeasedBatch]]:
+    def claim(self, keys: int, limit: int, *, quickly: bool) -> tuple[Claimed, list[LeasedBatch]]:
+        """Also returns the batches, unless they go `quickly`: see `quick_runs.py`."""
         options, now, revocations = self._options, self._now(), self._runner.revocations
-        terms = (options.batch_limit(limit), options.lease, self._context.system.node)
-        got = self._store.backlog.claim(Wanted(options.queue, None, keys, *terms))
+        wanted = (options.batch_limit(limit), options.lease, self._context.system.node)
+        with self.quick.acknowledging(now) as done:
+            got = self._store.backlog.claim(Wanted(options.queue, None, keys, *wanted, done.fences))
+            done.ended = got.acknowledged
         for name in got.buried:
             fields = batches.log_fields_of_dead(self._store, options.queue, name)
             self._dead(name.key, CRASHED, None, fields)
@@ -70,10 +77,30 @@ class Leases:
         if got.claims:
             self.start_within = got.start_within
         self._has_no_limits = bool(got.claims) and got.start_within is None
-        group: list[LeasedBatch] = []
-        ordinary: list[LeasedBatch] = []
         answered, expires = self._now(), now + options.lease * 1000
         start_by = min(expires, answered + START_WITHIN)
+        terms = Terms(options, self._decoding, answered, expires, start_by)
+        within = None if got.start_within is None else now + got.start_within * 1000
+        group: list[LeasedBatch] = []
+        if got.claims and not (
+            quickly and self.quick.start(got.claims, terms, revocations, within)
+        ):
+            self.quick.end_all()
+            got = self._admit(got, terms, revocations, within, group)
+        if got.claims and self._watchdog is None:
+            self._watch()
+        return got, group
+
+    def _admit(
+        self,
+        got: Claimed,
+        terms: Terms,
+        revocations: int,
+        within: int | None,
+        group: list[LeasedBatch],
+    ) -> Claimed:
+        """Adds its batches to the `group`."""
+        options, ordinary = self._options, list[LeasedBatch]()
         for claim in got.claims:
             batch = None
             if not is_simple(claim):
@@ -88,9 +115,7 @@ class Leases:
                 if not batch.tasks:
                     continue
             key = QueueKey(f"{options.queue}\t{claim.key}")
-            leased = LeasedBatch(
-                claim, options, self._decoding, batch, key, answered, expires, start_by
-            )
+            leased = LeasedBatch.of(key, claim, terms, batch)
             if earlier := self.held.get(key):
                 self._lose(earlier)
             self.held[key] = leased
@@ -100,16 +125,24 @@ class Leases:
                 self._running_keys.last_attempts.append(leased)
             else:
                 ordinary.append(leased)
-        within = got.start_within
-        self._runner.admit(ordinary, revocations, None if within is None else now + within * 1000)
-        if group and self._watchdog is None:
-            self._watch()
-        return got, group
+        self._runner.admit(ordinary, revocations, within)
+        return got
+
+    def acknowledge(self) -> None:
+        """Tell the store what the quick runs have done. A claim does so too."""
+        with self.quick.acknowledging(self._now()) as done:
+            if done.fences:
+                self.may_have_freed |= not self._has_no_limits
+                done.ended = self._store.backlog.acknowledge(self._options.queue, done.fences)
 
     def settle(self) -> int:
-        """Tell the store how the batches that have ended went. Returns how many ran."""
-        ended, unsettled, ran = self._runner.ended, self._unsettled, 0
-        for _ in range(len(ended)):
+        """Tell the store how the other batches went. Returns how many have run, with those."""
+        ended, unsettled = self._runner.finished, self._unsettled
+        count = len(ended)  # first, as a batch leaves its quick run before it ends
+        self.quick.hold_those_that_left()
+        ran, self.quick.acknowledged = self.quick.acknowledged, 0
+        self.figures.update(batches=ran, tasks=ran)
+        for _ in range(count):
             leased = ended.popleft()
             ran += leased.ran
             if self.held.get(leased.key) is leased:
@@ -227,7 +260,7 @@ class Leases:
             self.figures["put_off"] += 1
             return batches.failure(batch, leased.error, 0)
         if leased.error and leased.failed and not leased.blameless:
-            delay = batches.retry_delay(batch, self._context.services.scheduler.random())
+            delay = batches.retry_delay(batch, self._context.scheduler.random())
             outcome = batches.failure(batch, leased.error, delay)
             self._report_failure(leased, outcome)
             return outcome
@@ -335,7 +368,14 @@ class Leases:
         """
         self._watchdog, now = None, self._now()
         ends: list[int] = []
-        for leased in list(self.held.values()):
+        quick_runs = self._runner.quick_runs
+        held = list(self.held.values())
+        for run in quick_runs.runs:
+            if run.terms.expires > now:
+                ends.append(run.terms.expires)
+            else:
+                held += (*quick_runs.take_out_all(run), *list(run.left.values()))
+        for leased in held:
             if leased.expires > now:
                 ends.append(leased.expires)
             elif not leased.ended:

@@ -1,45 +1,26 @@
 """Runs claimed batches, so many at a time. It outlives the worker's restarts."""
 
-import inspect
-import threading
 from collections import deque
 from collections.abc import Callable
-from contextvars import Context as Variables
 from typing import Any
 
-from ...messages import Batch, Work
+from ...messages import Batch
 from ..actor import Context
 from ..runtime.clock import NEVER
-from ..runtime.coroutines import Done, Running
 from ..runtime.histogram import Histogram
-from ..runtime.results import work_left_in
-from ..runtime.waits import Steps
+from .executors import OnThreads, executor_for
 from .hung import HungHandlers
-from .leased import LeasedBatch
+from .leased import LeasedBatch, Terms
 from .places import Places
+from .quick_runs import QuickRun, QuickRuns
 from .running import RunningKeys
 
 _TIME_TO_CANCEL = 10**9  # after which a coroutine that has timed out counts as hung
 
 
-class _BatchLoop:
-    """A pool job that runs batches for as long as some wait."""
-
-    def __init__(self, runner: "Runner", leased: LeasedBatch) -> None:
-        self._runner = runner
-        self._leased: LeasedBatch | None = leased
-
-    def __str__(self) -> str:
-        return str(self._leased)
-
-    def __call__(self) -> None:
-        thread = threading.current_thread().name
-        while self._leased:
-            self._leased.thread = thread
-            self._leased = Variables().run(self._runner.run_plain, self._leased)
-
-
 class Runner:
+    """It is the `Turns` of its executor."""
+
     def __init__(
         self,
         context: Context,
@@ -50,21 +31,22 @@ class Runner:
         places: Places | None,
     ) -> None:
         self.waiting: deque[LeasedBatch] = deque()
-        self.ended: deque[LeasedBatch] = deque()
+        self.finished: deque[LeasedBatch] = deque()
         self.active = 0
         self.revocations = 0  # how often leases of the queue are known to have been revoked
         self.running: dict[LeasedBatch, int] = {}  # and since when
         self.lateness, self.handler_time = Histogram(), Histogram()
         self._context = context
         self._now = context.clock.monotonic_ns
-        self._running_keys = context.services.shared(RunningKeys)
-        self._handler = handler
-        self._middleware = context.services.middleware
+        self._running_keys = context.shared(RunningKeys)
         self._concurrency = concurrency
         self._timeout_ns = timeout_ns
         self._on_end = on_end
-        self._pool = None if inspect.iscoroutinefunction(handler) else context.pool(concurrency)
-        self._hung = HungHandlers(context, self._pool)
+        self.quick_runs = QuickRuns(self._running_keys, self.running.__setitem__)
+        self._executor = executor = executor_for(context, handler, concurrency, self)
+        is_plain = not (timeout_ns or places or context.middleware)
+        self._quick_executor = executor if is_plain and isinstance(executor, OnThreads) else None
+        self._hung = HungHandlers(context, executor)
         self._places = places
         if places:
             with self._running_keys.lock:
@@ -75,6 +57,33 @@ class Runner:
         """For how many more handlers, now."""
         own = self._concurrency - self.active
         return min(own, self._places.free) if self._places else own
+
+    @property
+    def unstarted(self) -> int:
+        return len(self.waiting) + self.quick_runs.waiting
+
+    def admit_quickly(self, run: QuickRun, revocations: int) -> bool:
+        """Returns False if its batches must go the long way. They do unless it claims ahead."""
+        if not self._quick_executor or run.count <= self._concurrency:
+            return False
+        running_keys, keys = self._running_keys, [key for key, _ in run.waiting]
+        with running_keys.lock:
+            if self.waiting or revocations != self.revocations or running_keys.last_attempts:
+                return False
+            if not running_keys.keys.isdisjoint(keys):
+                return False
+            running_keys.keys.update(keys)
+            self.quick_runs.runs = [*self.quick_runs.runs, run]
+        return True
+
+    def readmit(self, group: list[LeasedBatch], terms: Terms) -> None:
+        """Those that a quick run has not started. They are older than all that wait."""
+        with self._running_keys.lock:
+            if self._now() < terms.start_by:
+                self.waiting.extendleft(reversed(group))
+            else:
+                for leased in group:
+                    self.end(leased, None)
 
     def admit(self, group: list[LeasedBatch], revocations: int, start_by: int | None) -> None:
         """Have these wait for a thread, unless there was a revocation since before their claim.
@@ -106,19 +115,27 @@ class Runner:
             with self._running_keys.lock:
                 leased = self._pick() if self.room > 0 else None
                 if leased is None:
+                    break
+                self.active += 1
+            self._executor.start(leased)
+        while self._quick_executor and self.quick_runs.runs:
+            with self._running_keys.lock:
+                run = self.quick_runs.next_to_work_on(self._now()) if self.room > 0 else None
+                if run is None:
                     return
                 self.active += 1
-            self._launch(leased)
+            self._quick_executor.start(run)
 
     def start_alone(self, leased: LeasedBatch) -> None:
         with self._running_keys.lock:
             self._running_keys.keys.add(leased.key)
             self.active += 1
-        self._launch(leased)
+        self._executor.start(leased)
 
     def recall(self, claimed_by: int) -> None:
         """End the batches that were claimed by then and have not started."""
         with self._running_keys.lock:
+            self.quick_runs.recall(claimed_by)
             while self.waiting and self.waiting[0].claimed <= claimed_by:
                 self.end(self.waiting.popleft(), None)
 
@@ -126,64 +143,20 @@ class Runner:
         """Call it under the lock of `RunningKeys`. The first outcome counts."""
         if not leased.ended:
             leased.ended, leased.error = True, error
-            self.ended.append(leased)
+            self.finished.append(leased)
             self._on_end()
 
-    def run_plain(self, leased: LeasedBatch) -> LeasedBatch | None:
-        """Returns the next to run on this thread."""
-        if not leased.batch.tasks:  # it can't be decoded
-            return self._handler_ended(leased, None)
-        error = None
-        self._begin(leased)
-        try:
-            if self._middleware:
-                self._middleware.run(_work_of(leased), lambda: self._call_plain(leased))
-            else:
-                self._call_plain(leased)
-        except BaseException as raised:
-            error = raised
-        self._running_keys.wait_until_unlocked()
-        return self._handler_ended(leased, error)
+    def poke(self) -> None:
+        self._on_end()
 
-    def _call_plain(self, leased: LeasedBatch) -> None:
-        # As from a lambda or a decorator around an async def.
-        if (result := self._handler(leased.batch)) is not None and (
-            rest := work_left_in(result, futures=True)
-        ):
-            self._run_async(leased, rest, None).wait()
+    def after_quick_run(self) -> QuickRun | LeasedBatch | None:
+        with self._running_keys.lock:
+            following = self._pick() or self.quick_runs.next_to_work_on(self._now())
+            self.active -= following is None
+        self._on_end()
+        return following
 
-    def _launch(self, leased: LeasedBatch) -> None:
-        if self._pool:
-            self._pool.submit(_BatchLoop(self, leased))
-            return
-
-        def done(_: object, error: BaseException | None) -> None:
-            if following := self._handler_ended(leased, error):
-                self._launch(following)
-
-        # A task inherits its maker's variables.
-        Variables().run(self._run_async, leased, self._run_coroutine(leased), done)
-
-    async def _run_coroutine(self, leased: LeasedBatch) -> None:
-        if not leased.batch.tasks:  # it can't be decoded
-            return
-        self._begin(leased)
-        if self._middleware:
-            await self._middleware.awaiting(_work_of(leased), lambda: self._call_async(leased))
-        else:
-            await self._call_async(leased)
-
-    async def _call_async(self, leased: LeasedBatch) -> None:
-        if rest := work_left_in(await self._handler(leased.batch), futures=True):
-            await rest
-
-    def _run_async(self, leased: LeasedBatch, coroutine: Steps[Any], done: Done | None) -> Running:
-        running = leased.coroutine = self._context.run_async(leased, coroutine, done)
-        if leased.called_off:
-            running.cancel()
-        return running
-
-    def _begin(self, leased: LeasedBatch) -> None:
+    def began(self, leased: LeasedBatch) -> None:
         leased.ran, self.running[leased] = True, self._now()
         if (batch := leased.batch).attempt == 1:
             due = batch.tasks[0].due_at_unix_us * 1000
@@ -222,9 +195,7 @@ class Runner:
                 self.active -= self._hung.add(leased)
         self._on_end()
 
-    def _handler_ended(
-        self, leased: LeasedBatch, error: BaseException | None
-    ) -> LeasedBatch | None:
+    def ended(self, leased: LeasedBatch, error: BaseException | None) -> LeasedBatch | None:
         if began := self.running.pop(leased, 0):
             self.handler_time.add(self._now() - began)
         if leased.alarm:
@@ -258,7 +229,3 @@ class Runner:
                 running_keys.keys.add(leased.key)
                 return leased
         return None
-
-
-def _work_of(leased: LeasedBatch) -> Work:
-    return Work("batch", leased.batch.queue, leased.batch)

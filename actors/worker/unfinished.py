@@ -22,14 +22,14 @@ _EXIT_US = 1_000_000  # for which the handler may still run once the process has
 
 def settle_later(leased: LeasedBatch, context: Context) -> None:
     """Call it under the lock of `RunningKeys`, for a batch that hasn't ended."""
-    batch, link, services = leased.batch, context.link, context.services
+    batch, link = leased.batch, context.link
 
     def settle(outcome: Settlement) -> None:
         def send(store: Store) -> None:
             if batches.settle_one(store, leased.options.queue, outcome) is None and leased.ended:
                 finish_late(store, leased)
 
-        services.at_exit.pop(at_exit, None)
+        context.at_exit.pop(at_exit, None)
         try:
             link.calls.run(send)
         except StoreError as error:
@@ -51,4 +51,4 @@ def settle_later(leased: LeasedBatch, context: Context) -> None:
         settle(batches.handing_back(batch, delay=_EXIT_US))
 
     leased.on_return = on_return
-    services.at_exit[at_exit] = None
+    context.at_exit[at_exit] = None

@@ -14,7 +14,7 @@ from ..client.backlog import MAX_BATCH, claim_options
 from ..client.batches import START_WITHIN, ClaimOptions
 from ..client.housekeeping import Housekeeping
 from ..client.outage import Outage
-from ..runtime.clock import NEVER, nanoseconds
+from ..runtime.clock import NEVER, ManualClock, nanoseconds
 from ..runtime.reminder import Reminder
 from ..runtime.waits import Reply
 from .leased import LeasedBatch
@@ -24,8 +24,9 @@ from .runner import Runner
 from .running import RunningKeys
 
 _RECENT = 0.05  # it claims ahead twice what it finished in the last of these
-_MOST_AHEAD = 900  # so that one step of the store takes them all
-_MOST_AHEAD_IN_TURN = 320  # in a fair queue, a new tenant waits for about two claims
+_MOST_A_CLAIM = 1000  # so that one step of the store takes them all
+_MOST_AHEAD = 2 * _MOST_A_CLAIM  # so that the store works on one claim, and the handlers on another
+_MOST_AHEAD_IN_TURN = 640  # in a fair queue, a new tenant waits for about two claims
 
 
 class _Pass:
@@ -54,8 +55,8 @@ class _Work:
         self.reminder = Reminder(context, _Pass())
         self.outage = Outage(context)
         self.changed = Reply()  # what a stopping worker waits for
-        self.running_keys = context.services.shared(RunningKeys)
-        self.scheduler = context.services.scheduler
+        self.running_keys = context.shared(RunningKeys)
+        self.scheduler = context.scheduler
         timeout = nanoseconds(checks.seconds("timeout", worker.timeout or 0, zero=True))
         self.is_chosen = context.system.queues is None or worker.queue in context.system.queues
         self.places = worker._shared_places(context)  # pyright: ignore[reportPrivateUsage]
@@ -63,7 +64,9 @@ class _Work:
             context, worker.handler, worker.concurrency, timeout or None, self.poke, self.places
         )
         options = options._replace(is_stopping=lambda: context.is_stopping)
-        if context.services.activity:  # a `ManualClock` stands still while a handler runs
+        if isinstance(
+            context.clock, ManualClock
+        ):  # a `ManualClock` stands still while a handler runs
             options = options._replace(on_mark=self.check_now)
         self.leases = Leases(context, options, self.runner)
         self.recent: deque[_Settled] = deque()
@@ -73,6 +76,7 @@ class _Work:
 
     def check_now(self) -> None:
         self.leases.check_at = 0
+        self.runner.quick_runs.end_soon()
         self.poke()
 
     def poke(self) -> None:
@@ -140,20 +144,20 @@ class BacklogWorker(Actor):
         if isinstance(message, Tick):
             work.claim_at = work.retry_at = work.leases.check_at = 0
             reply = self.context.reply_later()
-            claimed, error = self._pass(claim=True)
+            claimed, error = self._pass(claim=True, is_asked=reply is not None)
             if reply and error and not claimed:
                 reply.fail(error)
             elif reply:
                 work.askers.append((reply, claimed))
             if not error:
-                self.context._skip_idle_ticks()  # pyright: ignore[reportPrivateUsage]
+                self.context.skip_idle_ticks()
         elif isinstance(message, _Pass):
             work.reminder.taken()
             self._pass(claim=not (self.context.paused or self.context.is_stopping))
         else:
             raise InvalidType(f"a BacklogWorker takes Tick, not {type(message).__name__}")
         self._answer_askers()
-        housekeeping = self.context.services.shared(Housekeeping)
+        housekeeping = self.context.shared(Housekeeping)
         if not work.outage.lasts and housekeeping.step(
             self.context.link, ticked=isinstance(message, Tick)
         ):
@@ -168,7 +172,7 @@ class BacklogWorker(Actor):
         runner = self._work.runner
         if not self._work.is_chosen:
             return {"idle_queue": self.queue}
-        now = {"queue": self.queue, "running": runner.active, "waiting": len(runner.waiting)}
+        now = {"queue": self.queue, "running": runner.active, "waiting": runner.unstarted}
         times = {
             "lateness": runner.lateness.figures(),
             "handler_time": runner.handler_time.figures(),
@@ -185,7 +189,7 @@ class BacklogWorker(Actor):
     def _shared_places(self, context: Context) -> Places | None:
         if (limit := context.system.concurrency) is None:
             return None
-        return context.services.shared(_OfTheSystem).places(limit)
+        return context.shared(_OfTheSystem).places(limit)
 
     def _close(self, work: _Work) -> None:
         context, leases = self.context, work.leases
@@ -193,6 +197,7 @@ class BacklogWorker(Actor):
         self._pass_on_places(is_asking=False)
         work.reminder.cancel()
         work.runner.recall(NEVER)
+        leases.quick.end_all()
         leases.start_last_attempts(give_up=True)
         while self._wind_down(min(context.time_left or 0, 0.1)) and context.time_left:
             pass
@@ -239,7 +244,9 @@ class BacklogWorker(Actor):
             self._work.runner.revoke()
             self._work.check_now()
 
-    def _pass(self, *, claim: bool) -> tuple[list[LeasedBatch], StoreError | None]:
+    def _pass(
+        self, *, claim: bool, is_asked: bool = False
+    ) -> tuple[list[LeasedBatch], StoreError | None]:
         work, now = self._work, self.context.clock.monotonic_ns()
         runner, leases = work.runner, work.leases
         claimed: list[LeasedBatch] = []
@@ -250,10 +257,23 @@ class BacklogWorker(Actor):
             if ran := leases.settle():
                 work.recent.append(_Settled(work.scheduler.monotonic(), ran))
 
+        def claim_first() -> None:
+            """One call to the store, during which the handlers work on the claim before."""
+            if not self._claim(claimed, quickly=True):
+                leases.acknowledge()
+
         if now >= work.retry_at:
-            steps: list[Callable[[], object]] = [settle, leases.renew, leases.check]
-            if claim and work.is_chosen:
-                steps.append(lambda: self._claim(claimed))
+            may_claim = claim and work.is_chosen
+            steps: list[Callable[[], object]] = [
+                leases.acknowledge,
+                settle,
+                leases.renew,
+                leases.check,
+            ]
+            if may_claim and runner.quick_runs.waiting and not is_asked:
+                steps[0] = claim_first
+            elif may_claim:
+                steps.append(lambda: self._claim(claimed, quickly=not is_asked))
             steps.append(lambda: leases.start_last_attempts(give_up=False))
             for step in steps:
                 try:
@@ -271,6 +291,8 @@ class BacklogWorker(Actor):
                 work.reminder.by(retry_at)
             else:
                 work.outage.worked()
+                if may_claim and leases.may_have_freed:
+                    work.reminder.now()
         runner.start_more()
         self._pass_on_places(is_asking=claim and not errors and work.claim_at <= now)
         self._plan(now)
@@ -302,21 +324,23 @@ class BacklogWorker(Actor):
         if (within := work.leases.start_within) is not None:
             half_of_what_may_wait = int(ahead * within / 1e6 / (2 * _RECENT) / 2)
             ahead = min(half_of_what_may_wait, _MOST_AHEAD_IN_TURN)
-        ahead, waiting = min(ahead, _MOST_AHEAD), len(work.runner.waiting)
+        ahead, waiting = min(ahead, _MOST_AHEAD), work.runner.unstarted
         held = work.running_keys.holds_back_others(self.context.clock.monotonic_ns())
         if held or waiting > ahead // 2:
             return 0
-        return self.concurrency + ahead - work.runner.active - waiting
+        free = self.concurrency - work.runner.active
+        return min(free + ahead - waiting, max(free, _MOST_A_CLAIM))
 
-    def _claim(self, claimed: list[LeasedBatch]) -> None:
+    def _claim(self, claimed: list[LeasedBatch], *, quickly: bool) -> bool:
+        """Returns whether another pass follows at once."""
         work, clock = self._work, self.context.clock
         if work.leases.may_have_freed:  # those keys may have more, or be backing off
             work.claim_at, work.leases.may_have_freed = 0, False
         if work.claim_at > clock.monotonic_ns() or (room := self._room()) <= 0:
-            return
+            return False
         work.claim_at = NEVER  # before the look, so that news during it is kept
         try:
-            got, group = work.leases.claim(room, self.batch)
+            got, group = work.leases.claim(room, self.batch, quickly=quickly)
         except StoreError:
             work.claim_at = 0
             raise
@@ -328,6 +352,7 @@ class BacklogWorker(Actor):
         if got.trouble:
             work.claim_at = 0
             raise got.trouble
+        return got.wait is not None and got.wait <= 0
 
     def _plan(self, now: int) -> None:
         work = self._work
@@ -335,6 +360,7 @@ class BacklogWorker(Actor):
         if work.leases.needs_renewals:
             times += (work.leases.renew_at, work.leases.check_at)
         times.append(work.running_keys.next_look(now))
+        times += (run.over_at for run in work.runner.quick_runs.runs)
         with contextlib.suppress(IndexError):
             times.append(work.runner.waiting[0].claimed + START_WITHIN)
         work.reminder.by(min((at for at in times if at > now), default=NEVER))

@@ -50,6 +50,7 @@ class Wanted(NamedTuple):
     limit: int  # of a batch
     lease: int
     node: str = ""
+    after: Mapping[str, int] | None = None  # fences to `acknowledge` first, in one call if it can
 
 
 class Claimed(NamedTuple):
@@ -58,6 +59,7 @@ class Claimed(NamedTuple):
     buried: list[TaskName]  # that were found to have killed their process
     trouble: StoreError | None = None  # a part of the store could not be asked
     start_within: int | None = None  # see `Settings`
+    acknowledged: Collection[str] = ()
 
 
 class Action(IntEnum):
@@ -134,6 +136,12 @@ class BacklogStore(Protocol):
     def settle(self, queue: str, settlements: Sequence[Settlement]) -> Settled:
         """All are of different keys. A lease that a purge has revoked is stale, and still counts
         for a running limit until a settlement ends it or it runs out.
+        """
+        ...
+
+    def acknowledge(self, queue: str, fences: Mapping[str, int]) -> Collection[str]:
+        """A quicker `ACK_ALL`, for batches that nothing special has happened to. Returns the keys
+        that it has taken. It may leave any for `settle`, such as those that it can't reach.
         """
         ...
 

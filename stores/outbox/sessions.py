@@ -9,12 +9,12 @@ from ...messages.locks import new_reentrant_lock
 from .. import forks
 from ..contract.text import from_bytes
 from ..tables.statements import quoted
-from ..url import MEMORY, StoreUrl, parse
+from ..url import MEMORY, StoreUrl, parse, scheme_of
 from .table import NO_TABLE, POSTGRES, SQLITE, Busy, OutboxTable
 
 
 def table_at(url: object) -> OutboxTable:
-    is_sql = not isinstance(url, str) or url.strip().lower().startswith(("sqlite:", "postgres"))
+    is_sql = not isinstance(url, str) or scheme_of(url) in ("sqlite", "postgresql")
     place = parse(url, default_schema="") if is_sql else None
     if place and place.scheme == "postgresql":
         return OutboxTable(POSTGRES, place.schema, _PostgresSession(place))

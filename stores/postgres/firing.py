@@ -50,7 +50,8 @@ new AS (
 """
 _REPEAT = """
 UPDATE waiting_timers SET due = next.due, first_set_at = set_at
-FROM json_to_recordset(%(rows)s) AS next (place tid, due bigint) WHERE waiting_timers.ctid = next.place
+FROM json_to_recordset(%(rows)s) AS next (place tid, due bigint)
+WHERE waiting_timers.ctid = next.place
 """
 
 

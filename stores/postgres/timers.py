@@ -136,7 +136,8 @@ class PostgresTimers:
         return TimerCounts(*self._database.read(lambda transaction: transaction.ask(sql).rows[0]))
 
     def purge(self, scope: Scope) -> Iterator[int]:
-        some = f"{_of_tenant(scope, 'ctid AS place, octet_length(content)', 'FOR UPDATE')} LIMIT {ROWS_A_STEP}"
+        its = _of_tenant(scope, "ctid AS place, octet_length(content)", "FOR UPDATE")
+        some = f"{its} LIMIT {ROWS_A_STEP}"
 
         def step(transaction: PostgresTransaction) -> int:
             return len(delete_step(transaction, "waiting_timers", some, **scope._asdict()))

@@ -16,12 +16,11 @@ from ..contract.backlog import (
     Wanted,
 )
 from ..contract.scope import Scope
-from ..contract.steps import ROWS_A_STEP
 from ..contract.tasks import Listing, TaskRecord
 from ..contract.text import from_bytes
 from ..editing import EditedBacklog
 from ..rules.edits import Edit, ToRead
-from .claims import Claims
+from .claims import Claims, acknowledged, to_acknowledge
 from .edits import edit_keys
 from .home import Home, as_json
 from .server import Server
@@ -34,8 +33,6 @@ _QUEUES_A_CALL = 50
 
 
 class RedisBacklog(EditedBacklog):
-    _most_acknowledged = ROWS_A_STEP
-
     def __init__(self, server: Server) -> None:
         self._server = server
         self._layout = server.layout
@@ -47,6 +44,10 @@ class RedisBacklog(EditedBacklog):
             self._server.run("publish", lane, *arguments_to_publish(some))
 
     def claim(self, wanted: Wanted) -> Claimed:
+        """With one lane, the same script acknowledges."""
+        return super().claim(wanted) if self._layout.clustered else self._claim(wanted)
+
+    def _claim(self, wanted: Wanted) -> Claimed:
         return self._claims.claim(wanted)
 
     def cancelled_leases(self, queue: str, keys: Iterable[str]) -> Collection[tuple[str, int]]:
@@ -103,14 +104,11 @@ class RedisBacklog(EditedBacklog):
     def _recover(self, queue: str, keys: list[str]) -> list[TaskName]:
         return self._edit(queue, dict.fromkeys(keys, ()), lambda edit: edit.recover(keys))
 
-    def _acknowledge(self, queue: str, fences: Mapping[str, int]) -> Iterable[str]:
-        args: list[int | str] = []
-        for fence, keys in itertools.groupby(sorted(fences, key=fences.__getitem__), fences.get):
-            args += (fence or 0, "\0".join([*keys, ""]))
+    def _acknowledge(self, queue: str, fences: Mapping[str, int]) -> Mapping[str, int]:
         lane = self._lane(queue, next(iter(fences)))
-        left, leases = self._server.run("acknowledge", lane, queue, *args)
+        left, leases = self._server.run("acknowledge", lane, queue, *to_acknowledge(fences))
         Home(self._server, queue).count(leases)
-        return fences.keys() - map(from_bytes, left) if left else fences
+        return acknowledged(fences, left)
 
     def _add(self, records: Sequence[TaskRecord]) -> list[TaskRecord]:
         lane, rows = self._lane(records[0].queue, records[0].key), as_json([*map(row_of, records)])

@@ -3,7 +3,7 @@
 import itertools
 import json
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ...messages import StoreError
@@ -20,6 +20,7 @@ from ..contract.notes import load_notes
 from ..contract.queues import WHOLE_QUEUE
 from ..contract.text import from_bytes
 from ..contract.tuples import new_tuple
+from ..editing import keys_by_fence
 from .home import Home, as_json
 from .server import Server
 from .states import TaskLine
@@ -134,19 +135,45 @@ class Claims:
             releases = [Settlement(claim.key, claim.fence, Action.RELEASE) for claim in refused]
             trouble = self._settle(queue, releases).trouble if refused else None
         claims, wait = list(itertools.compress(got.claims, verdicts)), 0 if refused else got.wait
-        return Claimed(claims, wait, first.buried + got.buried, trouble, got.start_within), None
+        return Claimed(
+            claims, wait, first.buried + got.buried, trouble or got.trouble, got.start_within
+        ), None
 
-    def _run(self, lane: int, wanted: Wanted, *allowed: str) -> tuple[Claimed, list[str] | None]:
+    def _run(
+        self, lane: int, wanted: Wanted, allowed: str = ""
+    ) -> tuple[Claimed, list[str] | None]:
         """Also returns the tenants to ask the home lane about, if that must come first."""
-        queue, key, keys, limit, lease, node = wanted
+        queue, key, keys, limit, lease, node, after = wanted
         terms, buried = (queue, key or "", keys, limit, lease, json.dumps(node)), list[TaskName]()
-        reply = self._server.run("claim", lane, *terms, "", *allowed)
+        *reply, left = self._server.run(
+            "claim", lane, *terms, "", allowed, *to_acknowledge(after or {})
+        )
+        ended = acknowledged(after or {}, left)
         if run_out := list(map(from_bytes, reply[4])):
-            buried = self._recover(queue, run_out)
-            reply = self._server.run("claim", lane, *terms, as_json(run_out), *allowed)
+            try:
+                buried = self._recover(queue, run_out)
+                *reply, _ = self._server.run("claim", lane, *terms, as_json(run_out), allowed)
+            except StoreError as error:
+                return Claimed([], 0, buried, error, None, ended), None
         fence, wait, rows, start_within, _, to_ask = reply
-        got = Claimed(_claims_of(fence, rows), wait, buried, None, start_within)
+        got = Claimed(_claims_of(fence, rows), wait, buried, None, start_within, ended)
         return got, None if to_ask is None else list(map(from_bytes, to_ask))
+
+
+def to_acknowledge(fences: Mapping[str, int]) -> list[int | str]:
+    """For lua/acknowledging.lua."""
+    groups = keys_by_fence(fences).items()
+    return [each for fence, keys in groups for each in (fence, "\0".join([*keys, ""]))]
+
+
+def acknowledged(fences: Mapping[str, int], left: list[tuple[bytes, int | None]]) -> dict[str, int]:
+    sizes = dict.fromkeys(fences, 0)
+    for key, size in left:
+        if size is None:
+            del sizes[from_bytes(key)]
+        else:
+            sizes[from_bytes(key)] = size
+    return sizes
 
 
 def _claims_of(fence: int, rows: bytes | list[Any]) -> list[Claim]:

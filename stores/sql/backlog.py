@@ -10,6 +10,7 @@ from ..contract.text import tenant_of
 from ..contract.wakeups import WorkReady
 from ..editing import EditedBacklog
 from ..rules.edits import Edit, ToRead
+from .acknowledging import end_batches
 from .claims import Claims
 from .keys import edit_keys
 from .publishing import add_records, publish
@@ -50,7 +51,7 @@ class SqlBacklog(EditedBacklog):
     def publish(self, tasks: Sequence[NewTask]) -> None:
         self._database.write(lambda transaction: publish(transaction, self._hot, tasks))
 
-    def claim(self, wanted: Wanted) -> Claimed:
+    def _claim(self, wanted: Wanted) -> Claimed:
         return self._claims.claim(wanted)
 
     def cancelled_leases(self, queue: str, keys: Iterable[str]) -> Collection[tuple[str, int]]:
@@ -87,15 +88,20 @@ class SqlBacklog(EditedBacklog):
 
         return self._database.write(work, sync=sync)
 
-    def _acknowledge(self, queue: str, fences: Mapping[str, int]) -> Iterable[str]:
-        def work(transaction: Transaction) -> list[str]:
+    def _acknowledge(self, queue: str, fences: Mapping[str, int]) -> Mapping[str, int]:
+        def work(transaction: Transaction) -> dict[str, int]:
             read_settings = ask_settings(transaction, queue)
-            gone = self._hot.acknowledge(transaction, queue, fences)
+            gone = dict.fromkeys(self._hot.acknowledge(transaction, queue, fences), 0)
+            done = len(gone)
+            if done < len(fences) and not read_settings().keep_done:
+                others = fences.keys() - gone
+                left, more = end_batches(transaction, queue, {key: fences[key] for key in others})
+                gone, done = gone | left, done + more
             if read_settings().counts_tenants_leases:
                 mark_stale(transaction, queue, map(tenant_of, gone))
             if gone and read_settings().counts_leases:
                 transaction.wake(WorkReady(queue))
-            add_to_history(transaction, queue, {"done": len(gone)})
+            add_to_history(transaction, queue, {"done": done})
             return gone
 
         return self._database.write(work, sync=False)

@@ -55,7 +55,7 @@ _ITS_DEAD = f"ended_tasks WHERE {ITS} AND {HAS_ID} AND state || '' = 'dead'"
 _DEAD = f"SELECT id, 0 AS position, priority, set_at, notes, attempts FROM {_ITS_DEAD} FOR UPDATE"
 _CONTENT = "SELECT due_at, content FROM"
 _EMPTY_KEY = {"size": 0, "minus_priority": 0, "since": 0, "turn": 0, "until": FOREVER}
-_NO_LEASE = Lease(0, 0, 0)._asdict() | {"fence": None, "node": None, "claimed_at": None}
+NO_LEASE = Lease(0, 0, 0)._asdict() | {"fence": None, "node": None, "claimed_at": None}
 
 
 def key_of(row: Row, tasks: Sequence[Queued] = ()) -> Key:
@@ -202,7 +202,7 @@ class _LockedKeys:
 
     def _key_row(self, name: str, key: Key, turn: int | None) -> dict[str, Any]:
         locked = self._locked[name]
-        return (key.lease._asdict() if key.lease else _NO_LEASE) | {
+        return (key.lease._asdict() if key.lease else NO_LEASE) | {
             "queue": self._queue,
             "key": name,
             "size": key.size,

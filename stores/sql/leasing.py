@@ -78,10 +78,10 @@ class Leasing:
         places = defaultdict[int, list[Any]](list)  # by the size of the batch
 
         for key, place, attempt, crashed, held, _, id, set_at, due_at, content in self._locked:
-            tasks, progress = [] if id is None else [(id, set_at, due_at, content)], None
+            tasks, progress = () if id is None else ((id, set_at, due_at, content),), None
             if len(tasks) < held:
                 rows = apart.get(key, ())
-                tasks += (tuple(row[:4]) for row in rows)
+                tasks = (*tasks, *((row[0], row[1], row[2], row[3]) for row in rows))
                 if not tasks or (len(tasks) < held and claims):
                     break
                 noted = ((row[0], load_notes(row[4]).progress) for row in rows if row[4])

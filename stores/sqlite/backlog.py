@@ -20,13 +20,13 @@ class SqliteBacklog(SqlBacklog):
         self._has_more = False  # as the last claim said
         database.fences_to_skip = _UNSYNCED_FENCES
 
-    def claim(self, wanted: Wanted) -> Claimed:
+    def _claim(self, wanted: Wanted) -> Claimed:
         database, queue = self._file, wanted.queue
         if not self._has_more:  # an idle worker takes no write lock
             wait = database.peek(lambda transaction: wait_to_claim(transaction, queue))
             if wait is None or wait > 0:
                 return Claimed([], wait, [])
-        claimed = super().claim(wanted)
+        claimed = super()._claim(wanted)
         self._has_more = claimed.wait is not None and claimed.wait <= 0
         if not claimed.claims:
             return claimed

@@ -4,6 +4,7 @@ import logging
 import os
 import random
 import sqlite3
+import threading
 import time
 from collections.abc import Callable, Iterable
 from typing import TypeVar
@@ -41,6 +42,10 @@ _STREAK, _REST = 0.025, 0.0025
 _WRITERS_CACHE_KIB, _READERS_CACHE_KIB = 16384, 2048
 
 
+class _ThisThread(threading.local):
+    carry: Callable[[Connection], Connection] | None = None
+
+
 class _SharedConnection:
     """Opens on first use, and serves one thread at a time."""
 
@@ -50,6 +55,7 @@ class _SharedConnection:
         self._connection: Connection | None = None
         self._closed = False
         self._in_use = False
+        self.this_thread = _ThisThread()
         self._lock = new_reentrant_lock()  # which knows its owner, unlike a plain one
 
     def use(self, work: Callable[[Connection], T]) -> T:
@@ -90,7 +96,8 @@ class _SharedConnection:
                 raise StoreUnavailable(f"{self._url} is in use by the code that this interrupted")
             try:
                 self._in_use = True
-                return work(self._connection or self._connect())
+                connection, carry = self._connection or self._connect(), self.this_thread.carry
+                return work(carry(connection) if carry else connection)
             finally:
                 self._in_use = False
         finally:
@@ -167,6 +174,10 @@ class SqliteDatabase:
             return self._run(work, connection)
 
         return self._finish(self._writer.use(write), sync)
+
+    def write_through(self, carry: Callable[[Connection], Connection]) -> None:
+        """From now on, this thread uses what `carry` gives in place of the writing connection."""
+        self._writer.this_thread.carry = carry
 
     def sync(self) -> None:
         self.log.sync()

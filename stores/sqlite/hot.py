@@ -8,8 +8,8 @@ from ..contract.backlog import DEDUPLICATE_US
 from ..contract.steps import ROWS_A_STEP
 from ..contract.text import tenant_of
 from ..contract.wakeups import WorkReady
+from ..editing import keys_by_fence
 from ..sql.keys import REPLACE_ENDED
-from ..sql.queries import AT_PLACES
 from ..sql.settings import ask_settings, mark_stale
 from ..sql.transaction import Appended
 from .queries import array, value
@@ -45,9 +45,7 @@ ON CONFLICT (queue, key) DO UPDATE SET size = size + 1,
     minus_priority = min(minus_priority, excluded.minus_priority),
     has_priorities = has_priorities OR excluded.has_priorities
 """
-_PLAIN = f"""
-SELECT rowid, key, fence FROM task_keys WHERE {_LISTED} AND size = 1 AND first_position > 0
-"""
+_PLAIN = f"task_keys WHERE {_LISTED} AND fence + 0 = %(fence)s AND size = 1 AND first_position > 0"
 # Its notes are what `Notes.dump` gives for one attempt that has succeeded.
 _KEEP = f"""
 INSERT INTO ended_tasks (
@@ -55,7 +53,7 @@ INSERT INTO ended_tasks (
 SELECT queue, key, first_id, 'done', %(now)s, %(now)s + %(span)s, first_priority, first_set_at,
     first_due_at, attempt,
     json_object('history', json_array(json_array(node, claimed_at, %(now)s))), first_content
-FROM task_keys WHERE {AT_PLACES} {REPLACE_ENDED}
+FROM {_PLAIN} {REPLACE_ENDED}
 """
 
 
@@ -81,12 +79,20 @@ def append(transaction: SqliteTransaction, tasks: Sequence[Appended]) -> None:
 
 
 def acknowledge(transaction: SqliteTransaction, queue: str, fences: Mapping[str, int]) -> list[str]:
-    rows = transaction.ask(_PLAIN, queue=queue, keys=list(fences)).rows
-    places = {key: place for place, key, fence in rows if fence == fences[key]}
-    if span := ask_settings(transaction, queue)().keep_done:
-        transaction.ask(_KEEP, span=span, places=list(places.values()))
-    transaction.ask(f"DELETE FROM task_keys WHERE {AT_PLACES}", places=list(places.values()))
-    return list(places)
+    span, ended = ask_settings(transaction, queue)().keep_done, list[str]()
+    for fence, keys in keys_by_fence(fences).items():
+        which = {"queue": queue, "fence": fence, "keys": keys}
+        if span:
+            transaction.ask(_KEEP, span=span, **which)
+        # Most often all of them go, and then the count tells which.
+        transaction.ask("SAVEPOINT all_of_them")
+        if 0 < (count := transaction.ask(f"DELETE FROM {_PLAIN}", **which).count) < len(keys):
+            transaction.ask("ROLLBACK TO all_of_them")
+            keys = transaction.ask(f"SELECT key FROM {_PLAIN}", **which).column
+            transaction.ask(f"DELETE FROM {_PLAIN}", **which)
+        transaction.ask("RELEASE all_of_them")
+        ended += keys if count else ()
+    return ended
 
 
 def lock_timers(transaction: SqliteTransaction, which: Iterable[tuple[str, str, str]]) -> None:

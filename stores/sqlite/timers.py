@@ -30,7 +30,8 @@ _ONE = f"{ITS} AND name = %(name)s"
 _UP_TO = f"({_ORDER}) <= (%(due)s, %(queue)s, %(key)s, %(name)s)"
 
 _INSERT = (
-    "INSERT INTO waiting_timers (queue, key, name, due, set_at, priority, content, max_wait, every, cron)"
+    "INSERT INTO waiting_timers"
+    " (queue, key, name, due, set_at, priority, content, max_wait, every, cron)"
     " VALUES "
 )
 _REPLACE = """ ON CONFLICT DO UPDATE SET
@@ -240,7 +241,7 @@ def _of_tenant(scope: Scope) -> str:
 
 
 def _fire(transaction: SqliteTransaction, rows: Sequence[Row], which: str) -> int:
-    """For rows of `_TO_FIRE`, which the condition names by the last. Returns how many make tasks."""
+    """For rows of `_TO_FIRE`, which the condition names by the last. Returns how many fire."""
     if not rows:
         return 0
     now = transaction.now

@@ -48,19 +48,6 @@ class _Statement(NamedTuple):
 
 
 class Connection(sqlite3.Connection):
-    """aiosqlite makes a hop between threads for each statement. For a whole transaction in one
-    hop, put a function in `job`, and have it execute the script `RUN_JOB`.
-    """
-
-    RUN_JOB = "-- run the job"
-    job: Callable[[], object] | None = None
-
-    def executescript(self, script: str, /) -> Any:
-        if script != self.RUN_JOB:
-            return super().executescript(script)
-        job, self.job = self.job, None
-        return job and job()
-
     @functools.cached_property
     def as_json(self) -> dict[tuple[str, bool], str]:
         """For each query, and whether it is for a step, the one that gives its rows as JSON."""

@@ -101,7 +101,7 @@ class PostgresTable(SqlTable):
         super().__init__(table, created, updated, unit, key, version)
         if importlib.util.find_spec("psycopg") is None:
             raise InvalidValue("PostgresTable needs psycopg: pip install 'tickwright[postgres]'")
-        self._dsn, url_schema, self._server = parse_dsn(checks.instance("dsn", dsn, str))
+        self._dsn, url_schema, self._server, _ = parse_dsn(checks.instance("dsn", dsn, str))
         if schema is None and "." not in table:
             schema = url_schema
         if schema is not None:

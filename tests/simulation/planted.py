@@ -26,13 +26,13 @@ def unfenced_ack():
 
 
 def ack_before_the_handler():
-    begin = Runner._begin
+    begin = Runner.began
 
     def ack_and_begin(self, leased):
         begin(self, leased)
         self._context.system.backlog.ack(leased.batch)
 
-    Runner._begin = ack_and_begin
+    Runner.began = ack_and_begin
 
 
 def no_deduplication():

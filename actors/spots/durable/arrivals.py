@@ -183,7 +183,7 @@ class Arrivals:
         """Its starter hadn't heard of the drain yet."""
         kind, nodes = VersionedType.of(record.type), self._round.peers() or ()
         able = [n.boot for n in nodes if n.takes(kind) and n.boot != self._round.boot] or [""]
-        self._give(record, able[int(self._context.services.scheduler.random() * len(able))])
+        self._give(record, able[int(self._context.scheduler.random() * len(able))])
 
     def _give(self, record: SpotRecord, owner: str, note: str = "") -> None:
         change = Change(record.id, record.epoch, record.write + 1, Verb.GIVE, owner, note=note)

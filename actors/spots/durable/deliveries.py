@@ -196,7 +196,7 @@ class Deliveries:
         self._round.has_more = True
 
     def _parked(self, key: str, content: str) -> NewTask:
-        return parked_entry(self._context.services.scheduler.new_id(12), key, content)
+        return parked_entry(self._context.scheduler.new_id(12), key, content)
 
     def _report(self, spot: DurableSpot, message: object, why: str) -> None:
         reason = f"{why}; what spot {spot.cell.id!r} sent is parked in queue {PARKED!r}"

@@ -63,7 +63,7 @@ class Keeper:
         now = self._now = context.clock.monotonic_ns
         wake = SerialJob("keeping spots", context.pool(1).submit, self._run).poke
         agenda = self._agenda = Agenda(wake)
-        round = self._round = Round(context.link.store, context.services.scheduler.monotonic)
+        round = self._round = Round(context.link.store, context.scheduler.monotonic)
         news = self._news = News(round, agenda)
         letters = self._letters = Letters(context, round, agenda)
         replays = self._replays = Replays(letters, agenda, now)
@@ -105,7 +105,7 @@ class Keeper:
         if self._sleep.is_used:
             self._agenda.later(self._sleep.rouse, text.escape(id), done := Reply())
             patience = 2 * self._context.link.url.timeout
-            if not self._context.services.scheduler.answered(done, patience).block():
+            if not self._context.scheduler.answered(done, patience).block():
                 raise StoreUnavailable(f"spot {id!r} may be asleep, and has not woken in time")
             done.result()
 
@@ -128,7 +128,7 @@ class Keeper:
         if self._joined.done and not self._joined.error and self._round.boot:
             for step, share in ((self._moves.drain, _DRAINING), (self._release, 1)):
                 self._agenda.later(step, done := Reply())
-                context.services.scheduler.answered(done, (context.time_left or 0) * share).block()
+                context.scheduler.answered(done, (context.time_left or 0) * share).block()
         self._closed = True
         self._stop_listening()
         context.cancel(self._alarm)

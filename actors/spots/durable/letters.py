@@ -69,7 +69,7 @@ def _fullness(spot: DurableSpot) -> float:
 class Letters:
     def __init__(self, context: Context, round: Round, agenda: Agenda) -> None:
         self._messenger = context.link.messenger
-        self._new_id = context.services.scheduler.new_id
+        self._new_id = context.scheduler.new_id
         self._round = round
         self._agenda = agenda
         self._new_answers: deque[tuple[str, str]] = deque()  # from any thread, with their boxes

@@ -284,7 +284,7 @@ class DurableSpot:
 
     def _add(self, parcel: Parcel) -> None:
         if self.outgoing is None:
-            self.outgoing = Outgoing(self.cell.host.context.services.scheduler.new_id(12), 0, {})
+            self.outgoing = Outgoing(self.cell.host.context.scheduler.new_id(12), 0, {})
         self.outgoing.add(parcel)
 
     def _last_checkpoint(self) -> Checkpoint | None:

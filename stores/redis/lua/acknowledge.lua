@@ -1,66 +1,9 @@
 #!lua flags=allow-oom
--- Ends the batches that are all of their keys' tasks, and that nothing else has happened to.
--- Arguments: the queue, and then fences, each with its keys, each of which ends in a zero byte.
--- Returns the keys that it has left alone, and the leases for a Cluster's home lane.
+-- Arguments: the queue, and those of `acknowledge`. Also returns the leases for a Cluster's home lane.
 --use prelude
 --use keys
-local queue, gone, left, done = queue_of(ARGV[4]), {}, {}, 0
-local keep_done, is_counted = queue.settings.keep_done, counts_leases(queue)
-local kept_records, kept_order, kept_until = {}, {}, keep_done and digits(now + keep_done)
-
--- Returns a function that keeps a key's task, for the keys that have the same claim as this one.
--- Its notes are what `Notes.dump` gives for one attempt that has succeeded.
-local function keeper(record)
-  local _, _, _, _, claimed_at, _, _, _, _, _, node, _, _, line_at = unpack_struct(STATE, record)
-  local notes = format('{"history":[[%s,%d,%d]]}', node, math.min(claimed_at, now), now)
-  local middle = '\t' .. ending_of('done', now, now + keep_done, 1) .. '\t' .. notes .. '\t'
-  return function(key_name, its_record)
-    local name, n = key_name .. '\t' .. (string.match(its_record, '^[^\t]*\t[^\t]*\t[^\t]*\t([^\t]*)', line_at) or ''), #kept_order
-    kept_order[n + 1], kept_order[n + 2] = kept_until, name
-    kept_records[n + 1], kept_records[n + 2] = '0', name .. middle .. sub(its_record, line_at)
-  end
-end
-
-local function is_plain(key, fence)
-  if key.fence ~= fence or key.held ~= key.size or key.blocked > 0 then return false end
-  return key.line or (not keep_done and call('HLEN', part(queue, 'queued', key.name)) == 2 * key.size)
-end
-
-local function acknowledge(fence, listed)
-  local names, n, at, keep = {}, 0, 1, nil
-  while at <= #listed do
-    n = n + 1
-    names[n], at = unpack_struct('s', listed, at)
-  end
-  local records, with_its_task = read_all(queue.states, names), pack('>dd', fence, 0)
-  for i = 1, n do
-    local name, record = names[i], records[i]
-    local has_line = record and sub(record, 1, 16) == with_its_task
-    if has_line and keep_done then
-      keep = keep or keeper(record)
-      keep(name, record)
-    end
-    if has_line and not is_counted then
-      gone[#gone + 1] = name
-    elseif is_plain(key_of(queue, name, record), fence) then
-      done = done + queue.loaded[name].size
-      remove_all_tasks(queue, queue.loaded[name])
-    else
-      left[#left + 1] = name
-    end
-  end
-end
-
-for i = 5, #ARGV, 2 do acknowledge(tonumber(ARGV[i]), ARGV[i + 1]) end
-if kept_order[1] then
-  call_all('ZADD', kept_of(queue).records, kept_records)
-  call_all('ZADD', kept_of(queue).order, kept_order)
-  tidy_kept_at(queue, now + keep_done)
-end
-call_all('HDEL', queue.states, gone)
-call_all('ZREM', queue.leased, gone)
-if call('EXISTS', queue.begun) == 1 then call_all('ZREM', queue.begun, gone) end
-queue.added = queue.added - #gone
-if done + #gone > 0 then count(queue, 'd', done + #gone) end
+local queue = queue_of(ARGV[4])
+--use acknowledging
+acknowledge(5)
 save()
 return {woken, {left, lease_changes}}

@@ -1,8 +1,9 @@
 #!lua flags=allow-oom
 -- Arguments: queue, a key or empty, most keys, most tasks a key, lease, the node as JSON, the keys
--- that have just been recovered as JSON, and the allowances that a Cluster's home lane has given.
--- Without the last but one, it gives no batch while leases have run out, but their keys.
--- Without the last, a Cluster's queue with limits gives no batch, but the tenants to ask about.
+-- that have just been recovered as JSON, the allowances that a Cluster's home lane has given, and
+-- those of `acknowledge`.
+-- Without those keys, it gives no batch while leases have run out, but their keys.
+-- Without the allowances, a Cluster's queue with limits gives no batch, but the tenants to ask about.
 --use prelude
 --use keys
 local queue, only = queue_of(ARGV[4]), ARGV[5]
@@ -69,7 +70,7 @@ local function take_ready(members)
   if members[1] and fence == 0 then fence = next_number() end
   local records, ends, loaded = read_all(queue.states, names), digits(now + lease), queue.loaded
   local head, rank_at = pack(HEAD, fence, 0, 1, now + lease, now, 1, 1, 0, 0, 0, node), #NEW_HEAD + 1
-  local line_at = rank_at + struct.size(RANK)
+  local line_at, row_count = rank_at + struct.size(RANK), #rows
   for i = 1, #members do
     if room <= 0 then break end
     local name, record = names[i], records[i]
@@ -77,9 +78,11 @@ local function take_ready(members)
       n = n + 1
       states[2 * n - 1], states[2 * n] = name, head .. sub(record, rank_at)
       leases[2 * n - 1], leases[2 * n], taken[n] = ends, name, members[i]
-      rows[#rows + 1], room = name .. '\t' .. sub(record, line_at), room - ROW_BYTES - #record
+      row_count = row_count + 1
+      rows[row_count], room = name .. '\t' .. sub(record, line_at), room - ROW_BYTES - #record
     else
       visit(queue, queue.ready, {members[i]}, 8, take)
+      row_count = #rows
     end
   end
   call_all('HSET', queue.states, states)
@@ -96,6 +99,13 @@ local function claim_in_order()
 end
 
 --use claim_in_turn
+--use acknowledging
+
+if ARGV[12] then
+  acknowledge(12)
+  save()
+  queue.loaded = {}  -- as some of those have gone the short way
+end
 
 local to_recover = (settings.paused or recovered) and {} or run_out()
 if not (settings.paused or to_recover[1]) then
@@ -104,4 +114,4 @@ end
 save()
 end_sorting(queue)
 if all_are_lines then rows = table.concat(rows, '\0') end
-return {woken, {fence, wait_of(queue), rows, settings.start_within or false, to_recover, to_ask}}
+return {woken, {fence, wait_of(queue), rows, settings.start_within or false, to_recover, to_ask, left}}

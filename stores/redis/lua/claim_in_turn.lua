@@ -1,5 +1,5 @@
 -- The part of claim.lua for a queue whose ready keys are sorted by tenant.
-local given = ARGV[11] and cjson.decode(ARGV[11])
+local given = ARGV[11] ~= '' and cjson.decode(ARGV[11])
 local allowances, started, round_of = given or {}, {}, {}
 
 -- Nil for a tenant that the home lane has not been asked about.
