@@ -25,13 +25,13 @@ docs: $(VENV)/.docs
 	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
 
 bench: $(VENV)/.bench redis
-	PYTHONPATH=tests $(BIN)/python benchmarks/run.py $(ARGS)
+	PYTHONPATH=tests:tests/support $(BIN)/python benchmarks/run.py $(ARGS)
 
 chaos: $(VENV)/.test redis
-	PYTHONPATH=tests $(BIN)/python -m chaos.run $(ARGS)
+	PYTHONPATH=tests:tests/support $(BIN)/python -m chaos.run $(ARGS)
 
 simulate: $(VENV)/.test
-	@PYTHONPATH=tests $(BIN)/python -m simulation.run $(ARGS)
+	@PYTHONPATH=tests:tests/support $(BIN)/python -m simulation.run $(ARGS)
 
 redis:
 	@sh tests/install-redis.sh

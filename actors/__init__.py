@@ -4,12 +4,12 @@ from typing import TYPE_CHECKING
 
 from ..messages import lazy
 from .actor import Actor
-from .client.backlog import Backlog
-from .client.spots import Spots
-from .client.timers import Timers
-from .runtime.clock import ManualClock
-from .runtime.ref import ActorRef
-from .runtime.supervisor import Supervisor
+from .client.backlog.backlog import Backlog
+from .client.spots.spots import Spots
+from .client.timers.timers import Timers
+from .runtime.supervision.ref import ActorRef
+from .runtime.supervision.supervisor import Supervisor
+from .runtime.time.clock import ManualClock
 from .scanner import ShardScanner
 from .system import ActorSystem, Context
 from .worker.worker import BacklogWorker
@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from ..hosts.metrics import PrometheusCollector
     from ..hosts.web import AsgiMiddleware, WsgiMiddleware, lifespan
     from .capture.sweeper import CaptureSweeper
-    from .client.outbox import Outbox
-    from .client.spot_types import transient
+    from .client.outbox.outbox import Outbox
+    from .client.spots.spot_types import transient
     from .relay.relay import OutboxRelay
     from .spots.host import SpotHost
     from .spots.spot import Spot, every
@@ -28,11 +28,11 @@ else:
     __getattr__ = lazy.exports(
         __name__,
         # Many services need none of these, and they take a while to import.
-        Outbox=".client.outbox",
+        Outbox=".client.outbox.outbox",
         OutboxRelay=".relay.relay",
         Spot=".spots.spot",
         SpotHost=".spots.host",
-        transient=".client.spot_types",
+        transient=".client.spots.spot_types",
         every=".spots.spot",
         CaptureSweeper=".capture.sweeper",
         TtlExpirer=".ttl.expirer",

@@ -1,6 +1,6 @@
 """The class that every actor derives from, the built-in ones too."""
 
-from .runtime.actor import BaseActor
+from .runtime.supervision.actor import BaseActor
 from .system import Context
 
 

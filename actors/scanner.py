@@ -10,11 +10,11 @@ from ..messages import InvalidType, ScanReport, StoreError, StoreUnavailable, Ti
 from ..messages.locks import Lock, new_lock
 from ..stores.contract.wakeups import Missed, TimerDue, WakeUp
 from .actor import Actor
-from .client.clock_watch import ClockWatch
-from .client.housekeeping import Housekeeping
-from .client.outage import Outage
-from .runtime.clock import NEVER
+from .client.connection.housekeeping import Housekeeping
+from .client.connection.outage import Outage
+from .client.timers.clock_watch import ClockWatch
 from .runtime.reminder import Reminder
+from .runtime.time.clock import NEVER
 
 
 class _Due:

@@ -28,35 +28,35 @@ from ..stores import forks
 from ..stores.contract.store import Store
 from ..stores.opening import make_store
 from ..stores.url import StoreUrl, parse
-from .client.backlog import Backlog
-from .client.health import outbox_problems, store_problems
-from .client.link import StoreLink
-from .client.node_lease import NodeLease
-from .client.node_status import NodeStatus
-from .client.nodes import Nodes
-from .client.spots import Spots
-from .client.timers import Timers
-from .runtime.cell import Cell
-from .runtime.clock import Clock
+from .client.backlog.backlog import Backlog
+from .client.connection.link import StoreLink
+from .client.connection.node_lease import NodeLease
+from .client.nodes.health import outbox_problems, store_problems
+from .client.nodes.nodes import Nodes
+from .client.nodes.status import NodeStatus
+from .client.spots.spots import Spots
+from .client.timers.timers import Timers
 from .runtime.context import BaseContext
-from .runtime.driver import Thread
-from .runtime.events import Events, Subscriber
+from .runtime.execution.middleware import Layer, Middleware
 from .runtime.idle import Idle
-from .runtime.middleware import Layer, Middleware
-from .runtime.notices import Notices
-from .runtime.ref import ActorRef
-from .runtime.registry import Registry
-from .runtime.scheduler import Scheduler
-from .runtime.services import Services
-from .runtime.stopping import stop_all
-from .runtime.supervisor import Supervisor
-from .runtime.twins import twin
-from .runtime.waits import Blocking, NewReply, Reply
+from .runtime.mail.events import Events, Subscriber
+from .runtime.mail.notices import Notices
+from .runtime.supervision.cell import Cell
+from .runtime.supervision.ref import ActorRef
+from .runtime.supervision.registry import Registry
+from .runtime.supervision.services import Services
+from .runtime.supervision.stopping import stop_all
+from .runtime.supervision.supervisor import Supervisor
+from .runtime.time.clock import Clock
+from .runtime.waiting.driver import Thread
+from .runtime.waiting.scheduler import Scheduler
+from .runtime.waiting.twins import twin
+from .runtime.waiting.waits import Blocking, NewReply, Reply
 
 if TYPE_CHECKING:
-    from .client.outbox import Outbox
-    from .client.quarantine import Quarantine
-    from .client.transfer import Transfer
+    from .client.capture.quarantine import Quarantine
+    from .client.outbox.outbox import Outbox
+    from .client.transfer.transfer import Transfer
 
 _EXIT_TIMEOUT = 2.0  # for a system that the host never stopped
 
@@ -135,14 +135,18 @@ class ActorSystem(Supervisor):
     @functools.cached_property
     def quarantine(self) -> "Quarantine":
         """The items that capture has given up on."""
-        from .client.quarantine import Quarantine  # few need it, and it takes a while to import
+        from .client.capture.quarantine import (
+            Quarantine,  # few need it, and it takes a while to import
+        )
 
         return Quarantine(self._link)
 
     @functools.cached_property
     def transfer(self) -> "Transfer":
         """Export and import."""
-        from .client.transfer import Transfer  # few need it, and it takes a while to import
+        from .client.transfer.transfer import (
+            Transfer,  # few need it, and it takes a while to import
+        )
 
         return Transfer(self._link)
 
@@ -416,7 +420,7 @@ class _ForkHooks:
 
 
 def _checked_outbox(outbox: "Outbox") -> "Outbox":
-    from .client.outbox import Outbox  # few need it, and it takes a while to import
+    from .client.outbox.outbox import Outbox  # few need it, and it takes a while to import
 
     return checks.instance("outbox", outbox, Outbox)
 

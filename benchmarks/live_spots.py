@@ -10,9 +10,9 @@ from empty import ALL_KINDS, empty_store
 from harness import figure, median, p99, resident_bytes, row, side_by_side, under
 
 from tickwright.actors import ActorSystem, Spot, SpotHost
-from tickwright.actors.client.starts import Starts
+from tickwright.actors.client.spots.starts import Starts
 from tickwright.messages import GetStats
-from tickwright.stores.contract.cluster import ASLEEP, SavedState
+from tickwright.stores.contract.spots import ASLEEP, SavedState
 
 
 @attrs.define

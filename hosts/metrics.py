@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ..actors.runtime.histogram import BOUNDS
+from ..actors.runtime.time.histogram import BOUNDS
 from ..actors.system import ActorSystem
 from ..messages import (
     ActorStats,

@@ -6,7 +6,7 @@ from collections.abc import Generator
 
 import sentry_sdk
 
-from ..actors.client import batches
+from ..actors.client.backlog import batches
 from ..messages import Refused, Work
 
 __all__ = ["Sentry"]

@@ -5,7 +5,7 @@ import inspect
 from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Iterable, Iterator
 from typing import Any
 
-from ..actors.runtime.waits import Blocking
+from ..actors.runtime.waiting.waits import Blocking
 from ..actors.system import ActorSystem
 from ..messages import checks
 

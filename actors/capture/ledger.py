@@ -4,9 +4,9 @@ import time
 
 from ...stores.contract import text
 from ...stores.files.source import CaptureSource, Item, Pending
-from ..client.capture_records import Attempts, Swept, parse_record
-from ..client.link import StoreLink
-from ..client.spaces import Space, machine_of, space_name
+from ..client.capture.records import Attempts, Swept, parse_record
+from ..client.connection.link import StoreLink
+from ..client.connection.record_spaces import Space, machine_of, space_name
 
 
 class Ledger:

@@ -19,16 +19,16 @@ from ...messages import (
 )
 from ...stores.files.source import CaptureSource, Item
 from ..actor import Context
-from ..client.capture_records import Attempts
-from ..client.spaces import LEASE
-from ..runtime.clock import nanoseconds
-from ..runtime.coroutines import Running
-from ..runtime.events import cause_of
+from ..client.capture.records import Attempts
+from ..client.connection.record_spaces import LEASE
+from ..runtime.execution.coroutines import Running
+from ..runtime.execution.results import work_left_in
+from ..runtime.execution.serial import SerialJob
 from ..runtime.idle import activity_of, in_background
-from ..runtime.results import work_left_in
-from ..runtime.serial import SerialJob
-from ..runtime.ticker import Alarm
-from ..runtime.waits import Answered, Reply
+from ..runtime.mail.events import cause_of
+from ..runtime.time.clock import nanoseconds
+from ..runtime.time.ticker import Alarm
+from ..runtime.waiting.waits import Answered, Reply
 from .ledger import Ledger
 
 _FULL = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)

@@ -6,9 +6,9 @@ from ...messages import CallRefused, InvalidValue, StoreError, StoreUnavailable
 from ...stores.contract import text
 from ...stores.contract.relayed import Numbered
 from ...stores.outbox.table import ROWS_A_BATCH, CallRow, OutboxTable
-from ..client import outbox_rows
-from ..client.link import StoreLink
-from ..client.outbox_rows import CallTime
+from ..client.connection.link import StoreLink
+from ..client.outbox import rows as outbox_rows
+from ..client.outbox.rows import CallTime
 
 _MAX_REASON = 2000  # characters
 
@@ -60,8 +60,8 @@ class Courier:
     def retire(self) -> None:
         """Let the store forget the receipts of the batches that are deleted."""
         for sender, last in list(self._receipts.items()):
-            for lane in range(self._link.store.lanes):
-                self._link.store.relayed.retire(lane, [(sender, last)], _RECEIPT_US)
+            for partition in range(self._link.store.partitions):
+                self._link.store.relayed.retire(partition, [(sender, last)], _RECEIPT_US)
             del self._receipts[sender]
 
     def _apply(self, calls: list[tuple[CallRow, Numbered]], valid_until: int) -> int:

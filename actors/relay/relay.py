@@ -20,10 +20,10 @@ from ...messages import (
 )
 from ...stores.outbox.table import Busy, Heads
 from ..actor import Actor
-from ..client.outage import Outage
-from ..client.outbox import LocalRelay, Outbox
-from ..runtime.clock import nanoseconds
+from ..client.connection.outage import Outage
+from ..client.outbox.outbox import LocalRelay, Outbox
 from ..runtime.reminder import Reminder
+from ..runtime.time.clock import nanoseconds
 from .courier import Courier
 
 _BATCHES_A_PASS = 10

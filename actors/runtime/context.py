@@ -4,17 +4,17 @@ from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
 from ...messages import Event, TickwrightError, checks
-from .actor import BaseActor
-from .cell import Cell, Problem
-from .children import Children
-from .clock import ManualClock, nanoseconds
-from .coroutines import Done, Running
-from .pool import Pool
-from .ref import ActorRef, cell_of
-from .supervisor import Host, Supervisor
-from .ticker import Alarm
-from .twins import steps_of, twin
-from .waits import Reply
+from .execution.coroutines import Done, Running
+from .execution.pool import Pool
+from .supervision.actor import BaseActor
+from .supervision.cell import Cell, Problem
+from .supervision.children import Children
+from .supervision.ref import ActorRef, cell_of
+from .supervision.supervisor import Host, Supervisor
+from .time.clock import ManualClock, nanoseconds
+from .time.ticker import Alarm
+from .waiting.twins import steps_of, twin
+from .waiting.waits import Reply
 
 T = TypeVar("T")
 

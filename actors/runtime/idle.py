@@ -7,9 +7,9 @@ from collections.abc import Generator
 
 from ...messages import checks
 from ...messages.locks import new_lock
-from .clock import Clock
-from .twins import HasTwins, twin
-from .waits import Answered, Reply
+from .time.clock import Clock
+from .waiting.twins import HasTwins, twin
+from .waiting.waits import Answered, Reply
 
 
 class _Busy:

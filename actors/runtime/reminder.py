@@ -1,9 +1,9 @@
 """One message that an actor wants again, as soon as the earliest of its reasons."""
 
 from ...messages.locks import new_lock
-from .clock import NEVER
 from .context import BaseContext
-from .ticker import Alarm
+from .time.clock import NEVER
+from .time.ticker import Alarm
 
 
 class Reminder:

@@ -6,7 +6,7 @@ from typing import Any
 import attrs
 
 from ...messages import RelocationError, TimerState, checks
-from ..runtime.wall import JUMP
+from ..runtime.time.wall import JUMP
 from .schedule import MS, OVERRUNS, Rule, nominal_due_ms
 from .spot import Spot, declared, is_handler
 from .timer import SpotTimer

@@ -8,9 +8,9 @@ from typing import Any, Protocol
 from ...messages import Entry, InvalidType, InvalidValue, MailboxFull, checks
 from ...stores.contract import text
 from ...stores.contract.backlog import NewTask
-from ..client.arguments import ID_BYTES, checked_entry
-from ..client.messenger import Envelope, Start
-from ..client.spot_types import BaseSpot
+from ..client.connection.messenger import Envelope, Start
+from ..client.spots.spot_types import BaseSpot
+from ..client.values.arguments import ID_BYTES, checked_entry
 from ..system import ActorSystem
 from . import side_tasks
 from .side_tasks import SideTask, TaskOwner

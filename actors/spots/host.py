@@ -27,9 +27,9 @@ from ...messages import (
     checks,
 )
 from ..actor import Actor
-from ..client.record_classes import is_union
-from ..client.spot_types import SpotTypes, check_spot, check_spot_type
-from ..runtime.waits import Reply
+from ..client.spots.spot_types import SpotTypes, check_spot, check_spot_type
+from ..client.values.record_classes import is_union
+from ..runtime.waiting.waits import Reply
 from . import relocation
 from .durable.keeper import Keeper, KeeperOptions
 from .spot import Spot

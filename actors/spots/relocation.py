@@ -16,7 +16,7 @@ from ...messages import (
     TimerState,
 )
 from ...messages.state import check_timer, check_version, state_json
-from ..runtime.waits import Reply
+from ..runtime.waiting.waits import Reply
 from . import side_tasks, suspension
 from .capture import capture_timers, reconcile, resume_timers
 from .spot import Spot

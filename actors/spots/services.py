@@ -5,9 +5,9 @@ from typing import Any
 
 from ...messages.locks import new_lock
 from ..actor import Context
-from ..client.spot_types import SpotTypes
-from ..client.starts import Starts
-from ..runtime.histogram import Histogram
+from ..client.spots.spot_types import SpotTypes
+from ..client.spots.starts import Starts
+from ..runtime.time.histogram import Histogram
 
 
 class HostServices:

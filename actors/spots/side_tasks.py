@@ -8,8 +8,8 @@ from typing import Any, Protocol
 import attrs
 
 from ...messages import SpotMoved, TaskFinished, Work
-from ..runtime.coroutines import Running
-from ..runtime.waits import Answered
+from ..runtime.execution.coroutines import Running
+from ..runtime.waiting.waits import Answered
 from .services import HostServices
 from .steps import Step, StepKind
 

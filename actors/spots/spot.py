@@ -7,8 +7,8 @@ from types import FunctionType, MappingProxyType
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, TypeVar
 
 from ...messages import InvalidType, InvalidValue, Refused, checks
-from ..client.spot_types import BaseSpot
-from ..runtime.clock import nanoseconds, unix_ns
+from ..client.spots.spot_types import BaseSpot
+from ..runtime.time.clock import nanoseconds, unix_ns
 from .context import ContextHome, SpotContext
 from .schedule import BY_WALL_CLOCK, Rule, periodic
 
@@ -19,7 +19,7 @@ Method = Callable[..., Any] | str
 _RULE = "_tickwright_rule"
 
 
-class SpotHome(ContextHome, Protocol):
+class HostedSpot(ContextHome, Protocol):
     """What a spot needs of the cell that it runs in."""
 
     def add_timer(self, name: str, rule: Rule, delay: int = 0) -> object: ...
@@ -64,7 +64,7 @@ class Spot(BaseSpot):
 
     __slots__ = ("_cell",)
     if TYPE_CHECKING:
-        _cell: SpotHome
+        _cell: HostedSpot
     _declared: ClassVar[Mapping[str, Rule]] = MappingProxyType({})
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -129,7 +129,7 @@ def is_handler(kind: type[Spot], name: str) -> bool:
     return inspect.isfunction(getattr(kind, name, None))
 
 
-def cell_of(spot: Spot) -> SpotHome:
+def cell_of(spot: Spot) -> HostedSpot:
     try:
         return spot._cell  # pyright: ignore[reportPrivateUsage]
     except AttributeError:
@@ -151,7 +151,7 @@ class SpotTimers:
 
     __slots__ = ("_cell",)
 
-    def __init__(self, cell: SpotHome) -> None:
+    def __init__(self, cell: HostedSpot) -> None:
         self._cell = cell
 
     def add(

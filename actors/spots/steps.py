@@ -4,7 +4,7 @@ from collections.abc import Callable
 from enum import Enum, StrEnum
 from typing import Any, NamedTuple
 
-from ..runtime.waits import Reply
+from ..runtime.waiting.waits import Reply
 
 
 class Mail(NamedTuple):

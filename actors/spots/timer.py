@@ -4,8 +4,8 @@ import copy
 from typing import Protocol
 
 from ...messages import SpotTick
-from ..runtime.ticker import Alarm
-from ..runtime.wall import JUMP
+from ..runtime.time.ticker import Alarm
+from ..runtime.time.wall import JUMP
 from .schedule import MS, Rule, nominal_due_ms, slot_to_deliver
 from .services import HostServices
 

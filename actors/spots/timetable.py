@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from typing import Generic, TypeVar
 
 from ...messages import TimerHandlerFailed, TimerStopped
-from ..runtime.events import describe
+from ..runtime.mail.events import describe
 from .schedule import MS, Rule
 from .services import HostServices
 from .spot import Spot, declared

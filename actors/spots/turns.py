@@ -20,11 +20,11 @@ from ...messages.locks import new_lock
 from ...stores.contract import text
 from ...stores.contract.feeds import END
 from ..actor import Context
-from ..client.spot_types import SpotTypes
-from ..runtime.deadlocks import hand_to
-from ..runtime.events import describe
-from ..runtime.results import work_left_in
-from ..runtime.waits import Reply, Steps
+from ..client.spots.spot_types import SpotTypes
+from ..runtime.execution.results import work_left_in
+from ..runtime.mail.events import describe
+from ..runtime.waiting.deadlocks import hand_to
+from ..runtime.waiting.waits import Reply, Steps
 from . import side_tasks
 from .context import Sender
 from .services import HostServices

@@ -8,7 +8,7 @@ import attrs
 from ...messages import ExpireAll, InvalidType, Tick, checks
 from ...stores.tables.shape import Shape
 from ..actor import Actor
-from ..runtime.waits import Answered
+from ..runtime.waiting.waits import Answered
 from .passes import Passes, Run, checked_shapes
 
 Shapes = Iterable[Shape] | Callable[[], Iterable[Shape]]

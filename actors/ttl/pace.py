@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from ..actor import Context
-from ..runtime.clock import nanoseconds
-from ..runtime.ticker import Alarm
+from ..runtime.time.clock import nanoseconds
+from ..runtime.time.ticker import Alarm
 from .shapes import ShapeWork
 
 _FIRST_LOOK = 1.0  # seconds after the start, in which the host can ask for a dry run or a pause

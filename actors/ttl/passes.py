@@ -20,12 +20,12 @@ from ...messages import (
 from ...stores.tables.rows import same_table
 from ...stores.tables.shape import RowSource, Shape
 from ..actor import Context
-from ..client.spaces import machine_of
-from ..runtime.clock import nanoseconds
-from ..runtime.events import cause_of
-from ..runtime.serial import SerialJob
-from ..runtime.ticker import Alarm
-from ..runtime.waits import Reply
+from ..client.connection.record_spaces import machine_of
+from ..runtime.execution.serial import SerialJob
+from ..runtime.mail.events import cause_of
+from ..runtime.time.clock import nanoseconds
+from ..runtime.time.ticker import Alarm
+from ..runtime.waiting.waits import Reply
 from .holdouts import Holdouts
 from .pace import Pace
 from .shapes import ShapeWork, combined, dry_report_of, space_of

@@ -14,9 +14,9 @@ from ...stores.contract import text
 from ...stores.contract.backlog import NewTask
 from ...stores.contract.steps import in_steps
 from ...stores.tables.shape import Forecast, Forecasting, Removal, Row, Scan, Shape
-from ..client.link import StoreLink
-from ..client.spaces import Space, machine_of, space_name
-from ..client.stored_tasks import task_content
+from ..client.connection.link import StoreLink
+from ..client.connection.record_spaces import Space, machine_of, space_name
+from ..client.values.stored_tasks import task_content
 from .holdouts import UNDECIDED, Holdouts, Span
 from .sizing import FEWEST, next_size
 

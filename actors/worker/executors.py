@@ -9,19 +9,19 @@ from typing import Any, Protocol
 from ...messages import Batch, Work
 from ...stores.contract.tuples import new_tuple
 from ..actor import Context
-from ..client import batches
-from ..runtime.coroutines import Done, Running
-from ..runtime.histogram import Histogram
-from ..runtime.results import work_left_in
-from ..runtime.waits import Steps
-from .leased import LeasedBatch
+from ..client.backlog import batches
+from ..runtime.execution.coroutines import Done, Running
+from ..runtime.execution.results import work_left_in
+from ..runtime.time.histogram import Histogram
+from ..runtime.waiting.waits import Steps
+from .leased_batch import LeasedBatch
 from .quick_runs import QuickRun, QuickRuns, Started
-from .running import QueueKey, RunningKeys
+from .running_keys import QueueKey, RunningKeys
 
 Handler = Callable[[Batch], Any]
 
 
-class Turns(Protocol):
+class Dispatcher(Protocol):
     """What an executor tells, and where it gets more to do. Any thread may call it."""
 
     quick_runs: QuickRuns
@@ -43,27 +43,29 @@ class Turns(Protocol):
 
 class Executor(Protocol):
     def start(self, leased: LeasedBatch) -> None:
-        """Run its handler, and then those that `Turns.ended` gives. It doesn't wait for them."""
+        """Run its handler, and then those that `Dispatcher.ended` gives, and do not wait."""
 
     def add_place(self) -> None:
         """A handler that hangs has given up its own."""
 
 
-def executor_for(context: Context, handler: Handler, concurrency: int, turns: Turns) -> Executor:
+def executor_for(
+    context: Context, handler: Handler, concurrency: int, dispatcher: Dispatcher
+) -> Executor:
     if inspect.iscoroutinefunction(handler):
-        return OnTheLoop(context, handler, turns)
-    return OnThreads(context, handler, turns, concurrency)
+        return OnTheLoop(context, handler, dispatcher)
+    return OnThreads(context, handler, dispatcher, concurrency)
 
 
 class OnTheLoop:
-    def __init__(self, context: Context, handler: Handler, turns: Turns) -> None:
+    def __init__(self, context: Context, handler: Handler, dispatcher: Dispatcher) -> None:
         self._context = context
         self._handler = handler
-        self._turns = turns
+        self._dispatcher = dispatcher
 
     def start(self, leased: LeasedBatch) -> None:
         def done(_: object, error: BaseException | None) -> None:
-            if following := self._turns.ended(leased, error):
+            if following := self._dispatcher.ended(leased, error):
                 self.start(following)
 
         # A task inherits its maker's variables.
@@ -75,7 +77,7 @@ class OnTheLoop:
     async def _run(self, leased: LeasedBatch) -> None:
         if not leased.batch.tasks:  # it can't be decoded
             return
-        self._turns.began(leased)
+        self._dispatcher.began(leased)
         if middleware := self._context.middleware:
             await middleware.awaiting(_work_of(leased), lambda: self._call(leased))
         else:
@@ -87,10 +89,12 @@ class OnTheLoop:
 
 
 class OnThreads:
-    def __init__(self, context: Context, handler: Handler, turns: Turns, concurrency: int) -> None:
+    def __init__(
+        self, context: Context, handler: Handler, dispatcher: Dispatcher, concurrency: int
+    ) -> None:
         self._context = context
         self._handler = handler
-        self._turns = turns
+        self._dispatcher = dispatcher
         self._pool = context.pool(concurrency)
         self._running_keys = context.shared(RunningKeys)
 
@@ -104,7 +108,7 @@ class OnThreads:
         """Returns the next to run on this thread."""
         error = None
         if leased.batch.tasks:  # or else it can't be decoded
-            self._turns.began(leased)
+            self._dispatcher.began(leased)
             try:
                 if middleware := self._context.middleware:
                     middleware.run(_work_of(leased), lambda: self._call(leased))
@@ -113,18 +117,22 @@ class OnThreads:
             except BaseException as raised:
                 error = raised
         self._running_keys.wait_until_unlocked()
-        return self._turns.ended(leased, error)
+        return self._dispatcher.ended(leased, error)
 
     def run_quickly(self, run: QuickRun, thread: str) -> QuickRun | LeasedBatch | None:
         """Likewise. This loop is most of what a drain costs."""
-        turns, handler, clock = self._turns, self._handler, self._context.clock
+        dispatcher, handler, clock = self._dispatcher, self._handler, self._context.clock
         quick_runs, terms, last_attempts = (
-            turns.quick_runs,
+            dispatcher.quick_runs,
             run.terms,
             self._running_keys.last_attempts,
         )
         waiting, running, options = run.waiting, run.running, terms.options
-        now, add_lateness, add_time = clock.monotonic_ns, turns.lateness.add, turns.handler_time.add
+        now, add_lateness, add_time = (
+            clock.monotonic_ns,
+            dispatcher.lateness.add,
+            dispatcher.handler_time.add,
+        )
         began, to_unix = now(), clock.time_ns() - now()
         while began < terms.start_by and not last_attempts:
             try:
@@ -138,7 +146,7 @@ class OnThreads:
                 raise
             running[key] = new_tuple(Started, (claim, batch, began, thread))
             if not batch.tasks:  # it can't be decoded
-                return turns.ended(self._take_out(run, key), None)
+                return dispatcher.ended(self._take_out(run, key), None)
             if claim.attempt == 1:
                 add_lateness(max(began + to_unix - batch.tasks[0].due_at_unix_us * 1000, 0))
             try:
@@ -146,22 +154,22 @@ class OnThreads:
                 if result is not None and (rest := work_left_in(result, futures=True)):
                     _run_async(self._context, self._take_out(run, key), rest, None).wait()
             except BaseException as error:
-                return turns.ended(self._take_out(run, key), error)
+                return dispatcher.ended(self._take_out(run, key), error)
             if not (batches.is_untouched(batch) and running.pop(key, None)):
-                return turns.ended(self._take_out(run, key), None)
+                return dispatcher.ended(self._take_out(run, key), None)
             run.done.append(each)
             add_time((ended := now()) - began)
             began = ended
             if not quick_runs.has_news:
                 quick_runs.has_news = True
-                turns.poke()
-        return turns.after_quick_run()
+                dispatcher.poke()
+        return dispatcher.after_quick_run()
 
     def _take_out(self, run: QuickRun, key: QueueKey) -> LeasedBatch:
         with self._running_keys.lock:
-            leased = self._turns.quick_runs.take_out(run, key)
+            leased = self._dispatcher.quick_runs.take_out(run, key)
         assert leased is not None
-        self._turns.poke()
+        self._dispatcher.poke()
         return leased
 
     def _call(self, leased: LeasedBatch) -> None:

@@ -11,16 +11,16 @@ from ...stores.contract.backlog import CRASHED, Action, Claimed, Settlement, Wan
 from ...stores.contract.steps import in_steps
 from ...stores.rules.backlog import RENEWALS
 from ..actor import Context
-from ..client import batches
-from ..client.batches import START_WITHIN, ClaimOptions
-from ..runtime.events import in_words
-from ..runtime.ticker import Alarm
-from .leased import LeasedBatch, Terms, is_simple
-from .lost import LostLeases
+from ..client.backlog import batches
+from ..client.backlog.batches import START_WITHIN, ClaimOptions
+from ..runtime.mail.events import in_words
+from ..runtime.time.ticker import Alarm
+from .after_stop import settle_later
+from .leased_batch import LeasedBatch, Terms, is_simple
+from .lost_leases import LostLeases
 from .quick_leases import QuickLeases
 from .runner import Runner
-from .running import QueueKey, RunningKeys
-from .unfinished import settle_later
+from .running_keys import QueueKey, RunningKeys
 
 _ALONE_PATIENCE = 10 * 10**9  # a last attempt that hasn't had its turn by then is handed back
 _ALONE_RETRY_US = 5_000_000

@@ -7,10 +7,10 @@ from collections.abc import Collection, Generator, Iterable, Sequence
 import attrs
 
 from ...stores.contract.backlog import Claim
-from .leased import LeasedBatch, Terms, is_simple
+from .leased_batch import LeasedBatch, Terms, is_simple
 from .quick_runs import QuickRun, Waiting
 from .runner import Runner
-from .running import QueueKey, RunningKeys
+from .running_keys import QueueKey, RunningKeys
 
 _LONGEST_RUN = 100_000_000  # as nothing renews or checks its batches meanwhile
 

@@ -16,8 +16,8 @@ import attrs
 
 from ...messages import Batch
 from ...stores.contract.backlog import Claim
-from .leased import LeasedBatch, Terms
-from .running import QueueKey, RunningKeys
+from .leased_batch import LeasedBatch, Terms
+from .running_keys import QueueKey, RunningKeys
 
 T = TypeVar("T")
 Waiting = tuple[QueueKey, Claim]

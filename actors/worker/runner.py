@@ -6,20 +6,20 @@ from typing import Any
 
 from ...messages import Batch
 from ..actor import Context
-from ..runtime.clock import NEVER
-from ..runtime.histogram import Histogram
+from ..runtime.time.clock import NEVER
+from ..runtime.time.histogram import Histogram
 from .executors import OnThreads, executor_for
-from .hung import HungHandlers
-from .leased import LeasedBatch, Terms
+from .hung_handlers import HungHandlers
+from .leased_batch import LeasedBatch, Terms
 from .places import Places
 from .quick_runs import QuickRun, QuickRuns
-from .running import RunningKeys
+from .running_keys import RunningKeys
 
 _TIME_TO_CANCEL = 10**9  # after which a coroutine that has timed out counts as hung
 
 
 class Runner:
-    """It is the `Turns` of its executor."""
+    """It is the `Dispatcher` of its executor."""
 
     def __init__(
         self,

@@ -10,18 +10,18 @@ import attrs
 from ...messages import Batch, InvalidType, StoreError, Tick, WorkReport, checks
 from ...stores.contract.wakeups import LeasesRevoked, Missed, WakeUp, WorkReady
 from ..actor import Actor, Context
-from ..client.backlog import MAX_BATCH, claim_options
-from ..client.batches import START_WITHIN, ClaimOptions
-from ..client.housekeeping import Housekeeping
-from ..client.outage import Outage
-from ..runtime.clock import NEVER, ManualClock, nanoseconds
+from ..client.backlog.backlog import MAX_BATCH, claim_options
+from ..client.backlog.batches import START_WITHIN, ClaimOptions
+from ..client.connection.housekeeping import Housekeeping
+from ..client.connection.outage import Outage
 from ..runtime.reminder import Reminder
-from ..runtime.waits import Reply
-from .leased import LeasedBatch
+from ..runtime.time.clock import NEVER, ManualClock, nanoseconds
+from ..runtime.waiting.waits import Reply
+from .leased_batch import LeasedBatch
 from .leases import Leases
 from .places import Places
 from .runner import Runner
-from .running import RunningKeys
+from .running_keys import RunningKeys
 
 _RECENT = 0.05  # it claims ahead twice what it finished in the last of these
 _MOST_A_CLAIM = 1000  # so that one step of the store takes them all
@@ -283,7 +283,7 @@ class BacklogWorker(Actor):
             if errors:
                 leases.excuse()
                 retry_at = work.outage.failed(errors[0])
-                # With many lanes, one that is down must not hold up the others, nor their leases.
+                # A partition that is down must not hold up the others, nor their leases.
                 if not self.context.link.store.is_partitioned:
                     work.retry_at = 0 if claimed else retry_at
                 elif leases.held:

@@ -21,8 +21,8 @@ from django.core.handlers.wsgi import WSGIHandler
 from django.db import close_old_connections
 
 from ...actors.relay.relay import OutboxRelay
-from ...actors.runtime.clock import ManualClock
-from ...actors.runtime.waits import running_loop
+from ...actors.runtime.time.clock import ManualClock
+from ...actors.runtime.waiting.waits import running_loop
 from ...actors.scanner import ShardScanner
 from ...messages import InvalidValue
 from . import servers

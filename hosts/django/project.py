@@ -14,9 +14,9 @@ import attrs
 from asgiref.sync import sync_to_async
 from django.db import connections
 
-from ...actors.client.outbox import Outbox, OutboxCalls
-from ...actors.client.outbox_rows import CallTime
-from ...actors.runtime.waits import Wait
+from ...actors.client.outbox.outbox import Outbox, OutboxCalls
+from ...actors.client.outbox.rows import CallTime
+from ...actors.runtime.waiting.waits import Wait
 from ...actors.system import ActorSystem
 from ...messages.locks import new_reentrant_lock
 from ...stores.outbox.drivers import Inserter, inserter_for

@@ -9,7 +9,7 @@ from typing import Any
 import attrs
 from django.db import OperationalError
 
-from ...actors.client import batches
+from ...actors.client.backlog import batches
 from ...messages import Batch
 from ...messages.locks import new_lock
 

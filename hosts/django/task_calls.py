@@ -12,7 +12,7 @@ from typing import Any
 from asgiref.sync import async_to_sync
 from django.tasks import Task
 
-from ...actors.client.batches import Held
+from ...actors.client.backlog.batches import Held
 from .task_records import Call
 
 

@@ -14,8 +14,8 @@ from django.tasks import Task, TaskContext, TaskResultStatus
 from django.tasks.signals import task_finished, task_started
 from django.utils.json import normalize_json
 
-from ...actors.client import batches
-from ...actors.runtime.events import in_words
+from ...actors.client.backlog import batches
+from ...actors.runtime.mail.events import in_words
 from ...actors.system import ActorSystem
 from ...messages import Batch, GiveUp, InvalidValue, RetryAfter, StoreError, TaskDead, checks
 from . import task_calls, task_registry

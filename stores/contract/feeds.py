@@ -1,7 +1,7 @@
 """What every store does for a spot's broadcasts. The conventions are those of `store.py`.
 
 A spot has a feed only while somebody follows it. The feed holds the latest values for just long
-enough that every process can read them, and lies in the spot's lane.
+enough that every process can read them, and lies in the spot's partition.
 """
 
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ class Broadcast(NamedTuple):
     values: Sequence[str]
 
 
-class Place(NamedTuple):
+class FeedPosition(NamedTuple):
     """Behind a value. A feed that has lapsed and is followed again is another one."""
 
     feed: int  # when it was made
@@ -28,16 +28,16 @@ class Place(NamedTuple):
 
 
 class FeedPart(NamedTuple):
-    end: Place | None  # None if the spot has no feed
+    end: FeedPosition | None  # None if the spot has no feed
     values: Sequence[str]  # those just before `end`
     more: bool
     spot_exists: bool
 
 
 class FeedStore(Protocol):
-    """The spots of one call are of one lane, and all different."""
+    """The spots of one call are of one partition, and all different."""
 
-    def follow(self, ids: Sequence[str], keep: int) -> list[Place]:
+    def follow(self, ids: Sequence[str], keep: int) -> list[FeedPosition]:
         """Have their feeds last for `keep`, and drop older values. Returns where each ends now."""
         ...
 

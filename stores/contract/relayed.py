@@ -29,9 +29,9 @@ class RelayStore(Protocol):
         Past `valid_until` it raises `StoreUnavailable`: see `rules/deliveries.py`.
         """
 
-    def receipt(self, lane: int, sender: str) -> int:
+    def receipt(self, partition: int, sender: str) -> int:
         """The number of that sender's last call that has taken effect, or 0."""
         ...
 
-    def retire(self, lane: int, receipts: Sequence[tuple[str, int]], keep: int) -> None:
+    def retire(self, partition: int, receipts: Sequence[tuple[str, int]], keep: int) -> None:
         """Each sender is done up to that number. Unless more follow, its receipt lasts `keep`."""

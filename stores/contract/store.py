@@ -17,11 +17,12 @@ from typing import Protocol
 
 from ...messages import StoreError, StoreMismatch
 from .backlog import BacklogStore
-from .cluster import NodeStore, SpotStore
 from .feeds import FeedStore
+from .nodes import NodeStore
 from .queues import QueueStore
 from .records import RecordStore
 from .relayed import RelayStore
+from .spots import SpotStore
 from .tasks import TaskStore
 from .timers import TimerStore
 
@@ -65,10 +66,10 @@ class Store(Protocol):
         ...
 
     @property
-    def lanes(self) -> int: ...
+    def partitions(self) -> int: ...
 
-    def lane(self, queue: str, key: str) -> int:
-        """Writes to the keys of one lane go to one server, in one call."""
+    def partition(self, queue: str, key: str) -> int:
+        """Writes to the keys of one partition go to one server, in one call."""
         ...
 
     @property

@@ -28,7 +28,7 @@ class SpotNews(NamedTuple):
     """`SpotStore.news` has something for this boot."""
 
     boot: str
-    lane: int
+    partition: int
 
 
 class BoxFilled(NamedTuple):
@@ -61,8 +61,8 @@ def encode(wakeup: WakeUp) -> tuple[str, int]:
             return f"q{queue}", 0
         case LeasesRevoked(queue):
             return f"r{queue}", 0
-        case SpotNews(boot, lane):
-            return f"s{boot}", lane
+        case SpotNews(boot, partition):
+            return f"s{boot}", partition
         case BoxFilled(box):
             return f"b{box}", 0
         case FeedGrew(spot):

@@ -45,12 +45,12 @@ def upgrade(store: object, run: RunScript, lanes: Sequence[int], *, may_wait: bo
         while taken := run(lane, "take"):
             if len(taken) > 1:
                 step, kind, queue, old = taken
-                converted = _CONVERTERS[kind](_Place(from_bytes(queue), lane), old)
+                converted = _CONVERTERS[kind](_OldQueue(from_bytes(queue), lane), old)
                 run(lane, "put", step, kind, queue, json.dumps(converted, ensure_ascii=False))
     run(0, "finish")
 
 
-class _Place:
+class _OldQueue:
     def __init__(self, queue: str, lane: int) -> None:
         self._queue = queue
         self._lane = lane
@@ -67,7 +67,7 @@ class _Place:
         )
 
 
-def _keys(place: _Place, rows: list[Any]) -> list[dict[str, Any]]:
+def _keys(queue: _OldQueue, rows: list[Any]) -> list[dict[str, Any]]:
     keys: list[dict[str, Any]] = []
     for name, state, cancelled_fence, has_more, entries in rows:
         key, ends = _key_of(state, int(cancelled_fence or 0))
@@ -78,7 +78,7 @@ def _keys(place: _Place, rows: list[Any]) -> list[dict[str, Any]]:
         }
         fields["flags"] |= _HAS_PRIORITIES
         keys.append(
-            fields | {"has_more": bool(has_more), "tasks": [*_queued(place, name, entries)]}
+            fields | {"has_more": bool(has_more), "tasks": [*_queued(queue, name, entries)]}
         )
     return keys
 
@@ -94,10 +94,10 @@ def _key_of(state: bytes, cancelled_fence: int) -> tuple[Key, int]:
     return Key((), priority, int(since), lease, attempt, singly, marks % _ABANDONED > 0), int(ends)
 
 
-def _queued(place: _Place, key: bytes, entries: list[Any]) -> Iterator[dict[str, Any]]:
+def _queued(queue: _OldQueue, key: bytes, entries: list[Any]) -> Iterator[dict[str, Any]]:
     position = 0
     for entry, error, progress, untried, ended in entries:
-        record = place.record(key, entry)
+        record = queue.record(key, entry)
         stored = _ENTRY.unpack_from(entry.ljust(_ENTRY.size, b"\0"))[0]
         position = int(stored) if position < stored < LAST_US else position + 1
         history = (failed_attempt(from_bytes(error), record.set_at),) if error else ()
@@ -106,24 +106,24 @@ def _queued(place: _Place, key: bytes, entries: list[Any]) -> Iterator[dict[str,
         yield _row(record._replace(id=id, notes=notes), position) | {"position": position}
 
 
-def _dead(place: _Place, taken: tuple[int, list[bytes]]) -> list[dict[str, Any]]:
+def _dead(queue: _OldQueue, taken: tuple[int, list[bytes]]) -> list[dict[str, Any]]:
     rows: list[dict[str, Any]] = []
     for raw in taken[1]:
         number, died_at, attempts = map(int, _DEAD.unpack_from(raw))
         key, error, entry = raw[_DEAD.size :].split(b"\t\t\n", 2)
         notes = Notes((failed_attempt(from_bytes(error), died_at),))
         ending = {"state": State.DEAD, "attempts": attempts, "ended_at": died_at}
-        rows.append(_row(place.record(key, entry)._replace(notes=notes, **ending), number))
+        rows.append(_row(queue.record(key, entry)._replace(notes=notes, **ending), number))
     return rows
 
 
-def _kept(place: _Place, taken: tuple[int, list[bytes]]) -> list[dict[str, Any]]:
+def _kept(queue: _OldQueue, taken: tuple[int, list[bytes]]) -> list[dict[str, Any]]:
     span, rows = taken[0], list[dict[str, Any]]()
     for raw in taken[1]:
         tenant, key, _, rest = raw.split(b"\t", 3)
         until, letter, attempts = _KEPT.unpack_from(rest)
         progress, result, entry = rest[_KEPT.size :].split(b"\n", 2)
-        record = place.record(b"%b\t%b" % (tenant, key), entry)
+        record = queue.record(b"%b\t%b" % (tenant, key), entry)
         record = record._replace(
             notes=Notes((), _text(progress), _text(result)),
             state=State.DONE if letter == b"d" else State.CANCELLED,
@@ -135,7 +135,7 @@ def _kept(place: _Place, taken: tuple[int, list[bytes]]) -> list[dict[str, Any]]
     return rows
 
 
-def _timers(_: _Place, taken: tuple[int, list[tuple[bytes, bytes]]]) -> dict[str, Any]:
+def _timers(_: _OldQueue, taken: tuple[int, list[tuple[bytes, bytes]]]) -> dict[str, Any]:
     timers: list[tuple[str, str]] = []
     for id, record in taken[1]:
         *schedule, content = from_bytes(record[_TIMER_HEAD:]).split("\t", 2)
@@ -153,7 +153,7 @@ def _text(raw: bytes | None) -> str | None:
     return from_bytes(raw) if raw else None
 
 
-_CONVERTERS: dict[bytes, Callable[[_Place, Any], object]] = {
+_CONVERTERS: dict[bytes, Callable[[_OldQueue, Any], object]] = {
     b"keys": _keys,
     b"dead": _dead,
     b"kept": _kept,

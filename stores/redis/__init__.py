@@ -34,13 +34,13 @@ class RedisStore:
 
     @property
     def is_partitioned(self) -> bool:
-        return self.lanes > 1
+        return self.partitions > 1
 
     @property
-    def lanes(self) -> int:
+    def partitions(self) -> int:
         return len(self._server.layout.lanes)
 
-    def lane(self, queue: str, key: str) -> int:
+    def partition(self, queue: str, key: str) -> int:
         return self._server.layout.lane_of(queue, key)
 
     @property

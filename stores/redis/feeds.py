@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from ..contract.feeds import MAX_VALUES, Broadcast, FeedPart, Place
+from ..contract.feeds import MAX_VALUES, Broadcast, FeedPart, FeedPosition
 from ..contract.text import from_bytes
 from .server import Server
 
@@ -13,9 +13,9 @@ class RedisFeeds:
     def __init__(self, server: Server) -> None:
         self._server = server
 
-    def follow(self, ids: Sequence[str], keep: int) -> list[Place]:
+    def follow(self, ids: Sequence[str], keep: int) -> list[FeedPosition]:
         ends = self._run("follow", ids[0], ids, keep // 1000)
-        return [Place(int(made), int(last)) for made, last in ends]
+        return [FeedPosition(int(made), int(last)) for made, last in ends]
 
     def add(self, broadcasts: Sequence[Broadcast]) -> None:
         self._run("add", broadcasts[0].id, broadcasts, MAX_VALUES)
@@ -23,7 +23,7 @@ class RedisFeeds:
     def read(self, wanted: Sequence[tuple[str, int]]) -> list[FeedPart]:
         return [
             FeedPart(
-                Place(int(made), int(last) - left) if made else None,
+                FeedPosition(int(made), int(last) - left) if made else None,
                 [from_bytes(value.partition(b"\t")[2]) for value in values],
                 left > 0,
                 bool(exists),

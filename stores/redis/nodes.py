@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ..contract.cluster import BOX_US, Beat, NodeRecord
+from ..contract.nodes import BOX_US, Beat, NodeRecord
 from ..contract.steps import in_steps
 from ..contract.text import from_bytes
 from .server import Server

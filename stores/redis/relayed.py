@@ -30,11 +30,11 @@ class RedisRelayed:
             for lane, its_calls in by_lane.items():
                 self._apply_in(lane, sender, its_calls, valid_until)
 
-    def receipt(self, lane: int, sender: str) -> int:
-        return self._server.run("receipt", lane, sender)
+    def receipt(self, partition: int, sender: str) -> int:
+        return self._server.run("receipt", partition, sender)
 
-    def retire(self, lane: int, receipts: Sequence[tuple[str, int]], keep: int) -> None:
-        self._server.run("retire", lane, keep, *(part for it in receipts for part in it))
+    def retire(self, partition: int, receipts: Sequence[tuple[str, int]], keep: int) -> None:
+        self._server.run("retire", partition, keep, *(part for it in receipts for part in it))
 
     def _apply_in(self, lane: int, sender: str, calls: list[Numbered], valid_until: int) -> None:
         at_once = CALL if type(calls[0].call) in (NewTimer, NewTask) else 1

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...messages import StoreUnavailable
-from ..contract.cluster import (
+from ..contract.spots import (
     LETTERS_A_LOOK,
     MAX_LETTERS,
     Change,
@@ -27,9 +27,9 @@ class RedisSpots:
     def __init__(self, server: Server) -> None:
         self._server = server
         self._layout = server.layout
-        self.lanes = server.layout.lanes
+        self.partitions = server.layout.lanes
 
-    def lane(self, id: str) -> int:
+    def partition(self, id: str) -> int:
         return self._layout.shard("", id) if self._layout.clustered else 0
 
     def create(self, spots: Sequence[NewSpot]) -> list[int]:
@@ -40,11 +40,11 @@ class RedisSpots:
         return [letters and list(map(from_bytes, letters)) for letters in results]
 
     def post(self, postings: Sequence[Posting]) -> list[Posted]:
-        lane, fields = self.lane(postings[0].id), (field for it in postings for field in it)
+        lane, fields = self.partition(postings[0].id), (field for it in postings for field in it)
         return list(map(Posted, self._server.run("post", lane, MAX_LETTERS, *fields)))
 
     def forward(self, parts: Sequence[Forwarding], valid_until: int) -> list[Forwarded]:
-        listed, lane = json.dumps(parts, ensure_ascii=False), self.lane(parts[0].id)
+        listed, lane = json.dumps(parts, ensure_ascii=False), self.partition(parts[0].id)
         if (rows := self._server.run("forward", lane, listed, MAX_LETTERS, valid_until)) is None:
             raise StoreUnavailable(STALE)
         return [Forwarded(receipt, Posted(posted)) for receipt, posted in rows]
@@ -53,36 +53,36 @@ class RedisSpots:
         rows = json.loads(from_bytes(self._batch("look", wanted, LETTERS_A_LOOK)))
         return [SpotRecord._make([*row[:9], row[10:], row[9]]) if row else None for row in rows]
 
-    def news(self, lane: int, boot: str, limit: int) -> list[str]:
-        return self._texts(lane, "news", boot, limit)
+    def news(self, partition: int, boot: str, limit: int) -> list[str]:
+        return self._texts(partition, "news", boot, limit)
 
-    def holdings(self, lane: int) -> list[Holding]:
-        flat = self._texts(lane, "holdings")
+    def holdings(self, partition: int) -> list[Holding]:
+        flat = self._texts(partition, "holdings")
         groups = (group.split("\t") for group in flat[::2])
         return [
             Holding(owner, type, int(n))
             for (owner, type), n in zip(groups, flat[1::2], strict=True)
         ]
 
-    def held(self, lane: int, owner: str, type: str, limit: int) -> list[str]:
-        return self._texts(lane, "held", owner, type, limit)[:limit]
+    def held(self, partition: int, owner: str, type: str, limit: int) -> list[str]:
+        return self._texts(partition, "held", owner, type, limit)[:limit]
 
-    def adopt(self, lane: int, owner: str, type: str, boot: str, limit: int) -> list[str]:
-        return self._texts(lane, "adopt", owner, type, boot, limit)
+    def adopt(self, partition: int, owner: str, type: str, boot: str, limit: int) -> list[str]:
+        return self._texts(partition, "adopt", owner, type, boot, limit)
 
-    def wake(self, lane: int, types: Sequence[str], boot: str, limit: int) -> Woken:
-        wait, *ids = self._server.run("spots", lane, "wake", boot, limit, *types)
+    def wake(self, partition: int, types: Sequence[str], boot: str, limit: int) -> Woken:
+        wait, *ids = self._server.run("spots", partition, "wake", boot, limit, *types)
         return Woken(list(map(from_bytes, ids)), wait)
 
-    def remind(self, lane: int, boot: str) -> None:
-        self._texts(lane, "remind", boot)
+    def remind(self, partition: int, boot: str) -> None:
+        self._texts(partition, "remind", boot)
 
-    def page(self, lane: int, after: str | None, limit: int) -> list[str]:
-        return self._texts(lane, "page", "-" if after is None else f"({after}", limit)
+    def page(self, partition: int, after: str | None, limit: int) -> list[str]:
+        return self._texts(partition, "page", "-" if after is None else f"({after}", limit)
 
     def _batch(self, action: str, rows: Sequence[Sequence[Any]], *args: Any) -> Any:
         listed = json.dumps(rows, ensure_ascii=False, separators=(",", ":"))
-        return self._server.run("spots", self.lane(rows[0][0]), action, listed, *args)
+        return self._server.run("spots", self.partition(rows[0][0]), action, listed, *args)
 
     def _texts(self, lane: int, action: str, *args: Any) -> list[str]:
         return list(map(from_bytes, self._server.run("spots", lane, action, *args)))

@@ -1,8 +1,8 @@
 """How the calls of an outbox or a spot take effect once, however often they come.
 
 Their sender numbers them, and sends none before those with a lower number have taken effect or have
-been given up. The store keeps a receipt for each sender and lane, which is the last number, and
-changes it in the same step that carries out the call.
+been given up. The store keeps a receipt for each sender and partition, which is the last number,
+and changes it in the same step that carries out the call.
 
 A receipt is dropped some time after its calls are done with. So each call says until when it is
 valid, which is well before that, and a sender that was frozen with it in hand is refused.
@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 from ...messages import StoreUnavailable
 from ..contract.backlog import NewTask
-from ..contract.cluster import MAX_LETTERS, Forwarded, Forwarding, Parking, Posted, Posting
 from ..contract.relayed import Cancel, Numbered
+from ..contract.spots import MAX_LETTERS, Forwarded, Forwarding, Parking, Posted, Posting
 from ..contract.timers import NewTimer
 
 STALE = "this delivery is stale, as its sender was frozen or the store's clock has jumped"

@@ -1,4 +1,4 @@
-"""Whose turn it is, in a queue with limits, for the stores that have SQL. lua/turns.lua is alike.
+"""Whose turn it is, in a queue with limits, for the SQL stores. lua/fairness.lua is alike.
 
 Such a queue's ready keys are sorted under their tenants. The table `tenant_turns` lists the tenants
 that have a ready key and are not paused, and a tenant at its limit waits there until a time. So a
@@ -42,7 +42,7 @@ class NextKey(NamedTuple):
     tasks: int  # that could be its batch
 
 
-class TurnTables(Protocol):
+class FairnessTables(Protocol):
     """Those of one queue, in one transaction."""
 
     def sort_some(self) -> tuple[list[str], bool]:
@@ -94,10 +94,10 @@ class _Candidate(NamedTuple):
     tasks: int
 
 
-class Turns:
+class Fairness:
     """One sorted queue, in one transaction."""
 
-    def __init__(self, tables: TurnTables, now: int, settings: Settings) -> None:
+    def __init__(self, tables: FairnessTables, now: int, settings: Settings) -> None:
         self._tables = tables
         self._now = now
         self._settings = settings

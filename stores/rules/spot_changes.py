@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ..contract.cluster import ASLEEP, Change, SpotRecord, Verb
+from ..contract.spots import ASLEEP, Change, SpotRecord, Verb
 
 
 class Found(NamedTuple):

@@ -13,7 +13,7 @@ from ..contract.steps import ROWS_A_STEP
 from ..contract.text import tenant_of
 from ..editing import KEYS_AN_EDIT
 from ..rules.edits import FOREVER
-from .fairness import IS_SORTED, turns_of
+from .fairness import IS_SORTED, fairness_of
 from .frontier import SECONDS_SO_FAR, Frontier
 from .keys import edit_keys
 from .leasing import FROM_RANK, RANK, READY, Leasing, ReadyRank
@@ -96,7 +96,7 @@ class Claims:
                 self._frontiers[queue].ended_at(following)
             return claimed._replace(wait=0) if start else claimed
         self._sorted.add(queue)
-        return _claim_in_turn(transaction, wanted, look) if is_exclusive else None
+        return _claim_sorted(transaction, wanted, look) if is_exclusive else None
 
     def _claim_in_order(
         self, transaction: Transaction, wanted: Wanted, look: _Look
@@ -138,7 +138,9 @@ def wait_to_claim(transaction: Transaction, queue: str) -> int | None:
     if look.settings.paused:
         return None
     return (
-        turns_of(transaction, queue, look.settings).wait(look.wait) if look.is_sorted else look.wait
+        fairness_of(transaction, queue, look.settings).wait(look.wait)
+        if look.is_sorted
+        else look.wait
     )
 
 
@@ -152,20 +154,20 @@ def _look(transaction: Transaction, queue: str, start: ReadyRank | None) -> _Loo
     return _Look._make([load_settings(settings), *fields, rank, seconds])
 
 
-def _claim_in_turn(transaction: Transaction, wanted: Wanted, look: _Look) -> Claimed:
+def _claim_sorted(transaction: Transaction, wanted: Wanted, look: _Look) -> Claimed:
     queue, key, limit = wanted.queue, wanted.key, wanted.limit
     recovered, buried = _end_waits(transaction, wanted, look, KEYS_AN_EDIT)
-    turns = turns_of(transaction, queue, look.settings)
-    turns.sort(also=[*map(tenant_of, recovered), *turns.rested()])
+    fairness = fairness_of(transaction, queue, look.settings)
+    fairness.sort(also=[*map(tenant_of, recovered), *fairness.rested()])
     if key is None:
-        chosen = turns.choose(wanted.keys, limit)
+        chosen = fairness.choose(wanted.keys, limit)
     else:
-        chosen = {key: turns.allowed_for(key, limit)}
+        chosen = {key: fairness.allowed_for(key, limit)}
     leasing = Leasing(transaction, wanted)
     leasing.lock_chosen({key: size for key, size in chosen.items() if size})
     claims = leasing.lease(is_sorted=True)
-    turns.spend({claim.key: len(claim.tasks) for claim in claims})
-    wait = turns.wait(_look(transaction, queue, None).wait)
+    fairness.spend({claim.key: len(claim.tasks) for claim in claims})
+    wait = fairness.wait(_look(transaction, queue, None).wait)
     return Claimed(claims, wait, buried, None, look.settings.start_within)
 
 

@@ -11,7 +11,7 @@ from typing import Any
 from ..contract.queues import WHOLE_QUEUE, Settings
 from ..contract.steps import ROWS_A_STEP
 from ..contract.text import tenant_of
-from ..rules.fairness import Head, NextKey, Order, TurnPlace, Turns
+from ..rules.fairness import Fairness, Head, NextKey, Order, TurnPlace
 from ..rules.limits import Running, Starts
 from .leasing import RANK, READY
 from .queries import AT_PLACES, SKIP_LOCKED, TENANT
@@ -66,8 +66,8 @@ SELECT CASE WHEN EXISTS ({_NEXT_TENANTS}) OR EXISTS ({_STALE}) THEN 0
 """
 
 
-def turns_of(transaction: Transaction, queue: str, settings: Settings) -> Turns:
-    return Turns(_Tables(transaction, queue), transaction.now, settings)
+def fairness_of(transaction: Transaction, queue: str, settings: Settings) -> Fairness:
+    return Fairness(_Tables(transaction, queue), transaction.now, settings)
 
 
 class _Tables:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ..contract.feeds import GAP, MAX_VALUES, Broadcast, FeedPart, Place
+from ..contract.feeds import GAP, MAX_VALUES, Broadcast, FeedPart, FeedPosition
 from ..contract.steps import ROWS_A_STEP
 from ..contract.text import to_bytes
 from ..contract.wakeups import FeedGrew
@@ -28,14 +28,14 @@ class SqlFeeds:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def follow(self, ids: Sequence[str], keep: int) -> list[Place]:
-        def work(transaction: Transaction) -> list[Place]:
+    def follow(self, ids: Sequence[str], keep: int) -> list[FeedPosition]:
+        def work(transaction: Transaction) -> list[FeedPosition]:
             new = {"made": transaction.now, "last": 0, "until": transaction.now + keep}
             transaction.insert("spot_feeds", [new | {"spot": id} for id in sorted(ids)], _FOLLOW)
             feeds = transaction.ask(_LOCK, ids=list(ids))
             sql = f"DELETE FROM feed_items WHERE {_LISTED} AND at < %(now)s - %(keep)s"
             transaction.ask(sql, ids=list(ids), keep=keep)
-            ends = {id: Place(made, last) for id, made, last, _ in feeds.rows}
+            ends = {id: FeedPosition(made, last) for id, made, last, _ in feeds.rows}
             return [ends[id] for id in ids]
 
         return self._database.write(work, sync=False)
@@ -71,4 +71,4 @@ def _part_of(rows: Sequence[Row]) -> FeedPart:
     if made is None:
         return FeedPart(None, (), False, bool(exists))
     values, end = [row[4] for row in rows if row[3] is not None], number or last
-    return FeedPart(Place(made, end), values, end < last, bool(exists))
+    return FeedPart(FeedPosition(made, end), values, end < last, bool(exists))

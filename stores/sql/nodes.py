@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ..contract.cluster import BOX_US, Beat, NodeRecord
+from ..contract.nodes import BOX_US, Beat, NodeRecord
 from ..contract.steps import ROWS_A_STEP
 from ..contract.text import to_bytes
 from ..contract.wakeups import BoxFilled, SpotsOrphaned

@@ -7,7 +7,7 @@ from ..contract.scope import Scope
 from ..contract.steps import ROWS_A_STEP
 from ..contract.tasks import State
 from ..contract.wakeups import LeasesRevoked
-from .fairness import turns_of
+from .fairness import fairness_of
 from .queries import AT_PLACES, ID_HASH, TENANT, delete_step, within
 from .settings import ask_settings, lock_queue
 from .transaction import Transaction
@@ -55,7 +55,7 @@ def purge_queued(transaction: Transaction, scope: Scope) -> tuple[Purged, bool]:
     transaction.delete("task_keys", emptied)
     sql = "DELETE FROM stale_tenants WHERE queue = %(queue)s AND tenant = %(tenant)s"
     transaction.ask(sql, **values)
-    turns_of(transaction, queue, read_settings()).place([scope.tenant or ""])
+    fairness_of(transaction, queue, read_settings()).place([scope.tenant or ""])
     ago = min((row[-1] for row in keys if row[-1] is not None), default=None)
     if ago is not None:
         transaction.wake(LeasesRevoked(queue))

@@ -7,7 +7,7 @@ from typing import Any
 from ..contract.queues import UNLIMITING, Settings
 from ..contract.steps import ROWS_A_STEP
 from ..contract.wakeups import LeasesRevoked, WorkReady
-from .fairness import IS_SORTED, turns_of
+from .fairness import IS_SORTED, fairness_of
 from .queries import TENANT, among
 from .settings import ask_settings, lock_queue
 from .transaction import Database, Transaction
@@ -61,7 +61,7 @@ class SqlQueues:
         def change(transaction: Transaction, settings: Settings) -> bool:
             changed = transaction.ask(_PAUSE if paused else _RESUME, queue=queue, tenant=tenant)
             save_settings(transaction, queue, settings)
-            turns_of(transaction, queue, settings).place([tenant])
+            fairness_of(transaction, queue, settings).place([tenant])
             return changed.count > 0
 
         yield from self._change(queue, change)
@@ -83,7 +83,7 @@ class SqlQueues:
             settings = _lock(transaction, queue)
             transaction.wake(WorkReady(queue))
             is_sorted = transaction.ask(f"SELECT {IS_SORTED}", queue=queue).value
-            return bool(is_sorted) and turns_of(transaction, queue, settings).sort()
+            return bool(is_sorted) and fairness_of(transaction, queue, settings).sort()
 
         under_lease, more = self._database.write(first_step)
         yield under_lease
@@ -109,6 +109,6 @@ def _place_again(transaction: Transaction, queue: str, first: str) -> str | None
     """Some tenants, from that one on. Returns where to go on."""
     settings = _lock(transaction, queue)
     if tenants := transaction.ask(_TENANTS, queue=queue, first=first).column:
-        turns_of(transaction, queue, settings).place(tenants)
+        fairness_of(transaction, queue, settings).place(tenants)
         transaction.wake(WorkReady(queue))
     return tenants[-1] if len(tenants) == ROWS_A_STEP else None

@@ -67,11 +67,11 @@ class SqlRelayed:
 
         self._database.write(work)
 
-    def receipt(self, lane: int, sender: str) -> int:
+    def receipt(self, partition: int, sender: str) -> int:
         rows = self._database.peek(lambda tx: tx.ask(_NUMBERS, senders=[sender]).rows)
         return rows[0][1] if rows else 0
 
-    def retire(self, lane: int, receipts: Sequence[tuple[str, int]], keep: int) -> None:
+    def retire(self, partition: int, receipts: Sequence[tuple[str, int]], keep: int) -> None:
         last = dict(receipts)
 
         def work(transaction: Transaction) -> None:

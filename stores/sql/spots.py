@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from ..contract.cluster import (
+from ..contract.spots import (
     ASLEEP,
     LETTERS_A_LOOK,
     Change,
@@ -89,12 +89,12 @@ Counts = Counter[tuple[str, str]]  # by owner and type
 
 
 class SqlSpots:
-    lanes = (0,)
+    partitions = (0,)
 
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def lane(self, id: str) -> int:
+    def partition(self, id: str) -> int:
         return 0
 
     def create(self, spots: Sequence[NewSpot]) -> list[int]:
@@ -142,7 +142,7 @@ class SqlSpots:
         found = self._database.read(lambda tx: tx.each(_LOOK, given, Step(["body", "state"])))
         return [*map(record_from, found)]
 
-    def news(self, lane: int, boot: str, limit: int) -> list[str]:
+    def news(self, partition: int, boot: str, limit: int) -> list[str]:
         def work(transaction: Transaction) -> list[str]:
             rows = transaction.ask(f"{_NEWS} FOR UPDATE", boot=boot, limit=limit).rows
             sql = f"DELETE FROM spot_news WHERE {AT_PLACES}"
@@ -152,15 +152,15 @@ class SqlSpots:
         has_any = self._database.peek(lambda tx: tx.ask(_NEWS, boot=boot, limit=1).rows)
         return self._database.write(work, sync=False) if has_any else []
 
-    def holdings(self, lane: int) -> list[Holding]:
+    def holdings(self, partition: int) -> list[Holding]:
         sql = "SELECT owner, type, spots FROM spot_counts ORDER BY owner, type"
         return [Holding(*row) for row in self._database.peek(lambda tx: tx.ask(sql).rows)]
 
-    def held(self, lane: int, owner: str, type: str, limit: int) -> list[str]:
+    def held(self, partition: int, owner: str, type: str, limit: int) -> list[str]:
         values = {"owner": owner, "type": type, "limit": limit}
         return self._database.read(lambda transaction: transaction.ask(_HELD, **values).column)
 
-    def adopt(self, lane: int, owner: str, type: str, boot: str, limit: int) -> list[str]:
+    def adopt(self, partition: int, owner: str, type: str, boot: str, limit: int) -> list[str]:
         def work(transaction: Transaction) -> list[str]:
             group = {"owner": owner, "type": type}
             ids = transaction.ask(f"{_HELD} FOR UPDATE SKIP LOCKED", **group, limit=limit).column
@@ -175,7 +175,7 @@ class SqlSpots:
 
         return self._database.write(work)
 
-    def wake(self, lane: int, types: Sequence[str], boot: str, limit: int) -> Woken:
+    def wake(self, partition: int, types: Sequence[str], boot: str, limit: int) -> Woken:
         given = [{"type": type} for type in types]
 
         def wait(transaction: Transaction) -> int | None:
@@ -196,10 +196,10 @@ class SqlSpots:
         first = self._database.peek(wait)
         return Woken([], first) if first is None or first > 0 else self._database.write(work)
 
-    def remind(self, lane: int, boot: str) -> None:
+    def remind(self, partition: int, boot: str) -> None:
         self._database.write(lambda transaction: transaction.ask(_REMIND, boot=boot), sync=False)
 
-    def page(self, lane: int, after: str | None, limit: int) -> list[str]:
+    def page(self, partition: int, after: str | None, limit: int) -> list[str]:
         beyond = "true" if after is None else "id > %(after)s"
         sql = f"SELECT id FROM spot_records WHERE {beyond} ORDER BY id LIMIT %(limit)s"
         return self._database.read(lambda tx: tx.ask(sql, after=after, limit=limit).column)

@@ -25,10 +25,10 @@ class SqlStore:
         return False
 
     @property
-    def lanes(self) -> int:
+    def partitions(self) -> int:
         return 1
 
-    def lane(self, queue: str, key: str) -> int:
+    def partition(self, queue: str, key: str) -> int:
         return 0
 
 

@@ -1,4 +1,4 @@
-"""Turns the shared code's SQL, which is PostgreSQL's, into SQLite's."""
+"""Fairness the shared code's SQL, which is PostgreSQL's, into SQLite's."""
 
 import re
 

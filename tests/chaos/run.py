@@ -89,7 +89,8 @@ class World(contextlib.ExitStack):
 
     def spawn(self, module, *args):
         words = [sys.executable, "-m", f"chaos.{module}", self.store, *map(str, args)]
-        environment = os.environ | {"PYTHONPATH": f"{self.folder}:{Path(__file__).parent.parent}"}
+        tests = Path(__file__).parent.parent
+        environment = os.environ | {"PYTHONPATH": f"{self.folder}:{tests}:{tests / 'support'}"}
         process = subprocess.Popen(
             words, cwd=self.folder, env=environment, stdout=self.events, stderr=self.errors
         )

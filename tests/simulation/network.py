@@ -74,7 +74,7 @@ class Network:
 class Connection:
     """A `Store`, as one process sees it."""
 
-    troubled, is_partitioned, lanes, times_emptied = False, False, 1, 0
+    troubled, is_partitioned, partitions, times_emptied = False, False, 1, 0
 
     def __init__(self, network, process, on_wake):
         self.network, self.process, self.on_wake = network, process, on_wake
@@ -82,7 +82,7 @@ class Connection:
         self.failure_rate, self.failures = 0, FAILURES
         self.lost_a_lease_at = []
         self._calls = 0
-        self.lane = network.store.lane
+        self.partition = network.store.partition
         for name in ("timers", "backlog", "queues", "tasks", "nodes", "spots", "records"):
             setattr(self, name, _Part(self, name))
         self.relayed, self.feeds = _Part(self, "relayed"), _Part(self, "feeds")
@@ -166,7 +166,7 @@ class _Part:
 
     def __getattr__(self, name):
         member = getattr(getattr(self._connection.network.store, self._name), name)
-        if callable(member) and name != "lane":
+        if callable(member) and name != "partition":
             member = functools.partial(self._connection.call, f"{self._name}.{name}", member)
         setattr(self, name, member)
         return member

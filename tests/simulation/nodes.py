@@ -13,8 +13,8 @@ from tickwright.actors import (
     SpotHost,
     every,
 )
-from tickwright.actors.client.link import StoreLink
-from tickwright.actors.runtime.waits import Reply
+from tickwright.actors.client.connection.link import StoreLink
+from tickwright.actors.runtime.waiting.waits import Reply
 from tickwright.messages import NodeNameTaken
 from tickwright.stores.outbox.table import SQLITE, OutboxTable
 

@@ -1,8 +1,8 @@
 """Faults of the protocol, planted one at a time, to show that the simulation finds such things."""
 
-from tickwright.actors.client import node_lease
-from tickwright.actors.runtime.pool import Pool
-from tickwright.actors.runtime.shortages import Shortages
+from tickwright.actors.client.connection import node_lease
+from tickwright.actors.runtime.execution.pool import Pool
+from tickwright.actors.runtime.execution.shortages import Shortages
 from tickwright.actors.spots.durable import held, keeper, life, outgoing, signals
 from tickwright.actors.spots.durable.rewinds import Rewinds
 from tickwright.actors.spots.durable.spot import DurableSpot

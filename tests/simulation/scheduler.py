@@ -5,9 +5,9 @@ import itertools
 
 from greenlet import getcurrent, greenlet
 
-from tickwright.actors.runtime.clock import Clock
-from tickwright.actors.runtime.scheduler import Scheduler
-from tickwright.actors.runtime.waits import Wait
+from tickwright.actors.runtime.time.clock import Clock
+from tickwright.actors.runtime.waiting.scheduler import Scheduler
+from tickwright.actors.runtime.waiting.waits import Wait
 
 SECOND = 10**9
 EPOCH = 2_208_988_800 * SECOND  # 2040-01-01

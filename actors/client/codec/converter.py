@@ -20,7 +20,7 @@ from typing import Any
 import cattrs
 from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn, override
 
-from .. import record_classes as records
+from ..values import record_classes as records
 from . import factories, models
 from .sameness import check_same
 from .scalars import PLAIN, SCALARS, TOO_BIG, check_size

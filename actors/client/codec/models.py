@@ -14,7 +14,7 @@ from collections.abc import Iterator, Mapping
 from datetime import datetime
 from typing import Any
 
-from .. import record_classes as records
+from ..values import record_classes as records
 from . import factories
 from .scalars import PLAIN, in_zone, zone_of
 from .unknown import UnknownFields

@@ -7,7 +7,7 @@ from datetime import datetime
 from numbers import Number
 from typing import Any
 
-from .. import record_classes as records
+from ..values import record_classes as records
 from . import factories
 from .scalars import PLAIN, zone_of
 

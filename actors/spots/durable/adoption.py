@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ....messages import SpotsAdopted
-from ....stores.contract.cluster import ASLEEP, Holding, Parking, VersionedType
+from ....stores.contract.spots import ASLEEP, Holding, Parking, VersionedType
 from ...actor import Context
-from ...client.node_lease import Peer
-from ...runtime.clock import NEVER
+from ...client.connection.node_lease import Peer
+from ...runtime.time.clock import NEVER
 from .agenda import Agenda
 from .held import HeldSpots
 from .news import News
@@ -38,7 +38,7 @@ class Origin(NamedTuple):
 
 
 class _Group(NamedTuple):
-    lane: int
+    partition: int
     holding: Holding
 
 
@@ -62,7 +62,7 @@ class Adoption:
         self._origins: dict[str, Origin] = {}  # of spots that are yet to be looked at
         self._seen_at: dict[VersionedType, int] = {}  # by type: since when it has had orphans
         self._missed = 0
-        self.lanes_with_sleepers: list[int] = []  # of types that this node knows
+        self.partitions_with_sleepers: list[int] = []  # of types that this node knows
 
     def take_origin(self, id: str) -> Origin:
         return self._origins.pop(id, Origin())
@@ -75,22 +75,30 @@ class Adoption:
         round, now = self._round, self._now()
         spots, boot = round.store.spots, round.boot
         # The owners first: a boot that is listed there and not among the nodes is dead for good.
-        by_lane = {lane: round.attempt(spots.holdings, lane) for lane in spots.lanes}
+        by_partition = {
+            partition: round.attempt(spots.holdings, partition) for partition in spots.partitions
+        }
         nodes = round.peers()
         if not nodes or boot not in (alive := {node.boot for node in nodes}):
             return NEVER
-        groups = [_Group(lane, each) for lane, some in by_lane.items() for each in some or ()]
+        groups = [
+            _Group(partition, each)
+            for partition, some in by_partition.items()
+            for each in some or ()
+        ]
         knows = self._held.lease.role.knows
         asleep = (group for group in groups if group.holding.owner == ASLEEP)
-        self.lanes_with_sleepers = [
-            it.lane for it in asleep if knows(VersionedType.of(it.holding.type))
+        self.partitions_with_sleepers = [
+            it.partition for it in asleep if knows(VersionedType.of(it.holding.type))
         ]
         groups = [group for group in groups if group.holding.owner != ASLEEP]
         loads = Counter[str]()
         for _, holding in groups:
             loads[holding.owner] += holding.spots
         self._check_count(loads[boot])
-        if round.former_boots and not self._reclaim(groups, complete=None not in by_lane.values()):
+        if round.former_boots and not self._reclaim(
+            groups, complete=None not in by_partition.values()
+        ):
             return NEVER
 
         again = now + 1000 * min(node.left for node in nodes)
@@ -153,11 +161,13 @@ class Adoption:
 
     def _take(self, group: _Group, count: int) -> list[str]:
         round, ids = self._round, list[str]()
-        lane, (owner, spot_type, _) = group
+        partition, (owner, spot_type, _) = group
         # A call may give fewer than that, as it leaves out those that a sender has locked.
         steps = iter(lambda: min(count - len(ids), _STEP), 0)
         for step in round.in_time(steps):
-            some = round.attempt(round.store.spots.adopt, lane, owner, spot_type, round.boot, step)
+            some = round.attempt(
+                round.store.spots.adopt, partition, owner, spot_type, round.boot, step
+            )
             if not some:
                 break
             ids += some

@@ -15,7 +15,8 @@ from ....messages import (
     TimersRedefined,
 )
 from ....stores.contract import text
-from ....stores.contract.cluster import (
+from ....stores.contract.feeds import GAP
+from ....stores.contract.spots import (
     Change,
     NewSpot,
     Parking,
@@ -24,8 +25,7 @@ from ....stores.contract.cluster import (
     Verb,
     VersionedType,
 )
-from ....stores.contract.feeds import GAP
-from ...runtime.waits import Reply
+from ...runtime.waiting.waits import Reply
 from .. import side_tasks
 from ..capture import reconcile
 from ..relocation import refusal_of
@@ -34,7 +34,7 @@ from ..steps import Step, StepKind
 from ..turns import HostedSpots, SpotCell
 from .adoption import Adoption, Origin
 from .agenda import Agenda
-from .extras import Ending, Extras
+from .checkpoint_extras import Ending, Extras
 from .held import HeldSpots
 from .letters import Letters
 from .overdue import WaitingMail
@@ -88,7 +88,7 @@ class Arrivals:
         round, held, waiting = self._round, self._held, self._to_create
         # One whose namesake is still being deleted waits for that.
         ready = [spot for spot in waiting if spot.id not in held.by_id]
-        for spots in round.by_lane(ready, lambda s: s.id, lambda s: len(waiting[s].state)):
+        for spots in round.by_partition(ready, lambda s: s.id, lambda s: len(waiting[s].state)):
             new = [waiting[spot]._replace(owner=round.boot) for spot in spots]
             epochs = round.attempt(round.store.spots.create, new)
             for spot, epoch in zip(spots, epochs or (), strict=False):
@@ -99,9 +99,11 @@ class Arrivals:
                 else:
                     held.apply(spot, Denied(SpotExists(f"spot {spot.cell.id!r} already exists")))
             if epochs is None:
-                lane = round.store.spots.lane
-                down = lane(spots[0].id)
-                self._deny([spot for spot in ready if spot in waiting and lane(spot.id) == down])
+                partition = round.store.spots.partition
+                down = partition(spots[0].id)
+                self._deny(
+                    [spot for spot in ready if spot in waiting and partition(spot.id) == down]
+                )
 
     def deny_all(self) -> None:
         """For when the store is failing."""
@@ -147,7 +149,7 @@ class Arrivals:
     def write_refusals(self) -> None:
         round, refusals, self._refusals = self._round, self._refusals, []
         unwritten = dict.fromkeys(change.id for change in refusals)
-        for changes in round.by_lane(refusals, lambda change: change.id):
+        for changes in round.by_partition(refusals, lambda change: change.id):
             if round.succeeds(round.store.spots.change, changes):
                 for change in changes:
                     unwritten.pop(change.id, None)

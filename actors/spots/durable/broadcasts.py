@@ -118,7 +118,7 @@ class Broadcasts:
             steps = {id: feed.values.take_step() for id, feed in feeds.items()}
         parts = [Broadcast(id, feeds[id].epoch, values) for id, values in steps.items()]
         tried: list[str] = []
-        for step in round.by_lane(parts, _id_of, _size_of):
+        for step in round.by_partition(parts, _id_of, _size_of):
             is_stored = round.succeeds(round.store.feeds.add, step)
             steps |= {part.id: [] if is_stored else [GAP] for part in step}
             tried += map(_id_of, step)

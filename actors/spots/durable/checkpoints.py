@@ -3,7 +3,7 @@
 import functools
 import itertools
 
-from ...runtime.waits import Reply
+from ...runtime.waiting.waits import Reply
 from ..steps import Step, StepKind
 from .held import HeldSpots
 from .rounds import STEP

@@ -7,10 +7,10 @@ from typing import NamedTuple
 from ....messages import DeadLetter, InvalidValue, SendToSpot
 from ....stores.contract import text
 from ....stores.contract.backlog import NewTask
-from ....stores.contract.cluster import Forwarding, NewSpot, Posted
 from ....stores.contract.relayed import Numbered
+from ....stores.contract.spots import Forwarding, NewSpot, Posted
 from ....stores.contract.steps import ROW_BYTES, in_steps
-from ...client.messenger import Envelope
+from ...client.connection.messenger import Envelope
 from ..services import HostServices
 from .letters import PARKED, parked_entry
 from .life import Phase
@@ -33,9 +33,9 @@ class _Letters(NamedTuple):
 
 
 class _Tasks(NamedTuple):
-    """The next step of what one spot has for a lane."""
+    """The next step of what one spot has for a partition."""
 
-    lane: int
+    partition: int
     spot: DurableSpot
     outgoing: Outgoing
     tasks: list[Numbered]
@@ -86,9 +86,11 @@ class Deliveries:
                     yield spot
         round = self._round
         for some in round.in_time(tasks):
-            round.attempt_in(some.lane, self._publish_all, some.spot, some.outgoing, some.tasks)
+            round.attempt_in(
+                some.partition, self._publish_all, some.spot, some.outgoing, some.tasks
+            )
         letters.sort(key=lambda each: each.place)  # so that a spot with many holds up no other
-        for step in round.by_lane(letters, lambda each: each.forwarding.id, _size_of):
+        for step in round.by_partition(letters, lambda each: each.forwarding.id, _size_of):
             round.attempt(self._forward, step)
 
     def poll(self) -> None:
@@ -101,36 +103,42 @@ class Deliveries:
         self.retire()
 
     def retire(self) -> None:
-        round, lanes = self._round, dict[int, list[tuple[str, int]]]()
-        for (lane, sender), last in self._to_retire.items():
-            lanes.setdefault(lane, []).append((sender, last))
-        steps = ((lane, step) for lane, its in lanes.items() for step in in_steps(its, lambda _: 0))
-        for lane, step in round.in_time(steps):
-            if round.attempt_in(lane, round.store.relayed.retire, lane, step, _RECEIPT_US):
+        round, partitions = self._round, dict[int, list[tuple[str, int]]]()
+        for (partition, sender), last in self._to_retire.items():
+            partitions.setdefault(partition, []).append((sender, last))
+        steps = (
+            (partition, step)
+            for partition, its in partitions.items()
+            for step in in_steps(its, lambda _: 0)
+        )
+        for partition, step in round.in_time(steps):
+            if round.attempt_in(
+                partition, round.store.relayed.retire, partition, step, _RECEIPT_US
+            ):
                 for sender, _ in step:
-                    del self._to_retire[Receipt(lane, sender)]
+                    del self._to_retire[Receipt(partition, sender)]
 
     def _gather(
         self, spot: DurableSpot, outgoing: Outgoing, letters: list[_Letters], tasks: list[_Tasks]
     ) -> bool:
         """Returns whether the spot has any that can go now."""
-        by_lane, by_target = dict[int, list[Numbered]](), dict[str, list[tuple[int, str]]]()
+        by_partition, by_target = dict[int, list[Numbered]](), dict[str, list[tuple[int, str]]]()
         for number, parcel in outgoing.deliverable():
             if isinstance(parcel, NewTask):
-                lane = self._round.store.lane(parcel.queue, parcel.key)
-                by_lane.setdefault(lane, []).append(Numbered(number, parcel))
+                partition = self._round.store.partition(parcel.queue, parcel.key)
+                by_partition.setdefault(partition, []).append(Numbered(number, parcel))
             elif parcel.target not in self._delayed.get(spot, ()):
                 by_target.setdefault(parcel.target, []).append((number, parcel.content))
-        for lane, its_tasks in by_lane.items():
+        for partition, its_tasks in by_partition.items():
             step = next(
                 in_steps(its_tasks, lambda task: len(outgoing.parcels[task.number].content))
             )
-            tasks.append(_Tasks(lane, spot, outgoing, step))
+            tasks.append(_Tasks(partition, spot, outgoing, step))
         for place, (target, its_letters) in enumerate(by_target.items()):
             step = next(in_steps(its_letters, lambda letter: len(letter[1])))
             forwarding = Forwarding(target, f"{outgoing.sender}>{target}", step)
             letters.append(_Letters(place, spot, outgoing, forwarding))
-        return bool(by_lane or by_target)
+        return bool(by_partition or by_target)
 
     def _publish_all(self, spot: DurableSpot, outgoing: Outgoing, tasks: list[Numbered]) -> None:
         try:
@@ -155,7 +163,7 @@ class Deliveries:
     ) -> None:
         store = self._round.store
         store.relayed.apply(sender, tasks, self._valid_until)
-        receipt = Receipt(store.lane(*tasks[0].call[:2]), sender)
+        receipt = Receipt(store.partition(*tasks[0].call[:2]), sender)
         self._note_delivery(spot, outgoing, [task.number for task in tasks], [receipt, *more])
 
     def _forward(self, step: list[_Letters]) -> None:
@@ -165,7 +173,7 @@ class Deliveries:
         for each, (last, posted) in zip(step, results, strict=True):
             target, sender, letters = each.forwarding
             if taken := [number for number, _ in letters if number <= last]:
-                receipt = Receipt(store.spots.lane(target), sender)
+                receipt = Receipt(store.spots.partition(target), sender)
                 self._note_delivery(each.spot, each.outgoing, taken, [receipt])
             elif posted is Posted.FULL:
                 self._delayed.setdefault(each.spot, set()).add(target)
@@ -180,7 +188,7 @@ class Deliveries:
 
     def _park_first(self, letters: _Letters) -> None:
         _, spot, outgoing, (target, sender, ((number, body), *_)) = letters
-        receipt = Receipt(self._round.store.spots.lane(target), sender)
+        receipt = Receipt(self._round.store.spots.partition(target), sender)
         parked = Numbered(number, self._parked(target, body))
         self._publish(spot, outgoing, f"{sender}\tparked", [parked], receipt)
         message = self._context.link.messenger.message_of(Envelope.load(body))

@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 from ....messages import InvalidValue, RelocateSpot, SpotState, StoreError, StoreUnavailable
 from ....stores.contract import text
-from ....stores.contract.cluster import ASLEEP
+from ....stores.contract.spots import ASLEEP
 from ....stores.contract.wakeups import Missed, SpotNews, SpotsOrphaned, WakeUp
-from ...client.node_lease import Membership, Role
-from ...client.outage import Outage
-from ...runtime.clock import NEVER, ManualClock, nanoseconds
-from ...runtime.serial import SerialJob
-from ...runtime.ticker import Alarm
-from ...runtime.waits import Reply
+from ...client.connection.node_lease import Membership, Role
+from ...client.connection.outage import Outage
+from ...runtime.execution.serial import SerialJob
+from ...runtime.time.clock import NEVER, ManualClock, nanoseconds
+from ...runtime.time.ticker import Alarm
+from ...runtime.waiting.waits import Reply
 from ..spot import Spot
 from ..turns import HostedSpots, SpotCell
 from .adoption import Adoption
@@ -141,9 +141,9 @@ class Keeper:
 
     def _hear(self, wakeup: WakeUp) -> None:
         if type(wakeup) is SpotNews and wakeup.boot == self._round.boot:
-            self._agenda.later(self._news.waiting.add, wakeup.lane)
+            self._agenda.later(self._news.waiting.add, wakeup.partition)
         elif type(wakeup) is SpotNews and wakeup.boot == ASLEEP:
-            self._agenda.later(self._sleep.expect, [wakeup.lane])
+            self._agenda.later(self._sleep.expect, [wakeup.partition])
         elif type(wakeup) is Missed:  # the connection was lost
             self._agenda.later(self._records.rewinds.suspect)
             self._agenda.later(self._agenda.poll_now)
@@ -192,7 +192,7 @@ class Keeper:
             agenda.poll_at = min(now + _POLL, self._sweep_by)
             self._news.expect_all()
             self._moves.check_targets()
-            self._sleep.expect(self._adoption.lanes_with_sleepers)
+            self._sleep.expect(self._adoption.partitions_with_sleepers)
             self._deliveries.poll()
         self._sleep.wake_due()
         self._news.fetch()
@@ -226,7 +226,7 @@ class Keeper:
         if not self._deliveries.is_idle:
             self._lease.renew()  # the store's clock may have jumped, so that deliveries seem stale
         retry_at = self._outage.failed(self._round.errors[0])
-        # With many lanes, one that is down must not slow the others.
+        # With many partitions, one that is down must not slow the others.
         self._retry_at = retry_at if not self._round.store.is_partitioned else 0
         self._agenda.poll_at = min(self._agenda.poll_at, retry_at)
 

@@ -19,14 +19,14 @@ from ....messages import (
     TickwrightError,
 )
 from ....stores.contract.backlog import NewTask
-from ....stores.contract.cluster import LETTERS_A_LOOK, Posted, Posting, SpotRecord
+from ....stores.contract.spots import LETTERS_A_LOOK, Posted, Posting, SpotRecord
 from ....stores.contract.steps import CLAIM_BYTES, in_steps
 from ...actor import Context
-from ...client.messenger import Envelope, Kind, Start, split_time
-from ...client.nodes import peers
-from ...client.parked_spots import still_queued, why_no_answer
-from ...client.stored_tasks import task_content
-from ...runtime.waits import Reply
+from ...client.connection.messenger import Envelope, Kind, Start, split_time
+from ...client.nodes.nodes import peers
+from ...client.spots.parked import still_queued, why_no_answer
+from ...client.values.stored_tasks import task_content
+from ...runtime.waiting.waits import Reply
 from ..steps import Mail, Step, StepKind
 from .agenda import Agenda
 from .rounds import Round

@@ -13,8 +13,8 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from ....stores.contract import text
-from ....stores.contract.cluster import Change, SpotRecord, Verb
-from ...client.messenger import Start
+from ....stores.contract.spots import Change, SpotRecord, Verb
+from ...client.connection.messenger import Start
 from . import signals as s
 from .signals import Checkpoint, Effect, Event, Move
 

@@ -17,10 +17,10 @@ from ....messages import (
 )
 from ....stores.contract import text
 from ...actor import Context
-from ...client.node_lease import Peer
-from ...client.nodes import loads
-from ...runtime.clock import NEVER, nanoseconds
-from ...runtime.waits import Reply
+from ...client.connection.node_lease import Peer
+from ...client.nodes.nodes import loads
+from ...runtime.time.clock import NEVER, nanoseconds
+from ...runtime.waiting.waits import Reply
 from ..turns import SpotCell
 from .agenda import Agenda
 from .held import HeldSpots

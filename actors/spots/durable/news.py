@@ -8,27 +8,27 @@ class News:
     """To fetch news takes it away. So if a reply is lost, all that we own is made news again."""
 
     def __init__(self, round: Round, agenda: Agenda) -> None:
-        self.waiting: set[int] = set()  # lanes that may have some
-        self._in_doubt: set[int] = set()  # lanes whose news may have been lost
+        self.waiting: set[int] = set()  # partitions that may have some
+        self._in_doubt: set[int] = set()  # partitions whose news may have been lost
         self._round = round
         self._agenda = agenda
 
     def expect_all(self) -> None:
-        self.waiting.update(self._round.store.spots.lanes)
+        self.waiting.update(self._round.store.spots.partitions)
 
     def doubt_all(self) -> None:
-        self._in_doubt.update(self._round.store.spots.lanes)
+        self._in_doubt.update(self._round.store.spots.partitions)
 
     def fetch(self) -> None:
         round, spots = self._round, self._round.store.spots
-        for lane in sorted(self._in_doubt):
-            if round.succeeds(spots.remind, lane, round.boot):
-                self._in_doubt.remove(lane)
-                self.waiting.add(lane)
-        for lane in sorted(self.waiting):
-            ids = round.attempt(spots.news, lane, round.boot, STEP)
+        for partition in sorted(self._in_doubt):
+            if round.succeeds(spots.remind, partition, round.boot):
+                self._in_doubt.remove(partition)
+                self.waiting.add(partition)
+        for partition in sorted(self.waiting):
+            ids = round.attempt(spots.news, partition, round.boot, STEP)
             if ids is None:
-                self._in_doubt.add(lane)
+                self._in_doubt.add(partition)
             if ids is None or len(ids) < STEP:
-                self.waiting.remove(lane)
+                self.waiting.remove(partition)
             self._agenda.look_at(ids or ())

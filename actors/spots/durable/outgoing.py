@@ -27,7 +27,7 @@ class Progress(NamedTuple):
 class Receipt(NamedTuple):
     """One that the store keeps for this spot. See `stores/rules/deliveries.py`."""
 
-    lane: int
+    partition: int
     sender: str
 
 

@@ -8,7 +8,7 @@ it was sent have their turns.
 import copy
 from collections.abc import Callable
 
-from ....stores.contract.cluster import MAX_LETTERS
+from ....stores.contract.spots import MAX_LETTERS
 from ..steps import Step, StepKind
 from ..turns import SpotCell
 

@@ -4,8 +4,8 @@ import functools
 from collections import Counter
 from collections.abc import Callable, Mapping
 
-from ...client.node_lease import Peer
-from ...client.nodes import loads
+from ...client.connection.node_lease import Peer
+from ...client.nodes.nodes import loads
 from .held import HeldSpots
 from .moves import Moves
 from .rounds import Round

@@ -4,7 +4,7 @@ import itertools
 import logging
 from collections.abc import Callable
 
-from ....stores.contract.cluster import SpotRecord, Verb
+from ....stores.contract.spots import SpotRecord, Verb
 from .agenda import Agenda
 from .arrivals import Arrivals
 from .held import HeldSpots
@@ -48,13 +48,13 @@ class Records:
         due = [spot for spot in self._held.to_write if self._is_ready(spot)]
         self._agenda.look_at(spot.id for spot in due if self.rewinds.is_in_doubt(spot))
         ready = [spot for spot in due if not self.rewinds.is_in_doubt(spot)]
-        for spots in round.by_lane(ready, lambda spot: spot.id, _size):
+        for spots in round.by_partition(ready, lambda spot: spot.id, _size):
             self._write_together(spots)
         self._arrivals.write_refusals()
 
     def read(self) -> None:
         round, held, wanted = self._round, self._held, self._agenda.to_look_at
-        for ids in round.by_lane(list(wanted), str):
+        for ids in round.by_partition(list(wanted), str):
             spots = [held.by_id.get(id) for id in ids]
             last_read = (spot and self.rewinds.last_read(spot) for spot in spots)
             asked = list(zip(ids, last_read, strict=True))

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import attrs
 
-from ....stores.contract.cluster import MAX_LETTERS, SpotRecord
+from ....stores.contract.spots import MAX_LETTERS, SpotRecord
 from ..steps import Step, StepKind
 from .agenda import Agenda
 from .letters import Letter, Letters, release_timers_if_due

@@ -5,7 +5,7 @@ checkpoint would delete them. So after any trouble with the store, each spot com
 with what it knows before it reads or writes on.
 """
 
-from ....stores.contract.cluster import SpotRecord
+from ....stores.contract.spots import SpotRecord
 from .life import Phase
 from .spot import DurableSpot
 

@@ -7,8 +7,8 @@ from typing import TypeVar
 from ....messages import StoreError
 from ....stores.contract.steps import in_steps
 from ....stores.contract.store import Store
-from ...client.node_lease import Peer
-from ...client.nodes import peers
+from ...client.connection.node_lease import Peer
+from ...client.nodes.nodes import peers
 
 T = TypeVar("T")
 
@@ -19,7 +19,7 @@ _SLICE = 0.05  # real seconds, after which one kind of work leaves its rest to t
 
 
 class Round:
-    """A call that fails is noted, and the round goes on, as other lanes may be up.
+    """A call that fails is noted, and the round goes on, as other partitions may be up.
 
     Each call is bounded by bytes and count, and each kind of work by time. So no spot, whatever it
     sends or is sent, keeps the others from their mail and their checkpoints.
@@ -32,12 +32,12 @@ class Round:
         self.boot = ""  # under whose lease it runs
         self.former_boots: set[str] = set()  # this host's earlier ones, which may still own spots
         self.errors: list[StoreError] = []
-        self.lanes_down: set[int] = set()  # as far as `attempt_in` has seen
+        self.partitions_down: set[int] = set()  # as far as `attempt_in` has seen
 
     def begin(self, boot: str) -> None:
         if self.boot not in ("", boot):
             self.former_boots.add(self.boot)
-        self.boot, self.errors, self.lanes_down, self.has_more = boot, [], set(), False
+        self.boot, self.errors, self.partitions_down, self.has_more = boot, [], set(), False
 
     def attempt(self, call: Callable[..., T], *args: object) -> T | None:
         """None if the store failed."""
@@ -52,11 +52,11 @@ class Round:
         self.attempt(call, *args)
         return len(self.errors) == failures
 
-    def attempt_in(self, lane: int, call: Callable[..., object], *args: object) -> bool:
-        """It leaves out a lane that is down, as each call to that may cost a timeout."""
-        if lane not in self.lanes_down and not self.succeeds(call, *args):
-            self.lanes_down.add(lane)
-        return lane not in self.lanes_down
+    def attempt_in(self, partition: int, call: Callable[..., object], *args: object) -> bool:
+        """It leaves out a partition that is down, as each call to that may cost a timeout."""
+        if partition not in self.partitions_down and not self.succeeds(call, *args):
+            self.partitions_down.add(partition)
+        return partition not in self.partitions_down
 
     def in_time(self, steps: Iterable[T]) -> Iterator[T]:
         """At least the first. The time that a failing call takes doesn't count."""
@@ -73,17 +73,17 @@ class Round:
     def peers(self) -> list[Peer] | None:
         return self.attempt(peers, self.store)
 
-    def by_lane(
+    def by_partition(
         self,
         items: Iterable[T],
         id_of: Callable[[T], str],
         size_of: Callable[[T], int] = lambda _: 0,
     ) -> Iterator[list[T]]:
-        """The items of each store call, `in_time`. A lane that has failed gets no more."""
-        lanes: dict[int, list[T]] = {}
+        """The items of each store call, `in_time`. A partition that has failed gets no more."""
+        partitions: dict[int, list[T]] = {}
         for item in items:
-            lanes.setdefault(self.store.spots.lane(id_of(item)), []).append(item)
-        steps = (self._until_failure(group, size_of) for group in lanes.values())
+            partitions.setdefault(self.store.spots.partition(id_of(item)), []).append(item)
+        steps = (self._until_failure(group, size_of) for group in partitions.values())
         return self.in_time(itertools.chain.from_iterable(steps))
 
     def _until_failure(self, items: list[T], size_of: Callable[[T], int]) -> Iterator[list[T]]:

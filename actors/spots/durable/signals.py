@@ -6,9 +6,9 @@ from typing import NamedTuple
 import attrs
 
 from ....messages import TickwrightError
-from ....stores.contract.cluster import SpotRecord
-from ...client.messenger import Start
-from ...client.node_lease import Peer
+from ....stores.contract.spots import SpotRecord
+from ...client.connection.messenger import Start
+from ...client.connection.node_lease import Peer
 from .outgoing import Progress
 
 

@@ -5,9 +5,9 @@ import heapq
 from collections.abc import Callable, Iterable
 
 from ....messages import StoreUnavailable
-from ....stores.contract.cluster import ASLEEP, Change, Verb, VersionedType
-from ...runtime.clock import NEVER
-from ...runtime.waits import Reply
+from ....stores.contract.spots import ASLEEP, Change, Verb, VersionedType
+from ...runtime.time.clock import NEVER
+from ...runtime.waiting.waits import Reply
 from .agenda import Agenda
 from .held import HeldSpots
 from .moves import Moves, is_free
@@ -37,7 +37,7 @@ class Sleep:
         self._after = sleep_after or NEVER
         self._checks: list[tuple[int, str]] = []  # a heap: when to see whether each spot is idle
         self._planned: set[str] = set()
-        self._wake_at: dict[int, int] = {}  # by lane
+        self._wake_at: dict[int, int] = {}  # by partition
         self._wanted: list[tuple[str, Reply]] = []  # for commands to this host
         self._taken: list[Reply] = []
         if sleep_after is not None:
@@ -47,9 +47,9 @@ class Sleep:
     def next_deadline(self) -> int:
         return min(self._checks[0][0] if self._checks else NEVER, *self._wake_at.values(), NEVER)
 
-    def expect(self, lanes: Iterable[int]) -> None:
+    def expect(self, partitions: Iterable[int]) -> None:
         """These may have a spot that is due."""
-        self._wake_at |= dict.fromkeys(lanes, 0)
+        self._wake_at |= dict.fromkeys(partitions, 0)
         self.is_used |= bool(self._wake_at)
 
     def rouse(self, id: str, done: Reply) -> None:
@@ -73,8 +73,8 @@ class Sleep:
 
     def wake_due(self) -> None:
         round, role, now = self._round, self._held.lease.role, self._now()
-        for lane in [lane for lane, at in self._wake_at.items() if at <= now]:
-            del self._wake_at[lane]  # after a failure, the next poll brings it back
+        for partition in [partition for partition, at in self._wake_at.items() if at <= now]:
+            del self._wake_at[partition]  # after a failure, the next poll brings it back
             if role.draining:
                 continue
             types = [
@@ -82,11 +82,11 @@ class Sleep:
                 for name, newest in role.versions.items()
                 for version in range(1, newest + 1)
             ]
-            if woken := round.attempt(round.store.spots.wake, lane, types, round.boot, STEP):
+            if woken := round.attempt(round.store.spots.wake, partition, types, round.boot, STEP):
                 self._agenda.look_at(woken.ids)
                 self._held.figures["woken"] += len(woken.ids)
                 if woken.wait is not None:
-                    self._wake_at[lane] = now + max(woken.wait, 0) * 1000
+                    self._wake_at[partition] = now + max(woken.wait, 0) * 1000
         wanted, self._wanted = self._wanted, []
         for id, done in wanted:
             spot = self._held.by_id.get(id)

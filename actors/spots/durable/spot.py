@@ -10,16 +10,16 @@ import attrs
 
 from ....messages import CheckpointFailed, Refused, RelocationError, SpotMoved, TimerState
 from ....stores.contract.backlog import NewTask
-from ....stores.contract.cluster import SavedState, VersionedType
 from ....stores.contract.feeds import END, GAP
-from ...client.node_lease import NodeLease
-from ...client.record_classes import is_record
-from ...runtime.waits import Reply
+from ....stores.contract.spots import SavedState, VersionedType
+from ...client.connection.node_lease import NodeLease
+from ...client.values.record_classes import is_record
+from ...runtime.waiting.waits import Reply
 from ..relocation import snapshot_json
 from ..steps import Step, StepKind
 from ..turns import SpotCell
 from .broadcasts import Broadcasts
-from .extras import Ending, Extras
+from .checkpoint_extras import Ending, Extras
 from .life import Life
 from .outgoing import Outgoing, Parcel, Progress, SentLetter
 from .overdue import WaitingMail, hold_timers

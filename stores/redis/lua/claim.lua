@@ -98,7 +98,7 @@ local function claim_in_order()
   if #rows < wanted then take_ready(call('ZRANGE', queue.ready, 0, wanted - #rows - 1)) end
 end
 
---use claim_in_turn
+--use claim_sorted
 --use acknowledging
 
 if ARGV[12] then
@@ -109,7 +109,7 @@ end
 
 local to_recover = (settings.paused or recovered) and {} or run_out()
 if not (settings.paused or to_recover[1]) then
-  if queue.sorted then claim_in_turn() else claim_in_order() end
+  if queue.sorted then claim_sorted() else claim_in_order() end
 end
 save()
 end_sorting(queue)

@@ -15,7 +15,7 @@
 -- new_keys.lua, claim.lua and acknowledge.lua handle such keys without making a table for each.
 --use queue
 --use limits
---use turns
+--use fairness
 -- Fence, version, size, ends, claimed at, held, attempt, singly, blocked, flags and node (as JSON),
 -- and then priority and since. `ends` is that of the lease or the backoff, or 0.
 local HEAD, RANK = '>ddIddIIIIBs', '>hd'

@@ -1,6 +1,6 @@
 -- A queue in one lane: its settings, its history, and what is kept only for a time. Under the root:
 --   queue-settings                   hash from a queue to its settings as JSON, and from the queue
---                                    and a tab to "sorted", while its ready keys are: see turns.lua
+--                                    and a tab to "sorted", while its ready keys are: see fairness.lua
 --   meta:history:<queue>\t<hour>     hash from a minute and a letter to a count
 local pack, unpack_struct, sub, format = struct.pack, struct.unpack, string.sub, string.format
 local MINUTE, HISTORY = 60000000, 604800000000  -- see tasks.py

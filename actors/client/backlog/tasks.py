@@ -1,0 +1,178 @@
+"""The part of `system.backlog` that shows and cancels single tasks."""
+
+import builtins
+import json
+from datetime import datetime
+
+from ....messages import (
+    ActorStopped,
+    AskTimeout,
+    InvalidValue,
+    QueueMinute,
+    TaskInfo,
+    TaskNotFound,
+    TaskPage,
+    checks,
+)
+from ....messages.instants import from_us, to_us
+from ....messages.queues import TaskState
+from ....stores.contract import text
+from ....stores.contract.store import Store
+from ....stores.contract.tasks import HISTORY_US, MINUTE_US, Listing, State, TaskRecord
+from ...runtime.supervision.ref import TIMEOUT
+from ...runtime.waiting.twins import HasTwins, twin
+from ...runtime.waiting.waits import Reply
+from ..connection.link import StoreLink
+from ..values.arguments import scope_of
+from ..values.stored_tasks import task_info
+
+_EVERYWHERE = (Listing.QUEUED, Listing.KEPT, Listing.DEAD)  # in the order in which tasks move
+_LISTINGS = {
+    State.WAITING: Listing.QUEUED,
+    State.RETRYING: Listing.QUEUED,
+    State.RUNNING: Listing.LEASED,
+    State.DONE: Listing.KEPT,
+    State.CANCELLED: Listing.KEPT,
+    State.DEAD: Listing.DEAD,
+}
+
+_CALLS_A_PAGE = 64  # after which a page ends, however short
+_FIRST_LOOK, _LONGEST_PAUSE = 0.005, 0.25  # seconds between the looks of `wait`
+
+
+class TaskCalls(HasTwins):
+    _link: StoreLink
+
+    @twin
+    async def get(self, queue: str, key: str, id: str, *, tenant: str = "") -> TaskInfo | None:
+        """The task of that `queue`, `key`, `id` and `tenant`, or None.
+
+        One that is done or cancelled is found only for the queue's `keep_done`.
+        """
+        name = _stored_name(queue, tenant, key, id)
+        record = await self._link.calls.read(lambda store: store.tasks.get(*name))
+        return record and task_info(record)
+
+    @twin
+    async def wait(
+        self,
+        queue: str,
+        key: str,
+        id: str,
+        *,
+        tenant: str = "",
+        timeout: checks.Duration | None = TIMEOUT,
+    ) -> TaskInfo:
+        """Like `get`, once the task of that `queue`, `key`, `id` and `tenant` has ended.
+
+        Its state is then "done", "dead" or "cancelled".
+
+        Raises:
+            InvalidValue: The queue has no `keep_done`, so nothing would tell how the task ended.
+            TaskNotFound: There is no such task.
+            AskTimeout: It has not ended within `timeout`.
+            ActorStopped: This system has stopped meanwhile.
+        """
+        name, patience = _stored_name(queue, tenant, key, id), checks.timeout(timeout)
+        calls, scheduler = self._link.calls, self._link.scheduler
+        deadline = scheduler.monotonic() + (checks.MAX_SECONDS if patience is None else patience)
+        settings = await calls.quick(lambda store: store.queues.settings(name[0]))
+        if not settings.keep_done:
+            raise InvalidValue(
+                f"to wait for a task, first call configure({queue!r}, keep_done=...)"
+            )
+        pause, was_open = _FIRST_LOOK, not calls.closed
+        while (row := await calls.read(lambda s: s.tasks.get(*name))) and not row.state.has_ended:
+            if (left := deadline - scheduler.monotonic()) <= 0:
+                raise AskTimeout(f"task {id!r} is still {row.state.value} after {patience} s")
+            await scheduler.answered(Reply(), min(pause, left))
+            pause = min(pause * 1.5, _LONGEST_PAUSE, settings.keep_done / 4e6)
+            if was_open and calls.closed:
+                raise ActorStopped(f"this system stopped before task {id!r} ended")
+        if row is None:
+            raise TaskNotFound(f"key {key!r} of queue {queue!r} has no task {id!r}")
+        return task_info(row)
+
+    @twin
+    async def cancel(self, queue: str, key: str, id: str, *, tenant: str = "") -> bool:
+        """Cancel the task of that `queue`, `key`, `id` and `tenant`.
+
+        Returns whether it was still to end. If it is running, `batch.lost` turns true within about
+        a second, and the batch's unfinished tasks go back with no attempt spent.
+        """
+        name = _stored_name(queue, tenant, key, id)
+        return await self._link.calls.quick(lambda store: store.backlog.cancel(*name))
+
+    @twin
+    async def history(
+        self, queue: str, *, since: datetime | None = None
+    ) -> builtins.list[QueueMinute]:
+        """The minutes in which anything happened in a `queue`, oldest first.
+
+        They begin with the one that `since` lies in, and go back seven days at most.
+        """
+        name = text.stored_name("queue", queue)
+        first = self._link.clock.time_ns() // 1000 - HISTORY_US
+        if since is not None:
+            first = max(first, to_us(checks.instant("since", since)))
+        minutes = await self._link.calls.read(
+            lambda store: store.tasks.history(name, first // MINUTE_US)
+        )
+        return [
+            QueueMinute(from_us(number * MINUTE_US), *rest) for number, *rest in sorted(minutes)
+        ]
+
+    @twin
+    async def list(
+        self,
+        queue: str,
+        *,
+        state: TaskState | None = None,
+        tenant: str | None = None,
+        key: str | None = None,
+        after: str | None = None,
+        limit: int = 100,
+    ) -> TaskPage:
+        """A page of a `queue`'s tasks. A key's unfinished ones are in order, and keys are in none.
+
+        A page may be short, or empty, and still have a `next`. It is no snapshot: a task that
+        moves on between two pages may show on both.
+
+        Args:
+            state: Only the tasks in this state.
+            tenant: Only this tenant's.
+            key: Only this key's. Without `tenant`, that is the default tenant's key.
+            after: The `next` of the page before.
+            limit: The most on a page, up to 1,000.
+        """
+        name, scope = text.stored_name("queue", queue), scope_of(queue, key, tenant)
+        wanted = state and State(checks.choice("state", state, [each.value for each in State]))
+        listings = _EVERYWHERE if state is None else (_LISTINGS[State(state)],)
+        checks.whole("limit", limit, most=1000)
+
+        def page(store: Store) -> TaskPage:
+            rows: builtins.list[TaskRecord] = []
+            index, cursor = (0, None) if after is None else json.loads(after)
+            for _ in range(_CALLS_A_PAGE):
+                found, cursor = store.tasks.page(
+                    name, listings[index], scope, cursor, limit - len(rows)
+                )
+                rows += (row for row in found if wanted in (None, row.state))
+                index += cursor is None
+                if index == len(listings) or len(rows) == limit:
+                    break
+            following = None if index == len(listings) else json.dumps([index, cursor])
+            return TaskPage(tuple(map(task_info, rows)), following)
+
+        try:
+            return await self._link.calls.read(page)
+        except (ValueError, TypeError, LookupError, RecursionError):
+            if after is None:
+                raise
+            raise InvalidValue(
+                "after must be the `next` of an earlier page of this listing"
+            ) from None
+
+
+def _stored_name(queue: str, tenant: str, key: str, id: str) -> tuple[str, str, str]:
+    return text.stored_identity(queue, tenant, key, id, "id")

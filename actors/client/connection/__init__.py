@@ -1,0 +1,1 @@
+"""A system's way to its store, and what it keeps there for itself."""

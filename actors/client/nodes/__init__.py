@@ -1,0 +1,1 @@
+"""`system.nodes`, and what the store says of health."""

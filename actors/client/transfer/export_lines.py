@@ -1,0 +1,111 @@
+"""What an export's lines say, as they are written."""
+
+import functools
+import json
+import socket
+from collections.abc import Iterator
+from typing import Any
+
+import attrs
+
+from ....messages.instants import from_us
+from ....stores.contract import text
+from ....stores.contract.backlog import TaskName
+from ....stores.contract.scope import Scope
+from ....stores.contract.spots import ASLEEP, SavedState, VersionedType, look_at_all
+from ....stores.contract.store import Store
+from ....stores.contract.tasks import Listing, TaskRecord
+from ....stores.contract.timers import StoredTimer
+from ..backlog.queues import all_settings
+from ..timers.timers import waiting_timer
+from .line_fields import Line
+from .task_lines import line_of_task
+
+FORMAT = 3
+_STEP = 1000
+HEADER = {"type": "tickwright", "format": FORMAT}
+END = {"type": "end"}  # since format 3
+
+
+def lines_of(store: Store, machine: str) -> Iterator[Line]:
+    """In the order in which work moves, so that what moves meanwhile is not missed."""
+    for queue, settings in all_settings(store).items():
+        yield {"type": "queue", "queue": queue, "settings": attrs.asdict(settings)}
+    yield from map(_timer_line, store.timers.scan(Scope(), None, _STEP))
+    for queue in store.backlog.queues():
+        yield from map(line_of_task, _tasks_of(store, queue))
+    for partition in store.spots.partitions:
+        last = None
+        while ids := store.spots.page(partition, last, 200):
+            last = ids[-1]
+            for record in look_at_all(store.spots, [(id, None) for id in ids]):
+                letters, part = list(record.letters), record
+                while part and part.more:
+                    (part,) = store.spots.look([(record.id, record.cursor + len(letters))])
+                    letters += part.letters if part else ()
+                kind = VersionedType.of(record.type)
+                names: Line = {"id": text.unescape(record.id), "spot_type": kind.name}
+                names |= {"spot_version": kind.version} if kind.version > 1 else {}
+                names |= {"asleep": True} if record.owner == ASLEEP else {}
+                yield {
+                    "type": "spot",
+                    **names,
+                    "epoch": record.epoch,
+                    "state": _without_delivered(store, record.state or ""),
+                    "letters": letters,
+                }
+    for space in store.records.spaces(""):
+        named = space.replace(f":{machine}:", f":{socket.gethostname()}:")
+        for name, value in store.records.read(space).items():
+            yield {"type": "record", "space": named, "name": name, "value": value}
+
+
+def _timer_line(stored: StoredTimer) -> Line:
+    timer = waiting_timer(stored)
+    line: Line = {"type": "timer"}
+    for field in ("queue", "tenant", "key", "name", "priority", "every", "cron", "tz"):
+        line[field] = getattr(timer, field)
+    times = {"due_at": stored.due, "set_at": stored.set_at, "first_set_at": stored.first_set_at}
+    line |= {field: from_us(unix_us).isoformat() for field, unix_us in times.items()}
+    damaged = isinstance(timer.payload, bytes)
+    line |= {"headers": timer.headers} if timer.headers else {}
+    return line | ({"damaged": stored.content} if damaged else {"payload": timer.payload})
+
+
+def _tasks_of(store: Store, queue: str) -> Iterator[TaskRecord]:
+    """Each once, although a listing may repeat it."""
+
+    def listed(listing: Listing) -> Iterator[TaskRecord]:
+        after: Any = ()
+        while after is not None:
+            records, after = store.tasks.page(queue, listing, Scope(), after, _STEP)
+            yield from records
+
+    seen = set[TaskName]()
+    for records in (listed(Listing.QUEUED), store.tasks.dead(queue, Scope()), listed(Listing.KEPT)):
+        for record in records:
+            if (name := TaskName(record.key, record.id)) not in seen:
+                seen.add(name)
+                yield record
+
+
+def _without_delivered(store: Store, state: str) -> str:
+    """A checkpoint may hold mail that has gone out since, as only this store's receipts tell.
+
+    Its form is that of `spots/durable/extras.py`. One that is damaged stays as it is.
+    """
+    saved, receipt = SavedState.of(state), functools.cache(store.relayed.receipt)
+    try:
+        more = json.loads(saved.more)
+        sender, letters, tasks = more["sender"], more.get("letters", ()), more.get("tasks", ())
+        more["letters"] = [
+            it
+            for it in letters
+            if it[0] > receipt(store.spots.partition(it[1]), f"{sender}>{it[1]}")
+        ]
+        more["tasks"] = [
+            it for it in tasks if it[0] > receipt(store.partition(it[1], it[2]), sender)
+        ]
+    except (ValueError, TypeError, LookupError, RecursionError):
+        return state
+    return saved._replace(more=json.dumps(more, separators=(",", ":"))).dump()

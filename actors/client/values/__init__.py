@@ -1,0 +1,1 @@
+"""Users' values, checked and put into their stored form, and back. It needs no `codec`."""

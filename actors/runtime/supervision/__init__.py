@@ -1,0 +1,1 @@
+"""An actor's life, and the tree that it is in."""

@@ -1,0 +1,1 @@
+"""Clocks, and the deadlines that they drive."""

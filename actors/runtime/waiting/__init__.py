@@ -1,0 +1,1 @@
+"""Threads, and calls that either block or are awaited."""
