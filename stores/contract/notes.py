@@ -1,6 +1,13 @@
 """What is learnt of a task after its publish. The stores keep it as one text, and never look in.
 
-To give a task a new field that changes as it runs, add it to `Notes`.
+To give a task a new field that changes as it runs:
+
+1. Add it to `Notes`, with a default. After a release that takes a new `FORMAT`, as an older node
+   would call such notes damaged.
+2. Set it in `rules/backlog.py`. If a first attempt that succeeds must have it too, add it where a
+   plain acknowledgement writes its notes: each dialect's `hot.py`, and `acknowledging.lua`.
+3. Show it on `TaskInfo`, in `values/stored_tasks.py`.
+4. Export and import it, in `transfer/task_lines.py`.
 """
 
 import json

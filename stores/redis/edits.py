@@ -1,6 +1,7 @@
 """Runs the rules on keys in Redis: one script reads them, and another writes them back.
 
 The second does nothing if another call has changed one of them meanwhile, and then all is repeated.
+A repeated read makes claims pass over its keys until the write, or a busy key's worker always wins.
 """
 
 from collections.abc import Callable, Sequence
@@ -25,19 +26,21 @@ _LETTERS = {"done": "d", "failed": "f", "dead": "b"}  # of the history's counts
 def edit_keys(server: Server, queue: str, wanted: ToRead, change: Callable[[Edit], T]) -> T:
     """All are of one lane."""
     lane = server.layout.lane_of(queue, next(iter(wanted)))
+    action = "read"
     while True:
         read = _ReadKeys(
-            wanted, *server.run("edit", lane, "read", queue, as_json([*wanted.items()]))
+            wanted, *server.run("edit", lane, action, queue, as_json([*wanted.items()]))
         )
         edit = read.edit
         result = change(edit)
-        if not (edit.keys or edit.ended or edit.renoted or edit.removed or edit.revoked):
+        is_changed = edit.keys or edit.ended or edit.renoted or edit.removed or edit.revoked
+        if action == "read" and not is_changed:
             return result
-        if (
-            leases := server.run("edit", lane, "write", queue, as_json(read.changes()))
-        ) is not None:
+        changes = read.changes() | {"reserved": [] if action == "read" else list(wanted)}
+        if (leases := server.run("edit", lane, "write", queue, as_json(changes))) is not None:
             Home(server, queue).count(leases)
             return result
+        action = "reserve"
 
 
 class _ReadKeys:

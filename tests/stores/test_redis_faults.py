@@ -1,5 +1,7 @@
 """The store in Redis, when its server is demoted, guarded or reshuffled."""
 
+import threading
+
 import pytest
 from accounts import Account
 from helpers import Gate, in_thread, until
@@ -7,7 +9,7 @@ from inside import leftovers
 from servers import Cluster, Proxy, Redis
 
 from tickwright.actors import ActorSystem, BacklogWorker, SpotHost
-from tickwright.messages import Missed, StoreUnavailable
+from tickwright.messages import Entry, Missed, StoreFailed, StoreUnavailable
 
 
 def test_it_leaves_a_primary_that_was_demoted(stack, tmp_path):
@@ -76,3 +78,41 @@ def test_a_watch_tells_of_broadcasts_that_were_evicted(own_redis, stack):
                 own_redis.client.delete(key)
         network.open()
         assert isinstance(in_thread(next, values).result(20), Missed)
+
+
+def test_a_cancel_gets_through_to_a_key_whose_worker_is_faster(stack, own_redis):
+    near, proxy = stack(ActorSystem(own_redis.url)), stack(Proxy(own_redis.port))
+    far = stack(ActorSystem(proxy.url))
+    ids = near.backlog.publish_many([Entry("q", "k", n) for n in range(20)])
+
+    def work_meanwhile(request):
+        if b"\r\nwrite\r\n" in request and (batch := near.backlog.claim("q", "k", limit=1)):
+            near.backlog.ack(batch)
+
+    proxy.fault = work_meanwhile
+    assert far.backlog.cancel("q", "k", ids[-1])
+    assert [task.id for task in near.backlog.claim("q")] == ids[1:-1]
+
+
+def test_a_claim_that_hangs_in_a_quick_drain_costs_no_attempt(stack, own_redis):
+    near, proxy = stack(ActorSystem(own_redis.url)), stack(Proxy(own_redis.port))
+    far, told = stack(ActorSystem(proxy.url)), threading.Event()
+    near.backlog.publish_many([Entry("q", str(n)) for n in range(300)])
+
+    def hang_and_fail(request):
+        if b"EVAL" in request and not failed.is_set():
+            told.wait()
+            return "before"
+
+    def handle(batch):
+        if batch.key == "299" and not told.is_set():
+            proxy.fault = hang_and_fail
+            near.backlog.publish("q", "news")
+            until(lambda: batch.lost)
+            told.set()
+
+    failed = threading.Event()
+    far.subscribe(lambda _: failed.set(), StoreFailed)
+    far.spawn(BacklogWorker("q", handle, concurrency=2, lease=1, attempts=1))
+    until(lambda: not any(queue.depth for queue in near.backlog.stats().values()))
+    assert near.backlog.dead("q") == []

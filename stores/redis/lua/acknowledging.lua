@@ -74,4 +74,4 @@ local function acknowledge(first)
   if call('EXISTS', queue.begun) == 1 then call_all('ZREM', queue.begun, gone) end
   queue.added = queue.added - #gone
   if done + #gone > 0 then count(queue, 'd', done + #gone) end
-  end
+end

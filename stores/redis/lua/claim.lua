@@ -29,6 +29,7 @@ end
 -- That of a task which lies in its key's state is one string, as Redis is slow to send a table.
 local function take(key, most)
   if key.size == 0 or key.fence > 0 or key.blocked > 0 or key.ends > now or #rows == wanted or room <= 0 then return end
+  if not key.line and call('EXISTS', part(queue, 'reserved', key.name)) == 1 then return end
   local row = key.line and key.name .. '\t' .. key.line or read_batch(key, most or limit)
   if not row then return end
   if key.line then room = room - ROW_BYTES - #key.line else all_are_lines = false end

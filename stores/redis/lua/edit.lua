@@ -43,6 +43,11 @@ function actions.read(wanted)
   return {now, call('HGET', SETTINGS, queue.name), rows}
 end
 
+function actions.reserve(wanted)
+  for _, each in ipairs(wanted) do call('SET', part(queue, 'reserved', each[1]), '', 'PX', '1000') end
+  return actions.read(wanted)
+end
+
 -- Tasks that were published since the read don't matter: they count as published after the write.
 local function is_as_read(key, new, read_at)
   local is_renewed_late = new.fence > 0 and key.ends <= now and key.ends > read_at and counts_leases(queue)
@@ -103,6 +108,7 @@ function actions.write(edit)
   for name, number in pairs(edit.dead) do
     if (tonumber(call('ZSCORE', dead_of(queue).order, name)) or 0) ~= number then return false end
   end
+  for _, name in ipairs(edit.reserved) do call('DEL', part(queue, 'reserved', name)) end
   for _, task in ipairs(edit.ended) do put_ended(queue, task, line_of(task.key, task.id)) end
   for i, new in ipairs(edit.keys) do write_key(keys[i], new) end
   for name, notes in pairs(edit.renoted) do write_notes_of_dead(name, notes) end

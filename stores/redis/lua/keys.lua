@@ -6,6 +6,7 @@
 --   begun:<queue>            the keys whose place among the ready doesn't tell the age of their first
 --                            task, sorted by when that was due
 --   cancelled:<queue>        hash from a key to the fence of its batch that has a cancelled task
+--   reserved:<queue>\t<key>  exists for up to a second, while claims pass over it: see ../edits.py
 -- and `depths`, a hash from each queue in use to its number of tasks.
 -- A script loads keys, changes them as tables, and calls `save`, which writes in bulk.
 --
