@@ -168,6 +168,8 @@ class Leases:
         """Extend all leases, once a third of one has passed since the last time."""
         if self.needs_renewals and (now := self._now()) >= self.renew_at:
             lease = self._options.lease
+            if self._watchdog is None:  # it can miss a batch that is leaving its quick run
+                self._watch()
             held = [leased for leased in self.held.values() if leased not in self._unsettled]
             self._touch(held)
             if self.start_within is not None:
@@ -215,6 +217,7 @@ class Leases:
 
     def excuse(self) -> None:
         """It is no fault of the running handlers if they are called off before the next renewal."""
+        self.quick.end_all()
         for leased in self.held.values():
             leased.excused |= not leased.ended or leased.called_off
 

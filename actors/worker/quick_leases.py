@@ -43,8 +43,9 @@ class QuickLeases:
             return False
         terms = attrs.evolve(terms, start_by=min(terms.start_by, within or terms.start_by))
         span = min(_LONGEST_RUN, terms.options.lease * 1000 // 3)
-        run = QuickRun(terms, min(terms.claimed + span, terms.start_by), waiting, len(waiting))
-        return self._runner.admit_quickly(run, revocations)
+        over_at = min(terms.claimed + span, terms.start_by)
+        run = QuickRun(terms, over_at, waiting, len(waiting), revocations)
+        return self._runner.admit_quickly(run)
 
     def end_all(self) -> None:
         for run in reversed(self._runs.runs):
@@ -78,7 +79,7 @@ class QuickLeases:
         waiting = [LeasedBatch.of(key, claim, run.terms, None) for key, claim in unstarted]
         self._held |= {each.key: each for each in (*leased, *waiting)}
         if waiting:
-            self._runner.readmit(waiting, run.terms)
+            self._runner.readmit(waiting, run)
         return done
 
     def _hold_done(self, done: Iterable[Waiting], terms: Terms) -> None:

@@ -49,6 +49,7 @@ class QuickRun:
     over_at: int
     waiting: deque[Waiting]
     count: int  # of the batches that the worker has not had back
+    revocations: int  # the runner's, before the claim
     running: dict[QueueKey, Started] = attrs.Factory(dict[QueueKey, Started])
     done: deque[Waiting] = attrs.Factory(deque[Waiting])
     left: dict[QueueKey, LeasedBatch] = attrs.Factory(dict[QueueKey, LeasedBatch])  # as they ran

@@ -10,7 +10,7 @@ from ..runtime.time.clock import NEVER
 from ..runtime.time.histogram import Histogram
 from .executors import OnThreads, executor_for
 from .hung_handlers import HungHandlers
-from .leased_batch import LeasedBatch, Terms
+from .leased_batch import LeasedBatch
 from .places import Places
 from .quick_runs import QuickRun, QuickRuns
 from .running_keys import RunningKeys
@@ -62,13 +62,13 @@ class Runner:
     def unstarted(self) -> int:
         return len(self.waiting) + self.quick_runs.waiting
 
-    def admit_quickly(self, run: QuickRun, revocations: int) -> bool:
+    def admit_quickly(self, run: QuickRun) -> bool:
         """Returns False if its batches must go the long way. They do unless it claims ahead."""
         if not self._quick_executor or run.count <= self._concurrency:
             return False
         running_keys, keys = self._running_keys, [key for key, _ in run.waiting]
         with running_keys.lock:
-            if self.waiting or revocations != self.revocations or running_keys.last_attempts:
+            if self.waiting or run.revocations != self.revocations or running_keys.last_attempts:
                 return False
             if not running_keys.keys.isdisjoint(keys):
                 return False
@@ -76,10 +76,10 @@ class Runner:
             self.quick_runs.runs = [*self.quick_runs.runs, run]
         return True
 
-    def readmit(self, group: list[LeasedBatch], terms: Terms) -> None:
+    def readmit(self, group: list[LeasedBatch], run: QuickRun) -> None:
         """Those that a quick run has not started. They are older than all that wait."""
         with self._running_keys.lock:
-            if self._now() < terms.start_by:
+            if self._now() < run.terms.start_by and run.revocations == self.revocations:
                 self.waiting.extendleft(reversed(group))
             else:
                 for leased in group:

@@ -280,8 +280,8 @@ class BacklogWorker(Actor):
                     step()
                 except StoreError as error:
                     errors.append(error)
+                    leases.excuse()  # before a later step blames a handler
             if errors:
-                leases.excuse()
                 retry_at = work.outage.failed(errors[0])
                 # A partition that is down must not hold up the others, nor their leases.
                 if not self.context.link.store.is_partitioned:
