@@ -6,6 +6,9 @@ from ..messages import lazy
 from .actor import Actor
 from .client.backlog.backlog import Backlog
 from .client.spots.spots import Spots
+from .client.tasks.context import TaskContext
+from .client.tasks.definitions import Call, task
+from .client.tasks.refs import TaskRef
 from .client.timers.timers import Timers
 from .runtime.supervision.ref import ActorRef
 from .runtime.supervision.supervisor import Supervisor
@@ -23,6 +26,7 @@ if TYPE_CHECKING:
     from .relay.relay import OutboxRelay
     from .spots.host import SpotHost
     from .spots.spot import Spot, every
+    from .tasks.worker import TaskWorker
     from .ttl.expirer import TtlExpirer
 else:
     __getattr__ = lazy.exports(
@@ -35,6 +39,7 @@ else:
         transient=".client.spots.spot_types",
         every=".spots.spot",
         CaptureSweeper=".capture.sweeper",
+        TaskWorker=".tasks.worker",
         TtlExpirer=".ttl.expirer",
         # These belong to the layer above, and programs import them from here.
         AsgiMiddleware="..hosts.web",
@@ -50,6 +55,7 @@ __all__ = [
     "AsgiMiddleware",
     "Backlog",
     "BacklogWorker",
+    "Call",
     "CaptureSweeper",
     "Context",
     "ManualClock",
@@ -61,10 +67,14 @@ __all__ = [
     "SpotHost",
     "Spots",
     "Supervisor",
+    "TaskContext",
+    "TaskRef",
+    "TaskWorker",
     "Timers",
     "TtlExpirer",
     "WsgiMiddleware",
     "every",
     "lifespan",
+    "task",
     "transient",
 ]

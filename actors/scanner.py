@@ -12,6 +12,7 @@ from ..stores.contract.wakeups import Missed, TimerDue, WakeUp
 from .actor import Actor
 from .client.connection.housekeeping import Housekeeping
 from .client.connection.outage import Outage
+from .client.nodes.functions import Schedules
 from .client.timers.clock_watch import ClockWatch
 from .runtime.reminder import Reminder
 from .runtime.time.clock import NEVER
@@ -122,15 +123,22 @@ class ShardScanner(Actor):
             if not left or step.wait is None or step.wait > 0 or context.time_left is not None:
                 return fired, step.wait
 
+    def _skip_undeclared_schedules(self) -> None:
+        context = self.context
+        now, stats = context.clock.time_ns() // 1000, context.system.stats
+        context.shared(Schedules).skip_undeclared(context.link.store, now, lambda: stats().values())
+
     def _scan(self, shards: Iterable[int]) -> ScanReport:
         clock, real_time = self.context.clock, self.context.scheduler.monotonic
         began_at, began = clock.now(), real_time()
         fired = errors = 0
-        more = False
+        more, shards = False, list(shards)
         for shard in shards:
             with self._lock:  # before the look, so that news during it is kept
                 self._due[shard] = NEVER
             try:
+                if shard == shards[0] and not self._outage.lasts:
+                    self._skip_undeclared_schedules()
                 count, wait = self._fire(shard)
             except StoreError as error:
                 errors += 1

@@ -31,10 +31,13 @@ from ..stores.url import StoreUrl, parse
 from .client.backlog.backlog import Backlog
 from .client.connection.link import StoreLink
 from .client.connection.node_lease import NodeLease
+from .client.nodes.functions import function_problems
 from .client.nodes.health import outbox_problems, store_problems
 from .client.nodes.nodes import Nodes
 from .client.nodes.status import NodeStatus
 from .client.spots.spots import Spots
+from .client.tasks.enqueuer import Enqueuer
+from .client.tasks.refs import Origin
 from .client.timers.timers import Timers
 from .runtime.context import BaseContext
 from .runtime.execution.middleware import Layer, Middleware
@@ -61,7 +64,7 @@ if TYPE_CHECKING:
 _EXIT_TIMEOUT = 2.0  # for a system that the host never stopped
 
 
-class ActorSystem(Supervisor):
+class ActorSystem(Supervisor, Enqueuer):
     """Runs actors inside the host's process. Enter it with `with`, or with `async with` to have
     coroutine handlers run on the host's loop.
 
@@ -117,6 +120,8 @@ class ActorSystem(Supervisor):
         self._link = self._new_link(attrs.evolve(parse(store), create=create))
         self._link.middleware = Middleware(middleware)
         self._scheduler = self._link.scheduler
+        self._functions = {}
+        self._origin = Origin(lambda: self._link, self._functions)
         self.timers = Timers(self._link)
         self.backlog = Backlog(self._link, self._emit_with_fields, lambda: self.node)
         self.nodes = Nodes(self._link, self.lookup)
@@ -306,6 +311,9 @@ class ActorSystem(Supervisor):
             found = store_problems(store)
             try:
                 self._link.declarations.restore(store)
+                if not found or not store.troubled:
+                    now = self.clock.time_ns() // 1000
+                    found += function_problems(store, now, self.stats().values())
             except StoreError as error:
                 found = found or [str(error)]
             return found
@@ -388,6 +396,7 @@ class Context(BaseContext):
         super().__init__(cell, ref, system._host)
         self.system = system
         self.link = system._link
+        self.give_notice = system._notices.give
 
 
 class _Host:

@@ -23,6 +23,8 @@ class Side(NamedTuple):
 
 SIDES = {
     "tickwright": Side("Tickwright", [*ALL_KINDS], 50_000),
+    "functions": Side("Tickwright", [*ALL_KINDS], 50_000),
+    "celery": Side("Celery's prefork pool", ["redis"], 5000, "celery[redis]==5.6.* hiredis"),
     "bare": Side("The bare store", [*ALL_KINDS], 50_000),
     "apscheduler": Side(
         "APScheduler", [*KINDS], 4000, "apscheduler==3.11.* sqlalchemy redis[hiredis]"

@@ -11,6 +11,7 @@ from harness import OUTPUT, heading
 GROUPS = [
     "mail_and_spots",
     "queues",
+    "functions",
     "timers",
     "postgres",
     "scale",

@@ -10,7 +10,20 @@ from typing import Annotated
 import typer
 
 from ..messages import TickwrightError
-from . import backlog, capture, dashboard, demo, nodes, outbox, run, status, timers, transfer, ttl
+from . import (
+    backlog,
+    capture,
+    dashboard,
+    demo,
+    function_tasks,
+    nodes,
+    outbox,
+    run,
+    status,
+    timers,
+    transfer,
+    ttl,
+)
 from .common import say
 from .health import health
 from .repeats import refuse_repeated_options
@@ -28,6 +41,7 @@ def make_app(run_node: Callable[..., None], of_outbox: typer.Typer) -> typer.Typ
     app.command()(dashboard.dashboard)
     app.command()(transfer.export)
     app.command("import")(transfer.load)
+    app.add_typer(function_tasks.app, name="task")
     app.add_typer(timers.app, name="timers")
     app.add_typer(backlog.app, name="backlog")
     app.add_typer(of_outbox, name="outbox")

@@ -14,9 +14,10 @@ from collections.abc import Callable
 from datetime import timedelta
 from typing import Annotated, Any
 
+import attrs
 import typer
 
-from ..actors import ActorSystem, PrometheusCollector, lifespan
+from ..actors import ActorSystem, PrometheusCollector, TaskWorker, lifespan
 from ..messages import InvalidValue, StoreUnavailable, TickwrightError
 from .common import DEFAULT_STORE, Store, duration
 from .known_queues import offer
@@ -36,7 +37,7 @@ _LOOK_EVERY = 0.5  # seconds
 
 
 def run(
-    target: Annotated[str, typer.Argument(help="module:function. It is given the system.")],
+    target: Annotated[str, typer.Argument(help="A module of tasks, or module:function.")],
     store: Store = DEFAULT_STORE,
     node: Node = None,
     queues: Queues = None,
@@ -45,7 +46,7 @@ def run(
     metrics: Metrics = None,
     stop_timeout: Annotated[str, typer.Option(help="For the work in flight.")] = "10s",
 ) -> None:
-    """Run a node, whose actors the function spawns, until SIGTERM or SIGINT."""
+    """Run a module's tasks, or the actors that a function spawns, until SIGTERM or SIGINT."""
     timeout = duration("--stop-timeout", stop_timeout)
     system = ActorSystem(store, node=node, queues=queue_names(queues), concurrency=concurrency)
     _log_as_a_last_resort()  # before the import, which may log
@@ -98,11 +99,19 @@ def _check_queues(system: ActorSystem) -> None:
 
 
 def _find(target: str) -> Callable[[ActorSystem], Any]:
-    if not re.fullmatch(r"\w[\w.]*:\w+", target) or ".py:" in target:
-        raise InvalidValue(f"the target must read like myapp.jobs:setup, not {target!r}")
-    module, name = target.split(":")
+    if not re.fullmatch(r"\w[\w.]*(:\w+)?", target) or re.search(r"\.py(:|$)", target):
+        raise InvalidValue(
+            f"the target must read like myapp.jobs or myapp.jobs:setup, not {target!r}"
+        )
+    module, _, name = target.partition(":")
     sys.path.insert(0, os.getcwd())
-    function = getattr(importlib.import_module(module), name, None)
+    imported = importlib.import_module(module)
+    if not name:
+        worker = TaskWorker([imported])
+        return lambda system: system.spawn.aio(
+            attrs.evolve(worker, concurrency=system.concurrency or worker.concurrency)
+        )
+    function = getattr(imported, name, None)
     if not callable(function):
         raise InvalidValue(f"module {module} has no function {name}")
     return function

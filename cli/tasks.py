@@ -105,7 +105,7 @@ def get(
         task = system.backlog.get(queue, key, id, tenant=tenant)
     if task is None:
         raise TaskNotFound(f"key {key!r} of queue {queue!r} has no task {id!r}")
-    _show(task, json)
+    show_task(task, json)
 
 
 def wait(
@@ -122,7 +122,7 @@ def wait(
         task = system.backlog.wait(
             queue, key, id, tenant=tenant, timeout=duration("--timeout", timeout)
         )
-    _show(task, json)
+    show_task(task, json)
     raise typer.Exit(task.state != "done")
 
 
@@ -149,7 +149,7 @@ def _brief(task: TaskInfo) -> str:
     return (_as_text(task.result) or task.error or _as_text(task.progress) or "")[:200]
 
 
-def _show(task: TaskInfo, json: bool) -> None:
+def show_task(task: TaskInfo, json: bool) -> None:
     if json:
         return print_json(task)
     rows = [

@@ -2,7 +2,7 @@
 
 import importlib.util
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from ..actors.runtime.time.histogram import BOUNDS
@@ -17,7 +17,7 @@ from ..messages import (
     checks,
 )
 
-MAX_LABELS = 100  # actors, and queues; the rest are summed under one label
+MAX_LABELS = 100  # actors, queues and functions; the rest are summed under one label
 _OTHER = "(other)"
 
 # Name, help, and the field of `ActorStats` or the key of its details.
@@ -40,6 +40,11 @@ _COUNTERS = (
     ("outbox_refused", "Calls set aside in an outbox.", "refused"),
     ("capture_items", "Items captured.", "captured"),
     ("capture_failures", "Captures that failed.", "failed"),
+)
+_FUNCTION_COUNTERS = (
+    ("runs", "Runs of a function task that have ended."),
+    ("failures", "Those that have raised."),
+    ("seconds", "The time that they have taken."),
 )
 _GAUGES = (
     ("mailbox_depth", "Messages waiting.", "mailbox_depth"),
@@ -137,6 +142,21 @@ def _of_actors(by_name: Mapping[str, ActorStats]) -> Iterator[Any]:
         if label != _OTHER and isinstance(queue := first.details.get("queue"), str):
             workers.add_metric([label, _label(queue)], 1)
     yield workers
+    yield from _of_functions(by_name.values())
+
+
+def _of_functions(actors: Iterable[ActorStats]) -> Iterator[Any]:
+    from prometheus_client.core import CounterMetricFamily
+
+    listed = (each for stats in actors for each in stats.details.get("by_function", {}).items())
+    by_name: dict[str, list[Mapping[str, float]]] = {}
+    for function, figures in listed:
+        by_name.setdefault(function, []).append(figures)
+    for field, text in _FUNCTION_COUNTERS:
+        family = CounterMetricFamily(f"tickwright_function_{field}", text, labels=["function"])
+        for label, groups in _bounded(by_name).items():
+            family.add_metric([label], sum(each[field] for group in groups for each in group))
+        yield family
 
 
 def _of_store(timers: TimerStats, queues: Mapping[str, QueueStats]) -> list[Any]:

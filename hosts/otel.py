@@ -7,6 +7,7 @@ from typing import NamedTuple
 from opentelemetry import context, propagate, trace
 from opentelemetry.util.types import AttributeValue
 
+from ..actors.client.backlog import batches
 from ..messages import Batch, RetryAfter, Work
 
 __all__ = ["Tracing"]
@@ -69,7 +70,8 @@ def _plan(work: Work) -> _Plan | None:
     if work.batch is not None:
         origins: list[Mapping[str, str]] = [task.headers for task in work.batch]
         attributes = _processing(work.name) | _about(work.batch)
-        return _Plan(f"process {work.name}", trace.SpanKind.CONSUMER, attributes, origins)
+        name = attributes.get("code.function.name", work.name)
+        return _Plan(f"process {name}", trace.SpanKind.CONSUMER, attributes, origins)
     if work.kind == "spot" and _traces_in([work.headers]):
         # Ids are many, and the names of spans should be few.
         return _Plan(
@@ -95,6 +97,8 @@ def _about(batch: Batch) -> dict[str, AttributeValue]:
         "messaging.tickwright.key": batch.key,
         "messaging.tickwright.attempt": batch.attempt,
     }
+    if function := batches.log_fields(batch).get("function"):
+        attributes["code.function.name"] = function
     if len(batch) == 1:
         return attributes | {"messaging.message.id": batch[0].id}
     return attributes | {"messaging.batch.message_count": len(batch)}

@@ -113,3 +113,18 @@ class Forked(TickwrightError):
 
 class TaskNotFound(TickwrightError, LookupError):
     """The backlog has no such task, or keeps it no longer."""
+
+
+class TaskFailed(TickwrightError):
+    """The task whose result was asked for is dead or cancelled. `info` is its `TaskInfo`.
+
+    From a `gather`, that is None.
+    """
+
+    def __init__(self, text: str, info: Any = None) -> None:
+        super().__init__(text)
+        self.info = info
+
+
+class ChildDied(TickwrightError):
+    """The child process of a task has crashed, exited or been killed. The text says which."""

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import TypeVar
 
@@ -39,7 +40,7 @@ class EditedBacklog(ABC):
         """
 
     @abstractmethod
-    def _acknowledge(self, queue: str, fences: Mapping[str, int]) -> Mapping[str, int]:
+    def _acknowledge(self, queue: str, fences: Mapping[str, int], keep: int) -> Mapping[str, int]:
         """As `acknowledge`, for keys of one group. With how many tasks each still has."""
 
     @abstractmethod
@@ -57,7 +58,7 @@ class EditedBacklog(ABC):
     def claim(self, wanted: Wanted) -> Claimed:
         if not wanted.after:
             return self._claim(wanted)
-        ended = self.acknowledge(wanted.queue, wanted.after)
+        ended = self.acknowledge(wanted.queue, wanted.after, wanted.keep)
         try:
             return self._claim(wanted._replace(after=None))._replace(acknowledged=ended)
         except StoreError as error:
@@ -74,17 +75,17 @@ class EditedBacklog(ABC):
                 trouble = trouble or error
         return Settled(left, trouble)
 
-    def acknowledge(self, queue: str, fences: Mapping[str, int]) -> Collection[str]:
+    def acknowledge(self, queue: str, fences: Mapping[str, int], keep: int = 0) -> Collection[str]:
         if len(groups := self._groups(queue, list(fences), str)) == 1:
-            return self._acknowledge(queue, fences)
+            return self._acknowledge(queue, fences, keep)
         ended: list[str] = []
         for keys in groups:
             with contextlib.suppress(StoreError):  # `settle` meets it again, and tells of it
-                ended += self._acknowledge(queue, {key: fences[key] for key in keys})
+                ended += self._acknowledge(queue, {key: fences[key] for key in keys}, keep)
         return ended
 
-    def cancel(self, queue: str, key: str, id: str) -> bool:
-        return self._edit(queue, {key: [id]}, lambda edit: edit.cancel(TaskName(key, id)))
+    def cancel(self, queue: str, key: str, id: str, keep: int = 0) -> bool:
+        return self._edit(queue, {key: [id]}, lambda edit: edit.cancel(TaskName(key, id), keep))
 
     def finish(self, queue: str, key: str, task: Finished) -> bool:
         return self._edit(queue, {key: [task.id]}, lambda edit: edit.finish(key, task), sync=False)
@@ -112,9 +113,12 @@ class EditedBacklog(ABC):
     def _settle(
         self, queue: str, settlements: Sequence[Settlement], left: dict[str, int | None]
     ) -> None:
-        plain = (it for it in settlements if not (it.progress or it.results))
-        if fences := {it.key: it.fence for it in plain if it.action is _ACK_ALL}:
-            left |= self._acknowledge(queue, fences)
+        plain = defaultdict[int, dict[str, int]](dict)
+        for each in settlements:
+            if each.action is _ACK_ALL and not (each.progress or each.results):
+                plain[each.keep][each.key] = each.fence
+        for keep, fences in plain.items():
+            left |= self._acknowledge(queue, fences, keep)
         for step in _edits([each for each in settlements if each.key not in left]):
             left |= self._edit(
                 queue,

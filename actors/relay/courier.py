@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from ...messages import CallRefused, InvalidValue, StoreError, StoreUnavailable
 from ...stores.contract import text
-from ...stores.contract.relayed import Numbered
+from ...stores.enqueueing import Relayed, apply_calls
 from ...stores.outbox.table import ROWS_A_BATCH, CallRow, OutboxTable
 from ..client.connection.link import StoreLink
 from ..client.outbox import rows as outbox_rows
@@ -46,10 +46,10 @@ class Courier:
         if not rows or not (of_others or rows[0].relay == self.name):
             return 0
         now = CallTime.by(self._link.clock)
-        calls: list[tuple[CallRow, Numbered]] = []
+        calls: list[tuple[CallRow, Relayed]] = []
         for row in rows:
             try:
-                calls.append((row, Numbered(row.turn, outbox_rows.load(row.call, row.age, now))))
+                calls.append((row, outbox_rows.load(row.call, row.age, now)))
             except InvalidValue as error:
                 self._set_aside(row, error)
         count = self._apply(calls, valid_until) if calls else 0
@@ -64,11 +64,11 @@ class Courier:
                 self._link.store.relayed.retire(partition, [(sender, last)], _RECEIPT_US)
             del self._receipts[sender]
 
-    def _apply(self, calls: list[tuple[CallRow, Numbered]], valid_until: int) -> int:
+    def _apply(self, calls: list[tuple[CallRow, Relayed]], valid_until: int) -> int:
         """A refused row is set aside before any later one is sent, whose receipt would cover it."""
         store, (first, _) = self._link.store, calls[0]
         try:
-            store.relayed.apply(first.relay, [call for _, call in calls], valid_until)
+            apply_calls(store, first.relay, [(row.turn, call) for row, call in calls], valid_until)
         except StoreUnavailable:
             raise
         except (StoreError, InvalidValue) as error:

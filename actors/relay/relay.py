@@ -70,7 +70,7 @@ class OutboxRelay(Actor):
         self._reminder = Reminder(context, _Look())
         self._outage = context.kept("outage", lambda: Outage(context))
         self._figures = context.kept("figures", lambda: Counter(relayed=0, refused=0))
-        self._local = LocalRelay(context.clock, link.middleware, self._called)
+        self._local = LocalRelay(context.clock, link.middleware, self._called, link)
         self.outbox._relays.append(self._local)
         context.tick_by_default(self.interval)
         self._called()

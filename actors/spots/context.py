@@ -3,24 +3,31 @@
 import inspect
 import json
 from collections.abc import Coroutine, Mapping
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar, Unpack
 
 from ...messages import Entry, InvalidType, InvalidValue, MailboxFull, checks
 from ...stores.contract import text
 from ...stores.contract.backlog import NewTask
+from ...stores.contract.calls import NewCall
 from ..client.connection.messenger import Envelope, Start
 from ..client.spots.spot_types import BaseSpot
+from ..client.tasks.definitions import Call, order_of
+from ..client.tasks.enqueuer import ref_of
+from ..client.tasks.options import EnqueueOptions, new_call
+from ..client.tasks.refs import Origin, TaskRef
 from ..client.values.arguments import ID_BYTES, checked_entry
 from ..system import ActorSystem
 from . import side_tasks
 from .side_tasks import SideTask, TaskOwner
+
+R = TypeVar("R")
 
 
 class Sender(Protocol):
     """A durable spot's way out."""
 
     def send(self, target: str, letter: str) -> None: ...
-    def publish(self, entry: NewTask) -> None: ...
+    def publish(self, entry: NewTask | NewCall) -> None: ...
     def broadcast(self, value: str, *, tentative: bool) -> None: ...
 
 
@@ -127,6 +134,23 @@ class SpotContext:
         task_id, checked = checked_entry(entry, new_id, link.middleware.headers())
         sender.publish(checked)
         return task_id
+
+    def enqueue(self, call: Call[R], **options: Unpack[EnqueueOptions]) -> TaskRef[R]:
+        """Store a `call`, with the `options` of `ActorSystem.enqueue`, as a part of this turn.
+
+        It is stored with the turn's checkpoint, and from there enqueued once, in order.
+
+        Raises:
+            InvalidValue: This spot is not durable, or this is no turn of it.
+            MailboxFull: It has 10,000 messages and tasks, or 16 MiB, that are yet to be delivered.
+        """
+        sender, link = self._sender("enqueue"), self._cell.host.context.link
+        new_id = link.scheduler.new_id(ID_BYTES)
+        new = new_call(order_of(call), options, new_id, link.middleware.headers())
+        if new.delay:
+            new = new._replace(delay=None, at=link.clock.time_ns() // 1000 + new.delay)
+        sender.publish(new)
+        return ref_of(call, new, Origin(lambda: link, {}, is_relayed=True))
 
     def broadcast(self, value: object, *, tentative: bool = False) -> None:
         """Give a `value` to all who `watch` this spot now. It is not kept for later ones.

@@ -15,6 +15,7 @@ from ..runtime.execution.results import work_left_in
 from ..runtime.time.histogram import Histogram
 from ..runtime.waiting.waits import Steps
 from .leased_batch import LeasedBatch
+from .misfits import refusal
 from .quick_runs import QuickRun, QuickRuns, Started
 from .running_keys import QueueKey, RunningKeys
 
@@ -58,7 +59,11 @@ def executor_for(
 
 
 class OnTheLoop:
-    def __init__(self, context: Context, handler: Handler, dispatcher: Dispatcher) -> None:
+    def __init__(
+        self, context: Context, handler: Handler, dispatcher: Dispatcher, of: Executor | None = None
+    ) -> None:
+        """As a part `of` another executor, it has that one start what follows."""
+        self._start_next = (of or self).start
         self._context = context
         self._handler = handler
         self._dispatcher = dispatcher
@@ -66,7 +71,7 @@ class OnTheLoop:
     def start(self, leased: LeasedBatch) -> None:
         def done(_: object, error: BaseException | None) -> None:
             if following := self._dispatcher.ended(leased, error):
-                self.start(following)
+                self._start_next(following)
 
         # A task inherits its maker's variables.
         Variables().run(_run_async, self._context, leased, self._run(leased), done)
@@ -77,6 +82,8 @@ class OnTheLoop:
     async def _run(self, leased: LeasedBatch) -> None:
         if not leased.batch.tasks:  # it can't be decoded
             return
+        if refused := refusal(self._context, leased.batch):
+            raise refused
         self._dispatcher.began(leased)
         if middleware := self._context.middleware:
             await middleware.awaiting(_work_of(leased), lambda: self._call(leased))
@@ -106,8 +113,8 @@ class OnThreads:
 
     def run(self, leased: LeasedBatch) -> LeasedBatch | None:
         """Returns the next to run on this thread."""
-        error = None
-        if leased.batch.tasks:  # or else it can't be decoded
+        error: BaseException | None = refusal(self._context, leased.batch)
+        if leased.batch.tasks and not error:  # without tasks, it can't be decoded
             self._dispatcher.began(leased)
             try:
                 if middleware := self._context.middleware:
@@ -147,6 +154,8 @@ class OnThreads:
             running[key] = new_tuple(Started, (claim, batch, began, thread))
             if not batch.tasks:  # it can't be decoded
                 return dispatcher.ended(self._take_out(run, key), None)
+            if not batch._claim.options.is_quick:  # pyright: ignore[reportPrivateUsage]
+                return self._take_out(run, key)
             if claim.attempt == 1:
                 add_lateness(max(began + to_unix - batch.tasks[0].due_at_unix_us * 1000, 0))
             try:
@@ -177,6 +186,27 @@ class OnThreads:
         result = self._handler(leased.batch)
         if result is not None and (rest := work_left_in(result, futures=True)):
             _run_async(self._context, leased, rest, None).wait()
+
+
+class OnBoth(OnThreads):
+    """For a handler that returns an awaitable for the batches whose options say `is_async`."""
+
+    def __init__(
+        self, context: Context, handler: Handler, dispatcher: Dispatcher, concurrency: int
+    ) -> None:
+        super().__init__(context, handler, dispatcher, concurrency)
+        self._on_the_loop = OnTheLoop(context, handler, dispatcher, self)
+
+    def start(self, leased: LeasedBatch | QuickRun) -> None:
+        if isinstance(leased, LeasedBatch) and leased.held.options.is_async:
+            self._on_the_loop.start(leased)
+        else:
+            super().start(leased)
+
+    def run(self, leased: LeasedBatch) -> LeasedBatch | None:
+        if leased.held.options.is_async:
+            return self._on_the_loop.start(leased)
+        return super().run(leased)
 
 
 class _Job:

@@ -117,12 +117,15 @@ class LeasedBatch:
         if (batch := self._batch) is not None:
             return batches.settlement(batch, _ACK_ALL)
         claim = self.claim
-        return Settlement(claim.key, claim.fence, _ACK_ALL, (claim.tasks[0][0],))
+        return Settlement(
+            claim.key, claim.fence, _ACK_ALL, (claim.tasks[0][0],), keep=self.options.keep
+        )
 
     def drop_batch(self) -> None:
         """Its handler has returned. The `Batch` goes, unless it says more than the claim does."""
         if (batch := self._batch) is not None and batches.is_untouched(batch):
-            self._batch = None if is_simple(self.claim) else batch
+            is_usual = is_simple(self.claim) and batches.held(batch).options.is_quick
+            self._batch = None if is_usual else batch
 
     def as_abandoned(self) -> str:
         """For a stop's report. Its pool or its loop names it in the same words."""

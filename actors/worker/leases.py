@@ -18,6 +18,7 @@ from ..runtime.time.ticker import Alarm
 from .after_stop import settle_later
 from .leased_batch import LeasedBatch, Terms, is_simple
 from .lost_leases import LostLeases
+from .misfits import LeftToAnother
 from .quick_leases import QuickLeases
 from .runner import Runner
 from .running_keys import QueueKey, RunningKeys
@@ -27,6 +28,7 @@ _ALONE_RETRY_US = 5_000_000
 _OUTLASTED = "its lease ran out before it could be renewed: did the handler keep the GIL?"
 _BUSY_RETRY_US = 1_000_000
 _CHECK_EVERY = 500_000_000
+_DEFERS_FOR = 30 * 10**9
 
 _size_of = operator.attrgetter("size")
 _ACK_ALL = Action.ACK_ALL  # to look up a member takes long enough for a drain to feel it
@@ -40,6 +42,7 @@ class Leases:
         self.figures = Counter(batches=0, tasks=0, failures=0, dead=0, lost=0, put_off=0)
         self.renew_at = self.check_at = 0
         self.start_within: int | None = None  # as the queue's settings were at the last claim
+        self.defers_until = 0  # to other workers, which may be able to run what this one can't
         self.stopping = False
         self.may_have_freed = False  # a key or a place within a limit, since this was last reset
         self._has_no_limits = False  # as far as the last claim has shown
@@ -67,7 +70,8 @@ class Leases:
         options, now, revocations = self._options, self._now(), self._runner.revocations
         wanted = (options.batch_limit(limit), options.lease, self._context.system.node)
         with self.quick.acknowledging(now) as done:
-            got = self._store.backlog.claim(Wanted(options.queue, None, keys, *wanted, done.fences))
+            after = (done.fences, options.keep)
+            got = self._store.backlog.claim(Wanted(options.queue, None, keys, *wanted, *after))
             done.ended = got.acknowledged
         for name in got.buried:
             fields = batches.log_fields_of_dead(self._store, options.queue, name)
@@ -120,7 +124,7 @@ class Leases:
                 self._lose(earlier)
             self.held[key] = leased
             group.append(leased)
-            if claim.crashed and batches.must_run_alone(options, claim):
+            if claim.crashed and batches.must_run_alone(leased.held.options, claim):
                 self._alone.append(leased)
                 self._running_keys.last_attempts.append(leased)
             else:
@@ -133,7 +137,8 @@ class Leases:
         with self.quick.acknowledging(self._now()) as done:
             if done.fences:
                 self.may_have_freed |= not self._has_no_limits
-                done.ended = self._store.backlog.acknowledge(self._options.queue, done.fences)
+                queue, keep = self._options.queue, self._options.keep
+                done.ended = self._store.backlog.acknowledge(queue, done.fences, keep)
 
     def settle(self) -> int:
         """Tell the store how the other batches went. Returns how many have run, with those."""
@@ -261,6 +266,8 @@ class Leases:
             return batches.burial(leased.claim, leased.held)
         if leased.error and batches.put_off_by(leased.error) is not None:
             self.figures["put_off"] += 1
+            if isinstance(leased.error, LeftToAnother):
+                self.defers_until = self._now() + _DEFERS_FOR
             return batches.failure(batch, leased.error, 0)
         if leased.error and leased.failed and not leased.blameless:
             delay = batches.retry_delay(batch, self._context.scheduler.random())

@@ -56,7 +56,7 @@ def finish_late(store: Store, leased: LeasedBatch) -> int:
     claim, held = leased.claim, leased.held
     done = set(held.ids if leased.completed else batches.finished(leased.batch))
     tasks = (
-        Finished(id, set_at, (held.results or {}).get(id))
+        Finished(id, set_at, (held.results or {}).get(id), held.options.keep)
         for id, set_at, _, _ in claim.tasks
         if id in done
     )

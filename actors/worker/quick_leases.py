@@ -38,6 +38,9 @@ class QuickLeases:
     ) -> bool:
         """Returns False if they must go the long way. With limits, they start `within` a time."""
         queue, held = terms.options.queue, self._held
+        with contextlib.suppress(ValueError, IndexError):  # the first tells what most are like
+            if not terms.options.of_task(claims[0].tasks[0][-1]).is_quick:
+                return False
         waiting = deque([(QueueKey(f"{queue}\t{it.key}"), it) for it in claims if is_simple(it)])
         if len(waiting) < len(claims) or (held and any(key in held for key, _ in waiting)):
             return False

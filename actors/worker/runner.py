@@ -2,13 +2,11 @@
 
 from collections import deque
 from collections.abc import Callable
-from typing import Any
 
-from ...messages import Batch
 from ..actor import Context
 from ..runtime.time.clock import NEVER
 from ..runtime.time.histogram import Histogram
-from .executors import OnThreads, executor_for
+from .executors import Dispatcher, Executor, OnThreads
 from .hung_handlers import HungHandlers
 from .leased_batch import LeasedBatch
 from .places import Places
@@ -24,7 +22,7 @@ class Runner:
     def __init__(
         self,
         context: Context,
-        handler: Callable[[Batch], Any],
+        make_executor: Callable[[Dispatcher], Executor],
         concurrency: int,
         timeout_ns: int | None,
         on_end: Callable[[], None],
@@ -40,10 +38,10 @@ class Runner:
         self._now = context.clock.monotonic_ns
         self._running_keys = context.shared(RunningKeys)
         self._concurrency = concurrency
-        self._timeout_ns = timeout_ns
+
         self._on_end = on_end
         self.quick_runs = QuickRuns(self._running_keys, self.running.__setitem__)
-        self._executor = executor = executor_for(context, handler, concurrency, self)
+        self._executor = executor = make_executor(self)
         is_plain = not (timeout_ns or places or context.middleware)
         self._quick_executor = executor if is_plain and isinstance(executor, OnThreads) else None
         self._hung = HungHandlers(context, executor)
@@ -161,8 +159,8 @@ class Runner:
         if (batch := leased.batch).attempt == 1:
             due = batch.tasks[0].due_at_unix_us * 1000
             self.lateness.add(max(self._context.clock.time_ns() - due, 0))
-        if self._timeout_ns:
-            deadline = self._now() + self._timeout_ns
+        if timeout := leased.held.options.timeout:
+            deadline = self._now() + timeout
             leased.alarm = self._context.call_at(deadline, lambda: self._time_up(leased))
 
     def _time_up(self, leased: LeasedBatch) -> None:
@@ -170,7 +168,7 @@ class Runner:
         with self._running_keys.lock:
             if leased.ended or self._put_off_timeout(leased):
                 return
-            seconds = (self._timeout_ns or 0) / 1e9
+            seconds = (leased.held.options.timeout or 0) / 1e9
             leased.held.timed_out = True
             self.end(leased, TimeoutError(f"the handler took more than {seconds} s"))
         leased.call_off()
@@ -180,7 +178,7 @@ class Runner:
             self._free_place(leased)
 
     def _put_off_timeout(self, leased: LeasedBatch) -> bool:
-        held, now, timeout = leased.held, self._now(), self._timeout_ns or 0
+        held, now, timeout = leased.held, self._now(), leased.held.options.timeout or 0
         deadline = self.running.get(leased, now) + timeout + held.waited
         if held.is_waiting:
             deadline = now + min(timeout, _TIME_TO_CANCEL)

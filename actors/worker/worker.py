@@ -1,6 +1,9 @@
 """When to claim, and how much."""
 
+# pyright: reportPrivateUsage=false
+
 import contextlib
+import functools
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
@@ -17,12 +20,14 @@ from ..client.connection.outage import Outage
 from ..runtime.reminder import Reminder
 from ..runtime.time.clock import NEVER, ManualClock, nanoseconds
 from ..runtime.waiting.waits import Reply
+from .executors import Dispatcher, Executor, executor_for
 from .leased_batch import LeasedBatch
 from .leases import Leases
 from .places import Places
 from .runner import Runner
 from .running_keys import RunningKeys
 
+_HEAD_START = 100_000_000  # of the other workers, once this one has met a task that it can't run
 _RECENT = 0.05  # it claims ahead twice what it finished in the last of these
 _MOST_A_CLAIM = 1000  # so that one step of the store takes them all
 _MOST_AHEAD = 2 * _MOST_A_CLAIM  # so that the store works on one claim, and the handlers on another
@@ -59,16 +64,17 @@ class _Work:
         self.scheduler = context.scheduler
         timeout = nanoseconds(checks.seconds("timeout", worker.timeout or 0, zero=True))
         self.is_chosen = context.system.queues is None or worker.queue in context.system.queues
-        self.places = worker._shared_places(context)  # pyright: ignore[reportPrivateUsage]
+        self.places = worker._shared_places(context)
+        executor = functools.partial(worker._executor, context)
         self.runner = Runner(
-            context, worker.handler, worker.concurrency, timeout or None, self.poke, self.places
+            context, executor, worker.concurrency, timeout or None, self.poke, self.places
         )
-        options = options._replace(is_stopping=lambda: context.is_stopping)
+        options = options._replace(is_stopping=lambda: context.is_stopping, timeout=timeout or None)
         if isinstance(
             context.clock, ManualClock
         ):  # a `ManualClock` stands still while a handler runs
             options = options._replace(on_mark=self.check_now)
-        self.leases = Leases(context, options, self.runner)
+        self.leases = Leases(context, options._replace(route=worker._router(options)), self.runner)
         self.recent: deque[_Settled] = deque()
         self.askers: list[tuple[Reply, list[LeasedBatch]]] = []
         self.claim_at = 0  # NEVER while the queue is known to be empty
@@ -190,6 +196,14 @@ class BacklogWorker(Actor):
         if (limit := context.system.concurrency) is None:
             return None
         return context.shared(_OfTheSystem).places(limit)
+
+    def _executor(self, context: Context, dispatcher: Dispatcher) -> Executor:
+        return executor_for(context, self.handler, self.concurrency, dispatcher)
+
+    def _router(self, options: ClaimOptions) -> Callable[[str, str], ClaimOptions]:
+        why = "it is a function task, and so needs a TaskWorker"
+        foreign = options._replace(misfit=why, is_quick=False)
+        return lambda _, terms: foreign if terms else options
 
     def _close(self, work: _Work) -> None:
         context, leases = self.context, work.leases
@@ -346,7 +360,9 @@ class BacklogWorker(Actor):
             raise
         claimed += group
         if got.wait is not None:
-            work.claim_at = min(work.claim_at, clock.monotonic_ns() + got.wait * 1000)
+            now = clock.monotonic_ns()
+            late_by = _HEAD_START if got.wait > 0 and now < work.leases.defers_until else 0
+            work.claim_at = min(work.claim_at, now + got.wait * 1000 + late_by)
             if got.wait <= 0:
                 work.reminder.now()
         if got.trouble:

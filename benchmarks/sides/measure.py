@@ -15,6 +15,7 @@ import sys
 import time
 
 HOUR = 3600
+SPIN = 0.05  # seconds of CPU
 AT_ONCE = 100  # for handlers that wait
 
 
@@ -113,7 +114,21 @@ async def listening(side, _, keys):
     return [waits[int(len(waits) * share)] * 1000 for share in (0.5, 0.99)]
 
 
+async def in_processes(side, measure, keys):
+    """`start(count, seconds)` has so many tasks spin for so long. The first fifth warms up."""
+    await call(side.start, len(keys), SPIN * (measure == "spin"))
+    while (warm := await call(side.finished)) < len(keys) // 5:
+        await asyncio.sleep(0.005)
+    began = time.perf_counter()
+    while await call(side.finished) < len(keys):
+        await asyncio.sleep(0.01)
+    took = time.perf_counter() - began
+    await call(side.stop)
+    return [(len(keys) - warm) / took]
+
+
 MEASURES = {
+    **dict.fromkeys(["process", "spin"], in_processes),
     **dict.fromkeys(["set", "reset", "bulk", "concurrent", "publish"], storing),
     **dict.fromkeys(["timers", "drain", "wait", "wait_async"], draining),
     "speak": speaking,

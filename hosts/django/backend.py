@@ -4,10 +4,10 @@
 
 from __future__ import annotations  # Django's Task is generic only in its stubs
 
+import functools
 import json
 import logging
 import os
-import re
 from collections.abc import Iterator
 from typing import Any, cast
 
@@ -16,7 +16,7 @@ import django
 from django.core.exceptions import ImproperlyConfigured
 
 if django.VERSION < (6,):
-    raise ImproperlyConfigured("django.tasks needs Django 6. With Django 5.2, use outbox.publish")
+    raise ImproperlyConfigured("django.tasks needs Django 6. With Django 5.2, use our own @task")
 
 from django.tasks import Task, TaskResult, TaskResultStatus, task_backends
 from django.tasks.backends.base import BaseTaskBackend
@@ -24,16 +24,35 @@ from django.tasks.exceptions import InvalidTaskBackend, TaskResultDoesNotExist
 from django.tasks.signals import task_enqueued
 from django.utils.json import normalize_json
 
-from ...actors.system import ActorSystem, Context
-from ...actors.worker.places import Places
-from ...actors.worker.worker import BacklogWorker
+from ...actors.client.tasks.definitions import Call as BoundCall
+from ...actors.client.tasks.definitions import check_importable
+from ...actors.client.tasks.options import Order, TaskOptions
+from ...actors.client.values.arguments import micros
+from ...actors.client.values.stored_tasks import task_info
+from ...actors.runtime.waiting.waits import run_blocking
+from ...actors.system import ActorSystem
+from ...actors.tasks.worker import LEASE
 from ...messages import TaskDead, TaskInfo, checks
 from ...messages.instants import from_us, to_us
+from ...stores.contract import text
+from ...stores.enqueueing import NameKind, find_by_name
 from . import task_calls, task_registry
 from .project import current
 from .settings import from_options
-from .task_records import Call, Run, Runs, load_outcome, runs_of_dead, stored_time, task_result
-from .task_runner import TaskRunner
+from .task_attempts import signal_death
+from .task_class import TaskWithOptions, call_options, definition_options
+from .task_records import (
+    Call,
+    Run,
+    Runs,
+    is_result_id,
+    load_outcome,
+    result_id,
+    runs_of_dead,
+    stored_time,
+    task_result,
+)
+from .task_worker import BackendWorker
 
 log = logging.getLogger("tickwright")
 
@@ -43,27 +62,19 @@ class _Options:
     concurrency: int = 8
     attempts: int = 1
     backoff: checks.Duration = 5.0
-    lease: checks.Duration = 30.0
+    lease: checks.Duration = LEASE
     timeout: checks.Duration | None = None
     keep_results: checks.Duration = 86400.0
 
     def __attrs_post_init__(self) -> None:
         checks.seconds("KEEP_RESULTS", self.keep_results, zero=True)
-        self.worker("tasks", print)
+        checks.whole("concurrency", self.concurrency, most=10_000)
+        checks.seconds("lease", self.lease)
+        TaskOptions(name="any", **self.of_each_task())
 
-    def worker(self, queue: str, handler: Any, places: Places | None = None) -> BacklogWorker:
-        options = attrs.asdict(self, filter=lambda field, _: field.name != "keep_results")
-        return _TaskWorker(queue, handler, batch=1, places=places, **options)
-
-
-@attrs.define
-class _TaskWorker(BacklogWorker):
-    """The workers of one backend share its `CONCURRENCY`."""
-
-    places: Places | None = attrs.field(default=None, kw_only=True)
-
-    def _shared_places(self, context: Context) -> Places | None:
-        return super()._shared_places(context) or self.places
+    def of_each_task(self) -> dict[str, Any]:
+        own = {name: getattr(self, name) for name in ("attempts", "backoff", "timeout")}
+        return own | {"keep": self.keep_results}
 
 
 @attrs.frozen
@@ -81,6 +92,7 @@ class Backend(BaseTaskBackend):
     """
 
     supports_defer = supports_priority = supports_async_task = supports_get_result = True
+    task_class = TaskWithOptions
 
     def __init__(self, alias: str, params: dict[str, Any]) -> None:
         super().__init__(alias, params)
@@ -89,6 +101,8 @@ class Backend(BaseTaskBackend):
     def validate_task(self, task: Task[..., Any]) -> None:
         """Django calls it as a `task` is defined, which is how a node comes to know that."""
         super().validate_task(task)
+        if self._options_of(task).process:
+            check_importable(task.func)
         task_registry.note(task)
 
     def enqueue(self, task: Task[..., Any], args: Any, kwargs: Any) -> TaskResult[..., Any]:
@@ -106,22 +120,18 @@ class Backend(BaseTaskBackend):
         )
         if why := task_calls.misfit(task, call):  # it would wait for ever for a node that takes it
             raise TypeError(f"{task.module_path}(): {why}")
-        queue = self._stored_queue(task.queue_name)
-        if call.run_after is None:
-            outbox.publish(queue, id, call.dump(), kind=call.task, priority=call.priority)
-        else:
-            at = from_us(call.run_after)
-            outbox.set(
-                queue, id, at=at, name=call.task, payload=call.dump(), priority=call.priority
-            )
+        its, given = self._options_of(task), call_options(task)
+        options: Any = {"key": None if "unique" in given else id, "priority": call.priority} | given
+        options["at"] = call.run_after and from_us(call.run_after)
+        bound = BoundCall[Any](None, Order(its.name, its.queue, its.keep_us, call.dump()))
+        run_blocking(outbox._enqueue(bound, options, id, needs_alias=bool(given)))
         result = task_result(task, id, call, TaskResultStatus.READY, Runs())
         task_enqueued.send(type(self), task_result=result)
         return result
 
     def get_result(self, result_id: str) -> TaskResult[..., Any]:
         """The result of that `result_id`. Raises `TaskResultDoesNotExist`."""
-        is_ours = isinstance(result_id, str) and re.fullmatch("[0-9a-f]{32}", result_id)  # pyright: ignore[reportUnnecessaryIsInstance]
-        found = next(self._look_for(result_id), None) if is_ours else None
+        found = next(self._look_for(result_id), None) if is_result_id(result_id) else None
         if found is None:
             raise TaskResultDoesNotExist(result_id)
         call = Call.load(found.payload)
@@ -130,6 +140,12 @@ class Backend(BaseTaskBackend):
         if not (task := task or task_registry.task_of(call, self.alias)):
             raise TaskResultDoesNotExist(f"{result_id}: the project defines no task {call.task!r}")
         return task_result(task, result_id, call, found.status, found.runs, found.value)
+
+    def _options_of(self, task: Task[..., Any]) -> TaskOptions:
+        given = self._options.of_each_task() | definition_options(task)
+        return TaskOptions(
+            name=task.module_path, queue=self._stored_queue(task.queue_name), **given
+        )
 
     def _stored_queue(self, name: str) -> str:
         """Where any name is allowed, no node could know them all. So they share one queue."""
@@ -143,13 +159,15 @@ class Backend(BaseTaskBackend):
         """First where most are, and then in the order in which a call moves."""
         project = current.get()
         yield from self._in_backlog(project.system, id)
-        for row, refusal in project.outbox._callers_table.containing(f'"key":"{id}"'):
-            if (arguments := json.loads(row)["with"])["key"] != id:
+        for row, refusal in project.outbox._callers_table.containing(f'"{id}"'):
+            stored = json.loads(row)
+            if id not in (stored.get("new_id"), stored["with"].get("key")):
                 continue
+            payload = stored.get("order", stored["with"]).get("payload")
             if refusal:
                 runs, _ = runs_of_dead(None, refusal, None, project.outbox._time().now)
-                yield _Found(arguments["payload"], TaskResultStatus.FAILED, runs)
-            yield _Found(arguments["payload"])
+                yield _Found(payload, TaskResultStatus.FAILED, runs)
+            yield _Found(payload)
         for queue in self._stored_queues():
             for timer in project.system.timers.list(queue, id, tenant=""):
                 yield _Found(timer.payload)
@@ -158,7 +176,14 @@ class Backend(BaseTaskBackend):
     def _in_backlog(self, system: ActorSystem, id: str) -> Iterator[_Found]:
         for queue in self._stored_queues():
             for info in system.backlog.list(queue, key=id):
-                yield _found_in_backlog(system, info)
+                if result_id(info.key, info.id) == id:
+                    yield _found_in_backlog(system, info)
+        for queue in map(text.escape, self._stored_queues()):
+            find = functools.partial(
+                find_by_name, queue=queue, tenant="", kind=NameKind.ALIAS, text=id
+            )
+            if record := system._link.calls.run(find):
+                yield _found_in_backlog(system, task_info(record))
 
 
 def _found_in_backlog(system: ActorSystem, info: TaskInfo) -> _Found:
@@ -202,11 +227,25 @@ def spawn_workers(system: ActorSystem) -> None:
     if ours := _our_backends():
         task_registry.load_definitions()
     for backend in ours:
-        options, queues = backend._options, backend._stored_queues()
-        options = attrs.evolve(options, concurrency=system.concurrency or options.concurrency)
-        places = Places(options.concurrency) if len(queues) > 1 else None
-        rules = (options.attempts, options.keep_results)
-        for queue in queues:
-            runner = TaskRunner(system, type(backend), backend.alias, queue, *rules)
-            system.subscribe(runner.on_death, TaskDead)
-            system.spawn(options.worker(queue, runner, places), name=queue)
+        _spawn_worker(system, backend)
+
+
+def _spawn_worker(system: ActorSystem, backend: Backend) -> None:
+    options, queues = backend._options, backend._stored_queues()
+
+    def on_death(event: TaskDead) -> None:
+        if event.queue in queues:
+            signal_death(system, type(backend), backend.alias, event)
+
+    system.subscribe(on_death, TaskDead)
+    worker = BackendWorker(
+        [],
+        queues=queues,
+        concurrency=system.concurrency or options.concurrency,
+        lease=options.lease,
+        sender=type(backend),
+        alias=backend.alias,
+        options_of=backend._options_of,
+        keep=micros("KEEP_RESULTS", options.keep_results, zero=True),
+    )
+    system.spawn(worker, name=f"backend {backend.alias}")

@@ -6,6 +6,7 @@ import time
 from collections.abc import AsyncGenerator, Callable, Generator, Iterator
 from typing import Any, cast
 
+import django
 from asgiref.sync import ThreadSensitiveContext, sync_to_async
 from django.db import (
     Error,
@@ -67,6 +68,11 @@ class Connections:
             finally:
                 with contextlib.suppress(RuntimeError):  # the interpreter is exiting
                     await sync_to_async(self._end)(keep=False)
+
+    def for_children(self) -> Callable[[], object]:
+        """What a task's child process calls first. A test run has renamed the databases."""
+        names = {each.alias: each.settings_dict["NAME"] for each in connections.all()}
+        return functools.partial(_set_up_child, names)
 
     def for_our_own_use(self) -> contextlib.AbstractContextManager[None]:
         """On a thread of ours that runs no handler."""
@@ -148,6 +154,25 @@ class TestConnections(Connections):
     def _lend(self) -> None:
         for connection in self._lent:
             connections[connection.alias] = connection
+
+
+def _set_up_child(names: dict[str, Any]) -> Callable[[], contextlib.AbstractContextManager[None]]:
+    django.setup()
+    for alias, name in names.items():
+        connections[alias].settings_dict["NAME"] = name
+    for connection in _postgres_connections():
+        _leave_the_pool(connection)
+    return _with_connections_of_its_own
+
+
+@contextlib.contextmanager
+def _with_connections_of_its_own() -> Generator[None]:
+    """An idle child holds none."""
+    reset_queries()
+    try:
+        yield
+    finally:
+        connections.close_all()
 
 
 def got_no_connection(error: BaseException) -> bool:

@@ -7,6 +7,7 @@ import inspect
 import logging
 import math
 import os
+import sys
 import threading
 import time
 from collections.abc import Generator
@@ -15,15 +16,19 @@ from typing import Any
 
 import attrs
 import django
+from django.apps import apps
 from django.core.exceptions import ImproperlyConfigured
 from django.core.handlers.asgi import ASGIHandler
 from django.core.handlers.wsgi import WSGIHandler
 from django.db import close_old_connections
+from django.utils.module_loading import autodiscover_modules
 
+from ...actors.client.tasks.definitions import AnyTaskFunction
 from ...actors.relay.relay import OutboxRelay
 from ...actors.runtime.time.clock import ManualClock
 from ...actors.runtime.waiting.waits import running_loop
 from ...actors.scanner import ShardScanner
+from ...actors.tasks.worker import DEFAULT_CONCURRENCY, TaskWorker, tasks_in
 from ...messages import InvalidValue
 from . import servers
 from .connections import TestConnections
@@ -58,11 +63,21 @@ def spawn_actors(project: Project) -> Any:
     system.spawn(OutboxRelay(project.outbox), name="relay of the outbox")
     setup = project.settings.load_setup()
     result = setup and setup(system)
+    if functions := [it for it in _functions_of_apps() if it.name not in system._functions]:
+        concurrency = system.concurrency or DEFAULT_CONCURRENCY
+        system.spawn(TaskWorker(functions, concurrency=concurrency), name="functions")
     if django.VERSION >= (6,):
         from .backend import spawn_workers
 
         spawn_workers(system)
     return result
+
+
+def _functions_of_apps() -> list[AnyTaskFunction]:
+    """Those with our own `@task`, in each app's `tasks` module."""
+    autodiscover_modules("tasks")
+    modules = (sys.modules.get(f"{app.name}.tasks") for app in apps.get_app_configs())
+    return tasks_in(filter(None, modules))
 
 
 def _spawn_and_wait(project: Project) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations  # Django's Task is generic only in its stubs
 
+import re
 import traceback
 from datetime import datetime
 from typing import Any, NamedTuple, Self
@@ -21,6 +22,15 @@ _PLAIN, _PACKED = 1, 2  # the formats. The second has its values as `task_values
 
 _MOST_RUNS = 20  # that are told of
 _TRACEBACK_LENGTH = 4000
+
+
+def is_result_id(text: object) -> bool:
+    return isinstance(text, str) and bool(re.fullmatch("[0-9a-f]{32}", text))
+
+
+def result_id(key: str, task_id: str) -> str:
+    """A task that was stored in format 2 or before has it as its key."""
+    return key if is_result_id(key) and not is_result_id(task_id) else task_id
 
 
 def stored_time(instant: datetime) -> int:
@@ -43,6 +53,11 @@ class Call(NamedTuple):
     priority: int
     enqueued_at: int
     run_after: int | None
+
+    @classmethod
+    def of_schedule(cls, task: Task[..., Any]) -> Self:
+        """It has no time of its own."""
+        return cls(task.module_path, [], {}, task.queue_name, int(task.priority), 0, None)
 
     def dump(self) -> dict[str, Any]:
         if not task_values.needs_packing([self.args, self.kwargs]):
@@ -160,7 +175,7 @@ def task_result(
         task=task,
         id=id,
         status=status,
-        enqueued_at=project_time(call.enqueued_at),
+        enqueued_at=project_time(call.enqueued_at or (runs[0].started_at if runs else None)),
         started_at=project_time(runs[0].started_at) if runs else None,
         last_attempted_at=project_time(runs[-1].started_at) if runs else None,
         finished_at=project_time(runs[-1].ended_at) if runs and has_ended else None,

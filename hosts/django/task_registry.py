@@ -17,7 +17,12 @@ _defined: dict[str, Task[..., Any]] = {}
 
 
 def note(task: Task[..., Any]) -> None:
-    _defined.setdefault(task.module_path, task)
+    for name in (task.module_path, *(getattr(task, "aliases", None) or ())):
+        _defined.setdefault(name, task)
+
+
+def defined() -> list[Task[..., Any]]:
+    return [task for name, task in list(_defined.items()) if name == task.module_path]
 
 
 def load_definitions() -> None:
@@ -27,15 +32,16 @@ def load_definitions() -> None:
         _ = get_resolver().url_patterns
 
 
+def named(path: str) -> Task[..., Any] | None:
+    module, _, name = path.rpartition(".")
+    # One that was defined for another backend has not passed through ours.
+    found: Any = _defined.get(path) or getattr(sys.modules.get(module), "__dict__", {}).get(name)
+    return cast("Task[..., Any]", found) if isinstance(found, Task) else None
+
+
 def task_of(call: Call, backend: str) -> Task[..., Any] | None:
     """With the options that it was enqueued with."""
-    module, _, name = call.task.rpartition(".")
-    # One that was defined for another backend has not passed through ours.
-    found: Any = _defined.get(call.task) or getattr(sys.modules.get(module), "__dict__", {}).get(
-        name
-    )
-    if not isinstance(found, Task):
+    if (task := named(call.task)) is None:
         return None
-    task = cast("Task[..., Any]", found)
     options = {"priority": call.priority, "queue_name": call.queue_name, "backend": backend}
     return dataclasses.replace(task, run_after=project_time(call.run_after), **options)

@@ -51,6 +51,7 @@ class Wanted(NamedTuple):
     lease: int
     node: str = ""
     after: Mapping[str, int] | None = None  # fences to `acknowledge` first, in one call if it can
+    keep: int = 0  # of that `acknowledge`
 
 
 class Claimed(NamedTuple):
@@ -84,6 +85,7 @@ class Settlement(NamedTuple):
     traceback: str | None = None
     progress: Mapping[str, str] | None = None  # JSON, by id
     results: Mapping[str, str] | None = None  # of those that are done
+    keep: int = 0  # those that are done, for so long even if their queue keeps them less
 
 
 class Settled(NamedTuple):
@@ -99,6 +101,7 @@ class Finished(NamedTuple):
     id: str
     set_at: int
     result: str | None
+    keep: int = 0
 
 
 class Remedy(Enum):
@@ -139,13 +142,13 @@ class BacklogStore(Protocol):
         """
         ...
 
-    def acknowledge(self, queue: str, fences: Mapping[str, int]) -> Collection[str]:
+    def acknowledge(self, queue: str, fences: Mapping[str, int], keep: int = 0) -> Collection[str]:
         """A quicker `ACK_ALL`, for batches that nothing special has happened to. Returns the keys
         that it has taken. It may leave any for `settle`, such as those that it can't reach.
         """
         ...
 
-    def cancel(self, queue: str, key: str, id: str) -> bool:
+    def cancel(self, queue: str, key: str, id: str, keep: int = 0) -> bool:
         """Returns whether the task was still to end."""
         ...
 

@@ -18,6 +18,7 @@ from typing import Protocol
 from ...messages import StoreError, StoreMismatch
 from .backlog import BacklogStore
 from .feeds import FeedStore
+from .names import NameStore
 from .nodes import NodeStore
 from .queues import QueueStore
 from .records import RecordStore
@@ -59,6 +60,8 @@ class Store(Protocol):
     def records(self) -> RecordStore: ...
     @property
     def relayed(self) -> RelayStore: ...
+    @property
+    def names(self) -> NameStore: ...
 
     @property
     def is_partitioned(self) -> bool:

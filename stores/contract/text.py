@@ -131,7 +131,8 @@ def with_headers(
 
 def load_content(content: str) -> tuple[Any, dict[str, str]]:
     """The payload and the headers. Raises `ValueError` if either is damaged."""
-    payload, _, stored = content.partition("\t")
+    payload, _, rest = content.partition("\t")
+    stored = rest.partition("\t")[0]  # the terms of a call may follow
     headers = load(stored) if stored else dict[str, str]()
     if not isinstance(headers, dict):
         raise ValueError("its headers are damaged")

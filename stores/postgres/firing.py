@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ..contract.calls import DELAYED
 from ..contract.steps import ROWS_A_STEP, in_steps
 from ..contract.timers import Fired
 from ..contract.wakeups import WorkReady
@@ -43,7 +44,9 @@ fired AS (
     SELECT *, name FROM waiting_timers AS t
     WHERE ctid = ANY(%(repeating)s::tid[]) AND ({_LAST_ONE_WAITS}) IS NOT true),
 new AS (
-    SELECT queue, key, priority, NULL::text AS given_id, set_at, least(due, %(now)s) AS due_at,
+    SELECT queue, key, priority, set_at, least(due, %(now)s) AS due_at,
+           CASE WHEN repeats IS NULL AND starts_with(name, '{DELAYED}')
+                THEN nullif(substr(name, {len(DELAYED) + 1}), '') END AS given_id,
            repeats, NULL::text AS notes,
            convert_to(name || chr(9) || chr(9), 'UTF8') || content AS content
     FROM fired ORDER BY {ORDER})

@@ -79,8 +79,8 @@ kept AS (
         first_due_at, attempt,
         json_build_object('history', ARRAY[json_build_array(node, claimed_at, %(now)s)])::text,
         first_content
-    FROM gone, (SELECT (settings::json->>'keep_done')::bigint AS span FROM queue_settings
-                WHERE queue = %(queue)s) AS settings
+    FROM gone, (SELECT greatest(max((settings::json->>'keep_done')::bigint), %(keep)s) AS span
+                FROM queue_settings WHERE queue = %(queue)s) AS settings
     WHERE span > 0 {REPLACE_ENDED})
 SELECT key FROM gone
 """
@@ -119,9 +119,9 @@ def append_from(transaction: PostgresTransaction, sources: str, **values: Any) -
 
 
 def acknowledge(
-    transaction: PostgresTransaction, queue: str, fences: Mapping[str, int]
+    transaction: PostgresTransaction, queue: str, fences: Mapping[str, int], keep: int
 ) -> list[str]:
-    return transaction.ask(_ACKNOWLEDGE, queue=queue, fences=json.dumps(fences)).column
+    return transaction.ask(_ACKNOWLEDGE, queue=queue, fences=json.dumps(fences), keep=keep).column
 
 
 def lock_timers(transaction: PostgresTransaction, which: Iterable[tuple[str, str, str]]) -> None:

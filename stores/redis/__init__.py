@@ -8,6 +8,7 @@ from ..url import StoreUrl
 from .backlog import RedisBacklog
 from .feeds import RedisFeeds
 from .listener import Listener
+from .names import RedisNames
 from .nodes import RedisNodes
 from .queues import RedisQueues
 from .records import RedisRecords
@@ -31,6 +32,7 @@ class RedisStore:
         self.feeds = RedisFeeds(server)
         self.records = RedisRecords(server)
         self.relayed = RedisRelayed(server)
+        self.names = RedisNames(server)
 
     @property
     def is_partitioned(self) -> bool:

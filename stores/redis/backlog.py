@@ -104,9 +104,9 @@ class RedisBacklog(EditedBacklog):
     def _recover(self, queue: str, keys: list[str]) -> list[TaskName]:
         return self._edit(queue, dict.fromkeys(keys, ()), lambda edit: edit.recover(keys))
 
-    def _acknowledge(self, queue: str, fences: Mapping[str, int]) -> Mapping[str, int]:
+    def _acknowledge(self, queue: str, fences: Mapping[str, int], keep: int) -> Mapping[str, int]:
         lane = self._lane(queue, next(iter(fences)))
-        left, leases = self._server.run("acknowledge", lane, queue, *to_acknowledge(fences))
+        left, leases = self._server.run("acknowledge", lane, queue, *to_acknowledge(fences, keep))
         Home(self._server, queue).count(leases)
         return acknowledged(fences, left)
 

@@ -143,10 +143,10 @@ class Claims:
         self, lane: int, wanted: Wanted, allowed: str = ""
     ) -> tuple[Claimed, list[str] | None]:
         """Also returns the tenants to ask the home lane about, if that must come first."""
-        queue, key, keys, limit, lease, node, after = wanted
+        queue, key, keys, limit, lease, node, after, keep = wanted
         terms, buried = (queue, key or "", keys, limit, lease, json.dumps(node)), list[TaskName]()
         *reply, left = self._server.run(
-            "claim", lane, *terms, "", allowed, *to_acknowledge(after or {})
+            "claim", lane, *terms, "", allowed, *to_acknowledge(after or {}, keep)
         )
         ended = acknowledged(after or {}, left)
         if run_out := list(map(from_bytes, reply[4])):
@@ -160,10 +160,10 @@ class Claims:
         return got, None if to_ask is None else list(map(from_bytes, to_ask))
 
 
-def to_acknowledge(fences: Mapping[str, int]) -> list[int | str]:
+def to_acknowledge(fences: Mapping[str, int], keep: int) -> list[int | str]:
     """For lua/acknowledging.lua."""
     groups = keys_by_fence(fences).items()
-    return [each for fence, keys in groups for each in (fence, "\0".join([*keys, ""]))]
+    return [keep, *(it for fence, keys in groups for it in (fence, "\0".join([*keys, ""])))]
 
 
 def acknowledged(fences: Mapping[str, int], left: list[tuple[bytes, int | None]]) -> dict[str, int]:

@@ -98,7 +98,7 @@ class Edit:
             if counted and settlement.action is not Action.ABANDON:
                 self.revoked.append(settlement)
             return None
-        self._apply(settlement.key, change)
+        self._apply(settlement.key, change, settlement.keep)
         return change.key.size
 
     def recover(self, names: Iterable[str]) -> list[TaskName]:
@@ -111,21 +111,21 @@ class Edit:
                 buried += (TaskName(name, ending.task.id) for ending in change.endings)
         return buried
 
-    def cancel(self, name: TaskName) -> bool:
-        return self._end(name, State.CANCELLED, None)
+    def cancel(self, name: TaskName, keep: int) -> bool:
+        return self._end(name, State.CANCELLED, None, keep)
 
     def finish(self, key: str, finished: Finished) -> bool:
         """An id that has come again, as after a purge, is told by when it was set."""
         name, its = TaskName(key, finished.id), (finished.id, finished.set_at)
         is_queued = any((task.id, task.set_at) == its for task in self._key(key).tasks)
-        if is_queued and self._end(name, State.DONE, finished.result):
+        if is_queued and self._end(name, State.DONE, finished.result, finished.keep):
             return True
         if (dead := self.dead.get(name)) is None or dead.task.set_at != finished.set_at:
             return False
         task = dead.task.noting(result=finished.result, holds_key=False)
         after = rules.let_go(self._key(key), dead.task, self.now)
-        self._apply(key, Change(after, [Ending(task, State.DONE, dead.attempts)]))
-        self.removed += [] if self.settings.keep_done else [name]
+        self._apply(key, Change(after, [Ending(task, State.DONE, dead.attempts)]), finished.keep)
+        self.removed += [] if self.settings.keep_done or finished.keep else [name]
         return True
 
     def remedy(self, names: Iterable[TaskName], remedy: Remedy) -> int:
@@ -157,16 +157,17 @@ class Edit:
     def _key(self, name: str) -> Key:
         return self.keys.get(name) or self.before.get(name) or Key()
 
-    def _end(self, name: TaskName, state: State, result: str | None) -> bool:
+    def _end(self, name: TaskName, state: State, result: str | None, keep: int) -> bool:
         key = self._key(name.key)
         if (change := rules.ended(key, name.id, state, self.now, result)) is None:
             return False
         self.revokes_leases |= any(task.id == name.id for task in key.batch)
-        self._apply(name.key, change)
+        self._apply(name.key, change, keep)
         return True
 
-    def _apply(self, name: str, change: Change) -> None:
+    def _apply(self, name: str, change: Change, keep: int = 0) -> None:
         settings, now = self.settings, self.now
+        keep = max(keep, settings.keep_done)
         if settings.holds_dead and change.endings:
             change = rules.holding(change)
         if change.key != self._key(name):
@@ -176,6 +177,6 @@ class Edit:
         self.counts["failed"] += change.has_failed
         for task, state, attempts in change.endings:
             self.counts[state.value] += state is not State.CANCELLED
-            if state is State.DEAD or settings.keep_done:
-                until = None if state is State.DEAD else now + settings.keep_done
+            if state is State.DEAD or keep:
+                until = None if state is State.DEAD else now + keep
                 self.ended.append(Ended(name, task, state, attempts, now, until))

@@ -88,12 +88,12 @@ class SqlBacklog(EditedBacklog):
 
         return self._database.write(work, sync=sync)
 
-    def _acknowledge(self, queue: str, fences: Mapping[str, int]) -> Mapping[str, int]:
+    def _acknowledge(self, queue: str, fences: Mapping[str, int], keep: int) -> Mapping[str, int]:
         def work(transaction: Transaction) -> dict[str, int]:
             read_settings = ask_settings(transaction, queue)
-            gone = dict.fromkeys(self._hot.acknowledge(transaction, queue, fences), 0)
+            gone = dict.fromkeys(self._hot.acknowledge(transaction, queue, fences, keep), 0)
             done = len(gone)
-            if done < len(fences) and not read_settings().keep_done:
+            if done < len(fences) and not (keep or read_settings().keep_done):
                 others = fences.keys() - gone
                 left, more = end_batches(transaction, queue, {key: fences[key] for key in others})
                 gone, done = gone | left, done + more

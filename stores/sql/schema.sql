@@ -196,3 +196,7 @@ CREATE TABLE named_records (
     value bytea NOT NULL,
     PRIMARY KEY (space, name_digest)
 );
+
+-- See enqueueing.py.
+CREATE TABLE task_names (digest bytea PRIMARY KEY, since bigint NOT NULL, due bigint NOT NULL, name bytea NOT NULL, value bytea NOT NULL);
+CREATE INDEX task_names_by_age ON task_names (due);

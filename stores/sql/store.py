@@ -3,6 +3,7 @@
 from importlib import resources
 
 from .feeds import SqlFeeds
+from .names import SqlNames
 from .nodes import SqlNodes
 from .queues import SqlQueues
 from .records import SqlRecords
@@ -18,6 +19,7 @@ class SqlStore:
         self.spots = SqlSpots(database)
         self.feeds = SqlFeeds(database)
         self.records = SqlRecords(database)
+        self.names = SqlNames(database)
         self.relayed = SqlRelayed(database, hot, set_timers)
 
     @property

@@ -143,8 +143,10 @@ class HotStatements(Protocol):
     def append(self, transaction: Any, tasks: Sequence["Appended"], /) -> None:
         """As `rules.published`. A sorted queue's new keys get their tenants, which become stale."""
 
-    def acknowledge(self, transaction: Any, queue: str, fences: Mapping[str, int], /) -> list[str]:
-        """As `EditedBacklog._acknowledge`. It keeps the tasks if the queue's settings say so."""
+    def acknowledge(
+        self, transaction: Any, queue: str, fences: Mapping[str, int], keep: int, /
+    ) -> list[str]:
+        """As `EditedBacklog._acknowledge`. It also reads the queue's `keep_done`."""
         ...
 
     def lock_timers(self, transaction: Any, which: Iterable[tuple[str, str, str]], /) -> None:

@@ -180,6 +180,8 @@ class SqliteDatabase:
         self._writer.this_thread.carry = carry
 
     def sync(self) -> None:
+        if not self.log.is_open:  # as in a process that has only read so far
+            self._writer.use(bool)
         self.log.sync()
 
     @property

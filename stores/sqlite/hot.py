@@ -78,8 +78,10 @@ def append(transaction: SqliteTransaction, tasks: Sequence[Appended]) -> None:
         transaction.wake(WorkReady(queue))
 
 
-def acknowledge(transaction: SqliteTransaction, queue: str, fences: Mapping[str, int]) -> list[str]:
-    span, ended = ask_settings(transaction, queue)().keep_done, list[str]()
+def acknowledge(
+    transaction: SqliteTransaction, queue: str, fences: Mapping[str, int], keep: int
+) -> list[str]:
+    span, ended = max(ask_settings(transaction, queue)().keep_done, keep), list[str]()
     for fence, keys in keys_by_fence(fences).items():
         which = {"queue": queue, "fence": fence, "keys": keys}
         if span:

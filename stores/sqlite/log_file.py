@@ -46,6 +46,10 @@ class LogFile:
         file = self._file
         return file is not None and os.fstat(file.fileno()).st_size > MOST_BYTES
 
+    @property
+    def is_open(self) -> bool:
+        return self._file is not None
+
     def open(self, connection: sqlite3.Connection) -> None:
         """The file stays at its path for as long as that connection is open."""
         _, _, path = connection.execute("PRAGMA database_list").fetchall()[0]  # the main one

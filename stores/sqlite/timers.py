@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from ..contract.calls import id_of_delayed
 from ..contract.relayed import Cancel
 from ..contract.scope import Scope
 from ..contract.steps import CLAIM_BYTES, ROWS_A_STEP, in_steps
@@ -247,7 +248,8 @@ def _fire(transaction: SqliteTransaction, rows: Sequence[Row], which: str) -> in
     now = transaction.now
     tasks = [
         Appended(
-            *(queue, key, priority, "", f"{name}\t\t{content}", set_at, min(due, now)),
+            *(queue, key, priority, "" if repeats else id_of_delayed(name)),
+            *(f"{name}\t\t{content}", set_at, min(due, now)),
             repeats=name if repeats else None,
         )
         for due, queue, key, name, priority, set_at, content, repeats, still_waits in rows

@@ -135,6 +135,38 @@ def check_jobs(run):
     return {"jobs": len(states)}
 
 
+def check_calls(run):
+    events = run.events
+    for _, _, number, state, result in events["call state"]:
+        run.require((state, result) == ("done", 2 * number), "a call ends with its result", number)
+    stored = Counter(number for _, _, kind, _, number in events["call stored"] if kind == "double")
+    run.require(set(stored.values()) <= {1}, "an id adds one task", stored.most_common(1))
+    for _, _, kind, state, _ in events["call stored"]:
+        run.require(state == "done", "a call ends with its result", kind, state)
+    runs = defaultdict(list)
+    for at, pid, number in events["doubled"]:
+        runs[number].append((at, pid))
+    for number, some in runs.items():
+        unexcused = sum(not run.struck(pid, at) for at, pid in some)
+        run.require(unexcused <= 1, "every repeat has a fault", "double", number)
+
+    confirmed = {number for _, _, outcome, number in events["sync enqueued"] if outcome == "ok"}
+    last_began = {group: at for at, _, group, _ in events["sync began"]}
+    for at, _, group, number in events["syncing"]:
+        follows = number not in confirmed or last_began.get(group, 0) >= at
+        run.require(follows, "a run begins after each unique call", number)
+    ended = {(pid, id): at for at, pid, _, id in events["sync ended"]}
+    for group in last_began:
+        its = [(at, pid, id) for at, pid, of, id in events["sync began"] if of == group]
+        for (at, pid, id), (next_at, next_pid, _) in itertools.pairwise(its):
+            is_apart = ended.get((pid, id), at) <= next_at or (pid, id) == (next_pid, _)
+            is_excused = run.struck(pid, at, next_at) or run.struck(next_pid, next_at)
+            run.require(is_apart or is_excused, "unique tasks run one at a time", group, at)
+    for _, _, pids in events["children left"]:
+        run.require(not pids, "no child outlives its node", pids)
+    return {"calls": len(events["call stored"])}
+
+
 def check_stops(run):
     named = {pid: " ".join(names) for _, pid, names in run.events["cut short"]}
     for _, pid, name, attempt, by_a_stop in run.events["called off"]:
@@ -279,7 +311,7 @@ def check_cluster(run):
     run.require(events["drained"][0][2], "everything drains")
     run.require(not events["error"], "only known errors come", events["error"])
     figures = check_work(run) | check_jobs(run) | check_ticks(run) | check_mail(run)
-    return figures | check_what_spots_said(run) | check_payments(run)
+    return figures | check_what_spots_said(run) | check_payments(run) | check_calls(run)
 
 
 def check_processes(run):

@@ -1,6 +1,8 @@
 """The faults. Each heals what it broke, and returns whether it has seen itself take effect."""
 
 import contextlib
+import json
+import os
 import resource
 import signal
 import time
@@ -13,7 +15,7 @@ from servers import Postgres, Redis
 from tickwright.actors import Spot
 from tickwright.messages import AskTimeout, Entry, RelocationError
 
-from . import power
+from . import calls, power
 from .common import LEASE, ROOMS
 
 
@@ -117,6 +119,19 @@ def stop_in_handler(world):
         world.start(name)
     hold.unlink()
     return len(stopped) == 3
+
+
+def child_killed(world):
+    """The child is a process of one of this run's nodes. Its task runs again."""
+    name = f"held{world.random.getrandbits(32)}"
+    (hold := world.folder / f"{name}.hold").touch()
+    ref = world.patiently(world.client.enqueue, calls.in_a_child.bind(name), id=name)
+    if world.wait(lambda: world.has_logged("child began", name)):
+        (line,) = (line for line in world.lines[world.read_from :] if f'began", "{name}' in line)
+        os.kill(json.loads(line)[1], signal.SIGKILL)
+    is_done = world.wait(lambda: ref.info().state == "done")
+    hold.unlink()
+    return is_done and "SIGKILL" in ref.info().history[0].error
 
 
 def poison_message(world):
@@ -241,7 +256,7 @@ def table_lock(world):
     """As by a migration, or by `VACUUM FULL`."""
     world.hit.append("store")
     with postgres_of(world.bare_store) as connection, connection.transaction():
-        connection.execute(f"LOCK TABLE {world.random.choice(['keys', 'timers'])}")
+        connection.execute(f"LOCK TABLE {world.random.choice(['task_keys', 'waiting_timers'])}")
         time.sleep(1.5)
         return world.wait(lambda: world.has_logged("outage"))
 
@@ -312,7 +327,7 @@ def disk_full(world):
     return fired
 
 
-EVERYWHERE = [kill, pause, rolling_restart, skew, damaged_payload, damaged_checkpoint]
+EVERYWHERE = [kill, pause, rolling_restart, skew, damaged_payload, damaged_checkpoint, child_killed]
 EVERYWHERE += [stop_in_handler, poison_message, no_threads, no_descriptors]
 # These may end any node, even the one that is to live long.
 SPARING_NONE = ("rolling_restart", "handler_exit", "stop_in_handler", "poison_message", "power_cut")

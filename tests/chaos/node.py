@@ -19,12 +19,13 @@ from tickwright.actors import (
     OutboxRelay,
     ShardScanner,
     SpotHost,
+    TaskWorker,
     TtlExpirer,
 )
 from tickwright.messages import DeadLetter, Shutdown, StoreFailed
 from tickwright.stores import Folder, Shape, SqliteTable
 
-from . import bank, jobs, power
+from . import bank, calls, jobs, power
 from .common import LEASE, Room, log
 
 stopping = threading.Event()
@@ -111,6 +112,8 @@ def main(store, name, skew, *planted):
         system.spawn(OutboxRelay(Outbox(Path("outbox.url").read_text()), interval=0.1))
         system.spawn(BacklogWorker("relayed", work_async, **limits))
         system.spawn(BacklogWorker("jobs", jobs.handler(log, lambda: time.sleep(0.03)), **limits))
+        functions = [*calls.functions(log, lambda: time.sleep(0.03)), calls.in_a_child]
+        system.spawn(TaskWorker(functions, lease=LEASE))
         system.spawn(BacklogWorker("gone", announced, **limits))
         system.spawn(TtlExpirer([shape], interval=1, batch=500))
         system.spawn(CaptureSweeper(inbox, idle_after=0, attempts=20), tick=0.5)

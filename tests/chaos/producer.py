@@ -25,7 +25,7 @@ from tickwright.messages import (
     Timer,
 )
 
-from . import bank, power, rooms
+from . import bank, calls, power, rooms
 from . import jobs as steered
 from .common import ROOMS, log
 
@@ -135,6 +135,13 @@ def jobs(system):
         steered.submit(system, number, attempt, log, lambda: time.sleep(0.02))
 
 
+def functions(system):
+    for number in rounds(0.1):
+        calls.submit(system, number, attempt, log, lambda: time.sleep(0.1))
+        if number % 10 == 0:
+            attempt(system.enqueue, calls.in_a_child.bind(f"child{number}"))
+
+
 def pauses(system):
     for number in itertools.count():
         if stopping.wait(4):
@@ -197,6 +204,7 @@ def main(store, rate):
     with ActorSystem(store) as system:
         work = [
             (jobs, system),
+            (functions, system),
             (pauses, system),
             (timers, system, int(rate)),
             (changes, system),

@@ -14,18 +14,31 @@ import tempfile
 import time
 from pathlib import Path
 
-from inside import forget_declared_group, leftovers
+from helpers import is_gone
+from inside import forget_declared_group, forget_ttl_paces, leftovers
 from servers import Cluster, Postgres, Proxy, Redis
 
 from tickwright.actors import ActorSystem, Outbox
 from tickwright.messages import StoreUnavailable
 
-from . import bank, checker, faults, jobs
+from . import bank, calls, checker, faults, jobs
 from .common import ROOMS, Room, log
 
 # The store removes these by itself, or they are the queues' settings.
-EXPIRING = {"seen", "box", "news", "void", "starts", "revoked", "running", "waiting", "settings"}
-EXPIRING |= {"receipt", "feed", "values", "bucket"}
+EXPIRING = {
+    "seen",
+    "seen_ids",
+    "box",
+    "news",
+    "void",
+    "starts",
+    "rate_starts",
+    "running",
+    "waiting",
+}
+EXPIRING |= {"revoked", "revoked_leases", "receipt", "feed", "values", "bucket", "queue-settings"}
+EXPIRING |= {"task_names", "task-names", "task-names-due"}
+RECORDS = {"named_records", "records", "space", "spaces"}
 PARKED = "tickwright.parked-mail"
 
 
@@ -183,6 +196,7 @@ class World(contextlib.ExitStack):
             self.wait(lambda: bank.is_settled(client, 30))
             bank.take_stock(client, self.log, 30)
         jobs.take_stock(client, self.log)
+        calls.take_stock(client, self.log, [number for (number,) in self.logged("call")])
         self.log("relayed in all", sum(m.published for m in client.backlog.history("relayed")))
         for room in ROOMS:
             self.log("last turn", room, self.patiently(client.spots.ask, room, None))
@@ -204,12 +218,17 @@ class World(contextlib.ExitStack):
         forget_declared_group(client, "chaos")
         for tenant in jobs.TENANTS:
             client.backlog.purge("jobs", tenant=tenant)
+        client.backlog.purge(calls.QUEUE, tenant="")
         for path in (self.folder / "inbox").iterdir():
             path.unlink()
-        self.wait(lambda: not self.leftovers(), 20)
+        self.wait(lambda: set(self.leftovers()) <= RECORDS, 20)
+        time.sleep(3)  # for the sweeper to see that its files have gone
         for name in self.nodes:
             self.stop(name)
+        forget_ttl_paces(client)
         self.log("leftovers", self.leftovers())
+        children = {json.loads(line)[1] for line in self.lines if '"child began"' in line}
+        self.log("children left", [pid for pid in children if not is_gone(pid)])
 
     def leftovers(self):
         return sorted(set(leftovers(self.bare_store)) - EXPIRING)

@@ -10,11 +10,11 @@ from chaos.run import run
 ACK_BEFORE_THE_HANDLER = """
     from tickwright.actors.worker.runner import Runner
 
-    def begin(self, leased, begin=Runner._begin):
+    def begin(self, leased, begin=Runner.began):
         self._context.system.backlog.ack(leased.batch)
         begin(self, leased)
 
-    Runner._begin = begin
+    Runner.began = begin
 """
 NO_EPOCH_CHECK = """
     import attrs

@@ -5,8 +5,9 @@ import logging
 import subprocess
 import textwrap
 
+import functions
 import pytest
-from helpers import Gate, Process, all_stores, command, get, run_python, until
+from helpers import WITH_SUPPORT, Gate, Process, all_stores, command, get, run_python, until
 from servers import Proxy, free_port
 
 from tickwright.actors import BacklogWorker, Outbox
@@ -37,7 +38,7 @@ def run(tmp_path, store, stack):
 
     def run(*options, target="jobs:setup", store=store, node="n"):
         words = ["tickwright.cli", "run", target, "--store", store, "--node", node, *options]
-        return stack(Process("-m", *words, cwd=tmp_path, stderr=subprocess.PIPE))
+        return stack(Process("-m", *words, cwd=tmp_path, stderr=subprocess.PIPE, env=WITH_SUPPORT))
 
     return run
 
@@ -51,6 +52,28 @@ def test_it_takes_only_the_queues_that_it_is_given(run, new_system):
     assert backlog.list("other")[0].attempts == 0
     mistyped = run("--queues", "pfd", node="m")
     assert "Did you mean 'pdf'?" in mistyped.stderr.read() and mistyped.wait() == 1
+
+
+def test_a_module_of_tasks_needs_no_setup_and_its_tasks_have_a_command(
+    run, new_system, store, tmp_path
+):
+    def task(*words):
+        return command("task", *words, "--store", store)
+
+    system = new_system(clock=None)
+    (tmp_path / "sums.py").write_text("from functions import add, die")
+    done = system.enqueue(functions.add.bind(1, 2), id="three")
+    dead, late = (
+        system.enqueue(functions.die.bind("exit")),
+        system.enqueue(functions.add.bind(1), delay=999),
+    )
+    assert "functions.add" in task("get", done.id).stdout
+    run("--concurrency", 2, target="sums")
+    assert json.loads(task("wait", "three", "--queue", "default", "--json").stdout)["result"] == 3
+    assert (task("wait", dead.id).returncode, task("cancel", late.id).returncode) == (1, 0)
+    assert "is cancelled already" in task("cancel", late.id).stderr
+    assert "there is no task 'nope'" in task("get", "nope").stderr
+    assert "needs a function that has @task" in run(target="jobs", node="m").stderr.read()
 
 
 @all_stores

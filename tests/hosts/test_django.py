@@ -32,7 +32,7 @@ def post_worker_init(worker):
 @both_databases
 def test_under_djangos_test_runner(club):
     printed = club.manage("test", "club.cases", "--noinput")
-    assert "Ran 28 tests" in printed and ("skipped" in printed) == (django.VERSION < (6,))
+    assert "Ran 32 tests" in printed and ("skipped" in printed) == (django.VERSION < (6,))
     assert not (club.folder / "tickwright.sqlite3").exists()
 
 

@@ -14,7 +14,9 @@ from tickwright.actors import (
     BacklogWorker,
     PrometheusCollector,
     ShardScanner,
+    TaskWorker,
     WsgiMiddleware,
+    task,
 )
 
 
@@ -132,6 +134,20 @@ def test_metrics(system, clock):
     assert buckets == [0, 1]
     assert value("tickwright_queue_depth", {"queue": "(other)"}) == 50
     assert generate_latest(registry).count(b"tickwright_queue_depth{") == 101
+
+
+def test_metrics_and_the_log_name_a_function(system, clock, caplog):
+    registry = CollectorRegistry()
+    registry.register(PrometheusCollector(system))
+    divide = task(name="divide", attempts=1)(lambda n: clock.jump(2) or 1 / n)
+    system.enqueue_many([divide.bind(1), divide.bind(0)], key="k")
+    system.spawn(TaskWorker([divide]))
+    clock.advance(0)
+    assert [
+        registry.get_sample_value(f"tickwright_function_{name}_total", {"function": "divide"})
+        for name in ("runs", "failures", "seconds")
+    ] == [2, 1, 4]
+    assert [record.function for record in caplog.records] == ["divide"] * 2
 
 
 def test_wsgi_bodies_keep_their_kind_and_end_without_close(system):

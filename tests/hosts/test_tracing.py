@@ -5,6 +5,7 @@ import sqlite3
 
 import attrs
 import pytest
+from functions import add
 from helpers import each_kind_of_store
 from opentelemetry import baggage, context
 from opentelemetry.sdk.trace import TracerProvider
@@ -12,7 +13,15 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.trace import SpanKind, StatusCode
 
-from tickwright.actors import BacklogWorker, Outbox, OutboxRelay, ShardScanner, Spot, SpotHost
+from tickwright.actors import (
+    BacklogWorker,
+    Outbox,
+    OutboxRelay,
+    ShardScanner,
+    Spot,
+    SpotHost,
+    TaskWorker,
+)
 from tickwright.hosts.otel import Tracing
 from tickwright.messages import RetryAfter
 
@@ -131,3 +140,13 @@ def test_baggage_arrives_unless_it_would_get_the_task_refused(system, traces, cl
     system.spawn(BacklogWorker("q", lambda batch: seen.update({batch.key: baggage.get_all()})))
     clock.advance(0)
     assert seen == {"small": {"plan": "pro"}, "huge": {}}
+
+
+def test_the_span_of_a_function_task_names_it(system, traces, clock):
+    system.spawn(TaskWorker([add]))
+    with traces.span("request"):
+        system.enqueue(add.bind(1))
+    clock.advance(0)
+    (request,), (span,) = traces.named("request"), traces.named("process functions.add")
+    assert span.attributes["code.function.name"] == "functions.add"
+    assert span.parent.span_id == request.context.span_id

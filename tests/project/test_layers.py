@@ -11,6 +11,7 @@ LAYERS = ["messages", "stores", "actors", "hosts", "dashboard", "cli"]
 CONCERNS = ["scanner", "worker", "relay", "spots", "ttl", "capture"]
 # Inside `actors`, from the bottom up. The built-in actors are written as a user's are.
 LEVELS = {"runtime": 0, "client": 1, "system": 2, "actor": 3} | dict.fromkeys(CONCERNS, 4)
+LEVELS["tasks"] = 5  # it builds on the worker and the scanner
 
 
 def imports_of(path):

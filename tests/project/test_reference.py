@@ -29,6 +29,7 @@ def public_members():
         actors.Context,
         OutboxCalls,
     ]
+    given += [actors.Call, actors.TaskContext, actors.TaskRef]
     given += [
         type(part)
         for name, part in vars(system).items()

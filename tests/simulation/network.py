@@ -83,7 +83,7 @@ class Connection:
         self.lost_a_lease_at = []
         self._calls = 0
         self.partition = network.store.partition
-        for name in ("timers", "backlog", "queues", "tasks", "nodes", "spots", "records"):
+        for name in ("timers", "backlog", "queues", "tasks", "nodes", "spots", "records", "names"):
             setattr(self, name, _Part(self, name))
         self.relayed, self.feeds = _Part(self, "relayed"), _Part(self, "feeds")
         self._boot = None  # of its host of spots

@@ -1,7 +1,7 @@
 """The application that the simulated nodes run. It logs what the chaos run's nodes do."""
 
 import attrs
-from chaos import bank, jobs
+from chaos import bank, calls, jobs
 from chaos.rooms import BaseRoom
 
 from tickwright.actors import (
@@ -11,6 +11,7 @@ from tickwright.actors import (
     OutboxRelay,
     ShardScanner,
     SpotHost,
+    TaskWorker,
     every,
 )
 from tickwright.actors.client.connection.link import StoreLink
@@ -115,6 +116,9 @@ class Node:
                     "jobs", jobs.handler(self.log, self.maybe_take_time), concurrency=2, **limits
                 )
             )
+            if self.world.has_functions:
+                functions = calls.functions(self.log, self.maybe_take_time)
+                system.spawn(TaskWorker(functions, concurrency=2, lease=LEASE))
             if self.world.has_outbox:
                 system.spawn(OutboxRelay(SimulatedOutbox(system), interval=0.3))
                 system.spawn(BacklogWorker("relayed", self._work, concurrency=2, **limits))

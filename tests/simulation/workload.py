@@ -1,6 +1,6 @@
 """What the producer and the operator do. Each function makes one round of its calls."""
 
-from chaos import bank, jobs, rooms
+from chaos import bank, calls, jobs, rooms
 
 from tickwright.messages import (
     ActorNotFound,
@@ -68,9 +68,9 @@ def ordered(world, number):
 
 
 def transactions(world, number):
-    calls = world.outbox.within(world.network.app)
+    within = world.outbox.within(world.network.app)
     for each in range(number * 2, number * 2 + 2):
-        calls.publish("relayed", f"order-x{each % 3}", f"x{each}")
+        within.publish("relayed", f"order-x{each % 3}", f"x{each}")
         world.note("submitted", "ok", f"x{each}", world.loop.seconds)
 
 
@@ -88,6 +88,10 @@ def job(world, number):
         world.note,
         lambda: world.producer.sleep(world.random.random() / 10),
     )
+
+
+def functions(world, number):
+    calls.submit(world.client, number, attempt, world.note, lambda: world.producer.sleep(0.05))
 
 
 def pauses(world, number):
@@ -134,6 +138,6 @@ def drain(world, node):
 
 
 WORK = (timers, changes, ordered, poison, mail, mail, moves, job, job, job, pauses, transactions)
-WORK += (payments, payments)
+WORK += (payments, payments, functions, functions)
 # Of these, the checker can tell what a store may have lost that has lost confirmed calls.
 WORK_BESIDE_A_STANDBY = (timers, ordered, mail, mail, mail, moves)

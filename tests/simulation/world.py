@@ -5,7 +5,7 @@ import logging
 import random
 import reprlib
 
-from chaos import bank, checker, jobs
+from chaos import bank, calls, checker, jobs
 
 from tickwright.messages import ActorFailed, Event
 
@@ -48,6 +48,7 @@ class World(logging.Handler):
             self._work = workload.WORK_BESIDE_A_STANDBY
             self._faults = [faults.standby_promoted, faults.standby_promoted, faults.deploy]
         self.has_outbox = workload.transactions in self._work
+        self.has_functions = workload.functions in self._work
         self.has_bank = workload.payments in self._work
         self.outbox = SimulatedOutbox(self.inspector)
         self.network.app.execute(self.outbox.ddl)
@@ -154,6 +155,8 @@ class World(logging.Handler):
             self._wait(lambda: bank.is_settled(system, 90))
             bank.take_stock(system, self.note, 90)
         jobs.take_stock(system, self.note)
+        numbers = [record[3] for record in self.history if record[2] == "call"]
+        calls.take_stock(system, self.note, numbers)
         self.note("relayed in all", sum(m.published for m in system.backlog.history("relayed")))
         for task in system.backlog.dead("work"):
             self.note("dead", task.key, task.error)

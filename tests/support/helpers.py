@@ -1,3 +1,4 @@
+import contextlib
 import os
 import subprocess
 import sys
@@ -114,6 +115,12 @@ def until(condition, timeout=20):
         assert time.monotonic() < deadline, "the condition never held"
         time.sleep(0.002)
     return result
+
+
+def is_gone(pid):
+    with contextlib.suppress(OSError):
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] == "Z"
+    return True
 
 
 def advance_until_done(clock, future, *, step):

@@ -54,6 +54,7 @@ def leftovers(store):
             "spot_records",
             "spot_mail",
             "named_records",
+            "task_names",
             "tenant_turns",
             "stale_tenants",
             "spot_counts",
@@ -74,6 +75,15 @@ def forget_declared_group(system, group):
     records.hold(space, "test", 10**6)
     records.write(space, "test", dict.fromkeys(records.read(space)))
     records.release(space, "test")
+
+
+def forget_ttl_paces(system):
+    """The store keeps when each shape was last walked."""
+    records = system._link.store.records
+    for space in records.spaces("ttl:"):
+        holder, _ = records.hold(space, "test", 10**6)
+        records.write(space, holder, {"walked": None})
+        records.release(space, holder)
 
 
 def has_history(store):

@@ -1,9 +1,13 @@
-"""The API as a user's typed code has it. mypy checks it against the wheel; nothing runs it."""
+"""The API as a user's typed code has it. mypy and pyright check it against the wheel."""
+
+# pyright: reportUnnecessaryTypeIgnoreComment=error
 
 from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
+from decimal import Decimal
 from pathlib import Path
 from typing import Any, assert_type
+from uuid import UUID
 
 import attrs
 
@@ -121,3 +125,42 @@ async def live(system: ActorSystem, context: actors.Context, room: Room) -> None
             room.context.broadcast(value)
     assert_type(room.context.publish("q", "k"), str)
     assert_type(await context.spawn.aio(actors.Actor(), name="child"), actors.ActorRef)
+
+
+@actors.task
+def receipt(order: UUID, total: Decimal = Decimal(0)) -> str:
+    return f"{order}: {total}"
+
+
+@actors.task(queue="emails", attempts=5, timeout=timedelta(seconds=30))
+async def count(words: list[str]) -> int:
+    return len(words)
+
+
+@actors.task
+def with_context(context: actors.TaskContext, page: int) -> bool:
+    return context.attempt > page
+
+
+@actors.task(retry_on=(OSError, TimeoutError))
+async def with_both(context: actors.TaskContext, *, page: int) -> list[int]:
+    return [context.attempt, page]
+
+
+async def functions(system: ActorSystem, outbox: actors.Outbox, order: UUID) -> None:
+    """Each `ignore` marks a mistake. A checker that misses it reports the `ignore` as unused."""
+    system.spawn(actors.TaskWorker([receipt, count, with_context, with_both, actors]))
+    assert_type(receipt(order), str)
+    assert_type(await count(["a"]), int)
+    assert_type(receipt.bind(order, total=Decimal(1)), actors.Call[str])
+    assert_type(system.enqueue(receipt.bind(order), key="k", delay=5).result(), str)
+    assert_type(await (await system.enqueue.aio(count.bind([]))).result.aio(timeout=3), int)
+    assert_type(system.enqueue_many([with_context.bind(1)])[0].result(), bool)
+    assert_type(outbox.within(None).enqueue(with_both.bind(page=1)).result(), list[int])
+    assert_type(system.task("id").info(), messages.TaskInfo | None)
+    assert_type(system.timers.schedule(count.bind([]), "k", cron="@daily"), bool)
+    receipt.bind("order")  # type: ignore[arg-type]
+    count.bind(words="a")  # type: ignore[arg-type]
+    with_context.bind(1.5)  # type: ignore[arg-type]
+    with_both.bind()  # type: ignore[call-arg]
+    system.enqueue(receipt.bind(order), countdown=5)  # type: ignore[call-arg]

@@ -15,6 +15,7 @@ from ....messages import (
     GiveUp,
     InvalidType,
     InvalidValue,
+    RemoteError,
     RetryAfter,
     StoreError,
     Task,
@@ -22,6 +23,7 @@ from ....messages import (
 )
 from ....stores.contract import text
 from ....stores.contract.backlog import Action, Claim, Settlement, TaskName
+from ....stores.contract.calls import CallTerms, terms_in_task
 from ....stores.contract.steps import ROW_BYTES
 from ....stores.contract.store import Store
 from ....stores.rules import backlog as backlog_model
@@ -48,6 +50,23 @@ class ClaimOptions(NamedTuple):
     backoff: float
     is_stopping: Callable[[], bool] = bool  # the claimer
     on_mark: Callable[[], object] = bool  # a handler has marked a task
+    # A worker's `route` gives the options of a task from its kind and the stored terms of its call.
+    route: Callable[[str, str], "ClaimOptions"] | None = None
+    wants_calls: bool = False  # and no other tasks
+    misfit: str | None = None  # why this worker can't run it
+    keep: int = 0
+    timeout: int | None = None  # nanoseconds
+    retry_on: type[BaseException] | tuple[type[BaseException], ...] = BaseException
+    is_quick: bool = True  # it may take a quick run, whose acknowledgement has the worker's `keep`
+    is_async: bool = False
+    terms: CallTerms | None = None
+    runnable: Any = None  # for the worker's handler
+
+    def of_task(self, content: str) -> "ClaimOptions":
+        """Raises `ValueError` if it is damaged."""
+        if self.route is None:
+            return self
+        return self.route(content.partition("\t")[0], terms_in_task(content))
 
     def batch_limit(self, wanted: int) -> int:
         return backlog_model.batch_limit(wanted, self.attempts)
@@ -109,18 +128,20 @@ def decode(options: ClaimOptions, claim: Claim) -> Batch:
     stored_key, fence, attempt, _, claimed, progress = claim
     tasks: list[Task] = []
     whole: list[str] = []
-    reason, size = None, -ROW_BYTES
+    reason, size, its = None, -ROW_BYTES, options
     for id, set_at, due_at, content in claimed:
         size += len(content) + ROW_BYTES
         try:
             noted = progress.get(id) if progress else None
-            tasks.append(task_of(id, set_at, due_at, content, noted))
+            task, of_task = task_of(id, set_at, due_at, content, noted), options.of_task(content)
+            its = of_task if of_task.misfit or not tasks else its
+            tasks.append(task)
             whole.append(id)
         except ValueError as error:
             reason = f"it can't be decoded: {error}"
     tenant, key = text.split_key(stored_key)
     batch = Batch(options.given_queue, tenant, key, fence, attempt, tuple(tasks))
-    batch._claim = Held(options, stored_key, tuple(whole), size, reason)
+    batch._claim = Held(its, stored_key, tuple(whole), size, reason)
     return batch
 
 
@@ -130,7 +151,19 @@ def decode_single(options: ClaimOptions, claim: Claim) -> Batch:
     if progress or "\\" in stored_key:
         return decode(options, claim)
     try:
-        tasks = (task_of(id, set_at, due_at, content),)
+        if (route := options.route) and (fields := content.split("\t"))[4:]:
+            _, _, payload, headers, stored = fields
+            its = route("", stored)
+            if headers or its.terms is None or content[0] != "\t" or "\\" in id:
+                return decode(options, claim)
+            options, kind = its, its.terms.function
+            tasks = (
+                Task(id, kind, {} if payload == "{}" else text.load(payload), None, set_at, due_at),
+            )
+        elif options.wants_calls:
+            return decode(options, claim)
+        else:
+            tasks = (task_of(id, set_at, due_at, content),)
     except ValueError:
         return decode(options, claim)
     tenant, _, key = stored_key.partition("\t")
@@ -185,7 +218,9 @@ def is_untouched(batch: Batch) -> bool:
 
 
 def must_run_alone(options: ClaimOptions, claim: Claim) -> bool:
-    return backlog_model.must_run_alone(claim.crashed, claim.attempt, options.attempts)
+    """The `options` are those of its batch."""
+    is_last = backlog_model.must_run_alone(claim.crashed, claim.attempt, options.attempts)
+    return is_last and not options.misfit
 
 
 def settlement(batch: Batch, action: Action, delay: int = 0) -> Settlement:
@@ -193,7 +228,7 @@ def settlement(batch: Batch, action: Action, delay: int = 0) -> Settlement:
     held: Held = batch._claim
     done = held.ids if action is Action.ACK_ALL else ()
     if not held.marks:
-        return Settlement(held.key, batch.fence, action, done, delay)
+        return Settlement(held.key, batch.fence, action, done, delay, keep=held.options.keep)
     # In this order, so that no task is done without its result.
     done = done or finished(batch)
     return Settlement(
@@ -206,6 +241,7 @@ def settlement(batch: Batch, action: Action, delay: int = 0) -> Settlement:
         None,
         held.progress,
         held.results and held.results.copy(),
+        held.options.keep,
     )
 
 
@@ -256,6 +292,17 @@ def gives_up(error: object) -> bool:
     return all(isinstance(each, GiveUp) for each in _raised(error))
 
 
+def is_retried(error: BaseException | str, options: ClaimOptions) -> bool:
+    """One from a child process may only stand for its classes. Text tells of a lost lease."""
+    if isinstance(error, (str, options.retry_on)):
+        return True
+    kinds: Any = getattr(error, "stands_for", ()) if isinstance(error, RemoteError) else ()
+    leaves = [it for it in _raised(error) if it is not error]
+    return any(issubclass(kind, options.retry_on) for kind in kinds) or any(
+        isinstance(leaf, options.retry_on) for leaf in leaves
+    )
+
+
 def failure(batch: Batch, error: BaseException | str, delay: float) -> Settlement:
     """What comes of an error, which may be the handler's own word on that."""
     if (wait := put_off_by(error)) is not None:
@@ -264,7 +311,7 @@ def failure(batch: Batch, error: BaseException | str, delay: float) -> Settlemen
     outcome = settlement(batch, Action.FAIL)._replace(
         error=words[:MAX_ERROR], traceback=its_traceback and its_traceback[-MAX_TRACEBACK:]
     )
-    if gives_up(error):
+    if gives_up(error) or not is_retried(error, held(batch).options):
         return outcome._replace(action=Action.GIVE_UP)
     attempts = held(batch).options.attempts
     action = backlog_model.action_after_failure(
@@ -279,7 +326,8 @@ def log_fields(batch: Batch) -> dict[str, Any]:
     """The task is its first that isn't done."""
     done = set(map(id, batch._finished))
     task_id = next((task.id for task in batch if id(task) not in done), None)
-    return {"task_id": task_id, "attempt": batch.attempt}
+    fields = {"task_id": task_id, "attempt": batch.attempt}
+    return fields | {"function": terms.function} if (terms := held(batch).options.terms) else fields
 
 
 def log_fields_of_damaged(claim: Claim, held: Held) -> dict[str, Any]:

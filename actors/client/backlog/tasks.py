@@ -2,6 +2,7 @@
 
 import builtins
 import json
+from collections.abc import Callable
 from datetime import datetime
 
 from ....messages import (
@@ -24,7 +25,7 @@ from ...runtime.waiting.twins import HasTwins, twin
 from ...runtime.waiting.waits import Reply
 from ..connection.link import StoreLink
 from ..values.arguments import scope_of
-from ..values.stored_tasks import task_info
+from ..values.stored_tasks import keep_of, task_info
 
 _EVERYWHERE = (Listing.QUEUED, Listing.KEPT, Listing.DEAD)  # in the order in which tasks move
 _LISTINGS = {
@@ -74,21 +75,21 @@ class TaskCalls(HasTwins):
             ActorStopped: This system has stopped meanwhile.
         """
         name, patience = _stored_name(queue, tenant, key, id), checks.timeout(timeout)
-        calls, scheduler = self._link.calls, self._link.scheduler
-        deadline = scheduler.monotonic() + (checks.MAX_SECONDS if patience is None else patience)
-        settings = await calls.quick(lambda store: store.queues.settings(name[0]))
+        settings = await self._link.calls.quick(lambda store: store.queues.settings(name[0]))
         if not settings.keep_done:
             raise InvalidValue(
                 f"to wait for a task, first call configure({queue!r}, keep_done=...)"
             )
-        pause, was_open = _FIRST_LOOK, not calls.closed
-        while (row := await calls.read(lambda s: s.tasks.get(*name))) and not row.state.has_ended:
-            if (left := deadline - scheduler.monotonic()) <= 0:
-                raise AskTimeout(f"task {id!r} is still {row.state.value} after {patience} s")
-            await scheduler.answered(Reply(), min(pause, left))
-            pause = min(pause * 1.5, _LONGEST_PAUSE, settings.keep_done / 4e6)
-            if was_open and calls.closed:
-                raise ActorStopped(f"this system stopped before task {id!r} ended")
+        row = await watch_until(
+            self._link,
+            lambda store: store.tasks.get(*name),
+            lambda found: found is None or found.state.has_ended,
+            timeout,
+            id,
+            settings.keep_done,
+        )
+        if row and not row.state.has_ended:
+            raise AskTimeout(f"task {id!r} is still {row.state.value} after {patience} s")
         if row is None:
             raise TaskNotFound(f"key {key!r} of queue {queue!r} has no task {id!r}")
         return task_info(row)
@@ -101,7 +102,11 @@ class TaskCalls(HasTwins):
         a second, and the batch's unfinished tasks go back with no attempt spent.
         """
         name = _stored_name(queue, tenant, key, id)
-        return await self._link.calls.quick(lambda store: store.backlog.cancel(*name))
+
+        def cancel(store: Store) -> bool:
+            return bool(record := store.tasks.get(*name)) and cancel_record(store, record)
+
+        return await self._link.calls.quick(cancel)
 
     @twin
     async def history(
@@ -172,6 +177,33 @@ class TaskCalls(HasTwins):
             raise InvalidValue(
                 "after must be the `next` of an earlier page of this listing"
             ) from None
+
+
+def cancel_record(store: Store, record: TaskRecord) -> bool:
+    return store.backlog.cancel(record.queue, record.key, record.id, keep_of(record))
+
+
+async def watch_until(
+    link: StoreLink,
+    find: Callable[[Store], TaskRecord | None],
+    is_over: Callable[[TaskRecord | None], bool],
+    timeout: checks.Duration | None,
+    id: str,
+    kept_for: int = 0,
+) -> TaskRecord | None:
+    """The last that was found, also at the `timeout`. It looks well within the time it is kept."""
+    calls, scheduler, patience = link.calls, link.scheduler, checks.timeout(timeout)
+    deadline = scheduler.monotonic() + (checks.MAX_SECONDS if patience is None else patience)
+    pause, was_open = _FIRST_LOOK, not calls.closed
+    while not is_over(record := await calls.read(find)):
+        if (left := deadline - scheduler.monotonic()) <= 0:
+            break
+        await scheduler.answered(Reply(), min(pause, left))
+        keep = max(kept_for, keep_of(record) if record else 0)
+        pause = min(pause * 1.5, _LONGEST_PAUSE, max(keep / 4e6, _FIRST_LOOK) if keep else pause)
+        if was_open and calls.closed:
+            raise ActorStopped(f"this system stopped before task {id!r} ended")
+    return record
 
 
 def _stored_name(queue: str, tenant: str, key: str, id: str) -> tuple[str, str, str]:

@@ -15,7 +15,7 @@ from ....messages import InvalidValue, StoreUnavailable
 from ....stores.contract import text
 from ....stores.contract.steps import in_steps
 from ....stores.contract.store import Store
-from ....stores.contract.timers import NewTimer
+from ....stores.contract.timers import NewTimer, StoredTimer
 from ...runtime.waiting.scheduler import Scheduler
 from ...runtime.waiting.waits import Reply
 
@@ -98,6 +98,15 @@ class Declarations:
         finally:
             self._last_holder = holder
             store.records.release(_LOCK, holder)
+
+
+def declared_timers(store: Store, prefix: str) -> Iterator[tuple[str, StoredTimer]]:
+    """Those that still exist, of the groups whose names begin so. Each comes with its group."""
+    for space in store.records.spaces(_GROUPS + prefix):
+        for name in store.records.read(space).keys() - {_EXISTS}:
+            queue, tenant, key, its_name = name.split("\t")
+            if timer := store.timers.get(queue, f"{tenant}\t{key}", its_name):
+                yield space.removeprefix(_GROUPS), timer
 
 
 def _replace(

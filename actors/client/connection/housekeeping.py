@@ -3,6 +3,7 @@
 import logging
 
 from ....messages import StoreError, StoreUnavailable
+from ....stores.enqueueing import tidy_names
 from ...runtime.time.clock import ManualClock
 from .link import StoreLink
 
@@ -39,6 +40,8 @@ class Housekeeping:
                 if (wait := link.store.tasks.tidy()) is not None:
                     self._tidy_at = min(self._tidy_at, now + wait * 1000)
                     self._has_more = wait <= 0
+                if tidy_names(link.store):
+                    self._tidy_at, self._has_more = now, True
         except StoreUnavailable as error:  # the caller's own calls report an outage
             log.info("housekeeping is put off: %s", error)
         except StoreError as error:

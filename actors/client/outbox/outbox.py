@@ -6,7 +6,7 @@ import json
 import os
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime, tzinfo
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
 import attrs
 
@@ -22,6 +22,11 @@ from ...runtime.execution.middleware import Layer, Middleware
 from ...runtime.time.clock import Clock
 from ...runtime.waiting.twins import HasTwins, twin
 from ...runtime.waiting.waits import Blocking, Wait
+from ..connection.link import StoreLink
+from ..tasks.definitions import Call, order_of
+from ..tasks.enqueuer import Enqueue, ref_of
+from ..tasks.options import EnqueueOptions, new_call
+from ..tasks.refs import Origin, TaskRef
 from . import rows as outbox_rows
 from .rows import CallTime
 
@@ -35,6 +40,7 @@ class LocalRelay:
     clock: Clock
     middleware: Middleware
     on_call: Callable[[], object]
+    link: StoreLink
 
 
 class Outbox(HasTwins):
@@ -124,6 +130,9 @@ class Outbox(HasTwins):
 
         return Blocking(ask)
 
+    def _store_link(self) -> StoreLink | None:
+        return next((relay.link for relay in self._relays), None)
+
     def _new_id(self) -> str:
         return os.urandom(12).hex()
 
@@ -152,6 +161,19 @@ class OutboxCalls(HasTwins):
     def __init__(self, outbox: Outbox, inserter: Callable[[], Inserter]) -> None:
         self._outbox = outbox
         self._inserter = inserter
+
+    if TYPE_CHECKING:  # a twin can't be generic by itself
+        enqueue: Enqueue
+    else:
+
+        @twin
+        async def enqueue(self, call: Call[T], **options: Unpack[EnqueueOptions]) -> TaskRef[T]:
+            """Store a `call`, with the `options` of `ActorSystem.enqueue`. Returns its ref.
+
+            A delay counts from this call, not from the commit. The ref finds the task once a relay
+            has taken it to the store, and its `result` waits for that too.
+            """
+            return await self._enqueue(call, options)
 
     @twin
     async def publish(
@@ -241,6 +263,17 @@ class OutboxCalls(HasTwins):
     async def cancel(self, queue: str, key: str, *, name: str = "timer", tenant: str = "") -> None:
         """Remove the timer of that `queue`, `key`, `name` and `tenant`, if it is still waiting."""
         await self._insert([outbox_rows.dump_cancel(queue, key, name, tenant)])
+
+    async def _enqueue(
+        self, call: Call[T], options: EnqueueOptions, id: str = "", *, needs_alias: bool = False
+    ) -> TaskRef[T]:
+        """The `id` is that of the task itself. With an alias, that alone finds it."""
+        outbox, order = self._outbox, order_of(call)
+        headers = outbox._headers()
+        new = new_call(order, options, id or outbox._new_id(), headers)
+        new = new._replace(needs_alias=needs_alias)
+        await self._insert([outbox_rows.dump_enqueue(order, options, new, outbox._time(), headers)])
+        return ref_of(call, new, Origin(outbox._store_link, {}, is_relayed=True))
 
     async def _publish(self, entries: Iterable[Entry]) -> list[str]:
         ids: list[str] = []

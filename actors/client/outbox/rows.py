@@ -13,10 +13,11 @@ import attrs
 from ....messages import Entry, InvalidValue, Timer
 from ....messages.instants import from_us, to_us
 from ....stores.contract import text
-from ....stores.contract.backlog import NewTask
+from ....stores.contract.calls import NewCall
 from ....stores.contract.relayed import Cancel
-from ....stores.contract.timers import NewTimer
+from ....stores.enqueueing import Relayed
 from ...runtime.time.clock import Clock, ManualClock
+from ..tasks.options import Order, new_call
 from ..values.arguments import TimerChecker, checked_entry
 
 FORMAT = 1
@@ -51,12 +52,27 @@ def dump_set(timer: Timer, time: CallTime, added: Mapping[str, str]) -> str:
     return _dump("set", arguments, time=time)
 
 
+def dump_enqueue(
+    order: Order,
+    options: Mapping[str, Any],
+    new: NewCall,
+    time: CallTime,
+    added: Mapping[str, str],
+) -> str:
+    """`new` is what `new_call` has made of the others."""
+    own_headers: Mapping[str, str] = options.get("headers") or {}
+    given = {**options, "at": new.at, "headers": {**added, **own_headers}}
+    arguments = {name: value for name, value in given.items() if value is not None}
+    more = {"order": order._asdict(), "needs_alias": new.needs_alias}
+    return _dump("enqueue", arguments, new_id=new.id, time=time, **more)
+
+
 def dump_cancel(queue: str, key: str, name: str, tenant: str) -> str:
     text.stored_identity(queue, tenant, key, name)
     return _dump("cancel", {"queue": queue, "key": key, "name": name, "tenant": tenant})
 
 
-def load(stored: str, age: int, now: CallTime) -> NewTask | NewTimer | Cancel:
+def load(stored: str, age: int, now: CallTime) -> Relayed:
     """Raises `InvalidValue`."""
     try:
         row = json.loads(stored)
@@ -71,7 +87,7 @@ def load(stored: str, age: int, now: CallTime) -> NewTask | NewTimer | Cancel:
         raise InvalidValue(f"it can't be decoded: {type(error).__name__}: {error}") from None
 
 
-def _load(row: dict[str, Any], age: int, now: CallTime) -> NewTask | NewTimer | Cancel:
+def _load(row: dict[str, Any], age: int, now: CallTime) -> Relayed:
     arguments = row["with"]
     match row["call"]:
         case "publish":
@@ -82,12 +98,23 @@ def _load(row: dict[str, Any], age: int, now: CallTime) -> NewTask | NewTimer | 
             if "at" in arguments:
                 arguments["at"] = from_us(arguments["at"])
             timer = TimerChecker(lambda: time.now * 1000).for_timers({})(Timer(**arguments))
-            waited = now.now - time.now if now.is_manual and time.is_manual else age
-            return timer._replace(ago=max(int(waited), 0))
+            return timer._replace(ago=_waited(time, age, now))
+        case "enqueue":
+            if "at" in arguments:
+                arguments["at"] = from_us(arguments["at"])
+            call = new_call(
+                Order(**row["order"]), arguments, text.stored_name("id", row["new_id"]), {}
+            )
+            waited = _waited(CallTime(*row["time"]), age, now)
+            return call._replace(ago=waited, needs_alias=bool(row["needs_alias"]))
         case "cancel":
             return Cancel(*text.stored_identity(**arguments))
         case other:
             raise InvalidValue(f"it is a call that this Tickwright doesn't know: {other!r}")
+
+
+def _waited(made: CallTime, age: int, now: CallTime) -> int:
+    return max(int(now.now - made.now if now.is_manual and made.is_manual else age), 0)
 
 
 def _arguments(value: Entry | Timer, added: Mapping[str, str]) -> dict[str, Any]:

@@ -29,6 +29,7 @@ from ...runtime.waiting.twins import HasTwins, twin
 from ..connection.calls import CHECKED_AT_ONCE
 from ..connection.declarations import Declaration, digests_of
 from ..connection.link import StoreLink
+from ..tasks.definitions import Call, order_of
 from ..values.arguments import TimerChecker, scope_of
 
 
@@ -89,6 +90,41 @@ class Timers(HasTwins):
         when = (delay, at, every, cron, tz, max_wait)
         content = text.content_of(payload, headers, self._link.middleware.headers())
         timer = self._checker.check(queue, tenant, key, name, when, content, if_exists, priority)
+        return await self._store(timer)
+
+    @twin
+    async def schedule(
+        self,
+        call: Call[Any],
+        key: str,
+        *,
+        delay: Duration | None = None,
+        at: datetime | None = None,
+        every: Duration | None = None,
+        cron: str | None = None,
+        tz: str | tzinfo | None = None,
+        max_wait: Duration | None = None,
+        name: str = "timer",
+        if_exists: Choice = "replace",
+        priority: int = 0,
+        tenant: str = "",
+        headers: Mapping[str, str] | None = None,
+    ) -> bool:
+        """Set a timer whose task is this `call`, in the queue of its function.
+
+        `key`, `delay`, `at`, `every`, `cron`, `tz`, `max_wait`, `name`, `if_exists`, `priority`,
+        `tenant`, `headers` and the result are as in `set`.
+
+        Example:
+            system.timers.schedule(summarize.bind(42), "chat:42", delay=30, max_wait=300)
+        """
+        order, when = order_of(call), (delay, at, every, cron, tz, max_wait)
+        content = order.content(headers, self._link.middleware.headers())
+        return await self._store(
+            self._checker.check(order.queue, tenant, key, name, when, content, if_exists, priority)
+        )
+
+    async def _store(self, timer: NewTimer) -> bool:
         if timer.if_exists != IfExists.REPLACE:
             return await self._calls.quick(lambda store: _set(store, [timer])) > 0
         await self._calls.merged(_set, timer, _size(timer))

@@ -11,6 +11,7 @@ import attrs
 from ....messages.instants import from_us
 from ....stores.contract import text
 from ....stores.contract.backlog import TaskName
+from ....stores.contract.calls import terms_in
 from ....stores.contract.scope import Scope
 from ....stores.contract.spots import ASLEEP, SavedState, VersionedType, look_at_all
 from ....stores.contract.store import Store
@@ -18,7 +19,7 @@ from ....stores.contract.tasks import Listing, TaskRecord
 from ....stores.contract.timers import StoredTimer
 from ..backlog.queues import all_settings
 from ..timers.timers import waiting_timer
-from .line_fields import Line
+from .line_fields import Line, call_fields
 from .task_lines import line_of_task
 
 FORMAT = 3
@@ -34,6 +35,8 @@ def lines_of(store: Store, machine: str) -> Iterator[Line]:
     yield from map(_timer_line, store.timers.scan(Scope(), None, _STEP))
     for queue in store.backlog.queues():
         yield from map(line_of_task, _tasks_of(store, queue))
+    for name, value in store.names.all():
+        yield {"type": "name", "name": name, "value": value}
     for partition in store.spots.partitions:
         last = None
         while ids := store.spots.page(partition, last, 200):
@@ -67,9 +70,11 @@ def _timer_line(stored: StoredTimer) -> Line:
         line[field] = getattr(timer, field)
     times = {"due_at": stored.due, "set_at": stored.set_at, "first_set_at": stored.first_set_at}
     line |= {field: from_us(unix_us).isoformat() for field, unix_us in times.items()}
-    damaged = isinstance(timer.payload, bytes)
+    call = call_fields(stored.content, terms_in(stored.content))
+    if isinstance(timer.payload, bytes) or "damaged" in call:
+        return line | {"damaged": stored.content}
     line |= {"headers": timer.headers} if timer.headers else {}
-    return line | ({"damaged": stored.content} if damaged else {"payload": timer.payload})
+    return line | call | {"payload": timer.payload}
 
 
 def _tasks_of(store: Store, queue: str) -> Iterator[TaskRecord]:
@@ -92,20 +97,21 @@ def _tasks_of(store: Store, queue: str) -> Iterator[TaskRecord]:
 def _without_delivered(store: Store, state: str) -> str:
     """A checkpoint may hold mail that has gone out since, as only this store's receipts tell.
 
-    Its form is that of `spots/durable/extras.py`. One that is damaged stays as it is.
+    Its form is that of `spots/durable/checkpoint_extras.py`. One that is damaged stays as it is.
     """
     saved, receipt = SavedState.of(state), functools.cache(store.relayed.receipt)
     try:
         more = json.loads(saved.more)
-        sender, letters, tasks = more["sender"], more.get("letters", ()), more.get("tasks", ())
+        sender, letters = more["sender"], more.get("letters", ())
         more["letters"] = [
             it
             for it in letters
             if it[0] > receipt(store.spots.partition(it[1]), f"{sender}>{it[1]}")
         ]
-        more["tasks"] = [
-            it for it in tasks if it[0] > receipt(store.partition(it[1], it[2]), sender)
-        ]
+        for part in more.keys() & {"tasks", "calls"}:
+            more[part] = [
+                it for it in more[part] if it[0] > receipt(store.partition(it[1], it[2]), sender)
+            ]
     except (ValueError, TypeError, LookupError, RecursionError):
         return state
     return saved._replace(more=json.dumps(more, separators=(",", ":"))).dump()

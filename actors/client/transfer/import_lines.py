@@ -22,7 +22,7 @@ from .export_lines import END, FORMAT, HEADER
 from .line_fields import Line, LineFields, storable
 from .task_lines import STATES, task_of_line
 
-_KINDS = ("tickwright", "end", "queue", "timer", *STATES, "spot", "record")
+_KINDS = ("tickwright", "end", "queue", "timer", *STATES, "name", "spot", "record")
 _MAX_LINE = 64 << 20
 _CUT_SHORT = f"the last line of an export, {json.dumps(END)}, is missing: it was cut short"
 
@@ -111,6 +111,8 @@ def _new_id(line: Line, earlier: int, digest_so_far: str) -> str:
 def _row(kind: str, fields: LineFields, machine: str) -> Any:
     if kind == "queue":
         return _queue_row(fields.name("queue"), fields.take("settings"))
+    if kind == "name":
+        return fields.text("name"), fields.text("value")
     if kind == "record":
         space = fields.text("space").replace(f":{socket.gethostname()}:", f":{machine}:")
         return space, fields.text("name"), fields.text("value")

@@ -1,11 +1,13 @@
 """The fields of one line of an export, checked as they are taken."""
 
+import json
 from datetime import datetime
 from typing import Any
 
 from ....messages import InvalidValue, checks
 from ....messages.instants import to_us
 from ....stores.contract import text
+from ....stores.contract.calls import load_terms, with_terms
 from ....stores.contract.timers import LAST_US
 
 Line = dict[str, Any]
@@ -34,7 +36,10 @@ class LineFields:
         return storable(field, self.take(field))
 
     def content(self) -> str:
-        return text.content_of(self.take("payload", None), self.take("headers", None))
+        content = text.content_of(self.take("payload", None), self.take("headers", None))
+        if (call := self.take("call", None)) is None:
+            return content
+        return with_terms(content, load_terms(json.dumps(call)).dump())
 
     def instant(self, field: str, *default: int) -> int:
         if default and field not in self:
@@ -47,6 +52,14 @@ class LineFields:
     def check_all_taken(self) -> None:
         for unknown in self._left:
             raise InvalidValue(f"{self._what} has no field {unknown!r}")
+
+
+def call_fields(content: str, stored_terms: str) -> Line:
+    """For the line of a task or a timer that has that `content`, if it is a call."""
+    try:
+        return {"call": json.loads(load_terms(stored_terms).dump())} if stored_terms else {}
+    except ValueError:
+        return {"damaged": content}
 
 
 def storable(what: str, value: object) -> str:

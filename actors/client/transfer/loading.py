@@ -7,6 +7,7 @@ from ....stores.contract import text
 from ....stores.contract.queues import Limits
 from ....stores.contract.spots import ASLEEP, NewSpot, SavedState
 from ....stores.contract.store import Store
+from ....stores.enqueueing import load_name
 from ..backlog.queues import all_settings, apply_settings
 from .import_lines import Row
 from .task_lines import STATES
@@ -51,6 +52,8 @@ class Loading:
                 holder = store.records.hold(space, "import", 10**6)[0]
                 store.records.write(space, holder, {name: value})
                 store.records.release(space, "import")
+            if row.kind == "name":
+                yield "name" if load_name(store, *row.content) else "name that exists"
             if row.kind == "spot":
                 (is_new,) = store.spots.create([_with_alarm(row.content, now)])
                 yield "spot" if is_new else "spot that exists"

@@ -5,12 +5,13 @@ from typing import Any
 from ....messages import checks
 from ....messages.instants import from_us
 from ....stores.contract import text
+from ....stores.contract.calls import terms_in_task
 from ....stores.contract.notes import MOST_ATTEMPTS, Attempt, Notes
 from ....stores.contract.tasks import State, TaskRecord
 from ....stores.migrations.contents import id_and_content
 from ..values.arguments import checked_priority
 from ..values.stored_tasks import task_content, task_of
-from .line_fields import Line, LineFields
+from .line_fields import Line, LineFields, call_fields
 
 STATES = {
     "entry": State.WAITING,
@@ -41,6 +42,7 @@ def line_of_task(record: TaskRecord) -> Line:
     except ValueError:
         return line | {"damaged": record.content}
     line |= {"headers": task.headers} if task.headers else {}
+    line |= call_fields(record.content, terms_in_task(record.content))
     return line | {"kind": task.kind, "seq": task.seq, "payload": task.payload}
 
 

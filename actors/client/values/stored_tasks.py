@@ -7,6 +7,7 @@ import attrs
 from ....messages import DeadTask, Task, TaskAttempt, TaskInfo
 from ....messages.instants import from_us
 from ....stores.contract import text
+from ....stores.contract.calls import CallTerms, load_terms, terms_in, terms_in_task
 from ....stores.contract.notes import Attempt
 from ....stores.contract.tasks import State, TaskRecord
 
@@ -26,9 +27,10 @@ def task_of(id: str, set_at: int, due_at: int, content: str, progress: str | Non
     if not (progress or "\t" in payload or "\\" in id or "\\" in kind):  # which drains feel
         return Task(id, kind, text.load(payload), int(seq) if seq else None, set_at, due_at)
     value, headers = text.load_content(payload)
+    terms = terms_in(payload)
     return Task(
         text.unescape(id),
-        text.unescape(kind),
+        load_terms(terms).function if terms else text.unescape(kind),
         value,
         int(seq) if seq else None,
         set_at,
@@ -36,6 +38,18 @@ def task_of(id: str, set_at: int, due_at: int, content: str, progress: str | Non
         headers=headers,
         progress=progress and text.load(progress),
     )
+
+
+def terms_of(record: TaskRecord) -> CallTerms | None:
+    """None unless it is a function task, and whole."""
+    try:
+        return load_terms(stored) if (stored := terms_in_task(record.content)) else None
+    except ValueError:
+        return None
+
+
+def keep_of(record: TaskRecord) -> int:
+    return terms.keep if (terms := terms_of(record)) else 0
 
 
 def last_failure(record: TaskRecord) -> Attempt:

@@ -23,12 +23,12 @@ def work_left_in(result: object, *, futures: bool = False) -> Steps[None] | None
     A future runs by itself, and is waited for only with `futures`. Raises `InvalidType` for a
     generator, as nothing says how to run one.
     """
-    if type(result) in PLAIN or not _must_await(result, futures):
+    if type(result) in PLAIN or not must_await(result, futures=futures):
         return None
     return _finish(result, futures)
 
 
-def _must_await(result: Any, futures: bool) -> bool:
+def must_await(result: Any, *, futures: bool) -> bool:
     if inspect.isawaitable(result):
         return futures or not asyncio.isfuture(result)
     if (kind := _LAZY.get(type(result))) is not None:  # pyright: ignore[reportUnknownArgumentType]
@@ -42,5 +42,5 @@ def _must_await(result: Any, futures: bool) -> bool:
 async def _finish(result: Any, futures: bool) -> None:
     """An `async def` may return another's coroutine, for want of an `await`."""
     awaitable: Awaitable[Any] = result
-    while _must_await(awaitable := await awaitable, futures):
+    while must_await(awaitable := await awaitable, futures=futures):
         pass

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from ....messages import RelocationError
 from ....stores.contract.backlog import NewTask
+from ....stores.contract.calls import NewCall
 from ....stores.migrations.contents import new_task
 from .outgoing import Outgoing, Parcel, SentLetter
 
@@ -30,6 +31,7 @@ class Extras(NamedTuple):
             data["sender"], data["last"] = outgoing.sender, outgoing.last
             data["letters"] = [(n, *it) for n, it in parcels if type(it) is SentLetter]
             data["tasks"] = [(n, *it) for n, it in parcels if type(it) is NewTask]
+            data["calls"] = [(n, *it) for n, it in parcels if type(it) is NewCall]
         return json.dumps({name: it for name, it in data.items() if it}, separators=(",", ":"))
 
     @classmethod
@@ -55,4 +57,5 @@ def _outgoing_of(data: dict[str, Any]) -> Outgoing:
     parcels: dict[int, Parcel] = {int(n): SentLetter(*it) for n, *it in data.get("letters", ())}
     make_task = new_task if data["version"] == 1 else NewTask
     parcels |= {int(n): make_task(*it) for n, *it in data.get("tasks", ())}
+    parcels |= {int(n): NewCall(*it) for n, *it in data.get("calls", ())}
     return Outgoing(str(data["sender"]), int(data.get("last", 0)), dict(sorted(parcels.items())))

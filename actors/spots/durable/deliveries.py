@@ -7,9 +7,10 @@ from typing import NamedTuple
 from ....messages import DeadLetter, InvalidValue, SendToSpot
 from ....stores.contract import text
 from ....stores.contract.backlog import NewTask
-from ....stores.contract.relayed import Numbered
+from ....stores.contract.calls import NewCall
 from ....stores.contract.spots import Forwarding, NewSpot, Posted
 from ....stores.contract.steps import ROW_BYTES, in_steps
+from ....stores.enqueueing import apply_calls
 from ...client.connection.messenger import Envelope
 from ..services import HostServices
 from .letters import PARKED, parked_entry
@@ -21,6 +22,11 @@ from .spot import DurableSpot
 # A receipt outlasts the last checkpoint that has its parcel by so long. An earlier owner may have
 # been frozen as it sent that parcel, so the store refuses a call that is half as old.
 _RECEIPT_US = 3_600_000_000
+
+
+class _Task(NamedTuple):
+    number: int
+    call: NewTask | NewCall
 
 
 class _Letters(NamedTuple):
@@ -38,7 +44,7 @@ class _Tasks(NamedTuple):
     partition: int
     spot: DurableSpot
     outgoing: Outgoing
-    tasks: list[Numbered]
+    tasks: list[_Task]
 
 
 class Deliveries:
@@ -122,11 +128,11 @@ class Deliveries:
         self, spot: DurableSpot, outgoing: Outgoing, letters: list[_Letters], tasks: list[_Tasks]
     ) -> bool:
         """Returns whether the spot has any that can go now."""
-        by_partition, by_target = dict[int, list[Numbered]](), dict[str, list[tuple[int, str]]]()
+        by_partition, by_target = dict[int, list[_Task]](), dict[str, list[tuple[int, str]]]()
         for number, parcel in outgoing.deliverable():
-            if isinstance(parcel, NewTask):
+            if isinstance(parcel, NewTask | NewCall):
                 partition = self._round.store.partition(parcel.queue, parcel.key)
-                by_partition.setdefault(partition, []).append(Numbered(number, parcel))
+                by_partition.setdefault(partition, []).append(_Task(number, parcel))
             elif parcel.target not in self._delayed.get(spot, ()):
                 by_target.setdefault(parcel.target, []).append((number, parcel.content))
         for partition, its_tasks in by_partition.items():
@@ -140,7 +146,7 @@ class Deliveries:
             letters.append(_Letters(place, spot, outgoing, forwarding))
         return bool(by_partition or by_target)
 
-    def _publish_all(self, spot: DurableSpot, outgoing: Outgoing, tasks: list[Numbered]) -> None:
+    def _publish_all(self, spot: DurableSpot, outgoing: Outgoing, tasks: list[_Task]) -> None:
         try:
             self._publish(spot, outgoing, outgoing.sender, tasks)
         except InvalidValue as error:  # such as a key that is too long for PostgreSQL
@@ -150,7 +156,7 @@ class Deliveries:
                 return
             ((number, entry),) = tasks
             parked = self._parked(spot.id, json.dumps(entry))
-            self._publish(spot, outgoing, outgoing.sender, [Numbered(number, parked)])
+            self._publish(spot, outgoing, outgoing.sender, [_Task(number, parked)])
             self._report(spot, entry, str(error))
 
     def _publish(
@@ -158,11 +164,11 @@ class Deliveries:
         spot: DurableSpot,
         outgoing: Outgoing,
         sender: str,
-        tasks: list[Numbered],
+        tasks: list[_Task],
         *more: Receipt,
     ) -> None:
         store = self._round.store
-        store.relayed.apply(sender, tasks, self._valid_until)
+        apply_calls(store, sender, tasks, self._valid_until)
         receipt = Receipt(store.partition(*tasks[0].call[:2]), sender)
         self._note_delivery(spot, outgoing, [task.number for task in tasks], [receipt, *more])
 
@@ -189,7 +195,7 @@ class Deliveries:
     def _park_first(self, letters: _Letters) -> None:
         _, spot, outgoing, (target, sender, ((number, body), *_)) = letters
         receipt = Receipt(self._round.store.spots.partition(target), sender)
-        parked = Numbered(number, self._parked(target, body))
+        parked = _Task(number, self._parked(target, body))
         self._publish(spot, outgoing, f"{sender}\tparked", [parked], receipt)
         message = self._context.link.messenger.message_of(Envelope.load(body))
         id = text.unescape(target)

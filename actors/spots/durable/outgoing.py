@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from ....messages import MailboxFull
 from ....stores.contract.backlog import NewTask
+from ....stores.contract.calls import NewCall
 
 MAX_PARCELS = 10_000
 MAX_BYTES = 16 << 20
@@ -14,7 +15,7 @@ class SentLetter(NamedTuple):
     content: str
 
 
-Parcel = SentLetter | NewTask
+Parcel = SentLetter | NewTask | NewCall
 
 
 class Progress(NamedTuple):

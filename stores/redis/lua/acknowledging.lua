@@ -2,7 +2,7 @@
 -- It follows the line that names the script's `queue`.
 local gone, gone_count, left, done = {}, 0, {}, 0
 local keep_done, is_counted = queue.settings.keep_done, counts_leases(queue)
-local kept_records, kept_order, kept_until = {}, {}, keep_done and digits(now + keep_done)
+local kept_records, kept_order, kept_until = {}, {}, nil
 
 -- Returns a function that keeps a key's task, for the keys that have the same claim as this one.
 -- Its notes are what `Notes.dump` gives for one attempt that has succeeded.
@@ -60,10 +60,13 @@ local function end_keys(fence, listed)
   end
 end
 
--- From `first` on, ARGV has fences, each with its keys, each of which ends in a zero byte.
+-- From `first` on, ARGV has how long to keep the tasks at least, and then fences, each with its
+-- keys, each of which ends in a zero byte.
 -- `left` gets the keys that still have tasks, with how many, or with false if it has left them alone.
 local function acknowledge(first)
-  for i = first, #ARGV, 2 do end_keys(tonumber(ARGV[i]), ARGV[i + 1]) end
+  if tonumber(ARGV[first]) > (keep_done or 0) then keep_done = tonumber(ARGV[first]) end
+  kept_until = keep_done and digits(now + keep_done)
+  for i = first + 1, #ARGV, 2 do end_keys(tonumber(ARGV[i]), ARGV[i + 1]) end
   if kept_order[1] then
     call_all('ZADD', kept_of(queue).records, kept_records)
     call_all('ZADD', kept_of(queue).order, kept_order)

@@ -102,7 +102,7 @@ end
 --use claim_sorted
 --use acknowledging
 
-if ARGV[12] then
+if ARGV[13] then
   acknowledge(12)
   save()
   queue.loaded = {}  -- as some of those have gone the short way

@@ -6,6 +6,7 @@
 --use shard
 --use keys
 --use new_keys
+local DELAYED = 'tickwright.task:'  -- see contract/calls.py
 local shard = shard_at(KEYS[3])
 local limit, plans, ids = tonumber(ARGV[4]), {}, {ARGV[5]}
 if limit > 0 then ids = call('ZRANGEBYSCORE', shard.due, '-inf', now, 'LIMIT', 0, math.min(limit, STEP_BYTES / ROW_BYTES)) end
@@ -42,7 +43,9 @@ for i = 1, #ids do
   end
   if not (due >= 0 and set_at >= 0 and set_at < 2 ^ 53) then due, set_at, content = now, now, '\n' .. record end
   local due_at, position = due < now and due or now, next_number()
-  local line = format('%d\t%d\t%d\t', priority, set_at, due_at) .. id_at(position) .. '\t' .. content
+  local is_call = every == '' and cron == '' and sub(name_at[i], 1, #DELAYED) == DELAYED
+  local task_id = is_call and sub(name_at[i], #DELAYED + 1) or id_at(position)
+  local line = format('%d\t%d\t%d\t', priority, set_at, due_at) .. task_id ..  '\t' .. content
   if every == '' and cron == '' then
     if string.find(content, '\0', 1, true) then key_of(queue, key_at[i], false) end  -- for the long way
     add_task(queue, key_at[i], priority, line, due_at)

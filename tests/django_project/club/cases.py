@@ -3,6 +3,7 @@
 import io
 import json
 import math
+import os
 import sys
 import unittest
 from contextlib import redirect_stdout, suppress
@@ -91,6 +92,21 @@ class Outbox(OnANode):
         with redirect_stdout(io.StringIO()) as printed:
             call_command("tickwright", "outbox", "status", "--json")
         self.assertEqual(json.loads(printed.getvalue())["stats"]["waiting"], 1)
+
+
+class Functions(OnANode):
+    def test_our_own_task_is_found_and_commits_with_the_transaction(self):
+        with suppress(KeyError), transaction.atomic():
+            outbox.enqueue(tasks.welcome.bind("undone", date(2027, 1, 1)))
+            raise KeyError
+        ref = outbox.enqueue(tasks.welcome.bind("ada", date(2027, 1, 2)))
+        self.clock.advance(0)
+        self.assertEqual((ref.result(), names()), (date(2027, 1, 3), ["ada"]))
+
+    def test_a_child_process_has_the_project(self):
+        ref = outbox.enqueue(tasks.table_of_members.bind())
+        self.clock.advance(0)
+        self.assertEqual(ref.result(), "club_member")
 
 
 class WithoutANode(TransactionTestCase):
@@ -297,7 +313,7 @@ class Tasks(OnANode):
             (done,) = system.backlog.list("tasks.default", key=result.id)
             newer = done.payload | {"kwargs": {"locale": "de"}}
             with self.assertLogs("tickwright", "WARNING") as logged:
-                system.backlog.publish("tasks.default", "b" * 32, newer)
+                system.backlog.publish("tasks.default", "b" * 32, newer, kind=done.kind)
                 self.clock.advance(20)
             self.assertEqual((len(logged.records), logged.records[0].key), (1, "b" * 32))
             self.assertIn("unexpected keyword argument 'locale'", system.health().problems[0])
@@ -316,13 +332,34 @@ class Tasks(OnANode):
         result = tasks.of_another_backend.using(backend="default").enqueue()
         self.assertEqual((self.after(0, result), result.return_value), ("SUCCESSFUL", "ran"))
 
+    def test_using_takes_a_key_a_tenant_and_a_unique_name(self):
+        once = tasks.echo.using(unique="u", tenant="acme")
+        results = [once.enqueue(1), once.enqueue(2), tasks.echo.using(key="k").enqueue(3)]
+        self.assertEqual(tasks.echo.get_result(results[1].id).status, "READY")
+        self.clock.advance(0)
+        self.assertEqual([tasks.echo.get_result(it.id).return_value for it in results], [1, 1, 3])
+        stored = {(it.tenant, it.key) for it in system.backlog.list("tasks.default")}
+        self.assertEqual(stored, {("acme", "#u"), ("", "k")})
+
+    @unittest.skipIf(django.VERSION < (6, 1), "its @task takes no options of a backend's")
+    def test_a_task_has_options_of_its_own(self):
+        with self.assertLogs("django.tasks", "ERROR"), self.assertLogs("tickwright"):
+            self.assertEqual(self.after(60, result := tasks.fail_thrice.enqueue()), "FAILED")
+        self.assertEqual(result.attempts, 3)
+        self.assertEqual(self.after(0, result := tasks.in_a_child.enqueue({1: 2})), "SUCCESSFUL")
+        self.assertEqual(result.return_value[1:], [result.id, {1: 2}])
+        self.assertNotEqual(result.return_value[0], os.getpid())
+        self.clock.advance(400 * DAY)
+        self.assertEqual(names(), ["yearly"])
+
     def test_a_stored_name_imports_nothing(self):
         tasks.count.enqueue()
         self.clock.advance(0)
         (done,) = system.backlog.list("tasks.default")
         with self.assertLogs("tickwright", "WARNING"):
             for name in ("this.s", "sys.exit", "club.tasks.Member"):
-                system.backlog.publish("tasks.default", name, done.payload | {"task": name})
+                payload = done.payload | {"task": name}
+                system.backlog.publish("tasks.default", name, payload, kind=name)
             self.clock.advance(1200)
         self.assertEqual(system.backlog.stats()["tasks.default"].depth, 3)
         self.assertIn("task 'this.s' waits for a node", str(system.health().problems))

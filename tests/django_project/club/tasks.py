@@ -3,11 +3,29 @@ import functools
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
+from datetime import date, timedelta
 
 import django
+from django.db import connection
 from django.dispatch import receiver
 
+from tickwright import actors
+
 from .models import Member
+
+
+@actors.task
+def welcome(name: str, day: date) -> date:
+    Member.objects.create(name=name)
+    return day + timedelta(days=1)
+
+
+@actors.task(process=True)
+def table_of_members() -> str:
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT 1")
+    return Member._meta.db_table
+
 
 if django.VERSION >= (6,):
     from django.tasks import task
@@ -93,3 +111,18 @@ if django.VERSION >= (6,):
     @task(backend="at once")
     def of_another_backend():
         return "ran"
+
+
+if django.VERSION >= (6, 1):
+
+    @task(attempts=3, backoff=1)
+    def fail_thrice():
+        raise KeyError
+
+    @task(process=True, takes_context=True)
+    def in_a_child(context, value):
+        return [os.getpid(), context.task_result.id, value]
+
+    @task(every=timedelta(days=365))
+    def yearly():
+        Member.objects.create(name="yearly")

@@ -1,0 +1,1 @@
+"""Function tasks: how they are defined, enqueued and followed."""

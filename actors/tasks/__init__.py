@@ -1,0 +1,1 @@
+"""The concern that runs function tasks."""

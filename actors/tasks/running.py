@@ -1,0 +1,101 @@
+"""Runs one function task, which a worker has as a batch of one."""
+
+# pyright: reportPrivateUsage=false
+
+import inspect
+from collections.abc import Awaitable
+from typing import Any, Protocol
+
+from ...messages import Batch, GiveUp, InvalidType, InvalidValue
+from ..client.backlog import batches
+from ..client.tasks.addresses import Address
+from ..client.tasks.context import TaskContext, TaskFacts
+from ..client.tasks.definitions import AnyTaskFunction
+from ..client.tasks.options import TaskOptions
+from ..runtime.execution.results import must_await
+from .children import Children
+from .pipes import Request
+
+
+class Runnable(Protocol):
+    """What a stored name leads to."""
+
+    @property
+    def options(self) -> TaskOptions: ...
+    @property
+    def is_async(self) -> bool: ...
+    @property
+    def is_brief(self) -> bool:
+        """Whether a run may well leave nothing to store but that it is done."""
+        ...
+
+    def run(self, batch: Batch, children: Children) -> Awaitable[None] | None:
+        """It may raise `Misfit`, before it has done anything."""
+
+
+class FunctionRunner:
+    def __init__(self, function: AnyTaskFunction) -> None:
+        self.options = options = function._options
+        self.is_async = inspect.iscoroutinefunction(function._function) and not options.process
+        self._function = function._function
+        self._signature = function._signature
+        self.is_brief = not (options.process or self._signature.has_result)
+
+    def run(self, batch: Batch, children: Children) -> Awaitable[None] | None:
+        signature, payload = self._signature, batch.tasks[0].payload
+        args, kwargs = signature.decode(payload)
+        if self.options.process:
+            request = Request.to_call(self._function, self.options.name, payload, facts_of(batch))
+            return note_result(batch, children.run(batch, request))
+        if signature.takes_context:
+            args = (TaskContext(facts_of(batch), _BatchLine(batch)), *args)
+        if (returned := self._function(*args, **kwargs)) is None:
+            return None
+        if must_await(returned, futures=True):  # also as from a decorator around an async def
+            return self._finish_later(batch, returned)
+        return self._finish(batch, returned)
+
+    async def _finish_later(self, batch: Batch, returned: Any) -> None:
+        while must_await(returned, futures=True):
+            returned = await returned
+        self._finish(batch, returned)
+
+    def _finish(self, batch: Batch, returned: Any) -> None:
+        try:
+            result = self._signature.encode_result(returned)
+        except InvalidValue as error:
+            raise GiveUp(str(error)) from None  # its work is done, and must not be done again
+        note_result(batch, result)
+
+
+def note_result(batch: Batch, result: Any) -> None:
+    """It is stored as the task is acknowledged."""
+    if result is not None:
+        held = batches.held(batch)
+        try:
+            held.note_result(0, result)
+        except (InvalidValue, InvalidType) as error:
+            raise GiveUp(f"{batch[0].kind}: its result can't be stored: {error}") from None
+        held.marks += 1
+
+
+def facts_of(batch: Batch) -> TaskFacts:
+    held, task = batches.held(batch), batch.tasks[0]
+    terms = held.options.terms
+    address = Address.of(held.options.queue, held.key, held.ids[0], terms and terms.given_id)
+    key = None if terms and terms.is_keyless else batch.key
+    return TaskFacts(str(address), batch.attempt, key, batch.tenant, task.headers, task.progress)
+
+
+class _BatchLine:
+    def __init__(self, batch: Batch) -> None:
+        self._batch = batch
+
+    def is_stopping(self) -> bool:
+        return self._batch.stopping
+
+    def is_lost(self) -> bool:
+        return self._batch.lost
+
+    def note_progress(self, value: Any) -> None:
+        self._batch.progress(self._batch.tasks[0], value)
