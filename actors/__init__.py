@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING
 from ..messages import lazy
 from .actor import Actor
 from .client.backlog.backlog import Backlog
+from .client.calls.call import Call
 from .client.spots.spots import Spots
 from .client.tasks.context import TaskContext
-from .client.tasks.definitions import Call, task
+from .client.tasks.definitions import task
 from .client.tasks.refs import TaskRef
 from .client.timers.timers import Timers
 from .runtime.supervision.ref import ActorRef

@@ -120,8 +120,8 @@ class ActorSystem(Supervisor, Enqueuer):
         self._link = self._new_link(attrs.evolve(parse(store), create=create))
         self._link.middleware = Middleware(middleware)
         self._scheduler = self._link.scheduler
-        self._functions = {}
-        self._origin = Origin(lambda: self._link, self._functions)
+        self._results = {}
+        self._origin = Origin(lambda: self._link, self._results)
         self.timers = Timers(self._link)
         self.backlog = Backlog(self._link, self._emit_with_fields, lambda: self.node)
         self.nodes = Nodes(self._link, self.lookup)

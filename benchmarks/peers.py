@@ -34,6 +34,7 @@ SIDES = {
     "dramatiq": Side("Dramatiq", ["redis"], 8000, "dramatiq[redis]==2.2.* hiredis"),
     "bullmq": Side("BullMQ for Node", ["redis"], 30_000, "bullmq@6.9 ioredis", in_node=True),
     "pgqueuer": Side("PgQueuer", ["postgres"], 20_000, "pgqueuer[asyncpg]==1.6.* uvloop"),
+    "absurd": Side("Absurd", ["postgres"], 1000, "absurd-sdk==0.5.* absurdctl psycopg[binary]"),
     "dbos": Side("DBOS", ["postgres"], 1000, "dbos==3.9.*"),
     "graphile": Side("graphile-worker", ["postgres"], 50_000, "graphile-worker@0.17", in_node=True),
 }

@@ -11,7 +11,8 @@ from harness import OUTPUT, heading
 GROUPS = [
     "mail_and_spots",
     "queues",
-    "functions",
+    "function_tasks",
+    "workflows",
     "timers",
     "postgres",
     "scale",

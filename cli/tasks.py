@@ -141,12 +141,12 @@ def cancel(
     report(json, {"cancelled": True}, "Cancelled.")
 
 
-def _as_text(value: object) -> str | None:
+def as_text(value: object) -> str | None:
     return None if value is None else jsonlib.dumps(value, default=plain, ensure_ascii=False)
 
 
 def _brief(task: TaskInfo) -> str:
-    return (_as_text(task.result) or task.error or _as_text(task.progress) or "")[:200]
+    return (as_text(task.result) or task.error or as_text(task.progress) or "")[:200]
 
 
 def show_task(task: TaskInfo, json: bool) -> None:
@@ -157,9 +157,10 @@ def show_task(task: TaskInfo, json: bool) -> None:
         for name in ("id", "tenant", "key", "kind", "state", "attempts", "due_at", "error")
     ]
     rows += (
-        (name, _as_text(getattr(task, name)))
+        (name, as_text(getattr(task, name)))
         for name in ("payload", "headers", "progress", "result")
     )
+    rows += (("unread signal", f"{it.name}: {as_text(it.value)}") for it in task.signals)
     console().print(
         table("", ["Field", "Value"], (row for row in rows if row[1] not in (None, "", "{}")))
     )

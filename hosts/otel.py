@@ -65,6 +65,12 @@ class Tracing:
         finally:
             context.detach(token)
 
+    def around_step(self, name: str) -> contextlib.AbstractContextManager[None]:
+        """The span of an attempt at a workflow's step of that `name`."""
+        # What follows a colon is an item, and the names of spans should be few.
+        title, attributes = f"step {name.partition(':')[0]}", {"tickwright.step": name}
+        return _as_current(self._tracer.start_span(title, attributes=attributes))
+
 
 def _plan(work: Work) -> _Plan | None:
     if work.batch is not None:

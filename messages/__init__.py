@@ -38,6 +38,7 @@ from .errors import (
     SpotExists,
     SpotMoved,
     SpotNotFound,
+    StepFailed,
     StoreError,
     StoreMismatch,
     StoreUnavailable,
@@ -87,6 +88,7 @@ from .spots import (
 )
 from .state import SpotState, TimerState
 from .timers import ScanReport, Timer, TimerPage, TimerStats, WaitingTimer
+from .workflows import Signal, StepInfo
 
 if TYPE_CHECKING:
     from .capture import (
@@ -193,6 +195,7 @@ __all__ = [
     "SetInterval",
     "ShapeFailed",
     "Shutdown",
+    "Signal",
     "SourceError",
     "SourceFailed",
     "SpotCount",
@@ -209,6 +212,8 @@ __all__ = [
     "SpotTick",
     "SpotsAdopted",
     "StartSpot",
+    "StepFailed",
+    "StepInfo",
     "StopReport",
     "StopSpot",
     "StoreError",

@@ -128,3 +128,16 @@ class TaskFailed(TickwrightError):
 
 class ChildDied(TickwrightError):
     """The child process of a task has crashed, exited or been killed. The text says which."""
+
+
+class StepFailed(TickwrightError):
+    """A workflow's `step` has failed for good, with this `error`, whose class is `error_type`."""
+
+    def __init__(self, step: str, error: str, error_type: str = "") -> None:
+        super().__init__(step, error, error_type)
+        self.step = step
+        self.error = error
+        self.error_type = error_type
+
+    def __str__(self) -> str:
+        return f"step {self.step!r} has failed: {self.error}"

@@ -7,6 +7,7 @@ from typing import Any, Literal, overload
 import attrs
 
 from .backlog import Task
+from .workflows import Signal
 
 TaskState = Literal["waiting", "running", "retrying", "done", "dead", "cancelled"]
 OnDead = Literal["go_on", "hold"]
@@ -64,6 +65,7 @@ class TaskInfo(Task):
         traceback: Of that failure.
         result: As given to `batch.done`.
         history: Its last ten attempts that have ended, oldest first.
+        signals: Those that a workflow has not received. Only `TaskRef.info` gives them.
     """
 
     queue: str
@@ -76,6 +78,7 @@ class TaskInfo(Task):
     traceback: str | None
     result: Any = attrs.field(hash=False)
     history: tuple[TaskAttempt, ...] = ()
+    signals: tuple[Signal, ...] = ()
 
 
 @attrs.frozen

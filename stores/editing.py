@@ -12,6 +12,7 @@ from .contract.backlog import (
     Action,
     Claimed,
     Finished,
+    News,
     Remedy,
     Settled,
     Settlement,
@@ -51,6 +52,12 @@ class EditedBacklog(ABC):
     def _claim(self, wanted: Wanted) -> Claimed:
         """It need not acknowledge anything."""
 
+    def _acknowledge_workflows(
+        self, queue: str, settlements: Sequence[Settlement], keep: int
+    ) -> Mapping[str, int]:
+        """As `_acknowledge`, and their journals end too. A store may leave them to the rules."""
+        return {}
+
     def _groups(self, queue: str, items: Sequence[T], key: Callable[[T], str]) -> list[Sequence[T]]:
         """The keys of a group can be changed in one step."""
         return [items]
@@ -87,6 +94,15 @@ class EditedBacklog(ABC):
     def cancel(self, queue: str, key: str, id: str, keep: int = 0) -> bool:
         return self._edit(queue, {key: [id]}, lambda edit: edit.cancel(TaskName(key, id), keep))
 
+    def cancel_many(self, queue: str, names: Sequence[TaskName], keep: int) -> None:
+        for step in (it for group in self._groups(queue, names, _key_of) for it in _edits(group)):
+            self._edit(
+                queue, _by_key(step), lambda edit, some=step: [edit.cancel(n, keep) for n in some]
+            )
+
+    def tell(self, queue: str, name: TaskName, news: Sequence[News]) -> bool:
+        return self._edit(queue, {name.key: [name.id]}, lambda edit: edit.tell(name, news))
+
     def finish(self, queue: str, key: str, task: Finished) -> bool:
         return self._edit(queue, {key: [task.id]}, lambda edit: edit.finish(key, task), sync=False)
 
@@ -114,11 +130,18 @@ class EditedBacklog(ABC):
         self, queue: str, settlements: Sequence[Settlement], left: dict[str, int | None]
     ) -> None:
         plain = defaultdict[int, dict[str, int]](dict)
+        journaled = defaultdict[int, list[Settlement]](list)
         for each in settlements:
-            if each.action is _ACK_ALL and not (each.progress or each.results):
+            if each.action is not _ACK_ALL or each.progress or each.results or each.is_awaited:
+                continue
+            if each.has_journal:
+                journaled[each.keep].append(each)
+            else:
                 plain[each.keep][each.key] = each.fence
         for keep, fences in plain.items():
             left |= self._acknowledge(queue, fences, keep)
+        for keep, some in journaled.items():
+            left |= self._acknowledge_workflows(queue, some, keep)
         for step in _edits([each for each in settlements if each.key not in left]):
             left |= self._edit(
                 queue,

@@ -8,11 +8,14 @@ steps leaves nothing that a repeat can't finish.
 
 import itertools
 import json
+import logging
 from collections.abc import Sequence
 from enum import Enum
+from typing import Any
 
-from .contract.backlog import DEDUPLICATE_US, NewTask, TaskName
-from .contract.calls import DELAYED, NewCall
+from .contract.backlog import DEDUPLICATE_US, NewTask, Signalled, TaskName
+from .contract.calls import DELAYED, NewCall, NewSignal
+from .contract.journals import Addition, Owner
 from .contract.names import Named
 from .contract.relayed import Cancel, Numbered
 from .contract.store import Store
@@ -20,12 +23,14 @@ from .contract.tasks import State, TaskRecord
 from .contract.text import tenant_of
 from .contract.timers import NewTimer
 
+log = logging.getLogger("tickwright")
+
 _NEW_FOR = DEDUPLICATE_US  # after that, a name's task is written already or never
 _HOUR = 3_600_000_000
 _TIDIED_AT_ONCE = 100
 
 
-Relayed = NewTask | NewTimer | Cancel | NewCall
+Relayed = NewTask | NewTimer | Cancel | NewCall | NewSignal
 
 
 class NameKind(Enum):
@@ -60,7 +65,7 @@ def find(store: Store, queue: str, name: TaskName) -> TaskRecord | None:
     if (timer := store.timers.get(queue, name.key, DELAYED + name.id)) is None:
         return store.tasks.get(queue, *name)  # which it may have become just now
     times = (timer.set_at, timer.due)
-    return TaskRecord(queue, *name, timer.priority, *times, f"\t\t{timer.content}")
+    return TaskRecord(queue, *name, timer.priority, *times, f"{timer.name}\t\t{timer.content}")
 
 
 def find_by_name(
@@ -70,23 +75,57 @@ def find_by_name(
     return named and find(store, queue, _target(named.value))
 
 
+def find_at(store: Store, queue: str, tenant: str, key: str | None, id: str) -> TaskRecord | None:
+    """Without a `key`, the `id` is its caller's."""
+    if key is None:
+        return find_by_name(store, queue, tenant, NameKind.ID, id)
+    found = find(store, queue, TaskName(f"{tenant}\t{key}", id))
+    return found or find_by_name(store, queue, "", NameKind.ALIAS, id)
+
+
+def send(store: Store, signal: NewSignal) -> bool:
+    """Returns False if there is no such task, or it has ended."""
+    tenant, _, key = signal.key.partition("\t")
+    news = [Signalled(signal.content)]
+    if not signal.is_given_id and store.backlog.tell(signal.queue, TaskName(*signal[1:3]), news):
+        return True
+    record = find_at(store, signal.queue, tenant, None if signal.is_given_id else key, signal.id)
+    if record is None or record.state.has_ended:
+        return False
+    owner, name = Owner(*record[:3]), TaskName(record.key, record.id)
+    if store.backlog.tell(record.queue, name, news):
+        return True
+    if not store.timers.get(record.queue, record.key, DELAYED + record.id):
+        return store.backlog.tell(record.queue, name, news)  # it has fired or ended just now
+    store.journals.add([Addition(owner, None, signal.content)])
+    # It may have fired meanwhile, and even have looked for signals. A repeat changes nothing.
+    if not store.backlog.tell(record.queue, name, news):
+        record = find(store, record.queue, name)
+        if record is None or record.kept_until:
+            store.journals.end(owner, (record and record.kept_until) or 0)
+    return True
+
+
 def apply_calls(
     store: Store,
     sender: str,
     calls: Sequence[tuple[int, Relayed]],
     valid_until: int,
 ) -> None:
-    """As `RelayStore.apply`, for calls among which there may be a `NewCall`."""
+    """As `RelayStore.apply`, for calls among which there may be a `NewCall` or a `NewSignal`."""
     for is_named, group in itertools.groupby(calls, lambda each: _is_named(each[1])):
         if not is_named:
-            plain = ((n, it.as_write() if isinstance(it, NewCall) else it) for n, it in group)
+            plain: Any = ((n, it.as_write() if isinstance(it, NewCall) else it) for n, it in group)
             store.relayed.apply(sender, [*map(Numbered._make, plain)], valid_until)
             continue
         for number, call in group:
-            assert isinstance(call, NewCall)
+            assert isinstance(call, NewCall | NewSignal)
             if store.relayed.receipt(store.partition(call.queue, call.key), sender) >= number:
                 continue
-            if not find(store, call.queue, TaskName(call.key, call.id)):
+            if isinstance(call, NewSignal):
+                if not send(store, call):
+                    log.warning("a signal finds no unfinished task %r in %r", call.id, call.queue)
+            elif not find(store, call.queue, TaskName(call.key, call.id)):
                 # Its sender has a ref of it, which must lead to any task that it joins.
                 enqueue(store, call._replace(needs_alias=call.needs_alias or bool(call.unique)))
             nothing = Cancel(call.queue, call.key, DELAYED)  # but it raises the receipt
@@ -112,7 +151,7 @@ def load_name(store: Store, name: str, value: str) -> bool:
 
 
 def _is_named(call: object) -> bool:
-    return isinstance(call, NewCall) and call.is_named
+    return isinstance(call, NewSignal) or (isinstance(call, NewCall) and call.is_named)
 
 
 def _name(queue: str, tenant: str, kind: NameKind, text: str) -> str:
@@ -190,5 +229,5 @@ def _enqueue_unique(store: Store, call: NewCall, unique: str) -> TaskRecord | No
         record = find(store, call.queue, target := _target(named.value))
         if record is None and _finish_writing(store, call, named):
             record = find(store, call.queue, target)
-        if record and record.state is State.WAITING:
+        if record and record.state is State.WAITING and not record.notes.waits_for:
             return record

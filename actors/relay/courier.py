@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from ...messages import CallRefused, InvalidValue, StoreError, StoreUnavailable
+from ...messages import CallRefused, InvalidValue, MailboxFull, StoreError, StoreUnavailable
 from ...stores.contract import text
 from ...stores.enqueueing import Relayed, apply_calls
 from ...stores.outbox.table import ROWS_A_BATCH, CallRow, OutboxTable
@@ -71,7 +71,7 @@ class Courier:
             apply_calls(store, first.relay, [(row.turn, call) for row, call in calls], valid_until)
         except StoreUnavailable:
             raise
-        except (StoreError, InvalidValue) as error:
+        except (StoreError, InvalidValue, MailboxFull) as error:
             store.probe()  # raises if it would refuse any other call too
             if len(calls) > 1:
                 halves = (calls[: len(calls) // 2], calls[len(calls) // 2 :])

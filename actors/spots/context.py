@@ -8,14 +8,16 @@ from typing import Any, Protocol, TypeVar, Unpack
 from ...messages import Entry, InvalidType, InvalidValue, MailboxFull, checks
 from ...stores.contract import text
 from ...stores.contract.backlog import NewTask
-from ...stores.contract.calls import NewCall
+from ...stores.contract.calls import NewCall, NewSignal
+from ..client.calls.addresses import Address
+from ..client.calls.call import Call, order_of
+from ..client.calls.options import EnqueueOptions, new_call
 from ..client.connection.messenger import Envelope, Start
 from ..client.spots.spot_types import BaseSpot
-from ..client.tasks.definitions import Call, order_of
 from ..client.tasks.enqueuer import ref_of
-from ..client.tasks.options import EnqueueOptions, new_call
 from ..client.tasks.refs import Origin, TaskRef
 from ..client.values.arguments import ID_BYTES, checked_entry
+from ..client.workflows.outside import new_signal
 from ..system import ActorSystem
 from . import side_tasks
 from .side_tasks import SideTask, TaskOwner
@@ -27,7 +29,7 @@ class Sender(Protocol):
     """A durable spot's way out."""
 
     def send(self, target: str, letter: str) -> None: ...
-    def publish(self, entry: NewTask | NewCall) -> None: ...
+    def publish(self, entry: NewTask | NewCall | NewSignal) -> None: ...
     def broadcast(self, value: str, *, tentative: bool) -> None: ...
 
 
@@ -151,6 +153,24 @@ class SpotContext:
             new = new._replace(delay=None, at=link.clock.time_ns() // 1000 + new.delay)
         sender.publish(new)
         return ref_of(call, new, Origin(lambda: link, {}, is_relayed=True))
+
+    def signal(
+        self,
+        task: str,
+        name: str,
+        value: Any = None,
+        *,
+        queue: str | None = None,
+        tenant: str = "",
+        id: str | None = None,
+    ) -> None:
+        """Send a signal to the `task` of that id, as a part of this turn, as `enqueue` is.
+
+        `queue` and `tenant` are as in `ActorSystem.task`, and `name`, `value` and `id` as in
+        `TaskRef.send`. A task that has ended by then doesn't get it.
+        """
+        sender, new_id = self._sender("signal"), self._cell.host.context.scheduler.new_id(ID_BYTES)
+        sender.publish(new_signal(Address.given(task, queue, tenant), name, value, id, new_id))
 
     def broadcast(self, value: object, *, tentative: bool = False) -> None:
         """Give a `value` to all who `watch` this spot now. It is not kept for later ones.

@@ -16,20 +16,25 @@ import signal
 import sys
 import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection
 from typing import Any
 
-from ...messages import GiveUp, InvalidValue
 from ...stores.contract import text
+from ...stores.contract.journals import Page
 from ..client.backlog.batches import MAX_PROGRESS_BYTES
+from ..client.calls.line import Brood
+from ..client.calls.options import Order
 from ..client.connection.remote_errors import describe_raised
 from ..client.tasks.context import TaskContext
-from ..client.tasks.definitions import is_task
-from ..client.tasks.signatures import Signature
+from ..client.tasks.definitions import AnyTaskFunction, is_task, task
+from ..runtime.execution.results import must_await
+from ..runtime.waiting.waits import Blocking, Wait
+from .calling import awaited, call_with, encoded_result
 from .pipes import (
     Logged,
     Progress,
+    Question,
     Raised,
     Ready,
     Request,
@@ -44,6 +49,8 @@ Around = Callable[[], contextlib.AbstractContextManager[Any]]
 
 class _Node(logging.Handler):
     """The way to it, for a task's context and for the log. Any thread may use it."""
+
+    has_run_before = True
 
     def __init__(self, pipe: Connection) -> None:
         super().__init__()
@@ -72,6 +79,38 @@ class _Node(logging.Handler):
     def is_lost(self) -> bool:
         """It is killed then."""
         return False
+
+    is_called_off = is_lost
+
+    def around_step(self, name: str) -> contextlib.AbstractContextManager[object]:
+        return contextlib.nullcontext()
+
+    async def read_journal(self, after: int) -> Page | None:
+        return await self._ask("read_journal", after)
+
+    async def add_to_journal(self, text: str) -> int | None:
+        return await self._ask("add_to_journal", text)
+
+    async def start_children(
+        self, brood: Brood, first: int, orders: Sequence[Order]
+    ) -> bool | None:
+        return await self._ask("start_children", brood, first, orders)
+
+    async def finish_starting(self, brood: Brood) -> object:
+        return await self._ask("finish_starting", brood)
+
+    async def look_for_children(self, brood: Brood, missing: list[tuple[int, str]]) -> object:
+        return await self._ask("look_for_children", brood, missing)
+
+    def _ask(self, method: str, *args: Any) -> Wait[Any]:
+        def ask() -> Any:
+            with self._receiving:
+                self.send(Question(method, args))
+                while isinstance(message := self._pipe.recv(), Stopping):
+                    self._is_stopping = True
+                return message.value
+
+        return Blocking(ask)
 
     def note_progress(self, value: Any) -> None:
         self.send(Progress(text.load(text.dump_named("progress", value, MAX_PROGRESS_BYTES))))
@@ -124,7 +163,7 @@ class _Program:
     def __init__(self, node: _Node, setup: Setup) -> None:
         self._node = node
         self._setup = setup
-        self._functions: dict[tuple[str, str], tuple[Callable[..., Any], Signature]] = {}
+        self._functions: dict[tuple[str, str], AnyTaskFunction] = {}
         self._levels: dict[str, int] = {}
 
     def serve(self) -> None:
@@ -149,29 +188,30 @@ class _Program:
         return [pickle.loads(each)() for each in self._setup.preparations]
 
     def _run(self, request: Request) -> Any:
-        arounds, (function, signature) = self._arounds, self._find(request)
+        arounds, found = self._arounds, self._find(request)
         self._adopt_surroundings(request)
+        function, signature, context = found._function, found._signature, None
         args, kwargs = signature.decode(request.payload)
-        context = [TaskContext(request.facts, self._node)] if signature.takes_context else []
         self._node.send(Ready())
         with contextlib.ExitStack() as stack:
             for around in arounds:
                 stack.enter_context(around())
-            returned = function(*context, *args, **kwargs)
-            returned = asyncio.run(returned) if inspect.iscoroutine(returned) else returned
-        try:
-            return signature.encode_result(returned)
-        except InvalidValue as error:
-            raise GiveUp(str(error)) from None  # its work is done, and must not be done again
+            if signature.takes_context:
+                context = TaskContext(request.facts, self._node, found._options)
+                returned = call_with(context, function, (args, kwargs))
+            else:
+                returned = function(*args, **kwargs)
+            if must_await(returned, futures=True):
+                returned = asyncio.run(awaited(context, returned))
+        return encoded_result(signature.result, returned)
 
-    def _find(self, request: Request) -> tuple[Callable[..., Any], Signature]:
+    def _find(self, request: Request) -> AnyTaskFunction:
         """The node has named it from its own function, and not from anything stored."""
         if (name := request[:2]) not in self._functions:
             module = importlib.import_module(request.module)
             found: Any = functools.reduce(getattr, request.qualified_name.split("."), module)
             found = inner if is_task(inner := inspect.unwrap(found, stop=is_task)) else found
-            function = found._function if is_task(found) else found
-            self._functions[name] = function, Signature(function, request.task_name)
+            self._functions[name] = found if is_task(found) else task(name=request.task_name)(found)
             self._node.take_over_the_log()
             self._levels = {}
         return self._functions[name]

@@ -25,9 +25,13 @@ from ..actor import Context
 from ..client.backlog import batches
 from ..client.connection.remote_errors import raised_elsewhere
 from ..runtime.time.clock import ManualClock
+from ..runtime.waiting.waits import run_blocking
+from .batch_line import BatchLine
 from .pipes import (
+    Answer,
     Logged,
     Progress,
+    Question,
     Raised,
     Ready,
     Request,
@@ -46,7 +50,7 @@ _BOOT = (
 
 class Children:
     def __init__(self, context: Context) -> None:
-        self._context = context
+        self.context = context
         self._idle: list[_Child] = []
         self._all: set[_Child] = set()
         self._lock = new_lock()
@@ -80,8 +84,10 @@ class Children:
                 kill()
             request = request._replace(variables=self._variables(), levels=_levels())
             # A `ManualClock` stands still while a task runs, and so real time must do.
-            timeout = held.options.timeout if isinstance(self._context.clock, ManualClock) else None
-            outcome = child.run(batch, request, timeout and timeout / 1e9)
+            timeout = held.options.timeout if isinstance(self.context.clock, ManualClock) else None
+            outcome = child.run(
+                BatchLine(self.context, batch), batch, request, timeout and timeout / 1e9
+            )
             is_whole = True
         finally:
             with self._lock:
@@ -126,7 +132,7 @@ class Children:
             self._end(child)
 
     def _start(self) -> "_Child":
-        layers = self._context.link.middleware.layers
+        layers = self.context.link.middleware.layers
         wanted: list[Any] = [layer for layer in layers if hasattr(layer, "for_children")]
         setup = Setup([pickle.dumps(layer.for_children()) for layer in wanted], self._modules)
         with self._lock:
@@ -186,12 +192,14 @@ class _Child:
     def is_alive(self) -> bool:
         return not self._has_exited()
 
-    def run(self, batch: Batch, request: Request, timeout: float | None) -> Returned | Raised:
+    def run(
+        self, line: BatchLine, batch: Batch, request: Request, timeout: float | None
+    ) -> Returned | Raised:
         try:
             with batches.held(batch).timeout_put_off():
                 self._pipe.send(request)
-                message = self._next(batch, None)
-            return self._next(batch, timeout) if isinstance(message, Ready) else message
+                message = self._next(line, batch, None)
+            return self._next(line, batch, timeout) if isinstance(message, Ready) else message
         except TimeoutError:
             raise
         except (EOFError, OSError):
@@ -225,8 +233,8 @@ class _Child:
         except ChildProcessError:  # the host has waited for it, as some servers do for all
             return True
 
-    def _next(self, batch: Batch, timeout: float | None) -> Any:
-        """The next message that is no progress and no line of the log."""
+    def _next(self, line: BatchLine, batch: Batch, timeout: float | None) -> Any:
+        """The next message that is no progress, no question and no line of the log."""
         has_told, began = False, time.monotonic()
         while True:
             if timeout and time.monotonic() - began > timeout:
@@ -241,6 +249,8 @@ class _Child:
             match self._pipe.recv():
                 case Progress(value):
                     batch.progress(batch[0], value)
+                case Question(method, args):
+                    self._pipe.send(Answer(run_blocking(getattr(line, method)(*args))))
                 case Logged() as logged:
                     logged.hand_on()
                 case message:

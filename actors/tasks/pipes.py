@@ -5,7 +5,7 @@ import pickle
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from ..client.tasks.context import TaskFacts
+from ..client.calls.line import TaskFacts
 
 
 class Setup(NamedTuple):
@@ -40,6 +40,17 @@ class Ready(NamedTuple):
 
 
 class Progress(NamedTuple):
+    value: Any
+
+
+class Question(NamedTuple):
+    """A coroutine of the task's line. The node sends back what that gives, as an `Answer`."""
+
+    method: str
+    args: tuple[Any, ...]
+
+
+class Answer(NamedTuple):
     value: Any
 
 

@@ -13,7 +13,7 @@ from ...stores.contract.calls import VERSION, CallTerms, load_terms
 from ..actor import Context
 from ..client.backlog import batches
 from ..client.backlog.batches import ClaimOptions
-from ..client.tasks.signatures import Misfit
+from ..client.calls.line import Misfit
 from ..runtime.time.clock import nanoseconds
 from ..worker.executors import Dispatcher, Executor, OnBoth
 from ..worker.misfits import leave_to_another
@@ -75,7 +75,8 @@ class QueueWorker(BacklogWorker):
             if found := known.get(stored):
                 return found
             found = _options_for(options, routes, kind, stored)
-            if stored and found.terms and not found.terms.given_id and len(known) < _MOST_CACHED:
+            is_common = found.terms and not (found.terms.given_id or found.terms.reply)
+            if stored and is_common and len(known) < _MOST_CACHED:
                 known[stored] = found
             return found
 

@@ -8,11 +8,14 @@ from typing import Any, Protocol
 
 from ...messages import Batch, GiveUp, InvalidType, InvalidValue
 from ..client.backlog import batches
-from ..client.tasks.addresses import Address
-from ..client.tasks.context import TaskContext, TaskFacts
+from ..client.calls.addresses import Address
+from ..client.calls.line import TaskFacts
+from ..client.calls.options import TaskOptions
+from ..client.tasks.context import TaskContext
 from ..client.tasks.definitions import AnyTaskFunction
-from ..client.tasks.options import TaskOptions
 from ..runtime.execution.results import must_await
+from .batch_line import BatchLine
+from .calling import awaited, call_with, encoded_result
 from .children import Children
 from .pipes import Request
 
@@ -39,33 +42,28 @@ class FunctionRunner:
         self.is_async = inspect.iscoroutinefunction(function._function) and not options.process
         self._function = function._function
         self._signature = function._signature
-        self.is_brief = not (options.process or self._signature.has_result)
+        is_plain = self._signature.result.hint is Any and not self._signature.takes_context
+        self.is_brief = is_plain and not options.process
 
     def run(self, batch: Batch, children: Children) -> Awaitable[None] | None:
-        signature, payload = self._signature, batch.tasks[0].payload
+        signature, payload, context = self._signature, batch.tasks[0].payload, None
         args, kwargs = signature.decode(payload)
         if self.options.process:
             request = Request.to_call(self._function, self.options.name, payload, facts_of(batch))
             return note_result(batch, children.run(batch, request))
         if signature.takes_context:
-            args = (TaskContext(facts_of(batch), _BatchLine(batch)), *args)
-        if (returned := self._function(*args, **kwargs)) is None:
+            context = TaskContext(facts_of(batch), BatchLine(children.context, batch), self.options)
+            returned = call_with(context, self._function, (args, kwargs))
+        else:
+            returned = self._function(*args, **kwargs)
+        if returned is None:
             return None
         if must_await(returned, futures=True):  # also as from a decorator around an async def
-            return self._finish_later(batch, returned)
-        return self._finish(batch, returned)
+            return self._finish_later(batch, context, returned)
+        return note_result(batch, encoded_result(signature.result, returned))
 
-    async def _finish_later(self, batch: Batch, returned: Any) -> None:
-        while must_await(returned, futures=True):
-            returned = await returned
-        self._finish(batch, returned)
-
-    def _finish(self, batch: Batch, returned: Any) -> None:
-        try:
-            result = self._signature.encode_result(returned)
-        except InvalidValue as error:
-            raise GiveUp(str(error)) from None  # its work is done, and must not be done again
-        note_result(batch, result)
+    async def _finish_later(self, batch: Batch, context: TaskContext | None, rest: Any) -> None:
+        note_result(batch, encoded_result(self._signature.result, await awaited(context, rest)))
 
 
 def note_result(batch: Batch, result: Any) -> None:
@@ -85,17 +83,3 @@ def facts_of(batch: Batch) -> TaskFacts:
     address = Address.of(held.options.queue, held.key, held.ids[0], terms and terms.given_id)
     key = None if terms and terms.is_keyless else batch.key
     return TaskFacts(str(address), batch.attempt, key, batch.tenant, task.headers, task.progress)
-
-
-class _BatchLine:
-    def __init__(self, batch: Batch) -> None:
-        self._batch = batch
-
-    def is_stopping(self) -> bool:
-        return self._batch.stopping
-
-    def is_lost(self) -> bool:
-        return self._batch.lost
-
-    def note_progress(self, value: Any) -> None:
-        self._batch.progress(self._batch.tasks[0], value)

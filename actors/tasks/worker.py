@@ -20,14 +20,16 @@ from ...messages import (
     checks,
 )
 from ..actor import Actor
+from ..client.calls.call import order_of
 from ..client.connection.outage import Outage
 from ..client.nodes.functions import Schedule, declare_schedule
-from ..client.tasks.definitions import AnyTaskFunction, is_task, order_of
+from ..client.tasks.definitions import AnyTaskFunction, is_task
 from ..runtime.reminder import Reminder
 from ..runtime.supervision.ref import ActorRef
 from ..scanner import ShardScanner
 from ..worker.places import Places
 from .children import Children
+from .courier import OutcomeCourier
 from .queue_worker import Figures, QueueWorker, Routes
 from .running import FunctionRunner, Runnable
 
@@ -105,8 +107,8 @@ class TaskWorker(Actor):
 
     def on_start(self) -> None:
         context, queues = self.context, self._queues()
-        context.system._functions |= {
-            name: function
+        context.system._results |= {
+            name: function._signature.result
             for function in self.functions
             for name in (function.name, *function._options.aliases)
         }
@@ -118,7 +120,7 @@ class TaskWorker(Actor):
         self._undeclared, self._reminder = self._schedules(), Reminder(context, _Declare())
         self._workers = []
         self._declare()
-        self._spawn_scanner()
+        self._spawn_helpers()
         for queue in queues:
             options: dict[str, Any] = {
                 "concurrency": self.concurrency,
@@ -183,7 +185,8 @@ class TaskWorker(Actor):
     def _name_of_worker(self, queue: str) -> str:
         return f"{self.context.name}: queue {queue}"
 
-    def _spawn_scanner(self) -> None:
+    def _spawn_helpers(self) -> None:
+        self.context.spawn(OutcomeCourier(), name=f"{self.context.name}: outcomes")
         self.context.spawn(ShardScanner(), name=f"{self.context.name}: scanner")
 
     def _declare(self) -> None:

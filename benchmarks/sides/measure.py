@@ -127,7 +127,21 @@ async def in_processes(side, measure, keys):
     return [(len(keys) - warm) / took]
 
 
+async def with_steps(side, measure, keys):
+    """Workflows of five steps a second. Or for one long one, the milliseconds of a step."""
+    steps, times = 2000 if measure == "steps" else 5, []
+    await call(
+        side.start_workflows, keys, steps, lambda _: times.append(time.perf_counter()), AT_ONCE
+    )
+    while len(times) < steps * len(keys) or await call(getattr(side, "is_busy", side.waiting)):
+        await asyncio.sleep(0.005)
+    took = time.perf_counter() - times[0]
+    assert len(times) == steps * len(keys) and await call(side.waiting) == 0
+    return [(times[-1] - times[0]) / steps * 1000 if measure == "steps" else len(keys) / took]
+
+
 MEASURES = {
+    **dict.fromkeys(["workflows", "plain_workflows", "steps"], with_steps),
     **dict.fromkeys(["process", "spin"], in_processes),
     **dict.fromkeys(["set", "reset", "bulk", "concurrent", "publish"], storing),
     **dict.fromkeys(["timers", "drain", "wait", "wait_async"], draining),

@@ -21,6 +21,17 @@ async def awaiting(key):
     await JOB[0](key)
 
 
+@DBOS.step()
+async def step(key):
+    return JOB[0](key)
+
+
+@DBOS.workflow()
+async def with_steps(key, steps):
+    for _ in range(steps):
+        await step(key)
+
+
 class Side:
     async def open(self, store):
         self.workflow = awaiting if sys.argv[2] == "wait_async" else plain
@@ -36,6 +47,13 @@ class Side:
     async def publish_many(self, keys):
         for key in keys:
             await self.publish(key)
+
+    async def start_workflows(self, keys, steps, job, at_once):
+        JOB.append(job)
+        for key in keys:
+            await asyncio.to_thread(DBOS.enqueue_workflow, "q", with_steps, key, steps)
+        options = {"worker_concurrency": at_once, "polling_interval_sec": 0.05}
+        await asyncio.to_thread(DBOS.register_queue, "q", **options)
 
     def waiting(self):
         return self.connection.execute(WAITING).fetchone()[0]

@@ -1,8 +1,9 @@
 """Function tasks at default settings, so each is kept for an hour."""
 
+import sys
 import time
 
-from tickwright.actors import ActorSystem, TaskWorker, task
+from tickwright.actors import ActorSystem, TaskContext, TaskWorker, task
 
 JOB = []
 
@@ -46,3 +47,19 @@ class Side:
 
     def stop(self):
         self.system.stop()
+
+    def start_workflows(self, keys, steps, job, at_once):
+        async def step(key):
+            return job(key)
+
+        async def awaiting(context: TaskContext, key: str):
+            for number in range(steps):
+                await context.step.aio(f"step {number}", step, key)
+
+        def blocking(context: TaskContext, key: str):
+            for number in range(steps):
+                context.step(f"step {number}", job, key)
+
+        workflow = task(blocking if sys.argv[2] == "plain_workflows" else awaiting)
+        self.count = len(self.system.enqueue_many(map(workflow.bind, keys)))
+        self.system.spawn(TaskWorker([workflow], concurrency=at_once))

@@ -24,9 +24,9 @@ from django.tasks.exceptions import InvalidTaskBackend, TaskResultDoesNotExist
 from django.tasks.signals import task_enqueued
 from django.utils.json import normalize_json
 
-from ...actors.client.tasks.definitions import Call as BoundCall
+from ...actors.client.calls.call import Call as BoundCall
+from ...actors.client.calls.options import Order, TaskOptions
 from ...actors.client.tasks.definitions import check_importable
-from ...actors.client.tasks.options import Order, TaskOptions
 from ...actors.client.values.arguments import micros
 from ...actors.client.values.stored_tasks import task_info
 from ...actors.runtime.waiting.waits import run_blocking
@@ -123,7 +123,7 @@ class Backend(BaseTaskBackend):
         its, given = self._options_of(task), call_options(task)
         options: Any = {"key": None if "unique" in given else id, "priority": call.priority} | given
         options["at"] = call.run_after and from_us(call.run_after)
-        bound = BoundCall[Any](None, Order(its.name, its.queue, its.keep_us, call.dump()))
+        bound = BoundCall[Any](Order(its.name, its.queue, its.keep_us, call.dump()))
         run_blocking(outbox._enqueue(bound, options, id, needs_alias=bool(given)))
         result = task_result(task, id, call, TaskResultStatus.READY, Runs())
         task_enqueued.send(type(self), task_result=result)

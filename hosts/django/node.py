@@ -63,7 +63,8 @@ def spawn_actors(project: Project) -> Any:
     system.spawn(OutboxRelay(project.outbox), name="relay of the outbox")
     setup = project.settings.load_setup()
     result = setup and setup(system)
-    if functions := [it for it in _functions_of_apps() if it.name not in system._functions]:
+    taken = {name for it in system.stats().values() for name in it.details.get("functions", ())}
+    if functions := [it for it in _functions_of_apps() if it.name not in taken]:
         concurrency = system.concurrency or DEFAULT_CONCURRENCY
         system.spawn(TaskWorker(functions, concurrency=concurrency), name="functions")
     if django.VERSION >= (6,):

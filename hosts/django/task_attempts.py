@@ -16,8 +16,8 @@ from django.tasks.signals import task_finished, task_started
 from django.utils.json import normalize_json
 
 from ...actors.client.backlog import batches
-from ...actors.client.tasks.options import TaskOptions
-from ...actors.client.tasks.signatures import Misfit
+from ...actors.client.calls.line import Misfit
+from ...actors.client.calls.options import TaskOptions
 from ...actors.runtime.mail.events import in_words
 from ...actors.system import ActorSystem, Context
 from ...actors.tasks.children import Children
@@ -161,7 +161,9 @@ class _Attempt:
             words = "task %r has lost its connection, and runs again"
             log.warning(words, self._call.task, extra=_fields_of(batch))
             raise RetryAfter(1) from error
-        is_retried = batches.is_retried(error, self._held.options) and not batches.gives_up(error)
+        is_retried = batches.is_retried(error, runner.options.retry_on) and not batches.gives_up(
+            error
+        )
         if batch.attempt >= runner.options.attempts or not is_retried:
             self._signal_end(TaskResultStatus.FAILED)
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self, cast
 
 from django.tasks import Task
 
-from ...actors.client.tasks.options import Errors
+from ...actors.client.calls.options import Errors
 from ...messages.checks import Duration
 
 if TYPE_CHECKING:

@@ -10,8 +10,8 @@ from typing import Any
 import attrs
 from django.tasks import Task
 
+from ...actors.client.calls.options import Order, TaskOptions
 from ...actors.client.nodes.functions import ANY_FUNCTION, Schedule
-from ...actors.client.tasks.options import Order, TaskOptions
 from ...actors.tasks.queue_worker import Routes
 from ...actors.tasks.worker import TaskWorker
 from . import task_registry
@@ -59,5 +59,5 @@ class BackendWorker(TaskWorker):
     def _name_of_worker(self, queue: str) -> str:
         return queue
 
-    def _spawn_scanner(self) -> None:
-        """The project's node has one."""
+    def _spawn_helpers(self) -> None:
+        """The project's node has a scanner, and these tasks are no workflows."""

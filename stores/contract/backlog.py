@@ -5,6 +5,7 @@ from enum import Enum, IntEnum
 from typing import NamedTuple, Protocol
 
 from ...messages import StoreError
+from .notes import Cause
 from .scope import Scope
 from .tasks import TaskRecord
 
@@ -38,7 +39,7 @@ class Claim(NamedTuple):
     attempt: int
     crashed: bool  # the attempt before ended by its lease running out
     tasks: Sequence[ClaimedTask]
-    progress: Mapping[str, str] | None = None  # by id
+    progress: Mapping[str, str] | None = None  # by id. It is None only if no task has notes.
 
 
 class Wanted(NamedTuple):
@@ -73,6 +74,7 @@ class Action(IntEnum):
     ISOLATE = 6  # the same, and if it runs out, the task is to blame
     ABANDON = 7  # remove `done`; if the lease runs out, the attempt is given back
     GIVE_UP = 8  # remove `done`; bury a single other, or give the attempt back and try them singly
+    WAIT = 9  # its one task waits for `delay`, or for what it `waits_for`; its attempts begin anew
 
 
 class Settlement(NamedTuple):
@@ -86,6 +88,9 @@ class Settlement(NamedTuple):
     progress: Mapping[str, str] | None = None  # JSON, by id
     results: Mapping[str, str] | None = None  # of those that are done
     keep: int = 0  # those that are done, for so long even if their queue keeps them less
+    has_journal: bool = False  # or may have
+    is_awaited: bool = False  # by another task
+    waits_for: tuple[Cause, ...] = ()
 
 
 class Settled(NamedTuple):
@@ -102,6 +107,20 @@ class Finished(NamedTuple):
     set_at: int
     result: str | None
     keep: int = 0
+
+
+class Signalled(NamedTuple):
+    text: str  # for the journal
+
+
+class ChildEnded(NamedTuple):
+    text: str
+    token: str  # of a gather
+    children: int  # that it has started
+    slot: int
+
+
+News = Signalled | ChildEnded
 
 
 class Remedy(Enum):
@@ -150,6 +169,16 @@ class BacklogStore(Protocol):
 
     def cancel(self, queue: str, key: str, id: str, keep: int = 0) -> bool:
         """Returns whether the task was still to end."""
+        ...
+
+    def cancel_many(self, queue: str, names: Sequence[TaskName], keep: int) -> None: ...
+
+    def tell(self, queue: str, name: TaskName, news: Sequence[News]) -> bool:
+        """Add a step of it to a task's journal, and wake the task if that is what it waits for.
+
+        Returns whether the task is still to end. A dead letter hears only of its children.
+        Raises `MailboxFull` if it has had too many signals.
+        """
         ...
 
     def finish(self, queue: str, key: str, task: Finished) -> bool:

@@ -13,11 +13,23 @@ OWN_KEY = "#"  # what the key of a task without one begins with
 DELAYED = "tickwright.task:"
 
 
+class Parent(NamedTuple):
+    """The task that waits for a child, and the child's place in its gather."""
+
+    queue: str
+    key: str
+    id: str
+    token: str
+    children: int
+    slot: int
+
+
 class CallTerms(NamedTuple):
     function: str
     keep: int  # once it is done or cancelled
     is_keyless: bool = False  # its key is our own
     given_id: str | None = None  # by its caller, as it is stored
+    reply: Parent | None = None  # lua/edit.lua looks for this name too
     version: int = VERSION
 
     def dump(self) -> str:
@@ -31,7 +43,8 @@ def load_terms(stored: str) -> CallTerms:
     try:
         data: Any = json.loads(stored)
         terms = CallTerms(**{name: data[name] for name in CallTerms._fields if name in data})
-        return terms._replace(function=str(terms.function), keep=int(terms.keep))
+        reply = terms.reply and Parent(*terms.reply)
+        return terms._replace(function=str(terms.function), keep=int(terms.keep), reply=reply)
     except (TypeError, RecursionError, OverflowError):
         raise ValueError("the terms of its call are damaged") from None
 
@@ -51,9 +64,22 @@ def terms_in_task(content: str) -> str:
     return content.rpartition("\t")[2] if content.count("\t") == 4 else ""
 
 
+def is_awaited(content: str) -> bool:
+    """Whether another waits for the task that has this content."""
+    return '"reply":' in content and '"reply":' in terms_in_task(content)
+
+
 def id_of_delayed(timer_name: str) -> str:
     """Empty unless the timer is a delayed call."""
     return timer_name[len(DELAYED) :] if timer_name.startswith(DELAYED) else ""
+
+
+class NewSignal(NamedTuple):
+    queue: str
+    key: str
+    id: str
+    is_given_id: bool  # and then `key` has only its tenant
+    content: str  # for the task's journal
 
 
 class NewCall(NamedTuple):

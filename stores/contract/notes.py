@@ -11,6 +11,7 @@ To give a task a new field that changes as it runs:
 """
 
 import json
+from enum import StrEnum
 from typing import NamedTuple
 
 MOST_ATTEMPTS = 10  # that are told of
@@ -27,6 +28,18 @@ class Attempt(NamedTuple):
     traceback: str | None = None
 
 
+class Cause(StrEnum):
+    """What a workflow waits for."""
+
+    BACKOFF = "backoff"  # of a step
+    TIME = "time"
+    SIGNAL = "signal"
+    CHILDREN = "children"
+
+
+Ranges = tuple[int, int]  # from, and up to but without
+
+
 class Notes(NamedTuple):
     """Most tasks have none until they end."""
 
@@ -36,6 +49,12 @@ class Notes(NamedTuple):
     attempts: int | None = None  # that it has had, where its key doesn't tell: see `rules.backlog`
     is_placeholder: bool = False  # it has ended, and stays only until its batch's lease ends
     holds_key: bool = False  # as a dead letter
+    # For `rules.workflows`
+    has_journal: bool = False  # it may also have one without this, in its first run
+    waits_for: tuple[Cause, ...] = ()  # as it last let go
+    news: tuple[Cause, ...] = ()  # that has come while it ran
+    signals: int = 0  # that were sent to it
+    missing: tuple[tuple[str, tuple[Ranges, ...]], ...] = ()  # children, by their gather's token
 
     def after(self, attempt: Attempt) -> "Notes":
         history = [*self.history, attempt][-MOST_ATTEMPTS:]
@@ -55,12 +74,26 @@ class Notes(NamedTuple):
 NO_NOTES = Notes()
 
 
+def with_typed_waits(notes: Notes) -> Notes:
+    """From fields that are as JSON has them. Raises `ValueError` or `TypeError`."""
+    return notes._replace(
+        waits_for=tuple(map(Cause, notes.waits_for)),
+        news=tuple(map(Cause, notes.news)),
+        signals=int(notes.signals),
+        missing=tuple(
+            (str(token), tuple((int(start), int(stop)) for start, stop in ranges))
+            for token, ranges in notes.missing
+        ),
+    )
+
+
 def load_notes(stored: str | None) -> Notes:
     """Damaged ones are kept, as the error of an attempt."""
     if not stored:
         return NO_NOTES
     try:
         notes = Notes(**json.loads(stored))
-        return notes._replace(history=tuple(Attempt(*each) for each in notes.history))
+        notes = notes._replace(history=tuple(Attempt(*each) for each in notes.history))
+        return with_typed_waits(notes) if notes.has_journal else notes
     except (ValueError, TypeError, RecursionError):
         return Notes((Attempt("", 0, 0, "the notes on this task are damaged", stored),))

@@ -18,6 +18,7 @@ from typing import Protocol
 from ...messages import StoreError, StoreMismatch
 from .backlog import BacklogStore
 from .feeds import FeedStore
+from .journals import JournalStore
 from .names import NameStore
 from .nodes import NodeStore
 from .queues import QueueStore
@@ -62,6 +63,8 @@ class Store(Protocol):
     def relayed(self) -> RelayStore: ...
     @property
     def names(self) -> NameStore: ...
+    @property
+    def journals(self) -> JournalStore: ...
 
     @property
     def is_partitioned(self) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from ..contract.backlog import DEDUPLICATE_US
+from ..contract.journals import Addition, Taken
 from ..contract.text import to_bytes
 from ..contract.timers import StoredTimer
 from ..contract.wakeups import WorkReady
@@ -84,6 +85,17 @@ kept AS (
     WHERE span > 0 {REPLACE_ENDED})
 SELECT key FROM gone
 """
+_ADD_STEPS = """
+WITH given AS MATERIALIZED (
+    SELECT it, (it->>4)::bigint = (
+        SELECT fence FROM task_keys WHERE queue = it->>0 AND key = it->>1 AND NOT cancelled
+        FOR SHARE) AS fits
+    FROM jsonb_array_elements(%(rows)s) AS it),
+added AS (
+    INSERT INTO journal_entries (at, queue, key, id, content)
+    SELECT %(now)s, it->>0, it->>1, it->>3, convert_to(it->>5, 'UTF8') FROM given WHERE fits)
+SELECT %(now)s, jsonb_agg(it->2)::text FROM given WHERE fits IS NOT true
+"""
 _LOCK_TIMERS = """
 SELECT count(*) FROM json_to_recordset(%(rows)s) AS wanted (a text, b text, c text), LATERAL (
     SELECT FROM waiting_timers WHERE queue = a AND key = b AND name = c
@@ -122,6 +134,25 @@ def acknowledge(
     transaction: PostgresTransaction, queue: str, fences: Mapping[str, int], keep: int
 ) -> list[str]:
     return transaction.ask(_ACKNOWLEDGE, queue=queue, fences=json.dumps(fences), keep=keep).column
+
+
+def add_steps(
+    transaction: PostgresTransaction, additions: Sequence[Addition]
+) -> Callable[[], Taken]:
+    """In the order of their keys, which it locks."""
+    rows = sorted(
+        (*each.owner[:2], n, each.owner.id, *each[1:3]) for n, each in enumerate(additions)
+    )
+    answer = transaction.ask_prepared(_ADD_STEPS, rows=json.dumps(rows, ensure_ascii=False))
+
+    def taken() -> Taken:
+        ((now, refused),) = answer.rows
+        times: Taken = [now] * len(additions)
+        for index in json.loads(refused or "[]"):
+            times[index] = None
+        return times
+
+    return taken
 
 
 def lock_timers(transaction: PostgresTransaction, which: Iterable[tuple[str, str, str]]) -> None:

@@ -30,7 +30,7 @@ ON CONFLICT (queue, minute, writer) DO UPDATE SET
 _OUTGROWN = """
 SELECT oid::regclass::text FROM pg_class
 WHERE oid = ANY(ARRAY['waiting_timers', 'task_keys', 'queued_tasks', 'ended_tasks', 'seen_ids',
-                      'spot_mail']::regclass[])
+                      'spot_mail', 'journal_entries', 'task_outcomes', 'task_names']::regclass[])
 AND pg_has_role(relowner, 'USAGE') AND pg_relation_size(oid) < 4 << 20
 AND pg_indexes_size(oid) > 4 * pg_relation_size(oid) + (1 << 20)
 """

@@ -7,6 +7,7 @@ from ..contract.wakeups import OnWake
 from ..url import StoreUrl
 from .backlog import RedisBacklog
 from .feeds import RedisFeeds
+from .journals import RedisJournals
 from .listener import Listener
 from .names import RedisNames
 from .nodes import RedisNodes
@@ -33,6 +34,7 @@ class RedisStore:
         self.records = RedisRecords(server)
         self.relayed = RedisRelayed(server)
         self.names = RedisNames(server)
+        self.journals = RedisJournals(server)
 
     @property
     def is_partitioned(self) -> bool:

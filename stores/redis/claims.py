@@ -191,7 +191,14 @@ def _claims_of(fence: int, rows: bytes | list[Any]) -> list[Claim]:
         progress = {id: p for id, notes in noted if (p := load_notes(from_bytes(notes)).progress)}
         tasks = [(line.id, line.set_at, line.due_at, line.content) for line in lines]
         claims.append(
-            Claim(from_bytes(key), fence, attempt, bool(crashed), tasks, progress or None)
+            Claim(
+                from_bytes(key),
+                fence,
+                attempt,
+                bool(crashed),
+                tasks,
+                progress if any(texts[1::2]) else None,
+            )
         )
     return claims
 

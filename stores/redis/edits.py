@@ -67,6 +67,8 @@ class _ReadKeys:
             "renoted": {"\t".join(name): it.dump() or "" for name, it in edit.renoted.items()},
             "removed": list(map("\t".join, edit.removed)),
             "revoked": list(map(_revoked_row, edit.revoked)),
+            "for_journals": [(*name, text) for name, text in edit.for_journals],
+            "journal_ends": [(*name, until) for name, until in edit.journal_ends.items()],
             "counts": {letter: n for name, letter in _LETTERS.items() if (n := edit.counts[name])},
             "frees_work": edit.frees_work,
             "revokes_leases": edit.revokes_leases,
@@ -96,7 +98,10 @@ def _queued(id: bytes, position: int, times: bytes, notes: bytes) -> Queued:
 
 
 def _task_rows(tasks: Sequence[Queued]) -> list[dict[str, Any]]:
-    return [{"id": t.id, "position": t.position, "notes": t.notes.dump() or ""} for t in tasks]
+    return [
+        {"id": t.id, "position": t.position, "notes": t.notes.dump() or "", "due_at": t.due_at or 0}
+        for t in tasks
+    ]
 
 
 def _ended_row(ended: Ended) -> dict[str, Any]:

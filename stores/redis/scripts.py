@@ -20,6 +20,7 @@ _HARMLESS_ACTIONS = {
     "upgrade": ("begin", "take", "put", "finish"),
     "steer": ("overview", "read", "paused", "allow"),
     "tasks": ("get", "queued", "ended", "dead", "cancelled", "history", "tidy"),
+    "journals": ("read", "owners", "take", "forget"),
     "names": ("get", "due", "page"),
     "nodes": ("alive", "now"),
     "feeds": ("follow", "read"),

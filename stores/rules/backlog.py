@@ -15,8 +15,9 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from ..contract.backlog import CRASHED, Action, Settlement, Wanted
-from ..contract.notes import NO_NOTES, Attempt, Notes
+from ..contract.notes import NO_NOTES, Attempt, Cause, Notes
 from ..contract.tasks import State
+from ..contract.timers import LAST_US
 
 PRIORITY_LOOKAHEAD = 64  # tasks that set a key's priority after a batch
 RENEWALS = (Action.TOUCH, Action.ISOLATE)
@@ -34,6 +35,7 @@ class Queued(NamedTuple):
     priority: int = 0
     set_at: int = 0
     notes: Notes = NO_NOTES
+    due_at: int | None = None  # only where the rules change it
 
     def noting(self, **notes: Any) -> "Queued":
         return self._replace(notes=self.notes._replace(**notes))
@@ -147,6 +149,8 @@ def settled(key: Key, now: int, settlement: Settlement, *, counted: bool) -> Cha
         action, delay, named = Action.RELEASE, 0, set[str]() if action is Action.BURY else named
     if progress := settlement.progress:
         key = _with_each(key, progress, lambda task: task.noting(progress=progress[task.id]))
+    if settlement.has_journal:
+        key = _with_each(key, (it.id for it in key.batch), lambda it: it.noting(has_journal=True))
     ending = [task for task in key.batch if task.id in named and not task.notes.is_placeholder]
     if action not in (*RENEWALS, Action.ABANDON):
         named.update(task.id for task in key.batch if task.notes.is_placeholder)
@@ -166,6 +170,8 @@ def settled(key: Key, now: int, settlement: Settlement, *, counted: bool) -> Cha
     endings += (Ending(_tried(task, failure), State.DEAD, key.attempt) for task in dead)
     key = _without(key, gone, now)
     has_failed = bool(dead) or (action is Action.FAIL and key.lease is not None)
+    if action is Action.WAIT and key.lease:
+        return Change(_waiting(key, now, delay, settlement.waits_for), endings)
     return Change(_going_on(key, action, now, delay, failure), endings, has_failed)
 
 
@@ -193,7 +199,7 @@ def ended(key: Key, id: str, state: State, now: int, result: str | None = None) 
     if key.lease and index < key.lease.held:
         lease = key.lease._replace(alone=False, abandoned=True, cancelled=True)
         return Change(_with_each(key, [id], _as_placeholder)._replace(lease=lease), endings)
-    if index == 0 and key.attempt:  # its backoff goes with it
+    if index == 0 and (key.attempt or task.notes.waits_for):  # its wait goes with it
         return Change(_without(key._replace(lease=Lease(0, now, held=1)), [id], now), endings)
     key = key._replace(
         tasks=key.tasks[:index] + key.tasks[index + 1 :], singly=key.singly - (index < key.singly)
@@ -201,6 +207,16 @@ def ended(key: Key, id: str, state: State, now: int, result: str | None = None) 
     if index == 0 and key.tasks:
         key = key._replace(attempt=key.tasks[0].notes.attempts or 0)
     return Change(key, endings)
+
+
+def told(key: Key, task: Queued, causes: Collection[Cause], now: int) -> Key:
+    """That `task` has new notes, as something has come that it may wait for."""
+    is_first, notes = key.tasks[0].id == task.id, task.notes
+    if any(each.id == task.id for each in key.batch):
+        task = task.noting(news=tuple(it for it in Cause if it in causes or it in notes.news))
+    elif is_first and not key.attempt and key.since > now and {*causes} & {*notes.waits_for}:
+        key, task = key._replace(since=now), task._replace(due_at=now)
+    return _with_each(key, [task.id], lambda _: task)
 
 
 def holding(change: Change) -> Change:
@@ -281,8 +297,16 @@ def _going_on(key: Key, action: Action, now: int, delay: int, failure: Attempt) 
             return _handed_back(key)._replace(singly=max(key.singly, lease.held))
         case Action.ABANDON:
             return key._replace(lease=lease._replace(alone=False, abandoned=True))
-        case Action.ACK_ALL | Action.ACK | Action.BURY:
+        case Action.ACK_ALL | Action.ACK | Action.BURY | Action.WAIT:
             return key
+
+
+def _waiting(key: Key, now: int, delay: int, causes: tuple[Cause, ...]) -> Key:
+    first = key.tasks[0]
+    since = now if {*causes} & {*first.notes.news} else min(now + delay, LAST_US - 1)
+    first = first.noting(waits_for=causes, news=(), attempts=None)._replace(due_at=since)
+    tasks = (first, *key.tasks[1:])
+    return key._replace(tasks=tasks, since=since, lease=None, attempt=0, crashed=False)
 
 
 def _with_each(key: Key, ids: Iterable[str], change: Callable[[Queued], Queued]) -> Key:

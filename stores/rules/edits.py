@@ -4,14 +4,18 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from ..contract.backlog import Action, Finished, Remedy, Settlement, TaskName
+from ...messages import MailboxFull
+from ..contract.backlog import Action, ChildEnded, Finished, News, Remedy, Settlement, TaskName
 from ..contract.notes import Notes
 from ..contract.queues import Settings
 from ..contract.tasks import State, TaskRecord
 from . import backlog as rules
+from . import workflows
 from .backlog import Change, Ending, Key, Queued
 
 FOREVER = 9_000_000_000_000_000  # for which a key waits while a dead letter holds it
+
+_TO_FIND_CHILDREN = 60_000_000  # for which a cancelled task's journal stays at least
 
 # The keys to read, each with ids of tasks to read too, be they far back or dead.
 ToRead = Mapping[str, Sequence[str]]
@@ -85,6 +89,8 @@ class Edit:
         self.ended: list[Ended] = []
         self.renoted: dict[TaskName, Notes] = {}  # dead letters
         self.removed: list[TaskName] = []  # dead letters
+        self.for_journals: list[tuple[TaskName, str]] = []
+        self.journal_ends: dict[TaskName, int] = {}  # of tasks that may have none
         self.revoked: list[Settlement] = []  # of leases that a purge may have revoked
         self.counts = Counter[str]()  # "done", "failed" and "dead", for the history
         self.frees_work = False
@@ -114,13 +120,32 @@ class Edit:
     def cancel(self, name: TaskName, keep: int) -> bool:
         return self._end(name, State.CANCELLED, None, keep)
 
+    def tell(self, name: TaskName, news: Sequence[News]) -> bool:
+        key, dead = self._key(name.key), self.dead.get(name)
+        queued = (it for it in key.tasks if it.id == name.id and not it.notes.is_placeholder)
+        if task := next(queued, None):
+            notes, texts, causes = workflows.heard(task.notes, news)
+            if notes.signals > workflows.MOST_SIGNALS:
+                raise MailboxFull(f"a task may be sent {workflows.MOST_SIGNALS:,} signals")
+            self._apply(
+                name.key, Change(rules.told(key, task._replace(notes=notes), causes, self.now))
+            )
+        elif dead and (ended := [each for each in news if isinstance(each, ChildEnded)]):
+            self.renoted[name], texts, _ = workflows.heard(dead.task.notes, ended)
+        else:
+            return False
+        self.for_journals += ((name, text) for text in texts)
+        return task is not None
+
     def finish(self, key: str, finished: Finished) -> bool:
         """An id that has come again, as after a purge, is told by when it was set."""
         name, its = TaskName(key, finished.id), (finished.id, finished.set_at)
+        self.journal_ends[name] = self.now + max(finished.keep, self.settings.keep_done)
         is_queued = any((task.id, task.set_at) == its for task in self._key(key).tasks)
         if is_queued and self._end(name, State.DONE, finished.result, finished.keep):
             return True
         if (dead := self.dead.get(name)) is None or dead.task.set_at != finished.set_at:
+            del self.journal_ends[name]
             return False
         task = dead.task.noting(result=finished.result, holds_key=False)
         after = rules.let_go(self._key(key), dead.task, self.now)
@@ -136,6 +161,8 @@ class Edit:
                 self.renoted[name] = task.notes._replace(holds_key=False)
             else:
                 self.removed.append(name)
+            if remedy is Remedy.DISCARD:
+                self.journal_ends[name] = self.now
         for key, tasks in by_key.items():
             after = self._key(key)
             for task in tasks:
@@ -177,6 +204,10 @@ class Edit:
         self.counts["failed"] += change.has_failed
         for task, state, attempts in change.endings:
             self.counts[state.value] += state is not State.CANCELLED
+            if state is State.CANCELLED:
+                self.journal_ends[TaskName(name, task.id)] = now + max(keep, _TO_FIND_CHILDREN)
+            elif state is State.DONE and (task.notes.has_journal or attempts != 1):
+                self.journal_ends[TaskName(name, task.id)] = now + keep
             if state is State.DEAD or keep:
                 until = None if state is State.DEAD else now + keep
                 self.ended.append(Ended(name, task, state, attempts, now, until))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
-from ..contract.backlog import Claimed, NewTask, Purged, QueueCounts, Wanted
+from ..contract.backlog import Claimed, NewTask, Purged, QueueCounts, Settlement, TaskName, Wanted
 from ..contract.scope import Scope
 from ..contract.tasks import TaskRecord
 from ..contract.text import tenant_of
@@ -12,6 +12,7 @@ from ..editing import EditedBacklog
 from ..rules.edits import Edit, ToRead
 from .acknowledging import end_batches
 from .claims import Claims
+from .journals import end_journals
 from .keys import edit_keys
 from .publishing import add_records, publish
 from .purging import purge_ended, purge_queued
@@ -88,7 +89,17 @@ class SqlBacklog(EditedBacklog):
 
         return self._database.write(work, sync=sync)
 
-    def _acknowledge(self, queue: str, fences: Mapping[str, int], keep: int) -> Mapping[str, int]:
+    def _acknowledge_workflows(
+        self, queue: str, settlements: Sequence[Settlement], keep: int
+    ) -> Mapping[str, int]:
+        owners = [TaskName(each.key, id) for each in settlements for id in each.done]
+        return self._acknowledge(
+            queue, {each.key: each.fence for each in settlements}, keep, owners
+        )
+
+    def _acknowledge(
+        self, queue: str, fences: Mapping[str, int], keep: int, journaled: Sequence[TaskName] = ()
+    ) -> Mapping[str, int]:
         def work(transaction: Transaction) -> dict[str, int]:
             read_settings = ask_settings(transaction, queue)
             gone = dict.fromkeys(self._hot.acknowledge(transaction, queue, fences, keep), 0)
@@ -97,6 +108,9 @@ class SqlBacklog(EditedBacklog):
                 others = fences.keys() - gone
                 left, more = end_batches(transaction, queue, {key: fences[key] for key in others})
                 gone, done = gone | left, done + more
+            if journaled:
+                until = transaction.now + max(keep, read_settings().keep_done)
+                end_journals(transaction, queue, {it: until for it in journaled if it.key in gone})
             if read_settings().counts_tenants_leases:
                 mark_stale(transaction, queue, map(tenant_of, gone))
             if gone and read_settings().counts_leases:

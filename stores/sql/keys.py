@@ -7,7 +7,10 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from ..contract.backlog import Settlement, TaskName
+from ..contract.calls import is_awaited
+from ..contract.journals import OUTCOMES, Addition, Owner
 from ..contract.notes import load_notes
+from ..contract.tasks import State
 from ..contract.text import tenant_of, to_bytes
 from ..contract.wakeups import LeasesRevoked, WorkReady
 from ..rules.backlog import RENEWALS, Key, Lease, Queued
@@ -21,6 +24,7 @@ from ..rules.edits import (
     tasks_to_read,
     waits_until,
 )
+from .journals import OUTCOME_COLUMNS, add_entries, end_journals
 from .queries import AT_PLACES, HAS_ID, ID_HASH, IS_THAT_TASK, ITS
 from .settings import add_to_history, ask_settings, mark_stale
 from .transaction import Row, Rows, Transaction
@@ -117,6 +121,8 @@ class _LockedKeys:
     def write(self) -> None:
         edit, transaction, queue = self.edit, self._transaction, self._queue
         self._write_ended()
+        entries = (Addition(Owner(queue, *name), None, text) for name, text in edit.for_journals)
+        add_entries(transaction, list(entries))
         self._write_tasks()
         self._write_keys()
         for name, notes in edit.renoted.items():
@@ -163,21 +169,35 @@ class _LockedKeys:
                 | {"ended_at": ended.at, "kept_until": ended.kept_until}
             )
         self._transaction.insert("ended_tasks", rows, REPLACE_ENDED)
+        journaled = set(end_journals(self._transaction, self._queue, edit.journal_ends))
+        outcomes = [
+            {column: row[column] for column in OUTCOME_COLUMNS} | {"until": edit.now}
+            for row, ended, (_, content) in zip(rows, edit.ended, contents, strict=True)
+            if is_awaited(content)
+            or (ended.state is State.CANCELLED and (ended.key, ended.task.id) in journaled)
+        ]
+        if outcomes:
+            self._transaction.insert("task_outcomes", outcomes)
+            self._transaction.wake(WorkReady(OUTCOMES))
 
     def _write_tasks(self) -> None:
         transaction, queue = self._transaction, self._queue
         gone, renoted, revived = list[Any](), list[Any](), list[tuple[str, Queued]]()
+        redue: list[dict[str, Any]] = []
         for name, key in self.edit.keys.items():
             its, changes = {"queue": queue, "key": name}, difference(self.edit.before[name], key)
             gone += (its | {"position": task.position} for task in changes.gone)
             revived += ((name, task) for task in changes.revived)
             for old, new in changes.changed:
                 renoted.append(its | {"position": new.position, "notes": new.notes.dump()})
+                if new.due_at:
+                    redue.append(its | {"position": new.position, "due_at": new.due_at})
                 if new.position != old.position:
                     sql = f"UPDATE queued_tasks SET position = %(to)s WHERE {ITS} AND position = "
                     transaction.ask(f"{sql}%(at)s", to=new.position, at=old.position, **its)
         transaction.delete("queued_tasks", gone)
         transaction.update("queued_tasks", ("queue", "key", "position"), renoted)
+        transaction.update("queued_tasks", ("queue", "key", "position"), redue)
         contents = self._contents([TaskName(name, task.id) for name, task in revived])
         rows = [
             self._task_row(name, task, content) | {"position": task.position}

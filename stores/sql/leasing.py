@@ -85,7 +85,8 @@ class Leasing:
                 if not tasks or (len(tasks) < held and claims):
                     break
                 noted = ((row[0], load_notes(row[4]).progress) for row in rows if row[4])
-                progress = {id: text for id, text in noted if text is not None} or None
+                progress = {id: text for id, text in noted if text is not None}
+                progress = progress if any(row[4] for row in rows) else None
             claims.append(
                 new_tuple(Claim, (key, fence, attempt + 1, bool(crashed), tasks, progress))
             )

@@ -200,3 +200,28 @@ CREATE TABLE named_records (
 -- See enqueueing.py.
 CREATE TABLE task_names (digest bytea PRIMARY KEY, since bigint NOT NULL, due bigint NOT NULL, name bytea NOT NULL, value bytea NOT NULL);
 CREATE INDEX task_names_by_age ON task_names (due);
+
+-- See contract/journals.py. The key comes first, so that a purge finds a tenant's in all queues.
+CREATE TABLE journal_entries (
+    number bigint DEFAULT nextval('numbers'),
+    at bigint NOT NULL,
+    queue text COLLATE "C" NOT NULL,
+    key text COLLATE "C" NOT NULL,
+    id text COLLATE "C" NOT NULL,
+    content bytea NOT NULL
+);
+CREATE UNIQUE INDEX journal_entries_in_order ON journal_entries (key, queue, id, number);
+CREATE TABLE journal_ends (key text COLLATE "C", queue text COLLATE "C", id text COLLATE "C", until bigint NOT NULL, PRIMARY KEY (key, queue, id));
+CREATE INDEX journal_ends_by_age ON journal_ends (until);
+CREATE TABLE task_outcomes (
+    number bigint DEFAULT nextval('numbers'),
+    until bigint NOT NULL,  -- nobody else takes it before then
+    queue text NOT NULL,
+    key text NOT NULL,
+    id text NOT NULL,
+    state text NOT NULL,
+    notes text,
+    content bytea NOT NULL
+);
+CREATE UNIQUE INDEX task_outcomes_by_number ON task_outcomes (number);
+CREATE INDEX task_outcomes_free ON task_outcomes (until, number);

@@ -3,6 +3,7 @@
 from importlib import resources
 
 from .feeds import SqlFeeds
+from .journals import SqlJournals
 from .names import SqlNames
 from .nodes import SqlNodes
 from .queues import SqlQueues
@@ -20,6 +21,7 @@ class SqlStore:
         self.feeds = SqlFeeds(database)
         self.records = SqlRecords(database)
         self.names = SqlNames(database)
+        self.journals = SqlJournals(database, hot)
         self.relayed = SqlRelayed(database, hot, set_timers)
 
     @property

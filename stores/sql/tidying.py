@@ -2,6 +2,7 @@
 
 from ..contract.steps import ROWS_A_STEP
 from ..contract.tasks import HISTORY_US, MINUTE_US
+from .journals import remove_ended_journals
 from .queries import SKIP_LOCKED, among, delete_step
 from .transaction import Database, Transaction
 
@@ -11,7 +12,7 @@ _SUMS = "queue_history WHERE writer = 0"
 _FIRST = "SELECT (SELECT {0} FROM {1} ORDER BY {0} LIMIT 1)"
 _FIRSTS = (
     f"{_FIRST.format('kept_until', _KEPT)} AS until",
-    *(_FIRST.format("until", table) for table in _EXPIRING),
+    *(_FIRST.format("until", table) for table in (*_EXPIRING, "journal_ends")),
     f"{_FIRST.format('minute', _SUMS)} * {MINUTE_US} + {MINUTE_US + HISTORY_US}",
 )
 _NEXT_TO_GO = f"SELECT min(until) - %(now)s FROM ({' UNION ALL '.join(_FIRSTS)}) AS firsts"
@@ -36,8 +37,9 @@ def tidy(database: Database) -> int | None:
             for table, rows in _OLD_ROWS.items()
         ]
         kept = delete_step(transaction, "ended_tasks", _OLD_KEPT)
+        journals = remove_ended_journals(transaction)
         wait = transaction.ask(_NEXT_TO_GO).value
-        return wait if kept or any(step.count for step in steps) else _ANOTHER_IS_AT_IT
+        return wait if kept or journals or any(step.count for step in steps) else _ANOTHER_IS_AT_IT
 
     wait = database.peek(lambda transaction: transaction.ask(_NEXT_TO_GO).value)
     return wait if wait is None or wait > 0 else database.write(remove, sync=False)

@@ -12,6 +12,7 @@ So rows are matched with a list by `= ANY`, or by the methods below, and never b
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
 
+from ..contract.journals import Addition, Taken
 from ..contract.steps import STEP_BYTES
 from ..contract.wakeups import WakeUp
 
@@ -147,6 +148,10 @@ class HotStatements(Protocol):
         self, transaction: Any, queue: str, fences: Mapping[str, int], keep: int, /
     ) -> list[str]:
         """As `EditedBacklog._acknowledge`. It also reads the queue's `keep_done`."""
+        ...
+
+    def add_steps(self, transaction: Any, additions: Sequence[Addition], /) -> Callable[[], Taken]:
+        """As `JournalStore.add`, for ASCII texts that all have a fence."""
         ...
 
     def lock_timers(self, transaction: Any, which: Iterable[tuple[str, str, str]], /) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from ..contract.backlog import DEDUPLICATE_US
+from ..contract.journals import Addition, Taken
 from ..contract.steps import ROWS_A_STEP
 from ..contract.text import tenant_of
 from ..contract.wakeups import WorkReady
@@ -57,6 +58,12 @@ FROM {_PLAIN} {REPLACE_ENDED}
 """
 
 
+_ADD_STEP = """
+INSERT INTO journal_entries (queue, key, id, content, at) SELECT ?1, ?2, ?3, ?5, ?6
+FROM task_keys WHERE queue = ?1 AND key = ?2 AND fence + 0 = ?4 AND NOT cancelled
+"""
+
+
 def see(transaction: SqliteTransaction, digests: Sequence[bytes]) -> Callable[[], set[bytes]]:
     unseen, now = set(digests), transaction.now
     for start in range(0, len(digests), ROWS_A_STEP):
@@ -95,6 +102,18 @@ def acknowledge(
         transaction.ask("RELEASE all_of_them")
         ended += keys if count else ()
     return ended
+
+
+def add_steps(transaction: SqliteTransaction, additions: Sequence[Addition]) -> Callable[[], Taken]:
+    now, rows = (
+        transaction.now,
+        [(*owner, fence, text.encode()) for owner, fence, text, _ in additions],
+    )
+    taken: Taken = [
+        now if transaction.connection.execute(_ADD_STEP, (*row, now)).rowcount else None
+        for row in rows
+    ]
+    return lambda: taken
 
 
 def lock_timers(transaction: SqliteTransaction, which: Iterable[tuple[str, str, str]]) -> None:

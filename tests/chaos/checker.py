@@ -167,6 +167,29 @@ def check_calls(run):
     return {"calls": len(events["call stored"])}
 
 
+def check_flows(run):
+    events, stored = run.events, {}
+    for at, _, number, name, result in events["step stored"]:
+        _, first = stored.setdefault((number, name), (at, result))
+        run.require(result == first, "a stored step never runs again", number, name)
+    for at, pid, number, name in events["step began"]:
+        is_early = at <= stored.get((number, name), (at, None))[0]
+        run.require(is_early or run.struck(pid, at), "a stored step never runs again", number, name)
+    for _, _, number, state, result in events["flow state"]:
+        run.require(state == "done", "every workflow ends", number, state)
+        items, parts = result or ([0, 1, "no more"], [number, number + 1, number + 2])
+        run.require(items == [0, 1, "no more"], "no signal is lost or doubled", number, items)
+        run.require(parts == [number + n for n in range(3)], "a gather keeps its order", number)
+        if state == "done":
+            last = "refund" if number % 2 else "ship"
+            run.require((number, last) in stored, "every workflow ends", number, last)
+    for _, _, published in events["flows published"]:
+        run.require(published <= 4 * len(events["flow state"]), "each child starts once", published)
+    unexcused = Counter((n, i) for at, pid, n, i in events["part ran"] if not run.struck(pid, at))
+    run.require(set(unexcused.values()) <= {1}, "each child starts once", unexcused.most_common(1))
+    return {"workflows": len(events["flow state"]), "steps": len(stored)}
+
+
 def check_stops(run):
     named = {pid: " ".join(names) for _, pid, names in run.events["cut short"]}
     for _, pid, name, attempt, by_a_stop in run.events["called off"]:
@@ -311,7 +334,8 @@ def check_cluster(run):
     run.require(events["drained"][0][2], "everything drains")
     run.require(not events["error"], "only known errors come", events["error"])
     figures = check_work(run) | check_jobs(run) | check_ticks(run) | check_mail(run)
-    return figures | check_what_spots_said(run) | check_payments(run) | check_calls(run)
+    figures |= check_what_spots_said(run) | check_payments(run)
+    return figures | check_calls(run) | check_flows(run)
 
 
 def check_processes(run):

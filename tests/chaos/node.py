@@ -25,7 +25,7 @@ from tickwright.actors import (
 from tickwright.messages import DeadLetter, Shutdown, StoreFailed
 from tickwright.stores import Folder, Shape, SqliteTable
 
-from . import bank, calls, jobs, power
+from . import bank, calls, flows, jobs, power
 from .common import LEASE, Room, log
 
 stopping = threading.Event()
@@ -113,6 +113,12 @@ def main(store, name, skew, *planted):
         system.spawn(BacklogWorker("relayed", work_async, **limits))
         system.spawn(BacklogWorker("jobs", jobs.handler(log, lambda: time.sleep(0.03)), **limits))
         functions = [*calls.functions(log, lambda: time.sleep(0.03)), calls.in_a_child]
+        functions += flows.functions(
+            log,
+            lambda: time.sleep(0.01),
+            lambda: os.urandom(6).hex(),
+            is_new=os.path.exists("deployed"),
+        )
         system.spawn(TaskWorker(functions, lease=LEASE))
         system.spawn(BacklogWorker("gone", announced, **limits))
         system.spawn(TtlExpirer([shape], interval=1, batch=500))

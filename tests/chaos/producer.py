@@ -25,7 +25,7 @@ from tickwright.messages import (
     Timer,
 )
 
-from . import bank, calls, power, rooms
+from . import bank, calls, flows, power, rooms
 from . import jobs as steered
 from .common import ROOMS, log
 
@@ -142,6 +142,11 @@ def functions(system):
             attempt(system.enqueue, calls.in_a_child.bind(f"child{number}"))
 
 
+def workflows(system):
+    for number in rounds(0.3):
+        flows.submit(system, number, attempt, log, lambda: time.sleep(0.05))
+
+
 def pauses(system):
     for number in itertools.count():
         if stopping.wait(4):
@@ -205,6 +210,7 @@ def main(store, rate):
         work = [
             (jobs, system),
             (functions, system),
+            (workflows, system),
             (pauses, system),
             (timers, system, int(rate)),
             (changes, system),

@@ -21,7 +21,7 @@ from servers import Cluster, Postgres, Proxy, Redis
 from tickwright.actors import ActorSystem, Outbox
 from tickwright.messages import StoreUnavailable
 
-from . import bank, calls, checker, faults, jobs
+from . import bank, calls, checker, faults, flows, jobs
 from .common import ROOMS, Room, log
 
 # The store removes these by itself, or they are the queues' settings.
@@ -190,6 +190,11 @@ class World(contextlib.ExitStack):
 
         self.patiently(client.timers.declare, "chaos", [])
         self.read_from, files = 0, sorted(os.listdir(self.folder / "inbox"), key=len)[-3:]
+        numbers = {number for (number,) in self.logged("flow begins")}
+        for number in numbers - {number for (number,) in self.logged("flow")}:  # by a power cut
+            flows.submit(
+                client, number, lambda *a, **k: ("ok", self.patiently(*a, **k)), self.log, int
+            )
         self.wait(lambda: all(self.has_logged("captured", name) for name in files), 90)
         self.log("drained", self.wait(lambda: drained() and not time.sleep(2) and drained(), 90))
         if not self.planted:  # a bug may leave a wallet that never answers
@@ -197,6 +202,7 @@ class World(contextlib.ExitStack):
             bank.take_stock(client, self.log, 30)
         jobs.take_stock(client, self.log)
         calls.take_stock(client, self.log, [number for (number,) in self.logged("call")])
+        flows.take_stock(client, self.log, sorted(numbers))
         self.log("relayed in all", sum(m.published for m in client.backlog.history("relayed")))
         for room in ROOMS:
             self.log("last turn", room, self.patiently(client.spots.ask, room, None))
@@ -218,7 +224,8 @@ class World(contextlib.ExitStack):
         forget_declared_group(client, "chaos")
         for tenant in jobs.TENANTS:
             client.backlog.purge("jobs", tenant=tenant)
-        client.backlog.purge(calls.QUEUE, tenant="")
+        for queue in (calls.QUEUE, flows.QUEUE):
+            client.backlog.purge(queue, tenant="")
         for path in (self.folder / "inbox").iterdir():
             path.unlink()
         self.wait(lambda: set(self.leftovers()) <= RECORDS, 20)

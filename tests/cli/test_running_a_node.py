@@ -10,8 +10,8 @@ import pytest
 from helpers import WITH_SUPPORT, Gate, Process, all_stores, command, get, run_python, until
 from servers import Proxy, free_port
 
-from tickwright.actors import BacklogWorker, Outbox
-from tickwright.messages import Entry, InvalidType
+from tickwright.actors import BacklogWorker, Outbox, TaskContext, TaskWorker, task
+from tickwright.messages import Entry, InvalidType, StepFailed
 
 JOBS = """
     import logging, os
@@ -210,3 +210,29 @@ def test_sentry_gets_each_failure_at_its_defaults(tmp_path):
             ("TimeoutError", "slow"),
         )
     ]
+
+
+def test_a_workflow_is_steered_by_the_command(new_system, store):
+    @task(attempts=1)
+    def work(context: TaskContext) -> int:
+        try:
+            return context.step("divide", lambda by: 6 // by, context.receive("by"))
+        except StepFailed:
+            context.sleep("rest", 0)
+            raise
+
+    def steer(verb, *words):
+        return command("task", verb, ref.id, *words, "--store", store)
+
+    system = new_system(clock=None)
+    system.spawn(TaskWorker([work]))
+    ref = system.enqueue(work.bind())
+    assert "is not JSON" in steer("send", "by", "zero").stderr
+    steer("send", "unheard", "[1]")
+    assert "unheard: [1]" in steer("get").stdout
+    steer("send", "by", "0", "--signal-id", "a")
+    assert steer("wait").returncode == 1 and "ZeroDivision" in steer("steps").stdout
+    steps = json.loads(steer("steps", "--json").stdout)
+    assert [(it["name"], it["state"]) for it in steps][:2] == [("by", "done"), ("divide", "failed")]
+    assert "start_over" in steer("retry").stderr
+    assert steer("retry", "--start-over").stdout == "Retried.\n"

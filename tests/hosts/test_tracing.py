@@ -20,7 +20,9 @@ from tickwright.actors import (
     ShardScanner,
     Spot,
     SpotHost,
+    TaskContext,
     TaskWorker,
+    task,
 )
 from tickwright.hosts.otel import Tracing
 from tickwright.messages import RetryAfter
@@ -150,3 +152,18 @@ def test_the_span_of_a_function_task_names_it(system, traces, clock):
     (request,), (span,) = traces.named("request"), traces.named("process functions.add")
     assert span.attributes["code.function.name"] == "functions.add"
     assert span.parent.span_id == request.context.span_id
+
+
+def test_each_step_is_a_span_and_children_join_the_trace(system, traces, clock):
+    @task(name="work")
+    def work(context: TaskContext):
+        context.step("page:1", int)
+        context.gather("sums", [add.bind(1)])
+
+    system.spawn(TaskWorker([work, add]))
+    system.enqueue(work.bind())
+    clock.advance(0)
+    (first, *_), (step,) = traces.named("process work"), traces.named("step page")
+    (child,) = traces.named("process functions.add")
+    assert step.parent.span_id == child.parent.span_id == first.context.span_id
+    assert (step.attributes["tickwright.step"], first.status.is_ok) == ("page:1", True)

@@ -1,7 +1,7 @@
 """The application that the simulated nodes run. It logs what the chaos run's nodes do."""
 
 import attrs
-from chaos import bank, calls, jobs
+from chaos import bank, calls, flows, jobs
 from chaos.rooms import BaseRoom
 
 from tickwright.actors import (
@@ -118,6 +118,12 @@ class Node:
             )
             if self.world.has_functions:
                 functions = calls.functions(self.log, self.maybe_take_time)
+                system.spawn(TaskWorker(functions, concurrency=2, lease=LEASE))
+            if self.world.has_workflows:
+                is_new = self.world.loop.seconds > self.world.deploy_at
+                functions = flows.functions(
+                    self.log, self.maybe_take_time, lambda: self.process.new_id(6), is_new=is_new
+                )
                 system.spawn(TaskWorker(functions, concurrency=2, lease=LEASE))
             if self.world.has_outbox:
                 system.spawn(OutboxRelay(SimulatedOutbox(system), interval=0.3))

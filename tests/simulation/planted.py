@@ -1,14 +1,18 @@
 """Faults of the protocol, planted one at a time, to show that the simulation finds such things."""
 
+import itertools
+
 from tickwright.actors.client.connection import node_lease
+from tickwright.actors.client.workflows import children, outside
 from tickwright.actors.runtime.execution.pool import Pool
 from tickwright.actors.runtime.execution.shortages import Shortages
 from tickwright.actors.spots.durable import held, keeper, life, outgoing, signals
 from tickwright.actors.spots.durable.rewinds import Rewinds
 from tickwright.actors.spots.durable.spot import DurableSpot
 from tickwright.actors.worker.runner import Runner
-from tickwright.stores.rules import limits
+from tickwright.stores.rules import backlog, limits
 from tickwright.stores.sql import publishing, relayed, spots
+from tickwright.stores.sql.journals import SqlJournals
 from tickwright.stores.sqlite.backlog import SqliteBacklog
 from tickwright.stores.sqlite.database import SqliteDatabase as Database
 
@@ -143,6 +147,34 @@ def no_second_try_for_a_thread():
     Shortages.retry_soon = Pool.revive = lambda *_: None
 
 
+def steps_without_a_fence():
+    """The store takes a step from a holder whose lease has been taken over."""
+    add = SqlJournals.add
+    SqlJournals.add = lambda self, given: add(self, [each._replace(fence=None) for each in given])
+
+
+def news_missed_while_running():
+    """A signal or a child's end that comes as its workflow lets go wakes nobody."""
+    waiting = backlog._waiting
+
+    def wait_regardless(key, *rest):
+        return waiting(key._replace(tasks=(key.tasks[0].noting(news=()), *key.tasks[1:])), *rest)
+
+    backlog._waiting = wait_regardless
+
+
+def signals_without_their_ids():
+    new_signal = outside.new_signal
+    outside.new_signal = lambda address, name, value, id, new: new_signal(
+        address, name, value, None, new
+    )
+
+
+def children_without_receipts():
+    senders = itertools.count()
+    children._sender = lambda token: f"gather\t{next(senders)}"
+
+
 PLANTED = {
     fault.__name__: fault
     for fault in (
@@ -164,5 +196,9 @@ PLANTED = {
         nothing_synced,
         rewinds_never_suspected,
         no_second_try_for_a_thread,
+        steps_without_a_fence,
+        news_missed_while_running,
+        signals_without_their_ids,
+        children_without_receipts,
     )
 }

@@ -1,6 +1,6 @@
 """What the producer and the operator do. Each function makes one round of its calls."""
 
-from chaos import bank, calls, jobs, rooms
+from chaos import bank, calls, flows, jobs, rooms
 
 from tickwright.messages import (
     ActorNotFound,
@@ -94,6 +94,13 @@ def functions(world, number):
     calls.submit(world.client, number, attempt, world.note, lambda: world.producer.sleep(0.05))
 
 
+def workflows(world, number):
+    def sleep():
+        world.producer.sleep(world.random.random() ** 2 / 5)
+
+    flows.submit(world.client, number, attempt, world.note, sleep)
+
+
 def pauses(world, number):
     jobs.pause_for_a_while(
         world.client,
@@ -138,6 +145,6 @@ def drain(world, node):
 
 
 WORK = (timers, changes, ordered, poison, mail, mail, moves, job, job, job, pauses, transactions)
-WORK += (payments, payments, functions, functions)
+WORK += (payments, payments, functions, functions, workflows, workflows)
 # Of these, the checker can tell what a store may have lost that has lost confirmed calls.
 WORK_BESIDE_A_STANDBY = (timers, ordered, mail, mail, mail, moves)

@@ -5,7 +5,7 @@ import logging
 import random
 import reprlib
 
-from chaos import bank, calls, checker, jobs
+from chaos import bank, calls, checker, flows, jobs
 
 from tickwright.messages import ActorFailed, Event
 
@@ -49,6 +49,7 @@ class World(logging.Handler):
             self._faults = [faults.standby_promoted, faults.standby_promoted, faults.deploy]
         self.has_outbox = workload.transactions in self._work
         self.has_functions = workload.functions in self._work
+        self.has_workflows = workload.workflows in self._work
         self.has_bank = workload.payments in self._work
         self.outbox = SimulatedOutbox(self.inspector)
         self.network.app.execute(self.outbox.ddl)
@@ -157,6 +158,8 @@ class World(logging.Handler):
         jobs.take_stock(system, self.note)
         numbers = [record[3] for record in self.history if record[2] == "call"]
         calls.take_stock(system, self.note, numbers)
+        numbers = [record[3] for record in self.history if record[2] == "flow"]
+        flows.take_stock(system, self.note, numbers)
         self.note("relayed in all", sum(m.published for m in system.backlog.history("relayed")))
         for task in system.backlog.dead("work"):
             self.note("dead", task.key, task.error)

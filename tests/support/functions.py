@@ -85,3 +85,10 @@ def hang_once(context: TaskContext, note: str) -> int:
         Path(note).write_text(f"{os.getpid()}\n")
         threading.Event().wait()
     return context.attempt
+
+
+@task(process=True)
+def workflow_in_a_child(context: TaskContext) -> list:
+    pid = context.step("pid", os.getpid)
+    context.sleep("rest", 60)
+    return [pid, context.receive("go"), context.gather("sums", [add.bind(1), add.bind(2)])]

@@ -164,3 +164,19 @@ async def functions(system: ActorSystem, outbox: actors.Outbox, order: UUID) -> 
     with_context.bind(1.5)  # type: ignore[arg-type]
     with_both.bind()  # type: ignore[call-arg]
     system.enqueue(receipt.bind(order), countdown=5)  # type: ignore[call-arg]
+
+
+async def fetch(page: int) -> list[str]:
+    return [str(page)]
+
+
+@actors.task
+async def workflow(context: actors.TaskContext, order: UUID) -> None:
+    assert_type(context.step("receipt", receipt, order), str)
+    assert_type(await context.step.aio("fetch", fetch, page=1), list[str])
+    assert_type(context.gather("counts", [count.bind([])]), list[int])
+    forgiving = await context.gather.aio("counts", [count.bind([])], return_exceptions=True)
+    assert_type(forgiving, list[int | messages.TaskFailed])
+    await context.sleep.aio("rest", timedelta(days=1))
+    context.receive("paid", timeout=60)
+    context.step("fetch", fetch, "one")  # type: ignore[call-overload]

@@ -278,6 +278,7 @@ class Backlog(QueueCalls, TaskCalls, DeadLetterCalls):
                 for step in store.backlog.purge(name, scope):
                     claimed_ago.extend([] if step.claimed_ago is None else [step.claimed_ago])
                     yield step.tasks
+            yield from (0 for _ in store.journals.purge(scope))
 
         count = sum(await self._calls.steps(purge))
         if claimed_ago:

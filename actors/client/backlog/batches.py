@@ -23,11 +23,13 @@ from ....messages import (
 )
 from ....stores.contract import text
 from ....stores.contract.backlog import Action, Claim, Settlement, TaskName
-from ....stores.contract.calls import CallTerms, terms_in_task
+from ....stores.contract.calls import DELAYED, CallTerms, is_awaited, terms_in_task
+from ....stores.contract.notes import Cause
 from ....stores.contract.steps import ROW_BYTES
 from ....stores.contract.store import Store
 from ....stores.rules import backlog as backlog_model
 from ...runtime.mail.events import in_words
+from ..calls.options import Errors
 from ..connection.outage import backoff
 from ..values.stored_tasks import task_of
 
@@ -35,9 +37,18 @@ from ..values.stored_tasks import task_of
 # nodes. A purge relies on that too.
 START_WITHIN = 10**9
 
+
 MAX_BACKOFF = 3600.0
 MAX_ERROR, MAX_TRACEBACK = 2000, 8000  # characters
 MAX_PROGRESS_BYTES = 1 << 16
+
+
+class Waits(RetryAfter):
+    """A workflow lets go until its `delay` is over, or one of the `causes` ends."""
+
+    def __init__(self, delay: float, causes: tuple[Cause, ...]) -> None:
+        super().__init__(delay)
+        self.args, self.causes = (delay, causes), causes
 
 
 class ClaimOptions(NamedTuple):
@@ -56,7 +67,7 @@ class ClaimOptions(NamedTuple):
     misfit: str | None = None  # why this worker can't run it
     keep: int = 0
     timeout: int | None = None  # nanoseconds
-    retry_on: type[BaseException] | tuple[type[BaseException], ...] = BaseException
+    retry_on: Errors = BaseException
     is_quick: bool = True  # it may take a quick run, whose acknowledgement has the worker's `keep`
     is_async: bool = False
     terms: CallTerms | None = None
@@ -81,6 +92,9 @@ class Held:
     ids: tuple[str, ...]  # of its tasks, as stored
     size: int  # what settling it may have to read or write
     damage: str | None  # why some of its entries can't be decoded, and so are no tasks of it
+    is_untried: bool = False  # its tasks have had no attempt, and have never waited
+    has_journal: bool = False  # see `Settlement`
+    is_awaited: bool = False
     acknowledged: frozenset[str] = frozenset()  # ids, by a call to `backlog.ack`
     ended_by_hand: bool = False  # the lease, by `backlog.ack` or `backlog.fail`
     # What its handler has marked, as JSON by id.
@@ -141,20 +155,25 @@ def decode(options: ClaimOptions, claim: Claim) -> Batch:
             reason = f"it can't be decoded: {error}"
     tenant, key = text.split_key(stored_key)
     batch = Batch(options.given_queue, tenant, key, fence, attempt, tuple(tasks))
-    batch._claim = Held(its, stored_key, tuple(whole), size, reason)
+    batch._claim = Held(
+        its, stored_key, tuple(whole), size, reason, attempt == 1 and progress is None
+    )
+    # A delayed call may have been sent signals, of which its record knows nothing.
+    batch._claim.has_journal = any(content.startswith(DELAYED) for *_, content in claimed)
+    batch._claim.is_awaited = any(is_awaited(content) for *_, content in claimed)
     return batch
 
 
 def decode_single(options: ClaimOptions, claim: Claim) -> Batch:
     """As `decode`, but quicker for a claim of one task that has no progress."""
     stored_key, fence, attempt, _, ((id, set_at, due_at, content),), progress = claim
-    if progress or "\\" in stored_key:
+    if progress is not None or "\\" in stored_key:
         return decode(options, claim)
     try:
         if (route := options.route) and (fields := content.split("\t"))[4:]:
             _, _, payload, headers, stored = fields
             its = route("", stored)
-            if headers or its.terms is None or content[0] != "\t" or "\\" in id:
+            if headers or its.terms is None or its.terms.reply or content[0] != "\t" or "\\" in id:
                 return decode(options, claim)
             options, kind = its, its.terms.function
             tasks = (
@@ -168,7 +187,7 @@ def decode_single(options: ClaimOptions, claim: Claim) -> Batch:
         return decode(options, claim)
     tenant, _, key = stored_key.partition("\t")
     batch = Batch(options.given_queue, tenant, key, fence, attempt, tasks)
-    batch._claim = Held(options, stored_key, (id,), len(content), None)
+    batch._claim = Held(options, stored_key, (id,), len(content), None, attempt == 1)
     return batch
 
 
@@ -212,9 +231,10 @@ def loss_was_seen(batch: Batch) -> bool:
 def is_untouched(batch: Batch) -> bool:
     """Whether it is still just as `decode` would make it again."""
     held: Held = batch._claim
-    return not (
-        batch._lost or batch._loss_seen or held.marks or held.ended_by_hand or held.acknowledged
+    is_marked = (
+        held.marks or held.has_journal or held.is_awaited or held.ended_by_hand or held.acknowledged
     )
+    return not (batch._lost or batch._loss_seen or is_marked)
 
 
 def must_run_alone(options: ClaimOptions, claim: Claim) -> bool:
@@ -227,7 +247,7 @@ def settlement(batch: Batch, action: Action, delay: int = 0) -> Settlement:
     """With all that the handler has marked."""
     held: Held = batch._claim
     done = held.ids if action is Action.ACK_ALL else ()
-    if not held.marks:
+    if not (held.marks or held.has_journal or held.is_awaited):
         return Settlement(held.key, batch.fence, action, done, delay, keep=held.options.keep)
     # In this order, so that no task is done without its result.
     done = done or finished(batch)
@@ -242,6 +262,8 @@ def settlement(batch: Batch, action: Action, delay: int = 0) -> Settlement:
         held.progress,
         held.results and held.results.copy(),
         held.options.keep,
+        held.has_journal,
+        held.is_awaited,
     )
 
 
@@ -292,26 +314,25 @@ def gives_up(error: object) -> bool:
     return all(isinstance(each, GiveUp) for each in _raised(error))
 
 
-def is_retried(error: BaseException | str, options: ClaimOptions) -> bool:
+def is_retried(error: BaseException | str, retry_on: Errors) -> bool:
     """One from a child process may only stand for its classes. Text tells of a lost lease."""
-    if isinstance(error, (str, options.retry_on)):
-        return True
     kinds: Any = getattr(error, "stands_for", ()) if isinstance(error, RemoteError) else ()
-    leaves = [it for it in _raised(error) if it is not error]
-    return any(issubclass(kind, options.retry_on) for kind in kinds) or any(
-        isinstance(leaf, options.retry_on) for leaf in leaves
-    )
+    is_instance = any(isinstance(each, (str, retry_on)) for each in (error, *_raised(error)))
+    return is_instance or any(issubclass(kind, retry_on) for kind in kinds)
 
 
 def failure(batch: Batch, error: BaseException | str, delay: float) -> Settlement:
     """What comes of an error, which may be the handler's own word on that."""
+    if isinstance(error, Waits):
+        waiting = settlement(batch, Action.WAIT, round(error.delay * 1e6))
+        return waiting._replace(has_journal=True, waits_for=error.causes)
     if (wait := put_off_by(error)) is not None:
         return handing_back(batch, delay=round(wait * 1e6))
     words, its_traceback = _described(error)
     outcome = settlement(batch, Action.FAIL)._replace(
         error=words[:MAX_ERROR], traceback=its_traceback and its_traceback[-MAX_TRACEBACK:]
     )
-    if gives_up(error) or not is_retried(error, held(batch).options):
+    if gives_up(error) or not is_retried(error, held(batch).options.retry_on):
         return outcome._replace(action=Action.GIVE_UP)
     attempts = held(batch).options.attempts
     action = backlog_model.action_after_failure(

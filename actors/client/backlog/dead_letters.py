@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
 
-from ....messages import DeadGroup, DeadTask, Task, checks
+from ....messages import DeadGroup, DeadTask, InvalidValue, Task, checks
 from ....messages.instants import from_us, to_us
 from ....stores.contract import text
 from ....stores.contract.backlog import Remedy, TaskName
@@ -17,6 +17,7 @@ from ...runtime.waiting.twins import HasTwins, twin
 from ..connection.link import StoreLink
 from ..values.arguments import scope_of, size_of
 from ..values.stored_tasks import dead_task, last_failure
+from ..workflows.outside import prepare_retry
 
 Which = Task | str | Iterable[Task | str] | None
 IsWanted = Callable[[TaskRecord], bool]
@@ -78,6 +79,7 @@ class DeadLetterCalls(HasTwins):
         tenant: str | None = None,
         error: str | None = None,
         died_by: datetime | None = None,
+        start_over: bool = False,
     ) -> int:
         """Put dead letters back, with new attempts, and return how many.
 
@@ -89,9 +91,31 @@ class DeadLetterCalls(HasTwins):
             key: Only this key's. Without `tenant`, that is the default tenant's key.
             error: Only those that have just this error.
             died_by: Only those that had died by this instant.
+            start_over: Workflows run all their steps again, rather than go on at the failed one.
+
+        Raises:
+            InvalidValue: A workflow needs `start_over`. All others have been put back.
         """
-        is_wanted = _matching(tasks, error, died_by)
-        return await self._remedy(queue, scope_of(queue, key, tenant), is_wanted, Remedy.RETRY)
+        name, scope = text.stored_name("queue", queue), scope_of(queue, key, tenant)
+        matches, refusals = _matching(tasks, error, died_by), list[InvalidValue]()
+
+        def retry(store: Store) -> Iterator[int]:
+            def is_wanted(record: TaskRecord) -> bool:
+                if not matches(record):
+                    return False
+                try:
+                    prepare_retry(store, record, start_over=start_over)
+                except InvalidValue as refusal:
+                    refusals.append(refusal)
+                    return False
+                return True
+
+            return remedy_dead(store, name, scope, is_wanted, Remedy.RETRY)
+
+        count = sum(await self._link.calls.steps(retry))
+        if refusals:
+            raise InvalidValue(f"{refusals[0]} ({len(refusals):,} refused, {count:,} retried)")
+        return count
 
     @twin
     async def discard(

@@ -25,7 +25,7 @@ from ...runtime.waiting.twins import HasTwins, twin
 from ...runtime.waiting.waits import Reply
 from ..connection.link import StoreLink
 from ..values.arguments import scope_of
-from ..values.stored_tasks import keep_of, task_info
+from ..values.stored_tasks import keep_of, task_info, terms_of
 
 _EVERYWHERE = (Listing.QUEUED, Listing.KEPT, Listing.DEAD)  # in the order in which tasks move
 _LISTINGS = {
@@ -180,7 +180,9 @@ class TaskCalls(HasTwins):
 
 
 def cancel_record(store: Store, record: TaskRecord) -> bool:
-    return store.backlog.cancel(record.queue, record.key, record.id, keep_of(record))
+    """A function task is kept for a moment at least, or its children would not hear of it."""
+    keep = max(terms.keep, 1) if (terms := terms_of(record)) else 0
+    return store.backlog.cancel(record.queue, record.key, record.id, keep)
 
 
 async def watch_until(

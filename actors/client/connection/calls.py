@@ -4,10 +4,11 @@
 
 import asyncio
 import contextlib
+import functools
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import attrs
 
@@ -25,7 +26,7 @@ from ...runtime.time.clock import Clock, ManualClock
 from ...runtime.waiting.scheduler import Scheduler
 from ...runtime.waiting.waits import Wait
 from .awaited import AwaitedCall, CancelledWrites
-from .posts import PostLane
+from .shared_calls import SharedCall
 
 T = TypeVar("T")
 Item = TypeVar("Item", NewTimer, NewTask)
@@ -70,7 +71,7 @@ class StoreCalls:
         self.used = self.closed = False
         self._cancelled_writes = CancelledWrites()
         self._shared_writes: dict[object, _SharedWrite] = {}
-        self._post_partitions: dict[int, PostLane] = {}
+        self._shared_calls: dict[object, SharedCall] = {}
         self._store = self._open_store(self.url, self._now, _weakly(self._on_wake))
         self._pool = Pool("store", 8, self._scheduler)
         self._when_dropped: weakref.finalize[Any, Any] | None = None
@@ -105,8 +106,18 @@ class StoreCalls:
         return _Merged(self, write, item, size)
 
     def post(self, posting: Posting) -> Wait[Posted]:
-        """Post one letter. Threads or coroutines that do so at the same time share a store call."""
-        return _Post(self, posting)
+        partition = self.store.spots.partition(posting.id)
+        return self.shared(_post_all, posting, len(posting.letter), partition)
+
+    def shared(
+        self,
+        call: Callable[[Store, list[Any]], Sequence[T]],
+        item: object,
+        size: int,
+        partition: int,
+    ) -> Wait[T]:
+        """One item's result. Threads or coroutines that come at the same time share the `call`."""
+        return _Shared(self, call, item, size, partition)
 
     def run(self, function: Callable[[Store], T]) -> T:
         if self._cancelled_writes.ends:
@@ -225,35 +236,45 @@ class _Steps(Wait[list[T]]):
         return values
 
 
-def _post_all(store: Store, postings: list[Posting]) -> dict[int, Posted]:
-    return dict(zip(map(id, postings), store.spots.post(postings), strict=True))
+def _post_all(store: Store, postings: list[Posting]) -> Sequence[Posted]:
+    return store.spots.post(postings)
+
+
+class _ByItem(NamedTuple):
+    """Equal for one call, so that coroutines share it."""
+
+    call: Callable[[Store, list[Any]], Sequence[Any]]
+
+    def __call__(self, store: Store, items: list[Any]) -> dict[int, Any]:
+        return dict(zip(map(id, items), self.call(store, items), strict=True))
 
 
 @attrs.define
-class _Post(Wait[Posted]):
+class _Shared(Wait[T]):
     calls: StoreCalls
-    posting: Posting
+    call: Callable[[Store, list[Any]], Sequence[T]]
+    item: object
+    size: int
+    partition: int
 
-    def block(self) -> Posted:
+    def block(self) -> T:
         return self.calls.run(self._alone if self.calls.closed else self._with_others)
 
-    async def aio(self) -> Posted:
-        calls, posting = self.calls, self.posting
-        partition = calls.store.spots.partition(posting.id)
-        results: Any = await _Merged(calls, _post_all, posting, len(posting.letter)).share(
-            partition
-        )
-        return results[id(posting)]
+    async def aio(self) -> T:
+        merged = _Merged(self.calls, _ByItem(self.call), self.item, self.size)
+        results: Any = await merged.share(self.partition)
+        return results[id(self.item)]
 
-    def _alone(self, store: Store) -> Posted:
-        return store.spots.post([self.posting])[0]
+    def _alone(self, store: Store) -> T:
+        return self.call(store, [self.item])[0]
 
-    def _with_others(self, store: Store) -> Posted:
-        calls, number = self.calls, store.spots.partition(self.posting.id)
-        if (partition := calls._post_partitions.get(number)) is None:
-            new = PostLane(store, calls._scheduler, calls._pool.submit, calls.url.timeout)
-            partition = calls._post_partitions.setdefault(number, new)
-        return partition.post(self.posting)
+    def _with_others(self, store: Store) -> T:
+        calls, name = self.calls, (self.call, self.partition)
+        if (shared := calls._shared_calls.get(name)) is None:
+            call = functools.partial(self.call, store)
+            new = SharedCall(call, calls._scheduler, calls._pool.submit, calls.url.timeout)
+            shared = calls._shared_calls.setdefault(name, new)
+        return shared.make(self.item, self.size)
 
 
 @attrs.define

@@ -13,9 +13,9 @@ from ....stores.contract.store import Store
 from ....stores.contract.tasks import Listing, State
 from ....stores.contract.timers import StoredTimer
 from ....stores.rules.cron import next_or_parked
+from ..calls.options import Order, TaskOptions
 from ..connection.declarations import Declaration, declared_timers
 from ..connection.link import StoreLink
-from ..tasks.options import Order, TaskOptions
 from ..values.arguments import TimerChecker
 from ..values.stored_tasks import terms_of
 from .status import NodeStatus

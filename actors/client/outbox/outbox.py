@@ -22,11 +22,13 @@ from ...runtime.execution.middleware import Layer, Middleware
 from ...runtime.time.clock import Clock
 from ...runtime.waiting.twins import HasTwins, twin
 from ...runtime.waiting.waits import Blocking, Wait
+from ..calls.addresses import Address
+from ..calls.call import Call, order_of
+from ..calls.options import EnqueueOptions, new_call
 from ..connection.link import StoreLink
-from ..tasks.definitions import Call, order_of
 from ..tasks.enqueuer import Enqueue, ref_of
-from ..tasks.options import EnqueueOptions, new_call
 from ..tasks.refs import Origin, TaskRef
+from ..workflows.outside import new_signal
 from . import rows as outbox_rows
 from .rows import CallTime
 
@@ -174,6 +176,25 @@ class OutboxCalls(HasTwins):
             has taken it to the store, and its `result` waits for that too.
             """
             return await self._enqueue(call, options)
+
+    @twin
+    async def signal(
+        self,
+        task: str,
+        name: str,
+        value: Any = None,
+        *,
+        queue: str | None = None,
+        tenant: str = "",
+        id: str | None = None,
+    ) -> None:
+        """Send a signal to the `task` of that id. One that has ended by then doesn't get it.
+
+        `queue` and `tenant` are as in `ActorSystem.task`, and `name`, `value` and `id` as in
+        `TaskRef.send`.
+        """
+        address, new_id = Address.given(task, queue, tenant), self._outbox._new_id()
+        await self._insert([outbox_rows.dump_signal(new_signal(address, name, value, id, new_id))])
 
     @twin
     async def publish(

@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 
 import attrs
 
-from ....messages import Entry, InvalidValue, Timer
+from ....messages import Entry, InvalidValue, Timer, checks
 from ....messages.instants import from_us, to_us
 from ....stores.contract import text
-from ....stores.contract.calls import NewCall
+from ....stores.contract.calls import NewCall, NewSignal
 from ....stores.contract.relayed import Cancel
 from ....stores.enqueueing import Relayed
 from ...runtime.time.clock import Clock, ManualClock
-from ..tasks.options import Order, new_call
+from ..calls.options import Order, new_call
 from ..values.arguments import TimerChecker, checked_entry
 
 FORMAT = 1
@@ -67,6 +67,10 @@ def dump_enqueue(
     return _dump("enqueue", arguments, new_id=new.id, time=time, **more)
 
 
+def dump_signal(signal: NewSignal) -> str:
+    return _dump("signal", signal._asdict())
+
+
 def dump_cancel(queue: str, key: str, name: str, tenant: str) -> str:
     text.stored_identity(queue, tenant, key, name)
     return _dump("cancel", {"queue": queue, "key": key, "name": name, "tenant": tenant})
@@ -107,6 +111,10 @@ def _load(row: dict[str, Any], age: int, now: CallTime) -> Relayed:
             )
             waited = _waited(CallTime(*row["time"]), age, now)
             return call._replace(ago=waited, needs_alias=bool(row["needs_alias"]))
+        case "signal":
+            for name in ("queue", "key", "id", "content"):
+                checks.instance(name, arguments[name], str)
+            return NewSignal(**arguments)
         case "cancel":
             return Cancel(*text.stored_identity(**arguments))
         case other:

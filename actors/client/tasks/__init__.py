@@ -1,1 +1,1 @@
-"""Function tasks: how they are defined, enqueued and followed."""
+"""Function tasks as their authors see them: `task`, `TaskContext` and `TaskRef`."""

@@ -21,28 +21,15 @@ import attrs
 
 from ....messages import InvalidType, InvalidValue
 from ....stores.contract import text
+from ..calls.call import Call
+from ..calls.options import DefinitionOptions, Order, TaskOptions
 from .context import TaskContext
-from .options import DefinitionOptions, Order, TaskOptions
 from .signatures import Signature
 
 P = ParamSpec("P")  # of `bind`
 Q = ParamSpec("Q")  # of the function itself
 R = TypeVar("R")
 Returned = TypeVar("Returned")
-R_co = TypeVar("R_co", covariant=True)
-
-
-class Call(Generic[R_co]):
-    """A task's function with its arguments, as `bind` gives it. Enqueue it to have it run."""
-
-    __slots__ = ("_function", "_order")
-
-    def __init__(self, function: "AnyTaskFunction | None", order: Order) -> None:
-        self._function = function
-        self._order = order
-
-    def __repr__(self) -> str:
-        return f"<Call of {self._order.function}>"
 
 
 class TaskFunction(Generic[Q, Returned, P, R]):
@@ -79,7 +66,7 @@ class TaskFunction(Generic[Q, Returned, P, R]):
         payload = self._signature.encode(args, kwargs)
         if payload:
             payload = text.load(text.dump_named(f"the call of {self.name}", payload))
-        return Call(self, Order(self.name, self.queue, self._keep, payload))
+        return Call(Order(self.name, self.queue, self._keep, payload), self._signature.result)
 
     @functools.cached_property
     def _signature(self) -> Signature:
@@ -165,17 +152,6 @@ def check_importable(function: Callable[..., Any]) -> None:
             f"{function.__qualname__} has process=True, and so a child process must import it: "
             "define it at the top level of a module, and not in __main__"
         )
-
-
-def order_of(call: object) -> Order:
-    if not isinstance(call, Call):
-        hint = f": write {call.name.rpartition('.')[2]}.bind(...)" if is_task(call) else ""
-        raise InvalidType(f"call must be what a task's bind gives, not {call!r:.80}{hint}")
-    return call._order  # pyright: ignore[reportPrivateUsage]
-
-
-def function_of(call: Call[Any]) -> AnyTaskFunction | None:
-    return call._function  # pyright: ignore[reportPrivateUsage]
 
 
 def is_task(value: object) -> TypeGuard[AnyTaskFunction]:

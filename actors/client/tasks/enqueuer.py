@@ -6,20 +6,19 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar, Unpack, cast
 
 from ....messages import InvalidType, checks
 from ....stores import enqueueing
-from ....stores.contract import text
 from ....stores.contract.backlog import NewTask
 from ....stores.contract.calls import NewCall
 from ....stores.contract.steps import in_steps
 from ....stores.contract.store import Store
 from ....stores.contract.timers import NewTimer
 from ...runtime.waiting.twins import HasTwins, twin
+from ..calls.addresses import Address
+from ..calls.call import Call, order_of, result_type_in
+from ..calls.options import EnqueueOptions, SharedOptions, new_call
+from ..calls.results import ResultType
 from ..connection.calls import CHECKED_AT_ONCE
 from ..connection.link import StoreLink
-from ..values.arguments import ID_BYTES
 from ..values.stored_tasks import terms_of
-from .addresses import Address
-from .definitions import AnyTaskFunction, Call, function_of, order_of
-from .options import EnqueueOptions, SharedOptions, new_call
 from .refs import Origin, TaskRef
 
 R = TypeVar("R")
@@ -43,7 +42,7 @@ class EnqueueMany(Protocol):
 
 class Enqueuer(HasTwins):
     _link: StoreLink
-    _functions: dict[str, AnyTaskFunction]  # that it has enqueued or runs, for their results' types
+    _results: dict[str, ResultType]  # of the functions that it has enqueued or runs
     _origin: Origin
 
     if TYPE_CHECKING:  # a twin can't be generic by itself
@@ -89,17 +88,11 @@ class Enqueuer(HasTwins):
         That is a ref's `id`. With `queue`, and `tenant` if it has one, it is the id that was given
         to `enqueue`.
         """
-        is_a_refs = queue is None and not tenant
-        address = Address.parse(checks.instance("id", id, str)) if is_a_refs else None
-        if address is None:
-            where = text.stored_name("queue", "default" if queue is None else queue)
-            given = (text.stored_name("tenant", tenant), None, text.stored_name("id", id))
-            address = Address(where, *given)
-        return TaskRef(address, self._origin, None)
+        return TaskRef(Address.given(id, queue, tenant), self._origin, None)
 
     async def _enqueue(self, call: Call[R], options: EnqueueOptions) -> TaskRef[R]:
         link = self._link
-        new_id = link.scheduler.new_id(ID_BYTES)
+        (new_id,) = _new_ids(link, 1)
         new = new_call(order_of(call), options, new_id, link.middleware.headers())
         if not new.is_named:
             write = new.as_write()
@@ -119,10 +112,9 @@ class Enqueuer(HasTwins):
         rest, headers = checks.several("calls", calls), link.middleware.headers()
 
         def store_all(store: Store, some: list[Call[R]]) -> Iterator[object]:
-            ids, length = link.scheduler.new_id(ID_BYTES * len(some)), 2 * ID_BYTES
             writes: list[NewTask | NewTimer] = []
-            for start, call in zip(itertools.count(0, length), some):
-                new = new_call(order_of(call), options, ids[start : start + length], headers)
+            for new_id, call in zip(_new_ids(link, len(some)), some, strict=True):
+                new = new_call(order_of(call), options, new_id, headers)
                 refs.append(self._ref_of(call, new))
                 writes.append(new.as_write())
             for step in in_steps(writes, _size_of):
@@ -133,13 +125,22 @@ class Enqueuer(HasTwins):
         return refs
 
     def _ref_of(self, call: Call[R], new: NewCall) -> TaskRef[R]:
-        if function := function_of(call):
-            self._functions[function.name] = function
+        if result := result_type_in(call):
+            self._results[order_of(call).function] = result
         return ref_of(call, new, self._origin)
 
 
 def ref_of(call: Call[R], new: NewCall, origin: Origin) -> TaskRef[R]:
-    return TaskRef(Address.of(new.queue, new.key, new.id, new.given_id), origin, function_of(call))
+    return TaskRef(Address.of(new.queue, new.key, new.id, new.given_id), origin, call)
+
+
+def _new_ids(link: StoreLink, count: int) -> list[str]:
+    """They begin with the time, so that tasks which run together lie together in a store."""
+    second, chance = (
+        f"{link.clock.time_ns() // 10**9 % 16**6:06x}",
+        link.scheduler.new_id(8 * count),
+    )
+    return [f"{second}{n:04x}{chance[16 * n : 16 * n + 16]}" for n in range(count)]
 
 
 def _size_of(write: NewTask | NewTimer) -> int:

@@ -5,17 +5,33 @@
 from collections.abc import Callable, Mapping
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from ....messages import AskTimeout, InvalidValue, TaskFailed, TaskInfo, TaskNotFound, checks
+import attrs
+
+from ....messages import (
+    AskTimeout,
+    InvalidValue,
+    StepInfo,
+    TaskFailed,
+    TaskInfo,
+    TaskNotFound,
+    checks,
+)
+from ....stores import enqueueing
+from ....stores.contract.backlog import Remedy, TaskName
 from ....stores.contract.calls import DELAYED
+from ....stores.contract.journals import Owner
 from ....stores.contract.store import Store
 from ....stores.contract.tasks import State, TaskRecord
 from ...runtime.supervision.ref import TIMEOUT
 from ...runtime.waiting.twins import HasTwins, twin
 from ..backlog.tasks import cancel_record, watch_until
+from ..calls.addresses import Address
+from ..calls.call import Call, order_of, result_type_in
+from ..calls.results import ResultType
 from ..connection.link import StoreLink
+from ..values.arguments import ID_BYTES
 from ..values.stored_tasks import keep_of, task_info
-from .addresses import Address
-from .definitions import AnyTaskFunction
+from ..workflows import outside
 
 R_co = TypeVar("R_co", covariant=True)
 
@@ -24,7 +40,7 @@ class Origin(NamedTuple):
     """What the refs of one system or one outbox have in common."""
 
     link: Callable[[], StoreLink | None]
-    functions: Mapping[str, AnyTaskFunction]  # that are known there, by name
+    results: Mapping[str, ResultType]  # of the functions that are known there
     is_relayed: bool = False  # so a task may not have reached the store yet
 
 
@@ -34,12 +50,12 @@ class TaskRef(HasTwins, Generic[R_co]):
     Each call may raise `StoreUnavailable`.
     """
 
-    __slots__ = ("_address", "_function", "_origin")
+    __slots__ = ("_address", "_call", "_origin")
 
-    def __init__(self, address: Address, origin: Origin, function: AnyTaskFunction | None) -> None:
+    def __init__(self, address: Address, origin: Origin, call: Call[Any] | None) -> None:
         self._address = address
         self._origin = origin
-        self._function = function
+        self._call = call
 
     def __repr__(self) -> str:
         return f"TaskRef({self.id!r})"
@@ -58,8 +74,53 @@ class TaskRef(HasTwins, Generic[R_co]):
     @twin
     async def info(self) -> TaskInfo | None:
         """How far it is. None once it is no longer kept, or while it is in an outbox."""
-        record = await self._link().calls.read(self._address.find)
-        return record and task_info(record)
+
+        def read(store: Store) -> TaskInfo | None:
+            if (record := self._address.find(store)) is None:
+                return None
+            may_have_signals = record.notes.signals or record.content.startswith(DELAYED)
+            signals = outside.unread_signals(store, record) if may_have_signals else ()
+            return attrs.evolve(task_info(record), signals=signals)
+
+        return await self._link().calls.read(read)
+
+    @twin
+    async def steps(self) -> list[StepInfo]:
+        """A workflow's steps, in the order in which they were first stored.
+
+        Raises:
+            TaskNotFound: There is no such task, or it is no longer kept.
+        """
+        return await self._link().calls.read(lambda it: outside.steps_of(it, self._record(it)))
+
+    @twin
+    async def send(self, name: str, value: Any = None, *, id: str | None = None) -> bool:
+        """Store a signal of that `name` for the task's `receive`. Its `value` is JSON.
+
+        A repeat with the same `id` adds nothing. Returns False if the task has ended or is unknown.
+        """
+        link = self._link()
+        signal = outside.new_signal(self._address, name, value, id, link.scheduler.new_id(ID_BYTES))
+        return await link.calls.quick(lambda store: enqueueing.send(store, signal))
+
+    @twin
+    async def retry(self, *, start_over: bool = False) -> bool:
+        """Put a dead task back, and return whether it was dead.
+
+        A workflow goes on at the step that has failed. With `start_over`, all its steps run again.
+
+        Raises:
+            InvalidValue: It has stored later steps since that failure, and so needs `start_over`.
+            TaskNotFound: There is no such task, or it is no longer kept.
+        """
+
+        def retry(store: Store) -> bool:
+            if (record := self._record(store)).state is not State.DEAD:
+                return False
+            outside.prepare_retry(store, record, start_over=start_over)
+            return store.backlog.remedy(record.queue, [TaskName(*record[1:3])], Remedy.RETRY) > 0
+
+        return await self._link().calls.read(retry)
 
     @twin
     async def result(self, *, timeout: checks.Duration | None = TIMEOUT) -> R_co:
@@ -89,11 +150,10 @@ class TaskRef(HasTwins, Generic[R_co]):
         if (info := task_info(record)).state != "done":
             why = f": {info.error}" if info.error else ""
             raise TaskFailed(f"task {self.id!r} of {info.kind} is {info.state}{why}", info)
-        function = self._origin.functions.get(info.kind, self._function)
-        function = (
-            self._function if self._function and self._function.name == info.kind else function
-        )
-        result: Any = function._signature.decode_result(info.result) if function else info.result
+        known = self._origin.results.get(info.kind)
+        if self._call and (known is None or order_of(self._call).function == info.kind):
+            known = result_type_in(self._call)
+        result: Any = known.decode(info.result) if known else info.result
         return result
 
     @twin
@@ -113,9 +173,15 @@ class TaskRef(HasTwins, Generic[R_co]):
             now = store.relayed.now()
             ending = {"ended_at": now, "kept_until": now + keep_of(record)}
             store.backlog.load([record._replace(state=State.CANCELLED, **ending)])
+            store.journals.end(Owner(*record[:3]), ending["kept_until"])
             return True
 
         return await self._link().calls.quick(cancel)
+
+    def _record(self, store: Store) -> TaskRecord:
+        if (record := self._address.find(store)) is None:
+            raise TaskNotFound(f"there is no task {self.id!r}, or it is no longer kept")
+        return record
 
     def _link(self) -> StoreLink:
         if (link := self._origin.link()) is None:

@@ -26,10 +26,10 @@ from ....stores.contract.steps import in_steps
 from ....stores.contract.store import Store
 from ....stores.contract.timers import IfExists, NewTimer, StoredTimer
 from ...runtime.waiting.twins import HasTwins, twin
+from ..calls.call import Call, order_of
 from ..connection.calls import CHECKED_AT_ONCE
 from ..connection.declarations import Declaration, digests_of
 from ..connection.link import StoreLink
-from ..tasks.definitions import Call, order_of
 from ..values.arguments import TimerChecker, scope_of
 
 

@@ -12,6 +12,7 @@ from ....messages.instants import from_us
 from ....stores.contract import text
 from ....stores.contract.backlog import TaskName
 from ....stores.contract.calls import terms_in
+from ....stores.contract.journals import read_all
 from ....stores.contract.scope import Scope
 from ....stores.contract.spots import ASLEEP, SavedState, VersionedType, look_at_all
 from ....stores.contract.store import Store
@@ -19,6 +20,7 @@ from ....stores.contract.tasks import Listing, TaskRecord
 from ....stores.contract.timers import StoredTimer
 from ..backlog.queues import all_settings
 from ..timers.timers import waiting_timer
+from ..workflows.children import deliver_outcomes
 from .line_fields import Line, call_fields
 from .task_lines import line_of_task
 
@@ -30,11 +32,19 @@ END = {"type": "end"}  # since format 3
 
 def lines_of(store: Store, machine: str) -> Iterator[Line]:
     """In the order in which work moves, so that what moves meanwhile is not missed."""
+    for partition in range(store.partitions):  # so that their parents' journals have them
+        while deliver_outcomes(store, partition) == 0:
+            pass
     for queue, settings in all_settings(store).items():
         yield {"type": "queue", "queue": queue, "settings": attrs.asdict(settings)}
     yield from map(_timer_line, store.timers.scan(Scope(), None, _STEP))
     for queue in store.backlog.queues():
         yield from map(line_of_task, _tasks_of(store, queue))
+    for owner in store.journals.owners():
+        tenant, key = text.split_key(owner.key)
+        whose = {"queue": text.unescape(owner.queue), "tenant": tenant, "key": key, "id": owner.id}
+        for _, at, stored in read_all(store.journals, owner):
+            yield {"type": "journal", **whose, "at": from_us(at).isoformat(), "entry": stored}
     for name, value in store.names.all():
         yield {"type": "name", "name": name, "value": value}
     for partition in store.spots.partitions:
@@ -108,7 +118,7 @@ def _without_delivered(store: Store, state: str) -> str:
             for it in letters
             if it[0] > receipt(store.spots.partition(it[1]), f"{sender}>{it[1]}")
         ]
-        for part in more.keys() & {"tasks", "calls"}:
+        for part in more.keys() & {"tasks", "calls", "signals"}:
             more[part] = [
                 it for it in more[part] if it[0] > receipt(store.partition(it[1], it[2]), sender)
             ]

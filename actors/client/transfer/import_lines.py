@@ -12,6 +12,7 @@ import attrs
 
 from ....messages import InvalidValue, QueueSettings, StoreMismatch, checks
 from ....stores.contract import text
+from ....stores.contract.journals import Addition, Owner
 from ....stores.contract.spots import ASLEEP, NewSpot, VersionedType
 from ....stores.contract.timers import StoredTimer
 from ....stores.migrations.contents import with_plain_headers
@@ -22,7 +23,7 @@ from .export_lines import END, FORMAT, HEADER
 from .line_fields import Line, LineFields, storable
 from .task_lines import STATES, task_of_line
 
-_KINDS = ("tickwright", "end", "queue", "timer", *STATES, "name", "spot", "record")
+_KINDS = ("tickwright", "end", "queue", "timer", *STATES, "journal", "name", "spot", "record")
 _MAX_LINE = 64 << 20
 _CUT_SHORT = f"the last line of an export, {json.dumps(END)}, is missing: it was cut short"
 
@@ -111,6 +112,9 @@ def _new_id(line: Line, earlier: int, digest_so_far: str) -> str:
 def _row(kind: str, fields: LineFields, machine: str) -> Any:
     if kind == "queue":
         return _queue_row(fields.name("queue"), fields.take("settings"))
+    if kind == "journal":
+        owner = Owner(fields.name("queue"), fields.key(), fields.name("id"))
+        return Addition(owner, None, fields.text("entry"), fields.instant("at"))
     if kind == "name":
         return fields.text("name"), fields.text("value")
     if kind == "record":

@@ -1,13 +1,17 @@
 """Adds an export's rows to a store."""
 
+import itertools
+from collections import Counter
 from collections.abc import Iterator
 
 from ....messages import RelocationError, SpotState
 from ....stores.contract import text
+from ....stores.contract.backlog import TaskName
+from ....stores.contract.journals import Addition, Owner, read_all
 from ....stores.contract.queues import Limits
 from ....stores.contract.spots import ASLEEP, NewSpot, SavedState
 from ....stores.contract.store import Store
-from ....stores.enqueueing import load_name
+from ....stores.enqueueing import find, load_name
 from ..backlog.queues import all_settings, apply_settings
 from .import_lines import Row
 from .task_lines import STATES
@@ -22,6 +26,7 @@ class Loading:
         self._had: set[bytes] = set()  # the identities of the lines that lost
         self._configured = set(map(text.escape, all_settings(store)))
         self._space: tuple[str, dict[str, str]] = ("", {})  # the last one, as it was read
+        self._journal: tuple[Owner | None, Counter[int]] = (None, Counter())  # likewise
 
     def add(self, rows: list[Row], now: int) -> Iterator[str]:
         """Yields what to count each row as."""
@@ -46,6 +51,9 @@ class Loading:
             if entries := [row.content for row in new if row.kind == kind]:
                 added = store.backlog.load(entries)
                 yield from [kind] * added + [f"{kind} that exists"] * (len(entries) - added)
+        additions = (row.content for row in new if row.kind == "journal")
+        for owner, its in itertools.groupby(additions, lambda addition: addition.owner):
+            yield from self._add_to_journal(owner, list(its))
         for row in new:
             if row.kind == "record":
                 space, name, value = row.content
@@ -59,6 +67,22 @@ class Loading:
                 yield "spot" if is_new else "spot that exists"
             elif row.kind in ("timer", "record"):
                 yield f"{row.kind} that repeats an earlier line" if row.repeats else row.kind
+
+    def _add_to_journal(self, owner: Owner, additions: list[Addition]) -> list[str]:
+        """It gets the entries that it lacks, as an import may have been cut short before."""
+        journals = self._store.journals
+        if self._journal[0] != owner:
+            self._journal = owner, Counter(hash(it[1:]) for it in read_all(journals, owner))
+        had, new = self._journal[1], list[Addition]()
+        for addition in additions:
+            had[identity := hash((addition.at, addition.text))] -= 1
+            new += [addition] * (had[identity] < 0)
+        if new:
+            journals.add(new)
+            record = find(self._store, owner.queue, TaskName(owner.key, owner.id))
+            if record is None or record.kept_until:
+                journals.end(owner, (record and record.kept_until) or 0)
+        return ["journal"] * len(new) + ["journal that exists"] * (len(additions) - len(new))
 
     def _loses(self, row: Row) -> bool:
         """Tasks and spots are not looked up, as the store itself refuses those that it has."""

@@ -6,7 +6,7 @@ from ....messages import checks
 from ....messages.instants import from_us
 from ....stores.contract import text
 from ....stores.contract.calls import terms_in_task
-from ....stores.contract.notes import MOST_ATTEMPTS, Attempt, Notes
+from ....stores.contract.notes import MOST_ATTEMPTS, Attempt, Notes, with_typed_waits
 from ....stores.contract.tasks import State, TaskRecord
 from ....stores.migrations.contents import id_and_content
 from ..values.arguments import checked_priority
@@ -21,6 +21,9 @@ STATES = {
 }
 
 
+_OF_A_WORKFLOW = ("has_journal", "waits_for", "signals", "missing")
+
+
 def line_of_task(record: TaskRecord) -> Line:
     (tenant, key), notes = text.split_key(record.key), record.notes
     kind = record.state.value if record.state.has_ended else "entry"
@@ -33,6 +36,7 @@ def line_of_task(record: TaskRecord) -> Line:
         for each in notes.history
     ]
     learnt = {"attempts": record.attempts, "history": history, "holds_key": notes.holds_key}
+    learnt |= {name: getattr(notes, name) for name in _OF_A_WORKFLOW}
     line |= {name: value for name, value in learnt.items() if value}
     for name, stored in (("progress", notes.progress), ("result", notes.result)):
         value = stored and text.load_or_bytes(stored)
@@ -94,7 +98,9 @@ def _notes_of(fields: LineFields, state: State, ended_at: int) -> Notes:
         for name in ("progress", "result")
     )
     holds_key = is_dead and checks.instance("holds_key", fields.take("holds_key", False), bool)
-    return Notes(tuple(history), progress, result, holds_key=holds_key)
+    notes = Notes(tuple(history), progress, result, holds_key=holds_key)
+    of_a_workflow = {name: fields.take(name) for name in _OF_A_WORKFLOW if name in fields}
+    return with_typed_waits(notes._replace(**of_a_workflow))
 
 
 def _attempt_of(fields: LineFields) -> Attempt:

@@ -31,6 +31,16 @@ class Middleware:
             headers.update(source.headers() or {})
         return headers
 
+    def around_step(self, name: str) -> contextlib.AbstractContextManager[object]:
+        """A layer that has a method `around_step` gives a context manager for a workflow's step."""
+        layers: list[Any] = [layer for layer in self.layers if hasattr(layer, "around_step")]
+        if not layers:
+            return contextlib.nullcontext()
+        with contextlib.ExitStack() as stack:
+            for layer in layers:
+                stack.enter_context(layer.around_step(name))
+            return stack.pop_all()
+
     def run(self, work: Work, handler: Callable[[], Any], depth: int = 0) -> Any:
         """What the handler returns, or None if a layer has swallowed its error."""
         if depth == len(self.layers):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from ....messages import RelocationError
 from ....stores.contract.backlog import NewTask
-from ....stores.contract.calls import NewCall
+from ....stores.contract.calls import NewCall, NewSignal
 from ....stores.migrations.contents import new_task
 from .outgoing import Outgoing, Parcel, SentLetter
 
@@ -32,6 +32,7 @@ class Extras(NamedTuple):
             data["letters"] = [(n, *it) for n, it in parcels if type(it) is SentLetter]
             data["tasks"] = [(n, *it) for n, it in parcels if type(it) is NewTask]
             data["calls"] = [(n, *it) for n, it in parcels if type(it) is NewCall]
+            data["signals"] = [(n, *it) for n, it in parcels if type(it) is NewSignal]
         return json.dumps({name: it for name, it in data.items() if it}, separators=(",", ":"))
 
     @classmethod
@@ -58,4 +59,5 @@ def _outgoing_of(data: dict[str, Any]) -> Outgoing:
     make_task = new_task if data["version"] == 1 else NewTask
     parcels |= {int(n): make_task(*it) for n, *it in data.get("tasks", ())}
     parcels |= {int(n): NewCall(*it) for n, *it in data.get("calls", ())}
+    parcels |= {int(n): NewSignal(*it) for n, *it in data.get("signals", ())}
     return Outgoing(str(data["sender"]), int(data.get("last", 0)), dict(sorted(parcels.items())))

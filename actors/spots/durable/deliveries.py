@@ -4,10 +4,10 @@ import json
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ....messages import DeadLetter, InvalidValue, SendToSpot
+from ....messages import DeadLetter, InvalidValue, MailboxFull, SendToSpot
 from ....stores.contract import text
 from ....stores.contract.backlog import NewTask
-from ....stores.contract.calls import NewCall
+from ....stores.contract.calls import NewCall, NewSignal
 from ....stores.contract.spots import Forwarding, NewSpot, Posted
 from ....stores.contract.steps import ROW_BYTES, in_steps
 from ....stores.enqueueing import apply_calls
@@ -15,7 +15,7 @@ from ...client.connection.messenger import Envelope
 from ..services import HostServices
 from .letters import PARKED, parked_entry
 from .life import Phase
-from .outgoing import Outgoing, Progress, Receipt
+from .outgoing import Outgoing, Progress, Receipt, SentLetter
 from .rounds import Round
 from .spot import DurableSpot
 
@@ -26,7 +26,7 @@ _RECEIPT_US = 3_600_000_000
 
 class _Task(NamedTuple):
     number: int
-    call: NewTask | NewCall
+    call: NewTask | NewCall | NewSignal
 
 
 class _Letters(NamedTuple):
@@ -130,8 +130,10 @@ class Deliveries:
         """Returns whether the spot has any that can go now."""
         by_partition, by_target = dict[int, list[_Task]](), dict[str, list[tuple[int, str]]]()
         for number, parcel in outgoing.deliverable():
-            if isinstance(parcel, NewTask | NewCall):
+            if not isinstance(parcel, SentLetter):
                 partition = self._round.store.partition(parcel.queue, parcel.key)
+                if isinstance(parcel, NewSignal) and by_partition.keys() - {partition}:
+                    break  # until the calls before it have gone, as it may be for one of those
                 by_partition.setdefault(partition, []).append(_Task(number, parcel))
             elif parcel.target not in self._delayed.get(spot, ()):
                 by_target.setdefault(parcel.target, []).append((number, parcel.content))
@@ -149,7 +151,10 @@ class Deliveries:
     def _publish_all(self, spot: DurableSpot, outgoing: Outgoing, tasks: list[_Task]) -> None:
         try:
             self._publish(spot, outgoing, outgoing.sender, tasks)
-        except InvalidValue as error:  # such as a key that is too long for PostgreSQL
+        except (
+            InvalidValue,
+            MailboxFull,
+        ) as error:  # such as a key that is too long for PostgreSQL
             if half := len(tasks) // 2:
                 self._publish_all(spot, outgoing, tasks[:half])
                 self._publish_all(spot, outgoing, tasks[half:])

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from ....messages import MailboxFull
 from ....stores.contract.backlog import NewTask
-from ....stores.contract.calls import NewCall
+from ....stores.contract.calls import NewCall, NewSignal
 
 MAX_PARCELS = 10_000
 MAX_BYTES = 16 << 20
@@ -15,7 +15,7 @@ class SentLetter(NamedTuple):
     content: str
 
 
-Parcel = SentLetter | NewTask | NewCall
+Parcel = SentLetter | NewTask | NewCall | NewSignal
 
 
 class Progress(NamedTuple):

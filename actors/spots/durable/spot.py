@@ -10,7 +10,7 @@ import attrs
 
 from ....messages import CheckpointFailed, Refused, RelocationError, SpotMoved, TimerState
 from ....stores.contract.backlog import NewTask
-from ....stores.contract.calls import NewCall
+from ....stores.contract.calls import NewCall, NewSignal
 from ....stores.contract.feeds import END, GAP
 from ....stores.contract.spots import SavedState, VersionedType
 from ...client.connection.node_lease import NodeLease
@@ -109,7 +109,7 @@ class DurableSpot:
     def send(self, target: str, letter: str) -> None:
         self._add(SentLetter(target, letter))
 
-    def publish(self, entry: NewTask | NewCall) -> None:
+    def publish(self, entry: NewTask | NewCall | NewSignal) -> None:
         self._add(entry)
 
     def broadcast(self, value: str, *, tentative: bool) -> None:

@@ -3,6 +3,7 @@
 -- Arguments: the action, the queue, and the action's own as JSON.
 --use prelude
 --use keys
+--use journal
 local queue, actions = queue_of(ARGV[5]), {}
 local LOOKAHEAD = 64  -- PRIORITY_LOOKAHEAD in rules/backlog.py
 local NEXT_TURN, UNCHANGED = -1, -2  -- in place of `since`
@@ -79,6 +80,7 @@ local function write_key(key, new)
   for _, task in ipairs(new.changed) do
     call('ZADD', part(queue, 'order', key.name), digits(task.position), task.id)
     put_notes(queue, key, task.id, task.notes)
+    if task.due_at > 0 then put_due_at(queue, key, task.id, task.due_at) end
   end
   for _, task in ipairs(new.revived) do put_task(queue, key, task.position, line_of(key.name, task.id), task.notes) end
   for _, field in ipairs({'fence', 'ends', 'claimed_at', 'held', 'attempt', 'singly', 'blocked', 'node'}) do key[field] = new[field] end
@@ -97,6 +99,25 @@ local function write_notes_of_dead(name, notes)
   call('ZADD', dead.records, '0', name .. '\t' .. ending .. '\t' .. notes .. '\t' .. line)
 end
 
+-- A payload may look like the terms of an awaited call. Whoever takes its outcome then drops that.
+local function write_endings(edit)
+  local journaled, has_outcomes = {}, false
+  for _, each in ipairs(edit.journal_ends) do
+    journaled[each[1] .. '\t' .. each[2]] = end_journal(owner_of(queue.name, each[1], each[2]), each[3])
+  end
+  for _, task in ipairs(edit.ended) do
+    local line = line_of(task.key, task.id)
+    local record = put_ended(queue, task, line)
+    if string.find(line, '"reply":[', 1, true) or (task.state == 'cancelled' and journaled[task.key .. '\t' .. task.id]) then
+      local number = digits(next_number())
+      call('HSET', OUTCOMES, number, queue.name .. '\t' .. record)
+      call('ZADD', OUTCOMES_FREE, digits(now), number)
+      has_outcomes = true
+    end
+  end
+  if has_outcomes then wake('q\toutcomes', 0) end
+end
+
 -- Returns the leases for a Cluster's home lane; or false, if another call has come between.
 function actions.write(edit)
   local names = {}
@@ -109,7 +130,8 @@ function actions.write(edit)
     if (tonumber(call('ZSCORE', dead_of(queue).order, name)) or 0) ~= number then return false end
   end
   for _, name in ipairs(edit.reserved) do call('DEL', part(queue, 'reserved', name)) end
-  for _, task in ipairs(edit.ended) do put_ended(queue, task, line_of(task.key, task.id)) end
+  write_endings(edit)
+  for _, entry in ipairs(edit.for_journals) do add_entry(owner_of(queue.name, entry[1], entry[2]), now, entry[3]) end
   for i, new in ipairs(edit.keys) do write_key(keys[i], new) end
   for name, notes in pairs(edit.renoted) do write_notes_of_dead(name, notes) end
   if edit.removed[1] then forget_ended(queue, dead_of(queue), edit.removed) end

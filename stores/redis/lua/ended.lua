@@ -46,16 +46,18 @@ local function tidy_kept_at(queue, time)
   call('ZADD', root .. 'meta:expiring', 'LT', digits(time), kept_of(queue).order)
 end
 
--- `task` has the fields of a `TaskRecord`, with 0 and "" for None.
+-- `task` has the fields of a `TaskRecord`, with 0 and "" for None. Returns its record.
 local function put_ended(queue, task, line)
   local name, is_dead = task.key .. '\t' .. task.id, task.state == 'dead'
   local ended = is_dead and dead_of(queue) or kept_of(queue)
   local ending = ending_of(task.state, task.ended_at, task.kept_until, task.attempts)
   forget_ended(queue, dead_of(queue), {name})
   forget_ended(queue, kept_of(queue), {name})
-  call('ZADD', ended.records, '0', name .. '\t' .. ending .. '\t' .. task.notes .. '\t' .. line)
+  local record = name .. '\t' .. ending .. '\t' .. task.notes .. '\t' .. line
+  call('ZADD', ended.records, '0', record)
   call('ZADD', ended.order, digits(is_dead and next_number() or task.kept_until), name)
   if not is_dead then tidy_kept_at(queue, task.kept_until) end
+  return record
 end
 
 -- Whether the key has a task of that id, queued or ended. `key` is false if it has none queued.

@@ -78,6 +78,13 @@ local function first_due_of(queue, key)
   return id and due_of(call('HGET', part(queue, 'queued', key.name), TIMES .. id))
 end
 
+local function put_due_at(queue, key, id, due_at)
+  local fields = part(queue, 'queued', key.name)
+  local before = string.match(call('HGET', fields, TIMES .. id) or '', '^[^\t]*\t[^\t]*\t') or '0\t0\t'
+  call('HSET', fields, TIMES .. id, before .. digits(due_at))
+  key.first_due = first_due_of(queue, key)
+end
+
 -- As `published` in rules/backlog.py. `since` is when the task was due, unless that is now.
 local function append(queue, key, priority, line, since, notes)
   move_out(queue, key)

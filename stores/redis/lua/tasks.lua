@@ -4,6 +4,7 @@
 -- An ended task's row is its record.
 --use prelude
 --use keys
+--use journal
 local queue, actions, rows, looked = queue_of(ARGV[5]), {}, {}, 0
 local LOOK = 1000  -- keys or tasks in one call
 
@@ -113,6 +114,7 @@ function actions.tidy()
       next_time, looked = first_score(name), looked + #names
     else
       call('UNLINK', name)
+      if sub(name, 1, #JOURNAL) == JOURNAL then call('ZREM', JOURNALS, sub(name, #JOURNAL + 1)) end
     end
     if next_time then call('ZADD', expiring, digits(next_time), name) else call('ZREM', expiring, name) end
   end

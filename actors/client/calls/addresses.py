@@ -8,12 +8,12 @@ import re
 from typing import NamedTuple
 from urllib.parse import quote, unquote
 
+from ....messages import checks
 from ....stores.contract import text
-from ....stores.contract.backlog import TaskName
 from ....stores.contract.calls import OWN_KEY
 from ....stores.contract.store import Store
 from ....stores.contract.tasks import TaskRecord
-from ....stores.enqueueing import NameKind, find, find_by_name
+from ....stores.enqueueing import find_at
 
 _is_plain = re.compile(r"[\w.-]*", re.ASCII).fullmatch
 
@@ -32,7 +32,15 @@ class Address(NamedTuple):
         return cls(queue, tenant, None, given_id) if given_id else cls(queue, tenant, key, id)
 
     @classmethod
-    def parse(cls, given: str) -> "Address | None":
+    def given(cls, id: str, queue: str | None, tenant: str) -> "Address":
+        """From the arguments of `ActorSystem.task`."""
+        if queue is None and not tenant and (found := cls._parse(checks.instance("id", id, str))):
+            return found
+        where = text.stored_name("queue", "default" if queue is None else queue)
+        return cls(where, text.stored_name("tenant", tenant), None, text.stored_name("id", id))
+
+    @classmethod
+    def _parse(cls, given: str) -> "Address | None":
         parts = [unquote(part, errors="surrogateescape") for part in given.split("~")]
         if any(re.search(r"[\x00-\x1f]", part) for part in parts):
             return None
@@ -52,10 +60,7 @@ class Address(NamedTuple):
         return "~".join(map(_quoted, parts))
 
     def find(self, store: Store) -> TaskRecord | None:
-        if self.key is None:
-            return find_by_name(store, self.queue, self.tenant, NameKind.ID, self.id)
-        found = find(store, self.queue, TaskName(f"{self.tenant}\t{self.key}", self.id))
-        return found or find_by_name(store, self.queue, "", NameKind.ALIAS, self.id)
+        return find_at(store, *self)
 
 
 def _quoted(part: str) -> str:

@@ -11,13 +11,12 @@ from ....messages import InvalidType, InvalidValue, checks
 from ....messages.checks import Duration
 from ....messages.instants import to_us
 from ....stores.contract import text
-from ....stores.contract.calls import OWN_KEY, CallTerms, NewCall, with_terms
+from ....stores.contract.calls import OWN_KEY, CallTerms, NewCall, Parent, with_terms
 from ....stores.contract.timers import LAST_US
 from ....stores.rules.cron import next_after, stored_cron
 from ..values.arguments import checked_priority, micros
 
 Errors = type[BaseException] | tuple[type[BaseException], ...]
-
 
 _KEEP_BY_ID = 7 * 86_400_000_000
 
@@ -127,7 +126,11 @@ class Order(NamedTuple):
 
 
 def new_call(
-    order: Order, options: Mapping[str, Any], new_id: str, added: Mapping[str, str]
+    order: Order,
+    options: Mapping[str, Any],
+    new_id: str,
+    added: Mapping[str, str],
+    reply: Parent | None = None,
 ) -> NewCall:
     """`options` are `EnqueueOptions`, and `added` the middleware's headers."""
     for unknown in options.keys() - EnqueueOptions.__optional_keys__:
@@ -140,7 +143,7 @@ def new_call(
             raise InvalidValue("at must be before the year 2200, and goes without delay")
     stored_key = OWN_KEY + (unique or new_id) if key is None else text.stored_name("key", key)
     keep = max(order.keep, _KEEP_BY_ID) if given_id else order.keep
-    terms = {"keep": keep, "is_keyless": key is None, "given_id": given_id}
+    terms = {"keep": keep, "is_keyless": key is None, "given_id": given_id, "reply": reply}
     return NewCall(
         text.stored_name("queue", order.queue),
         f"{text.stored_name('tenant', options.get('tenant', ''))}\t{stored_key}",

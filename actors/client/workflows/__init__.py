@@ -1,0 +1,1 @@
+"""Workflows in the store: their journals, their children, and what others do to them."""

@@ -1,0 +1,147 @@
+"""The children of a gather in the store: starting them, finding them, and telling their parent.
+
+A child's id follows from its gather's token and its slot, and a receipt lets it start only once.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from ....messages import InvalidValue
+from ....stores import enqueueing
+from ....stores.contract import text
+from ....stores.contract.backlog import ChildEnded, TaskName
+from ....stores.contract.calls import OWN_KEY, Parent
+from ....stores.contract.journals import Owner, read_all
+from ....stores.contract.relayed import Numbered
+from ....stores.contract.steps import in_steps
+from ....stores.contract.store import Store
+from ....stores.contract.tasks import State, TaskRecord
+from ..calls.addresses import Address
+from ..calls.line import Brood
+from ..calls.options import Order, new_call
+from ..values.stored_tasks import keep_of, last_failure, terms_of
+from .journal import Journal, Kind, entry
+
+RECEIPT_US = 7 * 86_400_000_000
+
+
+def start_children(
+    store: Store,
+    parent: Owner,
+    brood: Brood,
+    first: int,
+    orders: Sequence[Order],
+    headers: Mapping[str, str],
+    valid_until: int,
+) -> None:
+    options = {"tenant": text.split_key(parent.key)[0], "headers": headers or None}
+    calls: list[Numbered] = []
+    for slot, order in enumerate(orders, first):
+        reply = Parent(*parent, *brood, slot)
+        kept = order._replace(keep=max(order.keep, 1))  # or no outcome would be made of it
+        call = new_call(kept, options, _child_id(brood.token, slot), {}, reply)
+        calls.append(Numbered(slot + 1, call.as_write()))
+    for step in in_steps(calls, lambda each: len(getattr(each.call, "content", ""))):
+        store.relayed.apply(_sender(brood.token), step, valid_until)
+
+
+def retire_receipts(store: Store, brood: Brood) -> None:
+    for partition in range(store.partitions):
+        store.relayed.retire(partition, [(_sender(brood.token), brood.size)], RECEIPT_US)
+
+
+def look_for_children(
+    store: Store, parent: Owner, brood: Brood, missing: Iterable[tuple[int, str]]
+) -> None:
+    """Tells the parent of those that have ended or gone. Each is a slot and a queue."""
+    news: list[ChildEnded] = []
+    for slot, queue in missing:
+        stored, name = text.stored_name("queue", queue), _child_name(parent, brood.token, slot)
+        reply = Parent(*parent, *brood, slot)
+        if (record := enqueueing.find(store, stored, name)) is None:
+            gone = f"task {str(Address.of(stored, *name, None))!r} is no longer in the store"
+            told = entry(Kind.CHILD, token=brood.token, slot=slot, error=gone)
+            news.append(ChildEnded(told, *brood, slot))
+        elif record.state.has_ended:
+            news.append(_news_of(record, reply))
+    _tell(store, parent, news)
+
+
+def cancel_children(store: Store, parent: Owner, places: Iterable[tuple[str, int, str]]) -> None:
+    """Each is a token, a slot and a queue."""
+    by_queue = defaultdict[str, list[TaskName]](list)
+    for token, slot, queue in places:
+        by_queue[text.stored_name("queue", queue)].append(_child_name(parent, token, slot))
+    for queue, names in by_queue.items():
+        first = store.tasks.get(queue, *names[-1])
+        store.backlog.cancel_many(queue, names, keep_of(first) if first else 1)
+
+
+def deliver_outcomes(store: Store, partition: int) -> int | None:
+    """A step of them. Returns how long until there may be more."""
+    records, wait = store.journals.take_outcomes(partition)
+    by_parent = defaultdict[Owner, list[ChildEnded]](list)
+    for record in records.values():
+        if (terms := terms_of(record)) and terms.reply:
+            by_parent[Owner(*terms.reply[:3])].append(_news_of(record, terms.reply))
+        if record.state is State.CANCELLED:
+            _cancel_its_children(store, Owner(*record[:3]))
+    for parent, news in by_parent.items():
+        _tell(store, parent, news)
+    if records:
+        store.journals.forget_outcomes(partition, list(records))
+    return 0 if records else wait
+
+
+def journal_of(store: Store, owner: Owner) -> Journal:
+    """Raises `InvalidValue` if it can't be read."""
+    journal = Journal()
+    for _, at, stored in read_all(store.journals, owner):
+        journal.read(at, stored)
+    return journal
+
+
+def _cancel_its_children(store: Store, parent: Owner) -> None:
+    try:
+        steps = journal_of(store, parent).steps.values()
+    except InvalidValue:  # as `steps()` tells whoever asks. Its children then run to their ends.
+        return
+
+    def unfinished() -> Iterator[tuple[str, int, str]]:
+        for step, round in ((step, step.round) for step in steps if step.round):
+            for slot, queue in enumerate(round.queues):
+                if round.indices[slot] not in step.children:
+                    yield round.token, slot, queue
+
+    cancel_children(store, parent, unfinished())
+    for round in (step.round for step in steps if step.round and not step.round.is_started):
+        retire_receipts(store, Brood(round.token, len(round.indices)))
+
+
+def _tell(store: Store, parent: Owner, news: list[ChildEnded]) -> None:
+    for step in in_steps(news, lambda each: len(each.text)):
+        store.backlog.tell(parent.queue, TaskName(parent.key, parent.id), step)
+
+
+def _news_of(record: TaskRecord, reply: Parent) -> ChildEnded:
+    result, error = record.notes.result and text.load_or_bytes(record.notes.result), None
+    if record.state is not State.DONE or isinstance(result, bytes):
+        why = "its result is damaged" if isinstance(result, bytes) else last_failure(record).error
+        address, terms = Address.of(*record[:3], None), terms_of(record)
+        error = f"task {str(address)!r} of {terms and terms.function} is {record.state.value}"
+        result, error = None, f"{error}: {why}" if why else error
+    told = entry(Kind.CHILD, token=reply.token, slot=reply.slot, result=result, error=error)
+    return ChildEnded(told, reply.token, reply.children, reply.slot)
+
+
+def _child_id(token: str, slot: int) -> str:
+    return f"{token}{slot:08x}"
+
+
+def _child_name(parent: Owner, token: str, slot: int) -> TaskName:
+    id = _child_id(token, slot)
+    return TaskName(f"{text.tenant_of(parent.key)}\t{OWN_KEY}{id}", id)
+
+
+def _sender(token: str) -> str:
+    return f"gather\t{token}"
