@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from ..hosts.web import AsgiMiddleware, WsgiMiddleware, lifespan
     from .capture.sweeper import CaptureSweeper
     from .client.outbox.outbox import Outbox
+    from .client.spots.log import Log
+    from .client.spots.remote import remote
     from .client.spots.spot_types import transient
     from .relay.relay import OutboxRelay
     from .spots.host import SpotHost
@@ -39,6 +41,8 @@ else:
         SpotHost=".spots.host",
         transient=".client.spots.spot_types",
         every=".spots.spot",
+        Log=".client.spots.log",
+        remote=".client.spots.remote",
         CaptureSweeper=".capture.sweeper",
         TaskWorker=".tasks.worker",
         TtlExpirer=".ttl.expirer",
@@ -59,6 +63,7 @@ __all__ = [
     "Call",
     "CaptureSweeper",
     "Context",
+    "Log",
     "ManualClock",
     "Outbox",
     "OutboxRelay",
@@ -76,6 +81,7 @@ __all__ = [
     "WsgiMiddleware",
     "every",
     "lifespan",
+    "remote",
     "task",
     "transient",
 ]

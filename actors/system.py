@@ -31,6 +31,7 @@ from ..stores.url import StoreUrl, parse
 from .client.backlog.backlog import Backlog
 from .client.connection.link import StoreLink
 from .client.connection.node_lease import NodeLease
+from .client.erasure.eraser import Eraser
 from .client.nodes.functions import function_problems
 from .client.nodes.health import outbox_problems, store_problems
 from .client.nodes.nodes import Nodes
@@ -64,7 +65,7 @@ if TYPE_CHECKING:
 _EXIT_TIMEOUT = 2.0  # for a system that the host never stopped
 
 
-class ActorSystem(Supervisor, Enqueuer):
+class ActorSystem(Supervisor, Enqueuer, Eraser):
     """Runs actors inside the host's process. Enter it with `with`, or with `async with` to have
     coroutine handlers run on the host's loop.
 
@@ -124,7 +125,7 @@ class ActorSystem(Supervisor, Enqueuer):
         self._origin = Origin(lambda: self._link, self._results)
         self.timers = Timers(self._link)
         self.backlog = Backlog(self._link, self._emit_with_fields, lambda: self.node)
-        self.nodes = Nodes(self._link, self.lookup)
+        self.nodes = Nodes(self._link, self.lookup, lambda event: self._events.emit(event))
         self.spots = Spots(self._link, self.nodes, lambda event: self._events.emit(event))
         self.idle = Idle(self.clock)
         self._link.calls.on_first_use = self._announce

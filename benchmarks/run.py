@@ -22,6 +22,7 @@ GROUPS = [
     "footprint",
     "moves",
     "live_spots",
+    "conversations",
     "asks",
     "pages",
     "ttl",

@@ -15,6 +15,7 @@ from . import (
     capture,
     dashboard,
     demo,
+    erase,
     function_tasks,
     nodes,
     outbox,
@@ -39,6 +40,7 @@ def make_app(run_node: Callable[..., None], of_outbox: typer.Typer) -> typer.Typ
         app.command()(command)
     app.command(context_settings={"ignore_unknown_options": True})(capture.search)
     app.command()(dashboard.dashboard)
+    app.command()(erase.erase)
     app.command()(transfer.export)
     app.command("import")(transfer.load)
     app.add_typer(function_tasks.app, name="task")

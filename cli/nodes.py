@@ -10,6 +10,7 @@ from .common import (
     DEFAULT_STORE,
     Json,
     Store,
+    Tenant,
     console,
     duration,
     existing,
@@ -75,20 +76,22 @@ def drain(
 @spots.command("list")
 def list_spots(
     store: Store = DEFAULT_STORE,
+    tenant: Tenant = None,
+    type: Annotated[str | None, typer.Option(help="Only those of this type.")] = None,
     limit: int = 100,
     after: Annotated[str | None, typer.Option(help="The last id of the page before.")] = None,
     json: Json = False,
 ) -> None:
     """List spots with their nodes, and why any is parked."""
     with existing(store) as system:
-        found = system.spots.list(limit=limit, after=after)
+        found = system.spots.list(tenant=tenant, type=type, limit=limit, after=after)
     rows = (
-        (s.id, s.spot_type, s.epoch, s.node or ("asleep" if s.asleep else f"parked: {s.problem}"))
+        (s.id, s.spot_type, s.tenant, s.epoch, s.node or ("asleep" if s.asleep else f"parked: {s.problem}"))
         for s in found
     )
     if json:
         return print_json(found)
-    console().print(table("", ["Spot", "Type", ">Epoch", "Node"], rows))
+    console().print(table("", ["Spot", "Type", "Tenant", ">Epoch", "Node"], rows))
 
 
 @spots.command()

@@ -72,6 +72,7 @@ from .events import (
 )
 from .nodes import DrainNode, DrainReport, NodeInfo, RelocateSpot, SpotCount, SpotInfo, Supervised
 from .outcomes import GiveUp, RetryAfter
+from .questions import Question, RemoteCall
 from .queues import QueueMinute, QueueSettings, TaskAttempt, TaskInfo, TaskPage, TenantLimits
 from .spots import (
     AbortRelocation,
@@ -175,6 +176,7 @@ __all__ = [
     "OutboxStats",
     "Pause",
     "Quarantined",
+    "Question",
     "QueueMinute",
     "QueueSettings",
     "QueueStats",
@@ -183,6 +185,7 @@ __all__ = [
     "RelayReport",
     "RelocateSpot",
     "RelocationError",
+    "RemoteCall",
     "RemoteError",
     "RestoreSpot",
     "Resume",

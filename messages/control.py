@@ -7,6 +7,7 @@ from typing import Any
 import attrs
 
 from . import checks
+from .questions import Question
 
 
 @attrs.frozen
@@ -21,12 +22,12 @@ class Tick:
 
 
 @attrs.frozen
-class Pause:
+class Pause(Question[None]):
     """Stop periodic work. Mail is still handled."""
 
 
 @attrs.frozen
-class Resume:
+class Resume(Question[None]):
     """Start periodic work again."""
 
 
@@ -39,19 +40,19 @@ def _deadline(value: checks.Duration) -> float:
 
 
 @attrs.frozen
-class SetInterval:
+class SetInterval(Question[None]):
     """Tick at this pace, counted from now."""
 
     interval: float = attrs.field(converter=_interval)
 
 
 @attrs.frozen
-class GetStats:
+class GetStats(Question["ActorStats"]):
     """Answered with `ActorStats` at once, even while the actor is busy."""
 
 
 @attrs.frozen
-class Shutdown:
+class Shutdown(Question["StopReport"]):
     """Close the mailbox, finish its mail within `timeout`, and stop. Answered with `StopReport`."""
 
     timeout: float = attrs.field(default=10.0, converter=_deadline)

@@ -118,7 +118,7 @@ class TaskNotFound(TickwrightError, LookupError):
 class TaskFailed(TickwrightError):
     """The task whose result was asked for is dead or cancelled. `info` is its `TaskInfo`.
 
-    From a `gather`, that is None.
+    From a `gather`, and in a spot's `TaskFinished`, that is None.
     """
 
     def __init__(self, text: str, info: Any = None) -> None:

@@ -7,6 +7,7 @@ import attrs
 
 from . import checks
 from .control import ActorStats, Health
+from .questions import Question
 from .spots import SpotCommand
 
 
@@ -15,7 +16,7 @@ def _timeout(value: checks.Duration) -> float:
 
 
 @attrs.frozen
-class RelocateSpot(SpotCommand):
+class RelocateSpot(SpotCommand, Question[str]):
     """Move a durable spot to that node, or to the least loaded. Answered with the node's name.
 
     If the target has not taken it within `timeout`, it goes on where it is.
@@ -31,7 +32,7 @@ class RelocateSpot(SpotCommand):
 
 
 @attrs.frozen
-class DrainNode:
+class DrainNode(Question["DrainReport"]):
     """Move all durable spots to other nodes, and take no new ones. Answered with `DrainReport`."""
 
 
@@ -53,6 +54,7 @@ class SpotInfo:
     epoch: int
     problem: str | None
     asleep: bool = attrs.field(default=False, kw_only=True, hash=False)
+    tenant: str = attrs.field(default="", kw_only=True, hash=False)
 
 
 @attrs.frozen

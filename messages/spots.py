@@ -7,6 +7,7 @@ import attrs
 
 from . import checks
 from .instants import from_us
+from .questions import Question
 from .state import SpotState
 
 
@@ -38,17 +39,17 @@ class StopSpot(SpotCommand):
 
 
 @attrs.frozen
-class CaptureSpot(SpotCommand):
+class CaptureSpot(SpotCommand, Question[SpotState]):
     """Pause the spot after its running turn and hold its mail. Answered with `SpotState`."""
 
 
 @attrs.frozen
-class CommitRelocation(SpotCommand):
+class CommitRelocation(SpotCommand, Question[list[Any]]):
     """Dispose of a captured spot. Answered with the list of its held messages."""
 
 
 @attrs.frozen
-class AbortRelocation(SpotCommand):
+class AbortRelocation(SpotCommand, Question[None]):
     """Let a captured spot go on where it is."""
 
 
@@ -73,9 +74,10 @@ class SpotHostReport:
 
 @attrs.frozen
 class TaskFinished:
-    """The outcome of a spot's `start_task`: its `result`, or the `error` that it ended with.
+    """The outcome of a spot's `start_task`, or of its `enqueue` with `reply=`.
 
-    That is a `SpotMoved` if a move or a crash has cut it short.
+    It has a `result`, or an `error`. That is `TaskFailed` for a task that is dead or cancelled, and
+    `SpotMoved` for a coroutine that a move or a crash has cut short.
     """
 
     name: str

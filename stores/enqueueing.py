@@ -9,7 +9,7 @@ steps leaves nothing that a repeat can't finish.
 import itertools
 import json
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from enum import Enum
 from typing import Any
 
@@ -18,6 +18,7 @@ from .contract.calls import DELAYED, NewCall, NewSignal
 from .contract.journals import Addition, Owner
 from .contract.names import Named
 from .contract.relayed import Cancel, Numbered
+from .contract.steps import in_steps
 from .contract.store import Store
 from .contract.tasks import State, TaskRecord
 from .contract.text import tenant_of
@@ -140,6 +141,15 @@ def tidy_names(store: Store) -> bool:
         kept_for = record and record.kept_until and record.kept_until - (record.ended_at or 0)
         store.names.swap(name, value, value if record else None, max(kept_for or 0, _HOUR))
     return len(due) == _TIDIED_AT_ONCE
+
+
+def remove_names(store: Store, tenant: str) -> Iterator[None]:
+    """In steps. It reads those of all tenants."""
+    for step in in_steps(store.names.all(), lambda _: 0):
+        for name, value in step:
+            if tenant in (*name.split("\t")[1:2], tenant_of(_target(value).key)):
+                store.names.swap(name, value, None, 0)
+        yield
 
 
 def load_name(store: Store, name: str, value: str) -> bool:

@@ -20,7 +20,9 @@ from ...messages import (
 )
 from ...stores.outbox.table import Busy, Heads
 from ..actor import Actor
+from ..client.connection.fences import Fence
 from ..client.connection.outage import Outage
+from ..client.outbox import rows as outbox_rows
 from ..client.outbox.outbox import LocalRelay, Outbox
 from ..runtime.reminder import Reminder
 from ..runtime.time.clock import nanoseconds
@@ -72,11 +74,14 @@ class OutboxRelay(Actor):
         self._figures = context.kept("figures", lambda: Counter(relayed=0, refused=0))
         self._local = LocalRelay(context.clock, link.middleware, self._called, link)
         self.outbox._relays.append(self._local)
+        context.kept("fences", self._join_fences, close=link.fences.leave)
         context.tick_by_default(self.interval)
         self._called()
 
     def on_receive(self, message: Any) -> None:
         context = self.context
+        if isinstance(message, Fence):
+            return self._erase(message)
         if isinstance(message, _Look):
             self._reminder.taken()
         elif not isinstance(message, Tick):
@@ -115,6 +120,17 @@ class OutboxRelay(Actor):
 
     def details(self) -> Mapping[str, Any]:
         return {**self._figures, "behind": self._behind}
+
+    def _join_fences(self) -> str:
+        self.context.link.fences.join(self.context.name, self.context.post)
+        return self.context.name
+
+    def _erase(self, fence: Fence) -> None:
+        """Between two passes, so that none has the tenant's calls in hand."""
+        try:
+            fence.done.answer({"outbox": outbox_rows.erase(self.outbox._table, fence.tenant)})
+        except SourceError as error:
+            fence.done.fail(error)
 
     def _pass(self, *, is_asked: bool) -> bool:
         """Returns whether there may be more."""

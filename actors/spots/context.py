@@ -1,22 +1,25 @@
 """`self.context`: how a spot reaches beyond itself."""
 
 import inspect
-import json
 from collections.abc import Coroutine, Mapping
+from datetime import datetime, tzinfo
 from typing import Any, Protocol, TypeVar, Unpack
 
 from ...messages import Entry, InvalidType, InvalidValue, MailboxFull, checks
+from ...messages.checks import Duration
+from ...messages.timers import IfExists
 from ...stores.contract import text
 from ...stores.contract.backlog import NewTask
-from ...stores.contract.calls import NewCall, NewSignal
+from ...stores.contract.calls import NewCall, NewSignal, Recipient
+from ...stores.contract.timers import NewTimer
 from ..client.calls.addresses import Address
-from ..client.calls.call import Call, order_of
+from ..client.calls.call import Call, order_of, result_type_in
 from ..client.calls.options import EnqueueOptions, new_call
 from ..client.connection.messenger import Envelope, Start
 from ..client.spots.spot_types import BaseSpot
 from ..client.tasks.enqueuer import ref_of
 from ..client.tasks.refs import Origin, TaskRef
-from ..client.values.arguments import ID_BYTES, checked_entry
+from ..client.values.arguments import ID_BYTES, TimerChecker, checked_entry
 from ..client.workflows.outside import new_signal
 from ..system import ActorSystem
 from . import side_tasks
@@ -28,8 +31,11 @@ R = TypeVar("R")
 class Sender(Protocol):
     """A durable spot's way out."""
 
+    tenant: str
+
     def send(self, target: str, letter: str) -> None: ...
-    def publish(self, entry: NewTask | NewCall | NewSignal) -> None: ...
+    def publish(self, entry: NewTask | NewTimer | NewCall | NewSignal) -> None: ...
+    def enqueue_awaited(self, call: NewCall, reply: str) -> None: ...
     def broadcast(self, value: str, *, tentative: bool) -> None: ...
 
 
@@ -70,6 +76,11 @@ class SpotContext:
         """Rises with each change of a durable spot's owner. Other spots have 0."""
         return self._cell.epoch
 
+    @property
+    def tenant(self) -> str:
+        """The one that it was started with. What it starts, sends or enqueues inherits that."""
+        return self._cell.durable.tenant if self._cell.durable else ""
+
     def save(self) -> None:
         """Checkpoint as this turn ends. A turn that is asked, or that broadcasts, does so anyway.
 
@@ -81,21 +92,28 @@ class SpotContext:
         """End the spot after this turn."""
         self._cell.stop_next()
 
-    def send(self, id: str, message: object, *, start: BaseSpot | None = None) -> None:
+    def send(
+        self, id: str, message: object, *, start: BaseSpot | None = None, tenant: str | None = None
+    ) -> None:
         """Send a `message` to the durable spot of this `id`, as a part of this turn.
 
         It is stored with the turn's checkpoint, and from there arrives once, in order. If there is
         no such spot, `start` is started under that id. Without `start` the message is parked.
+        So it is if both spots have a tenant, and they differ, unless `tenant` names the other's.
 
         Raises:
             InvalidValue: This spot is not durable, or this is no turn of it.
             MailboxFull: It has 10,000 messages and tasks, or 16 MiB, that are yet to be delivered.
         """
         sender, host = self._sender("send"), self._cell.host
-        link, new = host.context.link, None if start is None else host.starts.record_of(id, start)
+        link, whose = (
+            host.context.link,
+            self.tenant if tenant is None else checks.name("tenant", tenant),
+        )
+        new = None if start is None else host.starts.record_of(id, start, whose)
         content, first = link.messenger.pack(message), new and Start(new.type, new.state)
         now = link.clock.time_ns() // 1000
-        letter = Envelope.from_spot(content, first, link.middleware.headers(), now)
+        letter = Envelope.from_spot(content, first, link.middleware.headers(), now, whose)
         sender.send(text.stored_name("id", id), letter.dump())
 
     def publish(
@@ -108,7 +126,7 @@ class SpotContext:
         seq: int | None = None,
         id: str | None = None,
         priority: int = 0,
-        tenant: str = "",
+        tenant: str | None = None,
         headers: Mapping[str, str] | None = None,
     ) -> str:
         """Append a task to a `key` of a `queue` as a part of this turn, and return its id.
@@ -129,7 +147,7 @@ class SpotContext:
             seq=seq,
             id=id,
             priority=priority,
-            tenant=tenant,
+            tenant=self.tenant if tenant is None else tenant,
             headers=headers,
         )
         new_id = link.scheduler.new_id(ID_BYTES)
@@ -137,10 +155,55 @@ class SpotContext:
         sender.publish(checked)
         return task_id
 
-    def enqueue(self, call: Call[R], **options: Unpack[EnqueueOptions]) -> TaskRef[R]:
+    def set_timer(
+        self,
+        queue: str | Call[Any],
+        key: str,
+        *,
+        delay: Duration | None = None,
+        at: datetime | None = None,
+        every: Duration | None = None,
+        cron: str | None = None,
+        tz: str | tzinfo | None = None,
+        max_wait: Duration | None = None,
+        name: str = "timer",
+        payload: Any = None,
+        if_exists: IfExists = "replace",
+        priority: int = 0,
+        tenant: str | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> None:
+        """Set a durable timer as a part of this turn, as `publish` does a task, and raise as that.
+
+        `queue`, `key`, `delay`, `at`, `every`, `cron`, `tz`, `max_wait`, `name`, `payload`,
+        `if_exists`, `priority`, `tenant` and `headers` are those of `Timers.set`. In place of the
+        queue it takes a `Call`, as `Timers.schedule` does.
+        """
+        sender, link = self._sender("set_timer"), self._cell.host.context.link
+        if isinstance(queue, str):
+            content = text.content_of(payload, headers, link.middleware.headers())
+        elif payload is None:
+            order = order_of(queue)
+            queue, content = order.queue, order.content(headers, link.middleware.headers())
+        else:
+            raise InvalidValue("payload goes with a queue, as a call has its own arguments")
+        whose, when = (
+            self.tenant if tenant is None else tenant,
+            (delay, at, every, cron, tz, max_wait),
+        )
+        check = TimerChecker(link.clock.time_ns).check
+        timer = check(queue, whose, key, name, when, content, if_exists, priority)
+        if timer.relative:  # so that it counts from this turn, however late it is delivered
+            timer = timer._replace(relative=False, due=link.clock.time_ns() // 1000 + timer.due)
+        sender.publish(timer)
+
+    def enqueue(
+        self, call: Call[R], *, reply: str | None = None, **options: Unpack[EnqueueOptions]
+    ) -> TaskRef[R]:
         """Store a `call`, with the `options` of `ActorSystem.enqueue`, as a part of this turn.
 
-        It is stored with the turn's checkpoint, and from there enqueued once, in order.
+        It is stored with the turn's checkpoint, and from there enqueued once, in order. With
+        `reply`, its outcome comes back once, as a `TaskFinished` of that name for `on_message`.
 
         Raises:
             InvalidValue: This spot is not durable, or this is no turn of it.
@@ -148,10 +211,22 @@ class SpotContext:
         """
         sender, link = self._sender("enqueue"), self._cell.host.context.link
         new_id = link.scheduler.new_id(ID_BYTES)
-        new = new_call(order_of(call), options, new_id, link.middleware.headers())
+        order, recipient = order_of(call), None
+        if reply is not None:
+            if options.get("id") is not None or options.get("unique") is not None:
+                raise InvalidValue("reply goes without id and unique, which may join another task")
+            order = order._replace(keep=max(order.keep, 1))  # or no outcome would be made of it
+            recipient = Recipient(text.escape(self._cell.id))
+        given = {"tenant": self.tenant, **options}
+        new = new_call(order, given, new_id, link.middleware.headers(), recipient)
         if new.delay:
             new = new._replace(delay=None, at=link.clock.time_ns() // 1000 + new.delay)
-        sender.publish(new)
+        if reply is None:
+            sender.publish(new)
+        else:
+            sender.enqueue_awaited(new, checks.name("reply", reply))
+            if result_type := result_type_in(call):
+                self.system._results[order.function] = result_type  # pyright: ignore[reportPrivateUsage]
         return ref_of(call, new, Origin(lambda: link, {}, is_relayed=True))
 
     def signal(
@@ -161,7 +236,7 @@ class SpotContext:
         value: Any = None,
         *,
         queue: str | None = None,
-        tenant: str = "",
+        tenant: str | None = None,
         id: str | None = None,
     ) -> None:
         """Send a signal to the `task` of that id, as a part of this turn, as `enqueue` is.
@@ -170,7 +245,8 @@ class SpotContext:
         `TaskRef.send`. A task that has ended by then doesn't get it.
         """
         sender, new_id = self._sender("signal"), self._cell.host.context.scheduler.new_id(ID_BYTES)
-        sender.publish(new_signal(Address.given(task, queue, tenant), name, value, id, new_id))
+        address = Address.given(task, queue, tenant or "", self.tenant if tenant is None else "")
+        sender.publish(new_signal(address, name, value, id, new_id))
 
     def broadcast(self, value: object, *, tentative: bool = False) -> None:
         """Give a `value` to all who `watch` this spot now. It is not kept for later ones.
@@ -180,9 +256,7 @@ class SpotContext:
         show a state that a crash takes back. A spot that isn't durable reaches only its own system.
         """
         cell, link = self._cell, self._cell.host.context.link
-        packed = json.dumps(link.messenger.pack(value), separators=(",", ":"))
-        if len(packed) > text.MAX_PAYLOAD_BYTES:
-            raise InvalidValue("the value is over 1 MiB as JSON")
+        packed = link.messenger.pack_broadcast(value)
         if cell.durable:
             cell.durable.broadcast(packed, tentative=checks.instance("tentative", tentative, bool))
         else:

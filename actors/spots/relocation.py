@@ -1,5 +1,6 @@
 """How a spot arrives at a host and leaves it: start, capture, restore, commit and abort."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import attrs
@@ -86,10 +87,9 @@ def snapshot(cell: SpotCell) -> SpotState:
     )
 
 
-def snapshot_json(cell: SpotCell) -> str:
+def snapshot_json(cell: SpotCell, fields: Mapping[str, Any]) -> str:
     """`snapshot(cell).to_json()`, at half the cost."""
-    types, name = cell.host.types, cell.spot.spot_type
-    fields, tasks = types.encode(cell.spot), [task.name for task in cell.tasks]
+    types, name, tasks = cell.host.types, cell.spot.spot_type, [task.name for task in cell.tasks]
     return state_json(
         cell.id, name, fields, capture_timers(cell), cell.epoch, types.versions[name], tasks
     )

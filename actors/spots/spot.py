@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, TypeVar
 
 from ...messages import InvalidType, InvalidValue, Refused, checks
 from ..client.spots.spot_types import BaseSpot
+from ..runtime.mail.remote_calls import marks_of
 from ..runtime.time.clock import nanoseconds, unix_ns
 from .context import ContextHome, SpotContext
 from .schedule import BY_WALL_CLOCK, Rule, periodic
@@ -71,6 +72,8 @@ class Spot(BaseSpot):
         super().__init_subclass__(**kwargs)
         if "spot_type" not in vars(cls):
             cls.spot_type = cls.__name__
+        for mark in marks_of(iter(vars(cls).values())):
+            mark.owner = cls.spot_type
         rules = {
             name: getattr(member, _RULE)._replace(handler=name)
             for base in reversed(cls.__mro__)

@@ -10,6 +10,7 @@ from ...messages import (
     Deadlock,
     MailboxFull,
     Refused,
+    RemoteCall,
     SendToSpot,
     SpotHandlerFailed,
     SpotNotFound,
@@ -23,6 +24,7 @@ from ..actor import Context
 from ..client.spots.spot_types import SpotTypes
 from ..runtime.execution.results import work_left_in
 from ..runtime.mail.events import describe
+from ..runtime.mail.remote_calls import bound_to
 from ..runtime.waiting.deadlocks import hand_to
 from ..runtime.waiting.waits import Reply, Steps
 from . import side_tasks
@@ -58,6 +60,10 @@ def _name_of(turn: Turn) -> str:
     if isinstance(turn, SpotTimer):
         return turn.name
     return (turn.kind if isinstance(turn, Step) else StepKind.ON_MESSAGE).value
+
+
+def _is_ours(handler: object) -> bool:
+    return getattr(getattr(handler, "func", handler), "__module__", None) == Spot.__module__
 
 
 def _is_asked(turn: Turn | None) -> bool:
@@ -192,6 +198,12 @@ class SpotCell(Timetable[HostedSpots]):
                 self._queue.append(step)
                 self._dispatch()
 
+    def put_back(self, step: Step) -> None:
+        """From within its turn. All mail and ticks then wait behind it."""
+        with self._lock:
+            self.holding = True
+            self._queue[:0] = () if self.ended else (step,)
+
     def check_asker(self, reply: Reply) -> None:
         with self._lock:
             self._check_asker(reply)
@@ -305,6 +317,8 @@ class SpotCell(Timetable[HostedSpots]):
                     result = self.call(method, turn.deliver(self.began))
                 else:
                     result = method(turn.deliver(self.began))
+            elif type(turn) is Mail and type(turn.message) is RemoteCall:
+                result = self.call(bound_to(self.spot, cast("Any", turn).message))
             elif type(turn) is Mail:
                 result = self.call(self.spot.on_message, turn.message)
             elif type(turn) is Step:
@@ -325,7 +339,7 @@ class SpotCell(Timetable[HostedSpots]):
         self, handler: Callable[..., Any], *args: Any, headers: Mapping[str, str] | None = None
     ) -> Any:
         """One of the spot's own methods, inside the middleware."""
-        if self.host.middleware and getattr(handler, "__module__", None) != Spot.__module__:
+        if self.host.middleware and not _is_ours(handler):
             return self.host.middleware.call(
                 Work("spot", self.id, headers=headers or {}), handler, *args
             )

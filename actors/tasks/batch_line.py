@@ -67,7 +67,7 @@ class BatchLine:
         self, brood: Brood, first: int, orders: Sequence[Order]
     ) -> bool | None:
         owner, valid_until = self._owner, self._store_time + children.RECEIPT_US // 2
-        headers = {**self._batch[0].headers, **self._link.middleware.headers()}
+        headers = {**self._batch[0].headers, **self._link.headers()}
 
         def start(store: Store) -> bool:
             children.start_children(store, owner, brood, first, orders, headers, valid_until)

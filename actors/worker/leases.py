@@ -1,6 +1,7 @@
 """The batches that a worker holds: claiming, renewing and settling them. It outlives restarts."""
 
 import operator
+import threading
 from collections import Counter
 from typing import Any
 
@@ -13,6 +14,7 @@ from ...stores.rules.backlog import RENEWALS
 from ..actor import Context
 from ..client.backlog import batches
 from ..client.backlog.batches import START_WITHIN, ClaimOptions
+from ..client.connection.fences import Handler
 from ..runtime.mail.events import in_words
 from ..runtime.time.ticker import Alarm
 from .after_stop import settle_later
@@ -26,6 +28,7 @@ from .running_keys import QueueKey, RunningKeys
 _ALONE_PATIENCE = 10 * 10**9  # a last attempt that hasn't had its turn by then is handed back
 _ALONE_RETRY_US = 5_000_000
 _OUTLASTED = "its lease ran out before it could be renewed: did the handler keep the GIL?"
+_FENCED_RETRY_US = 1_000_000
 _BUSY_RETRY_US = 1_000_000
 _CHECK_EVERY = 500_000_000
 _DEFERS_FOR = 30 * 10**9
@@ -50,6 +53,7 @@ class Leases:
         self._emit = context.emit
         self._now = context.clock.monotonic_ns
         self._store = context.link.store
+        self._fences = context.link.fences
         self._running_keys = context.shared(RunningKeys)
         self._options = options
         self._runner = runner
@@ -76,6 +80,8 @@ class Leases:
         for name in got.buried:
             fields = batches.log_fields_of_dead(self._store, options.queue, name)
             self._dead(name.key, CRASHED, None, fields)
+        if self._fences.closed:
+            got = self._without_the_fenced(got)
         if not self.needs_renewals:
             self.renew_at, self.check_at = now + options.lease * 1000 // 3, now + _CHECK_EVERY
         if got.claims:
@@ -131,6 +137,37 @@ class Leases:
                 ordinary.append(leased)
         self._runner.admit(ordinary, revocations, within)
         return got
+
+    def _without_the_fenced(self, got: Claimed) -> Claimed:
+        fenced = {it.key: it for it in got.claims if self._fences.is_closed(text.tenant_of(it.key))}
+        back = [
+            Settlement(key, claim.fence, Action.RELEASE, delay=_FENCED_RETRY_US)
+            for key, claim in fenced.items()
+        ]
+        trouble = self._store.backlog.settle(self._options.queue, back).trouble if back else None
+        claims = [claim for claim in got.claims if claim.key not in fenced]
+        return got._replace(claims=claims, trouble=got.trouble or trouble)
+
+    def fence(self, tenant: str) -> None:
+        """Call off that tenant's batches. The handlers that run on can store nothing more."""
+        self.quick.end_all()
+        running, coroutines = self._runner.running, self._context.coroutines
+
+        def handler_of(leased: LeasedBatch) -> Handler:
+            def is_caller() -> bool:
+                is_its_thread = threading.current_thread().name == leased.thread
+                is_its_thread &= not leased.held.options.is_async  # or that has moved on
+                return is_its_thread or coroutines.calling_handler() is leased
+
+            return Handler(lambda: not leased.ended or leased in running, is_caller)
+
+        for leased in dict.fromkeys([*self.held.values(), *list(running)]):
+            if text.tenant_of(leased.claim.key) == tenant and (
+                leased in running or not leased.ended
+            ):
+                leased.excused = True
+                self._fences.silence(handler_of(leased))
+                leased.call_off()
 
     def acknowledge(self) -> None:
         """Tell the store what the quick runs have done. A claim does so too."""

@@ -15,6 +15,7 @@ from ...stores.contract.wakeups import LeasesRevoked, Missed, WakeUp, WorkReady
 from ..actor import Actor, Context
 from ..client.backlog.backlog import MAX_BATCH, claim_options
 from ..client.backlog.batches import START_WITHIN, ClaimOptions
+from ..client.connection.fences import Fence
 from ..client.connection.housekeeping import Housekeeping
 from ..client.connection.outage import Outage
 from ..runtime.reminder import Reminder
@@ -140,6 +141,7 @@ class BacklogWorker(Actor):
         self._work = context.kept(
             "work", lambda: _Work(context, self, self._options), close=self._close
         )
+        context.link.fences.join(context.name, context.post)
         context.tick_by_default(self.interval)
         self._work.running_keys.watchers.append(self._work.poke)
         self._stop_listening = context.link.wakeups.listen(self._hear)
@@ -157,6 +159,9 @@ class BacklogWorker(Actor):
                 work.askers.append((reply, claimed))
             if not error:
                 self.context.skip_idle_ticks()
+        elif isinstance(message, Fence):
+            work.leases.fence(message.tenant)
+            message.done.answer()
         elif isinstance(message, _Pass):
             work.reminder.taken()
             self._pass(claim=not (self.context.paused or self.context.is_stopping))
@@ -232,6 +237,7 @@ class BacklogWorker(Actor):
         if unsettled := sum(leased.ended for leased in leases.held.values()):
             context.abandon(f"{context.name}: {unsettled} batches whose outcome the store missed")
         leases.close()
+        context.link.fences.leave(context.name)
         if work.places:
             with work.running_keys.lock:
                 work.places.leave(work.runner)

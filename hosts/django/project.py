@@ -88,7 +88,7 @@ class ProjectOutbox(Outbox, OutboxCalls):
         return super()._time() if self._relays else CallTime.by(self._project.system.clock)
 
     def _headers(self) -> dict[str, str]:
-        return self._project.system._link.middleware.headers()
+        return self._project.system._link.headers()
 
 
 @attrs.define

@@ -142,6 +142,7 @@ class QueueCounts(NamedTuple):
 class Purged(NamedTuple):
     tasks: int
     claimed_ago: int | None  # of the newest lease that was revoked
+    kept: int = 0  # tasks that were done or cancelled
 
 
 class BacklogStore(Protocol):

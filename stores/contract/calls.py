@@ -24,12 +24,18 @@ class Parent(NamedTuple):
     slot: int
 
 
+class Recipient(NamedTuple):
+    """The spot that waits for a task."""
+
+    spot: str
+
+
 class CallTerms(NamedTuple):
     function: str
     keep: int  # once it is done or cancelled
     is_keyless: bool = False  # its key is our own
     given_id: str | None = None  # by its caller, as it is stored
-    reply: Parent | None = None  # lua/edit.lua looks for this name too
+    reply: Parent | Recipient | None = None  # lua/edit.lua looks for this name too
     version: int = VERSION
 
     def dump(self) -> str:
@@ -43,7 +49,7 @@ def load_terms(stored: str) -> CallTerms:
     try:
         data: Any = json.loads(stored)
         terms = CallTerms(**{name: data[name] for name in CallTerms._fields if name in data})
-        reply = terms.reply and Parent(*terms.reply)
+        reply = terms.reply and (Recipient if len(terms.reply) == 1 else Parent)._make(terms.reply)
         return terms._replace(function=str(terms.function), keep=int(terms.keep), reply=reply)
     except (TypeError, RecursionError, OverflowError):
         raise ValueError("the terms of its call are damaged") from None

@@ -16,7 +16,7 @@ END = "end"
 
 class Broadcast(NamedTuple):
     id: str
-    epoch: int  # in any other than the spot's, it adds only a `GAP`
+    epoch: int | None  # in any other than the spot's, it adds only a `GAP`. None is from outside.
     values: Sequence[str]
 
 

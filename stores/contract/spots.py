@@ -8,10 +8,12 @@ from enum import IntEnum
 from typing import NamedTuple, Protocol
 
 from . import text
+from .spot_data import Answer, LogWrite
 
 MAX_LETTERS = 10_000  # that a spot has in the store
 LETTERS_A_LOOK = 256
 
+ANY_TENANT = "\t"  # which no stored name is
 ASLEEP = "~"  # in place of an owner. Its news tells every node to `wake` what is due.
 
 _PARKED = "!"  # in front of an owner
@@ -81,6 +83,7 @@ class NewSpot(NamedTuple):
     letters: Sequence[str] = ()
     above: int = 0  # an epoch that it had elsewhere
     wake_in: int | None = None  # if it is `ASLEEP`, which it is only without letters
+    tenant: str = ""
 
 
 class SpotRecord(NamedTuple):
@@ -97,6 +100,7 @@ class SpotRecord(NamedTuple):
     state: str | None
     letters: Sequence[str]
     more: bool  # further letters may wait
+    tenant: str = ""
 
     @property
     def parking(self) -> Parking | None:
@@ -127,6 +131,8 @@ class Change(NamedTuple):
     note: str = ""
     type: str | None = None  # of its new state
     wake_in: int | None = None
+    logs: Sequence[LogWrite] | None = None  # with a `state` they are all that it has: others go
+    answers: Sequence[Answer] = ()
 
 
 class Posted(IntEnum):
@@ -134,12 +140,14 @@ class Posted(IntEnum):
     NO_SPOT = 1
     FULL = 2
     PARKED = 3  # and so not stored
+    OTHER_TENANT = 4
 
 
 class Posting(NamedTuple):
     id: str
     letter: str
     if_parked: bool = True  # without it, a spot that has a `Parking` doesn't get the letter
+    tenant: str = ANY_TENANT  # that the spot must have
 
 
 class Forwarding(NamedTuple):
@@ -226,8 +234,12 @@ class SpotStore(Protocol):
         """Make news of all that the boot owns."""
         ...
 
-    def page(self, partition: int, after: str | None, limit: int) -> list[str]:
-        """Ids, in the order of their bytes."""
+    def page(self, partition: int, after: str | None, limit: int, tenant: str = "") -> list[str]:
+        """Ids, in the order of their bytes: all, or those of a tenant other than the default."""
+        ...
+
+    def erase(self, partition: int, tenant: str) -> Iterator[int]:
+        """Delete that tenant's spots with all that they have, in steps. Each gives a count."""
         ...
 
 

@@ -24,6 +24,7 @@ from .nodes import NodeStore
 from .queues import QueueStore
 from .records import RecordStore
 from .relayed import RelayStore
+from .spot_data import SpotDataStore
 from .spots import SpotStore
 from .tasks import TaskStore
 from .timers import TimerStore
@@ -55,6 +56,8 @@ class Store(Protocol):
     def nodes(self) -> NodeStore: ...
     @property
     def spots(self) -> SpotStore: ...
+    @property
+    def spot_data(self) -> SpotDataStore: ...
     @property
     def feeds(self) -> FeedStore: ...
     @property

@@ -190,6 +190,16 @@ class OutboxTable:
         sql = change if retry else f"DELETE FROM {self.name}"
         return len(self._session.run(f"{sql} WHERE turn = {_REFUSED} {which} RETURNING id"))
 
+    def page(self, after: int) -> list[tuple[int, int, str]]:
+        """Each row's id, when it was made, and its call."""
+        sql = f"SELECT id, made_at, call FROM {self.name} WHERE id > {after} ORDER BY id LIMIT 100"
+        return self._session.run(sql)
+
+    def remove(self, rows: Sequence[tuple[int, int]]) -> int:
+        """By their ids and times, as SQLite gives a deleted row's id to another."""
+        which = " OR ".join(f"(id = {id} AND made_at = {made_at})" for id, made_at in rows)
+        return len(self._session.run(f"DELETE FROM {self.name} WHERE {which} RETURNING id"))
+
     def containing(self, text: str) -> list[tuple[str, str]]:
         """Each such call, and why it was refused. This reads the whole table."""
         position = "strpos" if self.dialect is POSTGRES else "instr"

@@ -15,6 +15,7 @@ from .queues import RedisQueues
 from .records import RedisRecords
 from .relayed import RedisRelayed
 from .server import Server
+from .spot_data import RedisSpotData
 from .spots import RedisSpots
 from .tasks import RedisTasks
 from .timers import RedisTimers
@@ -30,6 +31,7 @@ class RedisStore:
         self.tasks = RedisTasks(server)
         self.nodes = RedisNodes(server)
         self.spots = RedisSpots(server)
+        self.spot_data = RedisSpotData(server)
         self.feeds = RedisFeeds(server)
         self.records = RedisRecords(server)
         self.relayed = RedisRelayed(server)

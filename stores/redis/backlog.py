@@ -91,7 +91,7 @@ class RedisBacklog(EditedBacklog):
                 yield Purged(count, claimed_ago)
             for listing in (Listing.DEAD, Listing.KEPT):
                 while count := run("tasks", lane, "purge", queue, listing.value, prefix_of(scope)):
-                    yield Purged(count if listing is Listing.DEAD else 0, None)
+                    yield Purged(count, None) if listing is Listing.DEAD else Purged(0, None, count)
 
     def _groups(self, queue: str, items: Sequence[T], key: Callable[[T], str]) -> list[Sequence[T]]:
         return list(self._layout.by_lane(items, lambda item: (queue, key(item))).values())

@@ -26,6 +26,7 @@ _HARMLESS_ACTIONS = {
     "feeds": ("follow", "read"),
     "records": ("read", "spaces"),
     "spots": ("look", "holdings", "page"),
+    "spot_data": ("logs", "read", "answers", "having", "page"),
 }
 
 

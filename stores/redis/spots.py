@@ -1,7 +1,7 @@
 """Durable spots in Redis. Records cross as JSON, which costs less than as many arguments."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ...messages import StoreUnavailable
@@ -51,7 +51,7 @@ class RedisSpots:
 
     def look(self, wanted: Sequence[tuple[str, int | None]]) -> list[SpotRecord | None]:
         rows = json.loads(from_bytes(self._batch("look", wanted, LETTERS_A_LOOK)))
-        return [SpotRecord._make([*row[:9], row[10:], row[9]]) if row else None for row in rows]
+        return [SpotRecord._make([*row[:9], row[11:], *row[9:11]]) if row else None for row in rows]
 
     def news(self, partition: int, boot: str, limit: int) -> list[str]:
         return self._texts(partition, "news", boot, limit)
@@ -77,8 +77,12 @@ class RedisSpots:
     def remind(self, partition: int, boot: str) -> None:
         self._texts(partition, "remind", boot)
 
-    def page(self, partition: int, after: str | None, limit: int) -> list[str]:
-        return self._texts(partition, "page", "-" if after is None else f"({after}", limit)
+    def page(self, partition: int, after: str | None, limit: int, tenant: str = "") -> list[str]:
+        return self._texts(partition, "page", "-" if after is None else f"({after}", limit, tenant)
+
+    def erase(self, partition: int, tenant: str) -> Iterator[int]:
+        while count := self._server.run("spots", partition, "erase", tenant):
+            yield count
 
     def _batch(self, action: str, rows: Sequence[Sequence[Any]], *args: Any) -> Any:
         listed = json.dumps(rows, ensure_ascii=False, separators=(",", ":"))

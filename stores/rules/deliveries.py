@@ -15,7 +15,15 @@ from typing import NamedTuple
 from ...messages import StoreUnavailable
 from ..contract.backlog import NewTask
 from ..contract.relayed import Cancel, Numbered
-from ..contract.spots import MAX_LETTERS, Forwarded, Forwarding, Parking, Posted, Posting
+from ..contract.spots import (
+    ANY_TENANT,
+    MAX_LETTERS,
+    Forwarded,
+    Forwarding,
+    Parking,
+    Posted,
+    Posting,
+)
 from ..contract.timers import NewTimer
 
 STALE = "this delivery is stale, as its sender was frozen or the store's clock has jumped"
@@ -57,6 +65,7 @@ class Mailbox(NamedTuple):
     owner: str
     cursor: int
     last_letter: int  # or its cursor
+    tenant: str
 
     @property
     def room(self) -> int:
@@ -83,9 +92,11 @@ class PostPlan(_MailPlan):
         super().__init__(mailboxes)
         self.results = [self._add(*posting) for posting in postings]
 
-    def _add(self, id: str, letter: str, if_parked: bool) -> Posted:
+    def _add(self, id: str, letter: str, if_parked: bool, tenant: str) -> Posted:
         if (box := self._mailboxes.get(id)) is None:
             return Posted.NO_SPOT
+        if tenant not in (ANY_TENANT, box.tenant):
+            return Posted.OTHER_TENANT
         if not if_parked and Parking.of(box.owner):
             return Posted.PARKED
         if not box.room:

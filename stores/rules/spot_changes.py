@@ -34,6 +34,7 @@ class Plan:
         self.results: list[list[str] | None] = []
         self.to_delete: dict[int, Change] = {}  # by the place of its result, if no letter is unread
         self.saved: list[Saved] = []
+        self.with_data: list[Change] = []  # that have logs or answers
         self.retyped: dict[str, list[str]] = {}  # by their new type
         self.switched: dict[str, list[str]] = {}  # by their new owner
         self.alarms: list[tuple[str, int]] = []  # a spot that is asleep, and its `wake_in`
@@ -46,12 +47,14 @@ class Plan:
                 self.results.append(None)
 
     def _add(self, change: Change, record: Found) -> None:
-        id, _, write, verb, to, state, cursor, note, type, wake_in = change
+        id, _, write, verb, to, state, cursor, note, type, wake_in, logs, answers = change
         self.results.append([])
         if verb is Verb.DELETE:
             self.to_delete[len(self.results) - 1] = change
             return
         self.saved.append(Saved(id, write, to if verb is Verb.SAVE else "", note, cursor, state))
+        if logs is not None or answers:
+            self.with_data.append(change)
         has_mail = record.last_letter > max(cursor, record.cursor)
         if type not in (None, record.type):
             self.retyped.setdefault(type, []).append(id)
@@ -84,10 +87,10 @@ def record_from(rows: Sequence[Sequence[Any]]) -> SpotRecord | None:
     """For `SpotStore.look`. A spot has a row for each letter that is read, or one with none.
 
     A row is the id, the letter, and in a spot's first row the other fields of a `SpotRecord` up to
-    its `state`, and how many letters it has unread.
+    its `state`, how many letters it has unread, and its tenant.
     """
     if not rows:
         return None
-    id, _, *fields, unread = rows[0]
+    id, _, *fields, unread, tenant = rows[0]
     letters = [row[1] for row in rows if row[1] is not None]
-    return SpotRecord._make([id, *fields, letters, unread > len(letters)])
+    return SpotRecord._make([id, *fields, letters, unread > len(letters), tenant])

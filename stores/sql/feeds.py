@@ -48,7 +48,7 @@ class SqlFeeds:
             feeds, now = transaction.ask(_LOCK, ids=list(by_id)), transaction.now
             items, ends = list[dict[str, Any]](), list[dict[str, Any]]()
             for id, _, last, epoch in feeds.rows:
-                values = by_id[id].values if by_id[id].epoch == epoch else [GAP]
+                values = by_id[id].values if by_id[id].epoch in (None, epoch) else [GAP]
                 for number, body in enumerate(values, last + 1):
                     items.append({"spot": id, "number": number, "at": now, "body": to_bytes(body)})
                 ends.append({"spot": id, "last": last + len(values)})

@@ -65,4 +65,5 @@ def purge_queued(transaction: Transaction, scope: Scope) -> tuple[Purged, bool]:
 def purge_ended(transaction: Transaction, scope: Scope) -> tuple[Purged, bool]:
     condition, values = within(scope)
     rows = delete_step(transaction, "ended_tasks", _ENDED.format(condition), **values)
-    return Purged(sum(state == State.DEAD.value for _, state, _ in rows), None), bool(rows)
+    dead = sum(state == State.DEAD.value for _, state, _ in rows)
+    return Purged(dead, None, len(rows) - dead), bool(rows)

@@ -166,8 +166,10 @@ CREATE TABLE spot_records (
     note text NOT NULL DEFAULT '',
     cursor bigint NOT NULL DEFAULT 0,  -- the last letter that the checkpoint has seen
     wake_at bigint,  -- if its owner is `ASLEEP`; 0 once it has a letter
+    tenant text COLLATE "C" NOT NULL DEFAULT '',
     state bytea NOT NULL
 );
+CREATE INDEX spot_records_by_tenant ON spot_records (tenant, id) WHERE tenant > '';
 CREATE INDEX spot_records_by_owner ON spot_records (owner, type);
 CREATE INDEX spot_records_by_alarm ON spot_records (type, wake_at) WHERE wake_at IS NOT NULL;
 
@@ -175,6 +177,13 @@ CREATE INDEX spot_records_by_alarm ON spot_records (type, wake_at) WHERE wake_at
 CREATE TABLE IF NOT EXISTS last_epoch (epoch bigint PRIMARY KEY);
 
 CREATE TABLE spot_mail (spot text COLLATE "C", number bigint, body bytea NOT NULL, PRIMARY KEY (spot, number));
+
+-- See contract/spot_data.py. A log `has_litter` while items below its `first` are still to be deleted.
+CREATE TABLE spot_logs (spot text COLLATE "C", log text COLLATE "C", first bigint NOT NULL, has_litter bool NOT NULL DEFAULT false, PRIMARY KEY (spot, log));
+CREATE INDEX spot_logs_with_litter ON spot_logs (spot) WHERE has_litter;
+CREATE TABLE log_items (spot text COLLATE "C", log text COLLATE "C", number bigint, body bytea NOT NULL, PRIMARY KEY (spot, log, number));
+CREATE TABLE spot_answers (spot text COLLATE "C", digest text COLLATE "C", until bigint NOT NULL, body bytea NOT NULL, PRIMARY KEY (spot, digest));
+CREATE INDEX spot_answers_by_age ON spot_answers (until);
 
 -- The spots that a boot should look at.
 CREATE TABLE spot_news (boot text COLLATE "C", spot text COLLATE "C", PRIMARY KEY (boot, spot));

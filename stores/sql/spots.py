@@ -2,7 +2,7 @@
 
 import zlib
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ..contract.spots import (
@@ -19,13 +19,14 @@ from ..contract.spots import (
     Verb,
     Woken,
 )
-from ..contract.steps import ROWS_A_STEP
+from ..contract.steps import ROW_BYTES, ROWS_A_STEP, in_steps
 from ..contract.text import to_bytes
 from ..contract.wakeups import SpotNews
 from ..rules.deliveries import ForwardPlan, Mailbox, PostPlan
 from ..rules.spot_changes import Found, Plan, record_from
 from .queries import AT_PLACES, SKIP_LOCKED
 from .relayed import lock_receipts, raise_receipts
+from .spot_data import remove_data, remove_litter, write_data
 from .transaction import Answer, Database, Step, Transaction
 
 _EPOCHS = "epochs"  # a lock, so that no spot is made while one of its id is being deleted
@@ -45,7 +46,7 @@ SELECT id, type, owner, epoch, write, offer, cursor, coalesce({_LAST_LETTER}, 0)
 FROM spot_records WHERE {_LISTED}
 """
 _MAILBOXES = f"""
-SELECT id, owner, cursor, coalesce({_LAST_LETTER}, cursor) FROM spot_records WHERE {_LISTED}
+SELECT id, owner, cursor, coalesce({_LAST_LETTER}, cursor), tenant FROM spot_records WHERE {_LISTED}
 """
 # As `record_from` takes them. `last` is below 0 where the state is wanted.
 _READ = "greatest(%(last)s, cursor)"
@@ -53,7 +54,8 @@ _IS_FIRST = f"coalesce(number = {_READ} + 1, true)"
 _LOOK = f"""
 SELECT id, body, type, owner, epoch, write, offer, note, cursor,
        CASE WHEN %(last)s < 0 AND {_IS_FIRST} THEN state END AS state,
-       CASE WHEN {_IS_FIRST} THEN coalesce({_LAST_LETTER}, cursor) - {_READ} END AS unread
+       CASE WHEN {_IS_FIRST} THEN coalesce({_LAST_LETTER}, cursor) - {_READ} END AS unread,
+       tenant
 FROM spot_records LEFT JOIN spot_mail
     ON spot = id AND number > {_READ} AND number <= {_READ} + {LETTERS_A_LOOK}
 WHERE id = %(id)s
@@ -83,6 +85,12 @@ _COUNT = "ON CONFLICT (owner, type) DO UPDATE SET spots = spot_counts.spots + ex
 _HELD = """
 SELECT id FROM spot_records WHERE owner = %(owner)s AND type = %(type)s
 ORDER BY owner, type LIMIT %(limit)s
+"""
+
+_OF_TENANT = "tenant > '' AND tenant = %(tenant)s"
+_TO_ERASE = f"""
+SELECT id, owner, type, epoch, coalesce({_LAST_LETTER}, cursor) - cursor FROM spot_records
+WHERE {_OF_TENANT} ORDER BY tenant, id LIMIT 100 FOR UPDATE
 """
 
 Counts = Counter[tuple[str, str]]  # by owner and type
@@ -199,15 +207,23 @@ class SqlSpots:
     def remind(self, partition: int, boot: str) -> None:
         self._database.write(lambda transaction: transaction.ask(_REMIND, boot=boot), sync=False)
 
-    def page(self, partition: int, after: str | None, limit: int) -> list[str]:
+    def page(self, partition: int, after: str | None, limit: int, tenant: str = "") -> list[str]:
         beyond = "true" if after is None else "id > %(after)s"
-        sql = f"SELECT id FROM spot_records WHERE {beyond} ORDER BY id LIMIT %(limit)s"
-        return self._database.read(lambda tx: tx.ask(sql, after=after, limit=limit).column)
+        rest = f"{_OF_TENANT} AND {beyond} ORDER BY tenant," if tenant else f"{beyond} ORDER BY"
+        sql = f"SELECT id FROM spot_records WHERE {rest} id LIMIT %(limit)s"
+        values = {"after": after, "limit": limit, "tenant": tenant}
+        return self._database.read(lambda transaction: transaction.ask(sql, **values).column)
+
+    def erase(self, partition: int, tenant: str) -> Iterator[int]:
+        while count := self._database.write(lambda transaction: _erase(transaction, tenant)):
+            yield count
+        while self._database.write(remove_litter):
+            yield 0
 
 
 def _row_of(transaction: Transaction, spot: NewSpot, epoch: int) -> dict[str, Any]:
     wake_at = None if spot.wake_in is None else transaction.now + spot.wake_in
-    names = {"id": spot.id, "type": spot.type, "owner": spot.owner}
+    names = {"id": spot.id, "type": spot.type, "owner": spot.owner, "tenant": spot.tenant}
     return names | {"state": to_bytes(spot.state), "epoch": epoch, "wake_at": wake_at}
 
 
@@ -223,6 +239,7 @@ def _change(transaction: Transaction, changes: Sequence[Change]) -> list[list[st
         plan.results[index] = _delete(transaction, change)
         counts[records[change.id].owner, types[change.id]] -= not plan.results[index]
     _save(transaction, plan, records)
+    write_data(transaction, plan.with_data)
     for type, its_ids in plan.retyped.items():
         transaction.ask(
             f"UPDATE spot_records SET type = %(type)s WHERE {_LISTED}", type=type, ids=its_ids
@@ -262,10 +279,30 @@ def _delete(transaction: Transaction, change: Change) -> list[str]:
     id = change.id
     if unread := transaction.ask_step(_UNREAD, Step(["body"]), id=id, cursor=change.cursor):
         return [body for (body,) in unread]
-    transaction.ask("DELETE FROM spot_records WHERE id = %(id)s", id=id)
-    transaction.ask("DELETE FROM spot_mail WHERE spot = %(id)s", id=id)
-    transaction.ask("UPDATE last_epoch SET epoch = %(it)s WHERE epoch < %(it)s", it=change.epoch)
+    _remove(transaction, [id], change.epoch)
     return []
+
+
+def _erase(transaction: Transaction, tenant: str) -> int:
+    transaction.lock(_EPOCHS)
+    found = transaction.ask(_TO_ERASE, tenant=tenant).rows
+    if rows := next(in_steps(found, lambda row: row[-1] * ROW_BYTES), None):
+        ids = [row[0] for row in rows]
+        _remove(transaction, ids, max(row[3] for row in rows))
+        for table in ("spot_feeds", "feed_items"):
+            transaction.ask(f"DELETE FROM {table} WHERE spot = ANY(%(ids)s::text[])", ids=ids)
+        counts = Counts()
+        counts.subtract((owner, type) for _, owner, type, *_ in rows)
+        _tell(transaction, ((owner, id) for id, owner, *_ in rows))
+        _count(transaction, counts)
+    return len(rows or ())
+
+
+def _remove(transaction: Transaction, ids: list[str], epoch: int) -> None:
+    transaction.ask(f"DELETE FROM spot_records WHERE {_LISTED}", ids=ids)
+    transaction.ask("DELETE FROM spot_mail WHERE spot = ANY(%(ids)s::text[])", ids=ids)
+    transaction.ask("UPDATE last_epoch SET epoch = %(it)s WHERE epoch < %(it)s", it=epoch)
+    remove_data(transaction, ids)
 
 
 def _lock(transaction: Transaction, ids: list[str]) -> Answer:

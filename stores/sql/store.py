@@ -9,6 +9,7 @@ from .nodes import SqlNodes
 from .queues import SqlQueues
 from .records import SqlRecords
 from .relayed import SetTimers, SqlRelayed
+from .spot_data import SqlSpotData
 from .spots import SqlSpots
 from .transaction import Database, HotStatements
 
@@ -18,6 +19,7 @@ class SqlStore:
         self.queues = SqlQueues(database)
         self.nodes = SqlNodes(database)
         self.spots = SqlSpots(database)
+        self.spot_data = SqlSpotData(database)
         self.feeds = SqlFeeds(database)
         self.records = SqlRecords(database)
         self.names = SqlNames(database)

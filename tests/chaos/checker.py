@@ -299,6 +299,20 @@ def check_payments(run):
     return {"payments": sum(map(len, made.values()))}
 
 
+def check_talks(run):
+    logs, answers = {id: items for _, _, id, items in run.events["talk"]}, {}
+    for id, items in logs.items():
+        said, echoes = (Counter(n for word, n in items if word == it) for it in ("said", "echo"))
+        run.require(set(said.values()) <= {1}, "a message id counts once", id, said.most_common(1))
+        run.require(echoes == said, "a task's reply comes once", id, echoes - said, said - echoes)
+    for _, _, id, number, (index, epoch) in run.events["talk answered"] if logs else ():
+        first = answers.setdefault(number, (index, epoch))
+        run.require(first == (index, epoch), "a repeat gets the first answer", id, number)
+        item = [list(each) for each in logs[id][index : index + 1]]
+        run.require(item == [["said", number]], "a log keeps what was answered", id, number)
+    return {"log items": sum(map(len, logs.values()))}
+
+
 def check_rows_and_files(run):
     events = run.events
     rows = {id for _, _, start, stop in events["rows"] for id in range(start, stop)}
@@ -334,7 +348,7 @@ def check_cluster(run):
     run.require(events["drained"][0][2], "everything drains")
     run.require(not events["error"], "only known errors come", events["error"])
     figures = check_work(run) | check_jobs(run) | check_ticks(run) | check_mail(run)
-    figures |= check_what_spots_said(run) | check_payments(run)
+    figures |= check_what_spots_said(run) | check_payments(run) | check_talks(run)
     return figures | check_calls(run) | check_flows(run)
 
 

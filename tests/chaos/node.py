@@ -25,7 +25,7 @@ from tickwright.actors import (
 from tickwright.messages import DeadLetter, Shutdown, StoreFailed
 from tickwright.stores import Folder, Shape, SqliteTable
 
-from . import bank, calls, flows, jobs, power
+from . import bank, calls, flows, jobs, power, talks
 from .common import LEASE, Room, log
 
 stopping = threading.Event()
@@ -112,7 +112,7 @@ def main(store, name, skew, *planted):
         system.spawn(OutboxRelay(Outbox(Path("outbox.url").read_text()), interval=0.1))
         system.spawn(BacklogWorker("relayed", work_async, **limits))
         system.spawn(BacklogWorker("jobs", jobs.handler(log, lambda: time.sleep(0.03)), **limits))
-        functions = [*calls.functions(log, lambda: time.sleep(0.03)), calls.in_a_child]
+        functions = [*calls.functions(log, lambda: time.sleep(0.03)), calls.in_a_child, talks.echo]
         functions += flows.functions(
             log,
             lambda: time.sleep(0.01),
@@ -123,7 +123,7 @@ def main(store, name, skew, *planted):
         system.spawn(BacklogWorker("gone", announced, **limits))
         system.spawn(TtlExpirer([shape], interval=1, batch=500))
         system.spawn(CaptureSweeper(inbox, idle_after=0, attempts=20), tick=0.5)
-        types = [Room, bank.NewWallet if os.path.exists("deployed") else bank.Wallet]
+        types = [Room, talks.Talk, bank.NewWallet if os.path.exists("deployed") else bank.Wallet]
         options = {"checkpoint": 0.5, "lease": LEASE, "sleep_after": 0.4, "rebalance": True}
         system.spawn(SpotHost(types, durable=True, **options))
         log("up", name, float(skew))

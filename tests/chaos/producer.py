@@ -25,7 +25,7 @@ from tickwright.messages import (
     Timer,
 )
 
-from . import bank, calls, flows, power, rooms
+from . import bank, calls, flows, power, rooms, talks
 from . import jobs as steered
 from .common import ROOMS, log
 
@@ -159,6 +159,11 @@ def mail(system):
         rooms.send(system, ROOMS[number // 2 % len(ROOMS)], number, attempt, log, timeout=0.2)
 
 
+def talking(system):
+    for number in rounds(0.2):
+        talks.say(system, number, attempt, log, timeout=0.5)
+
+
 def declarations(system):
     """Each lists one timer of the one before, and one new."""
     for number in rounds(0.5):
@@ -218,6 +223,7 @@ def main(store, rate):
             (ordered, system),
             (mail, system),
             (payments, system),
+            (talking, system),
             (declarations, system),
             (rows_and_files,),
             (transactions,),

@@ -21,7 +21,7 @@ from servers import Cluster, Postgres, Proxy, Redis
 from tickwright.actors import ActorSystem, Outbox
 from tickwright.messages import StoreUnavailable
 
-from . import bank, calls, checker, faults, flows, jobs
+from . import bank, calls, checker, faults, flows, jobs, talks
 from .common import ROOMS, Room, log
 
 # The store removes these by itself, or they are the queues' settings.
@@ -200,6 +200,8 @@ class World(contextlib.ExitStack):
         if not self.planted:  # a bug may leave a wallet that never answers
             self.wait(lambda: bank.is_settled(client, 30))
             bank.take_stock(client, self.log, 30)
+            self.wait(lambda: talks.is_settled(client, 30))
+            talks.take_stock(client, self.log, 30)
         jobs.take_stock(client, self.log)
         calls.take_stock(client, self.log, [number for (number,) in self.logged("call")])
         flows.take_stock(client, self.log, sorted(numbers))
@@ -220,6 +222,7 @@ class World(contextlib.ExitStack):
             self.app.execute("DELETE FROM rows")
         for room in ROOMS + bank.WALLETS:
             client.spots.stop(room)
+        client.erase(tenant="talker")
         client.backlog.discard("work")
         forget_declared_group(client, "chaos")
         for tenant in jobs.TENANTS:

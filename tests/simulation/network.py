@@ -85,7 +85,7 @@ class Connection:
         self.partition = network.store.partition
         for name in ("timers", "backlog", "queues", "tasks", "nodes", "spots", "records", "names"):
             setattr(self, name, _Part(self, name))
-        self.journals = _Part(self, "journals")
+        self.journals, self.spot_data = _Part(self, "journals"), _Part(self, "spot_data")
         self.relayed, self.feeds = _Part(self, "relayed"), _Part(self, "feeds")
         self._boot = None  # of its host of spots
         network.connections.append(self)

@@ -1,7 +1,7 @@
 """The application that the simulated nodes run. It logs what the chaos run's nodes do."""
 
 import attrs
-from chaos import bank, calls, flows, jobs
+from chaos import bank, calls, flows, jobs, talks
 from chaos.rooms import BaseRoom
 
 from tickwright.actors import (
@@ -125,11 +125,14 @@ class Node:
                     self.log, self.maybe_take_time, lambda: self.process.new_id(6), is_new=is_new
                 )
                 system.spawn(TaskWorker(functions, concurrency=2, lease=LEASE))
+            if self.world.has_talks:
+                system.spawn(TaskWorker([talks.echo], concurrency=2, lease=LEASE))
             if self.world.has_outbox:
                 system.spawn(OutboxRelay(SimulatedOutbox(system), interval=0.3))
                 system.spawn(BacklogWorker("relayed", self._work, concurrency=2, **limits))
             world = self.world
             types = [Room, bank.NewWallet if world.loop.seconds > world.deploy_at else bank.Wallet]
+            types.append(talks.Talk)
             system.spawn(
                 SpotHost(types, durable=True, resources=self, lease=LEASE, **world.spot_options)
             )

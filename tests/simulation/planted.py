@@ -6,7 +6,7 @@ from tickwright.actors.client.connection import node_lease
 from tickwright.actors.client.workflows import children, outside
 from tickwright.actors.runtime.execution.pool import Pool
 from tickwright.actors.runtime.execution.shortages import Shortages
-from tickwright.actors.spots.durable import held, keeper, life, outgoing, signals
+from tickwright.actors.spots.durable import answers, handlers, held, keeper, life, outgoing, signals
 from tickwright.actors.spots.durable.rewinds import Rewinds
 from tickwright.actors.spots.durable.spot import DurableSpot
 from tickwright.actors.worker.runner import Runner
@@ -175,6 +175,21 @@ def children_without_receipts():
     children._sender = lambda token: f"gather\t{next(senders)}"
 
 
+def answers_never_stored():
+    answers.Answers.up_to = lambda self, cursor: []
+
+
+def replies_never_ticked_off():
+    finish = handlers._task_finished
+
+    def finish_and_go_on_waiting(spot, outcome):
+        finished = finish(spot, outcome)
+        spot.outgoing.awaited[outcome.task] = "echo"
+        return finished
+
+    handlers._task_finished = finish_and_go_on_waiting
+
+
 PLANTED = {
     fault.__name__: fault
     for fault in (
@@ -200,5 +215,7 @@ PLANTED = {
         news_missed_while_running,
         signals_without_their_ids,
         children_without_receipts,
+        answers_never_stored,
+        replies_never_ticked_off,
     )
 }

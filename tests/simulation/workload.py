@@ -1,6 +1,6 @@
 """What the producer and the operator do. Each function makes one round of its calls."""
 
-from chaos import bank, calls, flows, jobs, rooms
+from chaos import bank, calls, flows, jobs, rooms, talks
 
 from tickwright.messages import (
     ActorNotFound,
@@ -131,8 +131,12 @@ def payments(world, number):
     bank.pay(world.client, number, attempt)
 
 
+def talking(world, number):
+    talks.say(world.client, number, attempt, world.note, world.random.choice([0.005, 0.1, 1]))
+
+
 def moves(world, number):
-    ids = world.rooms + bank.WALLETS * world.has_bank
+    ids = world.rooms + bank.WALLETS * world.has_bank + talks.TALKS * world.has_talks
     room, target = world.random.choice(ids), world.random.choice([None, *world.nodes])
     if owner := attempt(world.client.spots.locate, room)[1]:
         timeout = world.random.choice([0.001, 0.02, 0.3, 2])
@@ -145,6 +149,6 @@ def drain(world, node):
 
 
 WORK = (timers, changes, ordered, poison, mail, mail, moves, job, job, job, pauses, transactions)
-WORK += (payments, payments, functions, functions, workflows, workflows)
+WORK += (payments, payments, functions, functions, workflows, workflows, talking, talking)
 # Of these, the checker can tell what a store may have lost that has lost confirmed calls.
 WORK_BESIDE_A_STANDBY = (timers, ordered, mail, mail, mail, moves)

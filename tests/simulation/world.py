@@ -5,7 +5,7 @@ import logging
 import random
 import reprlib
 
-from chaos import bank, calls, checker, flows, jobs
+from chaos import bank, calls, checker, flows, jobs, talks
 
 from tickwright.messages import ActorFailed, Event
 
@@ -50,6 +50,7 @@ class World(logging.Handler):
         self.has_outbox = workload.transactions in self._work
         self.has_functions = workload.functions in self._work
         self.has_workflows = workload.workflows in self._work
+        self.has_talks = workload.talking in self._work
         self.has_bank = workload.payments in self._work
         self.outbox = SimulatedOutbox(self.inspector)
         self.network.app.execute(self.outbox.ddl)
@@ -155,6 +156,9 @@ class World(logging.Handler):
         if self.has_bank:
             self._wait(lambda: bank.is_settled(system, 90))
             bank.take_stock(system, self.note, 90)
+        if self.has_talks:
+            self._wait(lambda: talks.is_settled(system, 90))
+            talks.take_stock(system, self.note, 90)
         jobs.take_stock(system, self.note)
         numbers = [record[3] for record in self.history if record[2] == "call"]
         calls.take_stock(system, self.note, numbers)

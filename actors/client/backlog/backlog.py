@@ -103,7 +103,7 @@ class Backlog(QueueCalls, TaskCalls, DeadLetterCalls):
             headers=headers,
         )
         task_id, checked = checked_entry(
-            entry, self._scheduler.new_id(ID_BYTES), self._link.middleware.headers()
+            entry, self._scheduler.new_id(ID_BYTES), self._link.headers()
         )
         await self._calls.merged(_publish, checked, size_of(checked))
         return task_id
@@ -115,7 +115,7 @@ class Backlog(QueueCalls, TaskCalls, DeadLetterCalls):
         They are checked 5,000 at a time and stored in steps, so an error may leave some stored.
         """
         ids: list[str] = []
-        rest, headers = checks.several("entries", entries), self._link.middleware.headers()
+        rest, headers = checks.several("entries", entries), self._link.headers()
 
         def publish(store: Store, some: list[Entry]) -> Iterator[None]:
             # One call for the randomness of all, as each call lets go of the GIL.

@@ -32,12 +32,13 @@ class Address(NamedTuple):
         return cls(queue, tenant, None, given_id) if given_id else cls(queue, tenant, key, id)
 
     @classmethod
-    def given(cls, id: str, queue: str | None, tenant: str) -> "Address":
+    def given(cls, id: str, queue: str | None, tenant: str, inherited: str = "") -> "Address":
         """From the arguments of `ActorSystem.task`."""
         if queue is None and not tenant and (found := cls._parse(checks.instance("id", id, str))):
             return found
         where = text.stored_name("queue", "default" if queue is None else queue)
-        return cls(where, text.stored_name("tenant", tenant), None, text.stored_name("id", id))
+        its_tenant = text.stored_name("tenant", tenant or inherited)
+        return cls(where, its_tenant, None, text.stored_name("id", id))
 
     @classmethod
     def _parse(cls, given: str) -> "Address | None":

@@ -11,7 +11,7 @@ from ....messages import InvalidType, InvalidValue, checks
 from ....messages.checks import Duration
 from ....messages.instants import to_us
 from ....stores.contract import text
-from ....stores.contract.calls import OWN_KEY, CallTerms, NewCall, Parent, with_terms
+from ....stores.contract.calls import OWN_KEY, CallTerms, NewCall, Parent, Recipient, with_terms
 from ....stores.contract.timers import LAST_US
 from ....stores.rules.cron import next_after, stored_cron
 from ..values.arguments import checked_priority, micros
@@ -130,7 +130,7 @@ def new_call(
     options: Mapping[str, Any],
     new_id: str,
     added: Mapping[str, str],
-    reply: Parent | None = None,
+    reply: Parent | Recipient | None = None,
 ) -> NewCall:
     """`options` are `EnqueueOptions`, and `added` the middleware's headers."""
     for unknown in options.keys() - EnqueueOptions.__optional_keys__:

@@ -109,6 +109,14 @@ def declared_timers(store: Store, prefix: str) -> Iterator[tuple[str, StoredTime
                 yield space.removeprefix(_GROUPS), timer
 
 
+def forget_declared(store: Store, tenant: str) -> Iterator[None]:
+    """The records of that tenant's timers, a group at a time."""
+    for space in store.records.spaces(_GROUPS):
+        if names := [it for it in store.records.read(space) if it.split("\t")[1:2] == [tenant]]:
+            _write(store, space, dict.fromkeys(names))
+        yield
+
+
 def _replace(
     store: Store, group: str, timers: list[NewTimer], digests: Mapping[str, str], *, anew: bool
 ) -> Iterator[None]:

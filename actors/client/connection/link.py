@@ -8,6 +8,7 @@ from ...runtime.time.clock import Clock
 from ...runtime.waiting.scheduler import Scheduler
 from .calls import StoreCalls
 from .declarations import Declarations
+from .fences import Fences
 from .messenger import Messenger
 from .node_lease import NodeLease
 from .wakeups import WakeUps
@@ -31,6 +32,7 @@ class StoreLink:
         self.wakeups = WakeUps(clock, lambda: self.store.listen())
         self.calls = StoreCalls(url, clock, scheduler, open_store, self.wakeups.deliver)
         self.declarations = Declarations(scheduler)
+        self.fences = Fences(clock)
         self.messenger = Messenger(self.calls, self.wakeups, scheduler)
         self.watches = Watches(self.calls, self.wakeups, self.messenger, scheduler, clock)
 
@@ -39,12 +41,19 @@ class StoreLink:
         """For an actor, whose thread may block."""
         return self.calls.store
 
+    def headers(self) -> dict[str, str]:
+        """The middleware's, for a caller that is about to store work. Raises if it may not."""
+        if self.fences.handlers:
+            self.fences.check_caller()
+        return self.middleware.headers()
+
     def reset(self) -> None:
         """In a forked child: use nothing of the parent's, and close nothing of it either."""
         self.wakeups.reset()
         self.calls.reset()
         self.messenger.reset()
         self.watches.reset()
+        self.fences.reset()
 
     def close(self) -> list[str]:
         """Returns the calls that are still running."""

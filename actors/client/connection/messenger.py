@@ -6,7 +6,7 @@ import logging
 import re
 from collections.abc import Callable, Iterable, Mapping
 from enum import StrEnum
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import attrs
 
@@ -16,16 +16,18 @@ from ....messages import (
     InvalidType,
     InvalidValue,
     Refused,
+    RemoteCall,
+    SendToSpot,
     StoreError,
     TickwrightError,
     checks,
 )
 from ....messages.locks import new_lock
+from ....messages.questions import result_type_of
 from ....stores.contract import text
 from ....stores.contract.wakeups import BoxFilled, Missed, WakeUp
 from ....stores.migrations.contents import with_plain_headers
 from ...runtime.execution.serial import SerialJob
-from ...runtime.mail.events import describe
 from ...runtime.waiting.scheduler import Scheduler
 from ...runtime.waiting.waits import Reply
 from ..values.record_classes import is_record, members
@@ -38,8 +40,11 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("tickwright")
 
+MESSAGE_ID = "message_id"
+
 _POLL = 0.25  # seconds, for an answer whose wake-up was missed
 _FROM_SPOT = -1  # as the number of a letter, which nobody waits to have answered
+_LARGE = 16 * text.MAX_PAYLOAD_BYTES  # for a captured spot, and for a task's result
 _TIME = re.compile(r"([0-9]{1,18}) ")
 _ERRORS = {
     kind.__name__: kind
@@ -53,10 +58,14 @@ class Kind(StrEnum):
     MESSAGE = "message"
     PING = "ping"  # answered once the spot has started
     STOP = "stop"
+    OUTCOME = "outcome"  # of a task
     # To a node
     CONTROL = "control"
+    FENCE = "fence"  # a tenant, which is being erased
+    UNFENCE = "unfence"
     # To an asker
     ANSWER = "answer"
+    RESULT = "result"  # of a `RemoteCall`, by its annotation
     REFUSED = "refused"
     OUR_ERROR = "ours"
     HANDLER_ERROR = "raised"
@@ -85,21 +94,27 @@ class Envelope(NamedTuple):
     start: Start | None = None
     headers: Mapping[str, str] | None = None
     sent_at: int = 0  # of a letter, in microseconds since 1970 by its sender's clock
+    message_id: str = ""  # its digest
+    tenant: str = ""  # that a spot has sent it as
 
     @classmethod
     def from_spot(
-        cls, content: Any, start: Start | None, headers: Mapping[str, str], sent_at: int
+        cls, content: Any, start: Start | None, headers: Mapping[str, str], now: int, tenant: str
     ) -> "Envelope":
-        return cls(Kind.MESSAGE, "", _FROM_SPOT, content, start, headers, sent_at)
+        return cls(Kind.MESSAGE, "", _FROM_SPOT, content, start, headers, now, tenant=tenant)
 
     @property
     def is_from_spot(self) -> bool:
         return self.number == _FROM_SPOT
 
-    def dump(self) -> str:
-        body = json.dumps(self[:5] if self.start else self[:4], separators=(",", ":"))
-        if len(body) > text.MAX_PAYLOAD_BYTES:
-            raise InvalidValue("the message is over 1 MiB as JSON")
+    def dump(self, *, is_large: bool = False) -> str:
+        fields: tuple[Any, ...] = self[:5] if self.start else self[:4]
+        if self.message_id or self.tenant:
+            rare = {MESSAGE_ID: self.message_id, "tenant": self.tenant}
+            fields = (*self[:5], {name: value for name, value in rare.items() if value})
+        body = json.dumps(fields, separators=(",", ":"))
+        if len(body) > (most := _LARGE if is_large else text.MAX_PAYLOAD_BYTES):
+            raise InvalidValue(f"the message is over {most >> 20} MiB as JSON")
         time = f"{self.sent_at} " if self.sent_at > 0 else ""
         return time + text.with_headers(body, None, self.headers)
 
@@ -110,7 +125,8 @@ class Envelope(NamedTuple):
             (kind, box, number, content, *rest), headers = text.load_content(
                 with_plain_headers(body)
             )
-            start = Start(str(rest[0][0]), str(rest[0][1])) if rest else None
+            start = Start(str(rest[0][0]), str(rest[0][1])) if rest and rest[0] else None
+            rare: dict[str, Any] = dict(rest[1]) if len(rest) > 1 else {}
             return cls(
                 Kind(str(kind)),
                 text.stored_name("box", box),
@@ -119,6 +135,8 @@ class Envelope(NamedTuple):
                 start,
                 headers,
                 sent_at,
+                str(rare.get(MESSAGE_ID, "")),
+                str(rare.get("tenant", "")),
             )
         except (ValueError, TypeError, LookupError):
             return cls(Kind.UNKNOWN, "", 0, None)
@@ -148,6 +166,7 @@ class Messenger:
         self.box = self._scheduler.new_id(8)
         self._collecting = SerialJob("collecting answers", self._calls.background, self._collect)
         self._waiting: dict[int, Reply] = {}
+        self._result_types: dict[int, Any] = {}  # of those that wait for a `RemoteCall`
         self._listening = False
         self._lock = new_lock()
 
@@ -186,6 +205,12 @@ class Messenger:
         except Exception as error:
             raise InvalidType(f"this can't cross nodes: {self.codec.explain(error)}") from error
 
+    def pack_broadcast(self, value: object) -> str:
+        packed = json.dumps(self.pack(value), separators=(",", ":"))
+        if len(packed) > text.MAX_PAYLOAD_BYTES:
+            raise InvalidValue("the value is over 1 MiB as JSON")
+        return packed
+
     def unpack(self, data: Any) -> Any:
         codec = self.codec
         try:
@@ -206,14 +231,19 @@ class Messenger:
         if not listening:
             self._wakeups.listen(self._hear)
 
-    def envelope(self, kind: Kind, content: Any, reply: Reply | None) -> Envelope:
-        """Its answer, when that comes, goes to `reply`."""
+    def envelope(
+        self, kind: Kind, content: Any, reply: Reply | None, message: object = None
+    ) -> Envelope:
+        """Its answer, when that comes, goes to `reply`. The `content` holds the `message`."""
         if reply is None:
             return Envelope(kind, "", 0, content)
         self.listen()
         number = next(self._numbers)
         self._waiting[number] = reply
         reply.watch(lambda: self._waiting.pop(number, None))
+        if result_type := _result_type(message):
+            self._result_types[number] = result_type
+            reply.watch(lambda: self._result_types.pop(number, None))
         return Envelope(kind, self.box, number, content)
 
     async def wait(self, reply: Reply, timeout: float | None, whom: str) -> Any:
@@ -231,23 +261,34 @@ class Messenger:
         """The one who waits, if the ask is this system's own."""
         return self._waiting.get(asked.number) if asked.box == self.box else None
 
-    def answer(self, asked: Envelope, outcome: Reply, *, by_handler: bool) -> str | None:
+    def answer_for(
+        self, message: object, result: object, error: BaseException | None, *, by_handler: bool
+    ) -> Envelope:
+        """Raises if the `result` can't cross nodes. One that is an `Envelope` was made before."""
+        if isinstance(error, Refused):
+            return Envelope(Kind.REFUSED, "", 0, self.pack([error.reason, error.data]))
+        if error is not None:
+            ours = not by_handler and _ERRORS.get(type(error).__name__) is type(error)
+            kind = Kind.OUR_ERROR if ours else Kind.HANDLER_ERROR
+            return Envelope(kind, "", 0, describe_raised(error))
+        if type(result) is Envelope:
+            return result
+        if result_type := _result_type(message):
+            return Envelope(Kind.RESULT, "", 0, result_type.encode(result))
+        return Envelope(Kind.ANSWER, "", 0, self.pack(result))
+
+    def answer(
+        self, asked: Envelope, outcome: Reply, *, by_handler: bool, message: object = None
+    ) -> str | None:
         """What to send to the asker's box. None if the asker is here, and has been answered."""
         error = outcome.error
         try:
-            if error is None:
-                answer = Envelope(Kind.ANSWER, "", asked.number, self.pack(outcome.result()))
-            elif isinstance(error, Refused):
-                answer = Envelope(
-                    Kind.REFUSED, "", asked.number, self.pack([error.reason, error.data])
-                )
-            else:
-                ours = not by_handler and _ERRORS.get(type(error).__name__) is type(error)
-                kind = Kind.OUR_ERROR if ours else Kind.HANDLER_ERROR
-                answer = Envelope(kind, "", asked.number, describe_raised(error))
-            body = answer.dump()
+            result = outcome.result() if error is None else None
+            answer = self.answer_for(message, result, error, by_handler=by_handler)
+            answer = answer._replace(number=asked.number)
+            body = answer.dump(is_large=asked.kind is Kind.CONTROL)
         except TickwrightError as problem:
-            answer = Envelope(Kind.HANDLER_ERROR, "", asked.number, describe(problem))
+            answer = failure_of(problem)._replace(number=asked.number)
             body = answer.dump()
         if asked.box != self.box:
             return body
@@ -267,7 +308,7 @@ class Messenger:
         if more:
             self.collect()
         for envelope in map(Envelope.load, bodies):
-            if envelope.kind is Kind.CONTROL and self.on_control:
+            if envelope.kind in (Kind.CONTROL, Kind.FENCE, Kind.UNFENCE) and self.on_control:
                 self.on_control(envelope)
             elif reply := self._waiting.get(envelope.number):
                 self._resolve(reply, envelope)
@@ -276,6 +317,9 @@ class Messenger:
         try:
             if answer.kind is Kind.ANSWER:
                 reply.answer(self.unpack(answer.content))
+            elif answer.kind is Kind.RESULT:
+                known = self._result_types.get(answer.number)
+                reply.answer(known.decode(answer.content) if known else answer.content)
             elif answer.kind is Kind.REFUSED:
                 reply.fail(Refused(*self.unpack(answer.content)))
             elif answer.kind is Kind.OUR_ERROR and answer.content[0] in _ERRORS:
@@ -284,6 +328,16 @@ class Messenger:
                 reply.fail(raised_elsewhere(*answer.content))
         except Exception as error:
             reply.fail(error)
+
+
+def failure_of(problem: TickwrightError) -> Envelope:
+    """In place of an answer that can't cross nodes."""
+    return Envelope(Kind.HANDLER_ERROR, "", 0, describe_raised(problem))
+
+
+def _result_type(message: Any) -> Any:
+    call = message.message if type(message) is SendToSpot else message
+    return result_type_of(cast("Any", call)) if type(call) is RemoteCall else None
 
 
 def by_name(classes: Iterable[Any]) -> dict[str, type]:

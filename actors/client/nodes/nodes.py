@@ -3,30 +3,30 @@
 import builtins
 import logging
 from collections import Counter
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Coroutine
+from typing import Any, Protocol, TypeVar, overload
 
 from ....messages import (
     ActorNotFound,
+    CommitRelocation,
+    DeadLetter,
     DrainNode,
-    GetStats,
-    InvalidType,
+    Event,
+    InvalidValue,
     NodeInfo,
     NodeNotFound,
-    Pause,
-    RelocateSpot,
-    Resume,
-    SetInterval,
-    Shutdown,
+    Question,
+    RestoreSpot,
+    SendToSpot,
     StoreError,
-    Tick,
     TickwrightError,
     checks,
 )
 from ....messages.instants import from_us
+from ....messages.spots import SpotCommand
 from ....stores.contract.store import Store
-from ...runtime.supervision.ref import TIMEOUT, ActorRef, deliver
-from ...runtime.waiting.twins import HasTwins, twin
+from ...runtime.supervision.ref import TIMEOUT, ActorRef, Patience, deliver
+from ...runtime.waiting.twins import HasTwins, twin, typed_as
 from ...runtime.waiting.waits import NewReply, Reply
 from ..connection.link import StoreLink
 from ..connection.messenger import Envelope, Kind
@@ -35,7 +35,26 @@ from .status import NodeStatus
 
 log = logging.getLogger("tickwright")
 
-_CONTROL = (Tick, Pause, Resume, SetInterval, GetStats, Shutdown, DrainNode, RelocateSpot)
+R = TypeVar("R")
+
+
+class _Ask(Protocol):
+    @overload
+    def __call__(
+        self, node: str, actor: str | None, message: Question[R], *, timeout: Patience = ...
+    ) -> R: ...
+    @overload
+    def __call__(
+        self, node: str, actor: str | None, message: object, *, timeout: Patience = ...
+    ) -> Any: ...
+    @overload
+    def aio(
+        self, node: str, actor: str | None, message: Question[R], *, timeout: Patience = ...
+    ) -> Coroutine[Any, Any, R]: ...
+    @overload
+    def aio(
+        self, node: str, actor: str | None, message: object, *, timeout: Patience = ...
+    ) -> Coroutine[Any, Any, Any]: ...
 
 
 def peers(store: Store) -> list[Peer]:
@@ -54,12 +73,19 @@ def loads(store: Store) -> Counter[str]:
 class Nodes(HasTwins):
     """The systems on this store that have spawned an actor and opened the store."""
 
-    def __init__(self, link: StoreLink, lookup: Callable[[str], ActorRef]) -> None:
+    def __init__(
+        self, link: StoreLink, lookup: Callable[[str], ActorRef], emit: Callable[[Event], None]
+    ) -> None:
+        self._emit = emit
         self._link = link
         self._calls = link.calls
         self._messenger = link.messenger
         self._lookup = lookup
         link.messenger.on_control = self._on_control
+
+    def register(self, *messages: Any) -> None:
+        """Let `messages` of these classes or unions cross nodes. Do so on both sides."""
+        self._messenger.register(messages)
 
     @twin
     async def list(self) -> builtins.list[NodeInfo]:
@@ -81,6 +107,7 @@ class Nodes(HasTwins):
             nodes.append(info)
         return nodes
 
+    @typed_as[_Ask]()
     @twin
     async def ask(
         self,
@@ -92,18 +119,17 @@ class Nodes(HasTwins):
     ) -> Any:
         """Send a `message` to an `actor` of any `node`, and return its answer.
 
-        It may be a control message, `Tick`, `DrainNode` or `RelocateSpot`. The last two go to the
-        node's durable `SpotHost` if `actor` is None.
+        It may be one of ours, a `@remote` method's call, a plain value, or of a class that both
+        sides `register`. It and its answer may have 16 MiB each. If `actor` is None, a spot's
+        command or `DrainNode` goes to the node's durable `SpotHost`.
 
         Raises:
             NodeNotFound: No live node has that name.
             ActorNotFound: The node has no such actor.
             AskTimeout: No answer came within `timeout`.
         """
-        if type(message) not in _CONTROL:
-            names = ", ".join(kind.__name__ for kind in _CONTROL)
-            raise InvalidType(f"message must be one of {names}, not {type(message).__name__}")
-        if actor is not None or not isinstance(message, DrainNode | RelocateSpot):
+        packed = self._messenger.pack(message)
+        if actor is not None or not isinstance(message, DrainNode | RestoreSpot | SpotCommand):
             checks.name("actor", actor)
         patience, reply = checks.timeout(timeout), await NewReply()
 
@@ -111,10 +137,8 @@ class Nodes(HasTwins):
             boxes = [peer.box for peer in peers(store) if peer.name == node]
             if not boxes:
                 raise NodeNotFound(f"no node named {node!r} is alive on {self._link.url}")
-            asked = self._messenger.envelope(
-                Kind.CONTROL, [actor, self._messenger.pack(message)], reply
-            )
-            store.nodes.send(boxes[0], [asked.dump()])
+            asked = self._messenger.envelope(Kind.CONTROL, [actor, packed], reply, message)
+            store.nodes.send(boxes[0], [asked.dump(is_large=True)])
 
         try:
             await self._calls.quick(send)
@@ -123,25 +147,44 @@ class Nodes(HasTwins):
             reply.answer()
 
     def _on_control(self, asked: Envelope) -> None:
+        messenger, outcome, message = self._messenger, Reply(), None
+
         def send() -> None:
+            if outcome.error is None:
+                self._check_answer(message, outcome.result())
             try:
-                if body := self._messenger.answer(asked, outcome, by_handler=False):
+                if body := messenger.answer(asked, outcome, by_handler=False, message=message):
                     self._link.store.nodes.send(asked.box, [body])
             except StoreError as error:
                 log.warning("the answer to a control message was not sent: %s", error)
 
-        outcome = Reply()
         outcome.watch(lambda: self._calls.background(send))
         try:
-            actor, message = asked.content[0], self._messenger.unpack(asked.content[1])
-            if type(message) not in _CONTROL:
-                raise InvalidType(f"{type(message).__name__} is no control message")
-            if actor is None and not self._link.lease.spot_host:
-                raise ActorNotFound("that node has no durable SpotHost")
-            deliver(
-                self._lookup(self._link.lease.spot_host if actor is None else actor),
-                message,
-                outcome,
-            )
+            match asked.kind, asked.content:
+                case Kind.FENCE, str(tenant):
+                    self._link.fences.close(tenant, outcome)
+                case Kind.UNFENCE, str(tenant):
+                    outcome.answer(self._link.fences.open(tenant))
+                case Kind.CONTROL, [str() | None, _]:
+                    message = messenger.unpack(asked.content[1])
+                    deliver(self._actor_named(asked.content[0]), message, outcome)
+                case _:
+                    raise InvalidValue("this control message is damaged")
         except TickwrightError as error:
             outcome.fail(error)
+
+    def _actor_named(self, name: str | None) -> ActorRef:
+        if name is None and not self._link.lease.spot_host:
+            raise ActorNotFound("that node has no durable SpotHost")
+        return self._lookup(self._link.lease.spot_host if name is None else name)
+
+    def _check_answer(self, message: object, result: Any) -> None:
+        """The mail that a `CommitRelocation` hands over must not be lost without a word."""
+        if type(message) is CommitRelocation:
+            try:
+                self._messenger.answer_for(message, result, None, by_handler=False).dump(
+                    is_large=True
+                )
+            except TickwrightError as error:
+                for held in result:
+                    self._emit(DeadLetter("system.nodes", SendToSpot(message.id, held), str(error)))

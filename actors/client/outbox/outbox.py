@@ -132,6 +132,9 @@ class Outbox(HasTwins):
 
         return Blocking(ask)
 
+    def _erase(self, tenant: str) -> Wait[int]:
+        return self._ask(lambda table: outbox_rows.erase(table, tenant))
+
     def _store_link(self) -> StoreLink | None:
         return next((relay.link for relay in self._relays), None)
 
@@ -143,6 +146,8 @@ class Outbox(HasTwins):
         return CallTime.by(next(filter(None, clocks), None) or Clock())
 
     def _headers(self) -> dict[str, str]:
+        if link := self._store_link():
+            link.fences.check_caller()
         sources = (self._middleware, *(relay.middleware for relay in self._relays))
         return next((source.headers() for source in sources if source), dict[str, str]())
 

@@ -16,6 +16,7 @@ from ....stores.contract import text
 from ....stores.contract.calls import NewCall, NewSignal
 from ....stores.contract.relayed import Cancel
 from ....stores.enqueueing import Relayed
+from ....stores.outbox.table import OutboxTable
 from ...runtime.time.clock import Clock, ManualClock
 from ..calls.options import Order, new_call
 from ..values.arguments import TimerChecker, checked_entry
@@ -89,6 +90,26 @@ def load(stored: str, age: int, now: CallTime) -> Relayed:
         raise
     except (ValueError, TypeError, LookupError, RecursionError, OverflowError) as error:
         raise InvalidValue(f"it can't be decoded: {type(error).__name__}: {error}") from None
+
+
+def erase(table: OutboxTable, tenant: str) -> int:
+    """Delete that tenant's calls, a page at a time, and count them."""
+    count = after = 0
+    while rows := table.page(after):
+        theirs = [(id, made_at) for id, made_at, call in rows if _tenant_of(call) == tenant]
+        count, after = count + (table.remove(theirs) if theirs else 0), rows[-1][0]
+    return count
+
+
+def _tenant_of(stored: str) -> str | None:
+    """None if the row is too damaged to tell."""
+    try:
+        row = json.loads(stored)
+        if row["call"] == "signal":
+            return text.tenant_of(row["with"]["key"])
+        return text.escape(row["with"].get("tenant", ""))
+    except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
+        return None
 
 
 def _load(row: dict[str, Any], age: int, now: CallTime) -> Relayed:

@@ -2,11 +2,14 @@
 
 import builtins
 import heapq
+import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from ....messages import SpotCount, SpotInfo, SpotState, checks
 from ....stores.contract import text
+from ....stores.contract.spot_data import read_items
 from ....stores.contract.spots import (
     ASLEEP,
     Holding,
@@ -19,6 +22,8 @@ from ....stores.contract.store import Store
 from ...runtime.waiting.twins import HasTwins, twin
 from ..connection.link import StoreLink
 from ..nodes.nodes import loads, peers
+from .log import StoredLog, inline_items
+from .spot_types import BaseSpot
 
 NO_LETTERS = 2**40  # as the last letter read
 
@@ -45,6 +50,27 @@ class SpotLookups(HasTwins):
         return record and SpotState.from_json(SavedState.of(record.state or "").json)
 
     @twin
+    async def tails(self, id: str, n: int = 20) -> dict[str, builtins.list[Any]]:
+        """The last `n` items of each `Log` that the spot of this `id` has saved, by its field.
+
+        They are in their JSON form. It wakes no spot, and raises as `checkpoint` does.
+        """
+        name, count = text.stored_name("id", id), checks.whole("n", n, most=10_000)
+
+        def read(store: Store) -> Iterator[tuple[str, builtins.list[Any]]]:
+            (record,) = store.spots.look([(name, None)])
+            saved = record and SpotState.from_json(SavedState.of(record.state or "").json)
+            for field, data in saved.fields.items() if saved else ():
+                if log := StoredLog.of(data):
+                    numbers = (max(log.end - count, log.first), log.end)
+                    items = read_items(store.spot_data, name, log.name, *numbers)
+                    yield field, [*map(text.load_or_bytes, items)]
+                elif inline := inline_items(data):
+                    yield field, inline[-count:]
+
+        return await self._link.calls.read(lambda store: dict(read(store)))
+
+    @twin
     async def locate(self, id: str) -> str | None:
         """The name of the node that owns the spot of this `id`.
 
@@ -53,16 +79,41 @@ class SpotLookups(HasTwins):
         return await self._locate(id)
 
     @twin
-    async def list(self, *, limit: int = 1000, after: str | None = None) -> builtins.list[SpotInfo]:
-        """Up to `limit` spots, by id. For the next page, pass the last id as `after`."""
+    async def list(
+        self,
+        *,
+        tenant: str | None = None,
+        type: str | builtins.type[BaseSpot] | None = None,
+        limit: int = 1000,
+        after: str | None = None,
+    ) -> builtins.list[SpotInfo]:
+        """Up to `limit` spots, by id. For the next page, pass the last id as `after`.
+
+        With `tenant`, only that tenant's. With `type`, only those of that class or `spot_type`.
+        """
         checks.whole("limit", limit, most=10_000)
-        last = None if after is None else text.stored_name("after", after)
+        whose = "" if tenant is None else text.stored_name("tenant", tenant)
+        kind = None if type is None else checks.name("type", getattr(type, "spot_type", type))
+        size = limit if kind is None and tenant != "" else max(limit, 1000)
+
+        def all_from(store: Store, last: str | None) -> Iterator[SpotInfo]:
+            partitions = store.spots.partitions
+            if kind is not None:
+                found = _holdings(store)
+                partitions = {n for n, it in found if VersionedType.of(it.type).name == kind}
+            while True:
+                pages = (store.spots.page(partition, last, size, whose) for partition in partitions)
+                if not (ids := [*heapq.merge(*pages)][:size]):
+                    return
+                yield from _describe(store, ids)
+                last = ids[-1]
 
         def page(store: Store) -> builtins.list[SpotInfo]:
-            partitions = (
-                store.spots.page(partition, last, limit) for partition in store.spots.partitions
+            found = all_from(store, None if after is None else text.stored_name("after", after))
+            wanted = (
+                it for it in found if kind in (None, it.spot_type) and tenant in (None, it.tenant)
             )
-            return _describe(store, [*heapq.merge(*partitions)][:limit])
+            return [*itertools.islice(wanted, limit)]
 
         return await self._link.calls.read(page)
 
@@ -136,7 +187,7 @@ def _describe(store: Store, ids: Iterable[str]) -> list[SpotInfo]:
             problem = text.unescape(record.note)
         elif node is None and not asleep:
             problem = f"it waits for a node that has the type {kind}"
-        id = text.unescape(record.id)
-        return SpotInfo(id, kind.name, node, record.epoch, problem, asleep=asleep)
+        id, tenant = text.unescape(record.id), text.unescape(record.tenant)
+        return SpotInfo(id, kind.name, node, record.epoch, problem, asleep=asleep, tenant=tenant)
 
     return [describe(records[id]) for id in ids if id in records]

@@ -7,11 +7,13 @@ from ....stores.contract import text
 from ....stores.contract.spots import SpotRecord, VersionedType
 from ..connection.node_lease import Peer
 
+WAITS_FOR_NEWER = "it waits for a node that can handle its next message: "
+
 
 def why_no_answer(record: SpotRecord, nodes: Sequence[Peer]) -> RelocationError | None:
     """The reason, if there are nodes that take its type and each has failed to decode it."""
     able = [node for node in nodes if node.takes(VersionedType.of(record.type))]
-    parking = record.parking
+    parking = None if record.note.startswith(WAITS_FOR_NEWER) else record.parking
     if not (parking and able and all(node.boot in parking.boots for node in able)):
         return None
     return RelocationError(

@@ -17,6 +17,7 @@ from ....stores.contract.spots import VersionedType
 from ...runtime.mail.events import in_words
 from ..connection.messenger import by_name
 from ..values.record_classes import TRANSIENT
+from .log import Items, ItemType, item_hint, items_of, log_from, with_its_items
 
 if TYPE_CHECKING:
     from ..codec import UnknownFields
@@ -83,7 +84,7 @@ class SpotTypes(Generic[S]):
         self, types: Iterable[type[S]], messages: Iterable[type], *, tag_any: bool = False
     ) -> None:
         self.by_name: dict[str, type[S]] = {}
-        self._hints: dict[type, dict[str, Any]] = {}
+        self._hints: dict[type, dict[str, Any]] = {}  # a `Log`'s is an `ItemType`
         for kind in types:
             check_spot_type(kind)
             if self.by_name.setdefault(kind.spot_type, kind) is not kind:
@@ -103,7 +104,13 @@ class SpotTypes(Generic[S]):
     def type_of(self, spot: S) -> VersionedType:
         return VersionedType(spot.spot_type, self.versions[spot.spot_type])
 
-    def encode(self, spot: S) -> dict[str, Any]:
+    def logs_of(self, spot: S) -> list[Items]:
+        hints = self._fields(type(spot)).items()
+        return [items_of(getattr(spot, name), it) for name, it in hints if type(it) is ItemType]
+
+    def encode(
+        self, spot: S, describe_log: Callable[[Items], object] = with_its_items
+    ) -> dict[str, Any]:
         kind = type(spot)
         hints = self._fields(kind)
         for name in sorted(getattr(spot, "__dict__", {}).keys() - hints.keys()):
@@ -116,7 +123,10 @@ class SpotTypes(Generic[S]):
         unknown: _Unknown = getattr(spot, _UNKNOWN, _NONE_UNKNOWN)
         for name, hint in hints.items():
             try:
-                fields[name] = self.codec.encode(getattr(spot, name), hint, unknown.of_objects)
+                if type(hint) is ItemType:
+                    fields[name] = describe_log(items_of(getattr(spot, name), hint))
+                else:
+                    fields[name] = self.codec.encode(getattr(spot, name), hint, unknown.of_objects)
             except Exception as error:
                 raise self._refusal(kind, name, "captured", error) from error
         fields.update(unknown.own)
@@ -141,7 +151,10 @@ class SpotTypes(Generic[S]):
                     f"{kind.__name__} has no field {name!r} to restore. redefine=True keeps it"
                 )
             try:
-                values[name] = self.codec.decode(data, hints[name], of_objects)
+                if type(hint := hints[name]) is ItemType:
+                    values[name] = log_from(data, hint)
+                else:
+                    values[name] = self.codec.decode(data, hint, of_objects)
             except Exception as error:
                 raise self._refusal(kind, name, "restored", error) from error
         given = (field for field in _attributes(kind) if field.init and field.name in values)
@@ -184,11 +197,18 @@ class SpotTypes(Generic[S]):
                     f"the field types of {kind.__name__} can't be resolved: {error}"
                 ) from error
             self._hints[kind] = {
-                field.name: hints.get(field.name, field.type or Any)
+                field.name: self._for_codec(kind, hints.get(field.name, field.type or Any))
                 for field in _attributes(kind)
                 if TRANSIENT not in field.metadata
             }
         return self._hints[kind]
+
+    def _for_codec(self, kind: type, hint: Any) -> Any:
+        try:
+            of_items = item_hint(hint)
+        except InvalidType as error:
+            raise RelocationError(f"{kind.__name__} can't be stored: {error}") from None
+        return hint if of_items is None else ItemType(self.codec, of_items)
 
     def _refusal(self, kind: type, name: str, verb: str, error: Exception) -> RelocationError:
         return RelocationError(

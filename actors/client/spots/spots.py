@@ -1,13 +1,17 @@
 """`system.spots`: durable spots, from any process on the store."""
 
+import hashlib
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Literal, cast
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Literal, NamedTuple, Protocol, TypedDict, TypeVar, Unpack, cast, overload
 
 from ....messages import (
     DeadLetter,
     Event,
+    InvalidValue,
     MailboxFull,
+    Question,
+    Refused,
     RelocateSpot,
     RelocationError,
     SendToSpot,
@@ -16,7 +20,9 @@ from ....messages import (
     checks,
 )
 from ....stores.contract import text
+from ....stores.contract.feeds import Broadcast
 from ....stores.contract.spots import (
+    ANY_TENANT,
     MAX_LETTERS,
     Change,
     NewSpot,
@@ -29,7 +35,7 @@ from ....stores.contract.spots import (
 from ....stores.contract.steps import in_steps
 from ....stores.contract.store import Store
 from ...runtime.supervision.ref import TIMEOUT
-from ...runtime.waiting.twins import steps_of, twin
+from ...runtime.waiting.twins import steps_of, twin, typed_as
 from ...runtime.waiting.waits import NewReply, Reply
 from ..connection.calls import CHECKED_AT_ONCE
 from ..connection.link import StoreLink
@@ -40,6 +46,36 @@ from .lookups import NO_LETTERS, SpotLookups
 from .parked import still_queued, why_no_answer
 from .spot_types import BaseSpot
 from .starts import Starts
+
+R = TypeVar("R")
+
+
+class _Sending(NamedTuple):
+    start: BaseSpot | None = None
+    tenant: str | None = None
+    message_id: str | None = None
+
+
+class _AskOptions(TypedDict, total=False):
+    start: BaseSpot | None
+    tenant: str | None
+    message_id: str | None
+    timeout: checks.Duration | None
+
+
+class _Ask(Protocol):
+    @overload
+    def __call__(self, id: str, message: Question[R], **options: Unpack[_AskOptions]) -> R: ...
+    @overload
+    def __call__(self, id: str, message: object, **options: Unpack[_AskOptions]) -> Any: ...
+    @overload
+    def aio(
+        self, id: str, message: Question[R], **options: Unpack[_AskOptions]
+    ) -> Coroutine[Any, Any, R]: ...
+    @overload
+    def aio(
+        self, id: str, message: object, **options: Unpack[_AskOptions]
+    ) -> Coroutine[Any, Any, Any]: ...
 
 
 class Spots(SpotLookups):
@@ -70,20 +106,24 @@ class Spots(SpotLookups):
         id: str,
         spot: BaseSpot,
         *,
+        tenant: str | None = None,
         if_exists: Literal["error", "keep"] = "error",
         timeout: checks.Duration | None = TIMEOUT,
     ) -> bool:
         """Start a `spot` under this `id` on the least loaded node, and wait for its `on_start`.
 
-        Returns whether it is new. With no node for its type, it is parked until one comes.
+        Returns whether it is new. With no node for its type, it is parked until one comes. It
+        has that `tenant` for life, and what it starts, sends or enqueues inherits that.
 
         Raises:
             SpotExists: The id is taken, and `if_exists` is "error".
+            Refused: It is taken by another tenant's spot.
             AskTimeout: It is stored, but has not started within `timeout`.
             RelocationError: Its state can't be encoded.
         """
         checks.choice("if_exists", if_exists, ("error", "keep"))
-        new, patience = self._starts.record_of(id, spot), checks.timeout(timeout)
+        self._link.fences.check_caller()
+        new, patience = self._starts.record_of(id, spot, tenant or ""), checks.timeout(timeout)
         reply = await NewReply()
         ping = self._messenger.envelope(Kind.PING, None, reply).dump()
         try:
@@ -92,6 +132,10 @@ class Spots(SpotLookups):
             )
             if owner is None and if_exists == "error":
                 raise SpotExists(f"spot {id!r} already exists")
+            if owner is None and tenant is not None:
+                found = await self._get(id)
+                if found and found.tenant != tenant:
+                    raise _of_another_tenant(id, tenant)
             if owner:
                 await self._messenger.wait(reply, patience, f"spot {id!r}")
             return owner is not None
@@ -100,12 +144,13 @@ class Spots(SpotLookups):
 
     @twin
     async def start_many(
-        self, spots: Mapping[str, BaseSpot] | Iterable[tuple[str, BaseSpot]]
+        self, spots: Mapping[str, BaseSpot] | Iterable[tuple[str, BaseSpot]], *, tenant: str = ""
     ) -> int:
         """Start these `spots` under their ids, far faster than `start`. Returns how many are new.
 
-        An id that is taken is left alone. It returns once all are stored, and they take mail from
-        then on. They are checked 5,000 at a time and stored in steps, so an error may leave some.
+        All get the `tenant`. An id that is taken is left alone. It returns once all are stored, and
+        they take mail from then on. They are checked 5,000 at a time and stored in steps, so an
+        error may leave some.
 
         Raises:
             RelocationError: A state can't be encoded.
@@ -114,11 +159,12 @@ class Spots(SpotLookups):
             cast("Mapping[str, BaseSpot]", spots).items() if isinstance(spots, Mapping) else spots
         )
         rest, count = checks.several("spots", pairs), 0
+        self._link.fences.check_caller()
 
         def create(store: Store, some: list[tuple[str, BaseSpot]]) -> Iterator[int]:
             partitions: dict[int, dict[str, NewSpot]] = {}
             for id, spot in some:
-                new = self._starts.record_of(id, spot)
+                new = self._starts.record_of(id, spot, tenant)
                 partitions.setdefault(store.spots.partition(new.id), {}).setdefault(new.id, new)
             for partition in partitions.values():
                 for step in in_steps(partition.values(), lambda new: len(new.state)):
@@ -136,17 +182,38 @@ class Spots(SpotLookups):
         return Watch(self._link.watches, text.stored_name("id", id))
 
     @twin
-    async def tell(self, id: str, message: object, *, start: BaseSpot | None = None) -> None:
+    async def broadcast(self, id: str, value: object) -> None:
+        """Give a `value` to all who `watch` the spot of this `id` now, as its own broadcasts do.
+
+        The spot is not told, and no mail is stored. One caller's values arrive in order.
+        """
+        self._link.fences.check_caller()
+        name, packed = text.stored_name("id", id), self._messenger.pack_broadcast(value)
+        partition = self._link.store.spots.partition(name)
+        await self._calls.shared(_add_all, Broadcast(name, None, [packed]), len(packed), partition)
+
+    @twin
+    async def tell(
+        self,
+        id: str,
+        message: object,
+        *,
+        start: BaseSpot | None = None,
+        tenant: str | None = None,
+        message_id: str | None = None,
+    ) -> None:
         """Send a `message` to the spot of this `id`, and return once the store has it.
 
-        If there is no such spot, `start` is started under that id first.
+        `start`, `tenant` and `message_id` are as in `ask`.
 
         Raises:
             SpotNotFound: There is none, and no `start`.
             MailboxFull: It has too much unread mail in the store.
+            Refused: It has another tenant.
         """
-        await self._send(id, Kind.MESSAGE, self._messenger.pack(message), None, start)
+        await self._send(id, Kind.MESSAGE, message, None, _Sending(start, tenant, message_id))
 
+    @typed_as[_Ask]()
     @twin
     async def ask(
         self,
@@ -154,21 +221,29 @@ class Spots(SpotLookups):
         message: object,
         *,
         start: BaseSpot | None = None,
+        tenant: str | None = None,
+        message_id: str | None = None,
         timeout: checks.Duration | None = TIMEOUT,
     ) -> Any:
-        """Send a `message` to the spot of this `id`, and return what its `on_message` does.
+        """Send a `message` to the spot of this `id`, and return its answer.
 
-        If there is no such spot, `start` is started under that id first.
+        That is the result of a `@remote` method, or else of `on_message`.
+
+        Args:
+            start: If there is no such spot, this one is started under that id first.
+            tenant: That the spot must have, and that `start` gets. By default it may have any.
+            message_id: A repeat within an hour has no second effect, and gets the first answer.
 
         Raises:
             SpotNotFound: There is none, and no `start`.
             MailboxFull: It has too much unread mail in the store.
             AskTimeout: No answer came within `timeout`. The message may still be handled.
-            Refused: Its handler raised that.
+            Refused: Its handler raised that, or it has another tenant.
             RemoteError: Its handler raised something else, on another node.
             RelocationError: No live node can decode the spot, or its state can't be stored.
         """
-        return await self._ask(id, Kind.MESSAGE, self._messenger.pack(message), start, timeout)
+        sending = _Sending(start, tenant, message_id)
+        return await self._ask(id, Kind.MESSAGE, message, sending, timeout)
 
     @twin
     async def stop(self, id: str, *, timeout: checks.Duration | None = TIMEOUT) -> None:
@@ -191,7 +266,7 @@ class Spots(SpotLookups):
             return self._delete(store, id, record)
 
         if not await self._calls.quick(delete_if_parked):
-            await self._ask(id, Kind.STOP, None, None, timeout)
+            await self._ask(id, Kind.STOP, None, _Sending(), timeout)
 
     @twin
     async def move(self, id: str, to: str | None = None) -> str:
@@ -243,33 +318,35 @@ class Spots(SpotLookups):
         self,
         id: str,
         kind: Kind,
-        content: Any,
-        start: BaseSpot | None,
+        message: object,
+        sending: _Sending,
         timeout: checks.Duration | None,
     ) -> Any:
         patience, reply = checks.timeout(timeout), await NewReply()
         try:
-            await self._send(id, kind, content, reply, start)
+            await self._send(id, kind, message, reply, sending)
             return await self._messenger.wait(reply, patience, f"spot {id!r}")
         finally:
             reply.answer()
 
     async def _send(
-        self, id: str, kind: Kind, content: Any, reply: Reply | None, start: BaseSpot | None
+        self, id: str, kind: Kind, message: object, reply: Reply | None, sending: _Sending
     ) -> None:
-        stored_id = text.stored_name("id", id)
-        new = None if start is None else self._starts.record_of(id, start)
-        asked = self._messenger.envelope(kind, content, reply)
-        now = self._link.clock.time_ns() // 1000
-        asked = asked._replace(headers=self._link.middleware.headers(), sent_at=now)
+        stored_id, (start, tenant, message_id) = text.stored_name("id", id), sending
+        whose = ANY_TENANT if tenant is None else text.stored_name("tenant", tenant)
+        new = None if start is None else self._starts.record_of(id, start, tenant or "")
+        asked = self._messenger.envelope(kind, self._messenger.pack(message), reply, message)
+        now, digest = self._link.clock.time_ns() // 1000, _digest_of(message_id)
+        asked = asked._replace(headers=self._link.headers(), sent_at=now, message_id=digest)
         letter = asked._replace(start=new and Start(new.type, new.state)).dump()
-
-        posting = Posting(stored_id, letter, if_parked=kind is not Kind.MESSAGE or not reply)
+        posting = Posting(stored_id, letter, kind is not Kind.MESSAGE or not reply, whose)
 
         def insist(store: Store, posted: Posted) -> None:
             while posted is not Posted.STORED:
                 if posted is Posted.FULL:
                     raise MailboxFull(f"spot {id!r} has {MAX_LETTERS} messages in the store")
+                if posted is Posted.OTHER_TENANT:
+                    raise _of_another_tenant(id, tenant)
                 if posted is Posted.PARKED:
                     posted = _post_to_parked(store, posting)
                 elif new is None:
@@ -281,6 +358,26 @@ class Spots(SpotLookups):
 
         if (posted := await self._calls.post(posting)) is not Posted.STORED:
             await self._calls.quick(lambda store: insist(store, posted))
+
+
+def _digest_of(message_id: str | None) -> str:
+    if message_id is None:
+        return ""
+    if not (stored := text.stored_name("message_id", message_id)):
+        raise InvalidValue("message_id must not be empty: leave it out to have none")
+    return hashlib.sha256(stored.encode()).hexdigest()[:32]
+
+
+def _of_another_tenant(id: str, tenant: str | None) -> Refused:
+    return Refused(f"spot {id!r} has another tenant than {tenant!r}")
+
+
+def _add_all(store: Store, broadcasts: list[Broadcast]) -> list[None]:
+    by_id = dict[str, list[str]]()
+    for id, _, values in broadcasts:
+        by_id.setdefault(id, []).extend(values)
+    store.feeds.add([Broadcast(id, None, values) for id, values in by_id.items()])
+    return [None] * len(broadcasts)
 
 
 def _post_to_parked(store: Store, posting: Posting) -> Posted:

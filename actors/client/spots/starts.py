@@ -28,7 +28,7 @@ class Starts:
         self._types: dict[type, SpotTypes[Any]] = {}
         self._loads = _Loads(0, [], Counter())
 
-    def record_of(self, id: str, spot: BaseSpot) -> NewSpot:
+    def record_of(self, id: str, spot: BaseSpot, tenant: str) -> NewSpot:
         """Raises `RelocationError` if its state can't be encoded."""
         kind = type(check_spot(spot))
         if kind not in self._types:
@@ -37,7 +37,10 @@ class Starts:
         stored_id, types = text.stored_name("id", id), self._types[kind]
         its_type = types.type_of(spot)
         state = state_json(id, its_type.name, types.encode(spot), [], 0, its_type.version, ())
-        return NewSpot(stored_id, its_type.dump(), "", SavedState(state, started=False).dump())
+        saved = SavedState(state, started=False).dump()
+        return NewSpot(
+            stored_id, its_type.dump(), "", saved, tenant=text.stored_name("tenant", tenant)
+        )
 
     def create(self, store: Store, spots: Sequence[NewSpot]) -> list[str | None]:
         """For each of one partition: its owner, "" if no node can run it, or None if it exists."""

@@ -93,7 +93,7 @@ class Enqueuer(HasTwins):
     async def _enqueue(self, call: Call[R], options: EnqueueOptions) -> TaskRef[R]:
         link = self._link
         (new_id,) = _new_ids(link, 1)
-        new = new_call(order_of(call), options, new_id, link.middleware.headers())
+        new = new_call(order_of(call), options, new_id, link.headers())
         if not new.is_named:
             write = new.as_write()
             await link.calls.merged(_writer_of(write), cast("Any", write), _size_of(write))
@@ -109,7 +109,7 @@ class Enqueuer(HasTwins):
         for option in options.keys() & {"id", "unique"}:
             raise InvalidType(f"{option} names one task, and so goes only with enqueue")
         link, refs = self._link, list[TaskRef[R]]()
-        rest, headers = checks.several("calls", calls), link.middleware.headers()
+        rest, headers = checks.several("calls", calls), link.headers()
 
         def store_all(store: Store, some: list[Call[R]]) -> Iterator[object]:
             writes: list[NewTask | NewTimer] = []

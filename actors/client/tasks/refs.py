@@ -18,7 +18,7 @@ from ....messages import (
 )
 from ....stores import enqueueing
 from ....stores.contract.backlog import Remedy, TaskName
-from ....stores.contract.calls import DELAYED
+from ....stores.contract.calls import DELAYED, is_awaited
 from ....stores.contract.journals import Owner
 from ....stores.contract.store import Store
 from ....stores.contract.tasks import State, TaskRecord
@@ -168,7 +168,10 @@ class TaskRef(HasTwins, Generic[R_co]):
             record = self._address.find(store)
             if record is None or record.state.has_ended:
                 return False
-            if not store.timers.cancel(record.queue, record.key, DELAYED + record.id):
+            delayed = (record.queue, record.key, DELAYED + record.id)
+            if is_awaited(record.content):  # only a task's end tells its spot
+                store.timers.flush(*delayed)
+            if not store.timers.cancel(*delayed):
                 return cancel_record(store, record)
             now = store.relayed.now()
             ending = {"ended_at": now, "kept_until": now + keep_of(record)}

@@ -15,12 +15,13 @@ Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
 
 class Signature:
-    def __init__(self, function: Callable[..., Any], name: str) -> None:
+    def __init__(self, function: Callable[..., Any], name: str, *, is_method: bool = False) -> None:
         """Raises `InvalidType` if an annotation can't be resolved."""
         self._name = name
         hints = hints_of(function, name)
-        parameters = list(inspect.signature(function).parameters.values())
-        self.takes_context = bool(parameters) and hints.get(parameters[0].name) is TaskContext
+        parameters = list(inspect.signature(function).parameters.values())[is_method:]
+        first = parameters[0].name if parameters and not is_method else ""
+        self.takes_context = hints.get(first) is TaskContext
         self._signature = inspect.Signature(parameters[self.takes_context :])
         self._hints = {
             each.name: _hint_of(each, hints.get(each.name, Any))

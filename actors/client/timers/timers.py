@@ -88,7 +88,7 @@ class Timers(HasTwins):
             system.timers.set("summaries", "chat:42", delay=30, max_wait=300)
         """
         when = (delay, at, every, cron, tz, max_wait)
-        content = text.content_of(payload, headers, self._link.middleware.headers())
+        content = text.content_of(payload, headers, self._link.headers())
         timer = self._checker.check(queue, tenant, key, name, when, content, if_exists, priority)
         return await self._store(timer)
 
@@ -119,7 +119,7 @@ class Timers(HasTwins):
             system.timers.schedule(summarize.bind(42), "chat:42", delay=30, max_wait=300)
         """
         order, when = order_of(call), (delay, at, every, cron, tz, max_wait)
-        content = order.content(headers, self._link.middleware.headers())
+        content = order.content(headers, self._link.headers())
         return await self._store(
             self._checker.check(order.queue, tenant, key, name, when, content, if_exists, priority)
         )
@@ -138,7 +138,7 @@ class Timers(HasTwins):
         """
         stored, rest = 0, checks.several("timers", timers)
 
-        check = self._checker.for_timers(self._link.middleware.headers())
+        check = self._checker.for_timers(self._link.headers())
 
         def store_all(store: Store, some: list[Timer]) -> Iterator[int]:
             yield from map(store.timers.set, in_steps([*map(check, some)], _size))
@@ -161,7 +161,7 @@ class Timers(HasTwins):
         """
         name, check = (
             text.stored_name("group", group),
-            self._checker.for_timers(self._link.middleware.headers()),
+            self._checker.for_timers(self._link.headers()),
         )
         listed = [
             attrs.evolve(checks.instance("each timer", timer, Timer), if_exists="update")

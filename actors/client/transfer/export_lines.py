@@ -1,7 +1,5 @@
 """What an export's lines say, as they are written."""
 
-import functools
-import json
 import socket
 from collections.abc import Iterator
 from typing import Any
@@ -14,7 +12,6 @@ from ....stores.contract.backlog import TaskName
 from ....stores.contract.calls import terms_in
 from ....stores.contract.journals import read_all
 from ....stores.contract.scope import Scope
-from ....stores.contract.spots import ASLEEP, SavedState, VersionedType, look_at_all
 from ....stores.contract.store import Store
 from ....stores.contract.tasks import Listing, TaskRecord
 from ....stores.contract.timers import StoredTimer
@@ -22,6 +19,7 @@ from ..backlog.queues import all_settings
 from ..timers.timers import waiting_timer
 from ..workflows.children import deliver_outcomes
 from .line_fields import Line, call_fields
+from .spot_lines import lines_of_spots
 from .task_lines import line_of_task
 
 FORMAT = 3
@@ -51,22 +49,7 @@ def lines_of(store: Store, machine: str) -> Iterator[Line]:
         last = None
         while ids := store.spots.page(partition, last, 200):
             last = ids[-1]
-            for record in look_at_all(store.spots, [(id, None) for id in ids]):
-                letters, part = list(record.letters), record
-                while part and part.more:
-                    (part,) = store.spots.look([(record.id, record.cursor + len(letters))])
-                    letters += part.letters if part else ()
-                kind = VersionedType.of(record.type)
-                names: Line = {"id": text.unescape(record.id), "spot_type": kind.name}
-                names |= {"spot_version": kind.version} if kind.version > 1 else {}
-                names |= {"asleep": True} if record.owner == ASLEEP else {}
-                yield {
-                    "type": "spot",
-                    **names,
-                    "epoch": record.epoch,
-                    "state": _without_delivered(store, record.state or ""),
-                    "letters": letters,
-                }
+            yield from lines_of_spots(store, ids)
     for space in store.records.spaces(""):
         named = space.replace(f":{machine}:", f":{socket.gethostname()}:")
         for name, value in store.records.read(space).items():
@@ -102,26 +85,3 @@ def _tasks_of(store: Store, queue: str) -> Iterator[TaskRecord]:
             if (name := TaskName(record.key, record.id)) not in seen:
                 seen.add(name)
                 yield record
-
-
-def _without_delivered(store: Store, state: str) -> str:
-    """A checkpoint may hold mail that has gone out since, as only this store's receipts tell.
-
-    Its form is that of `spots/durable/checkpoint_extras.py`. One that is damaged stays as it is.
-    """
-    saved, receipt = SavedState.of(state), functools.cache(store.relayed.receipt)
-    try:
-        more = json.loads(saved.more)
-        sender, letters = more["sender"], more.get("letters", ())
-        more["letters"] = [
-            it
-            for it in letters
-            if it[0] > receipt(store.spots.partition(it[1]), f"{sender}>{it[1]}")
-        ]
-        for part in more.keys() & {"tasks", "calls", "signals"}:
-            more[part] = [
-                it for it in more[part] if it[0] > receipt(store.partition(it[1], it[2]), sender)
-            ]
-    except (ValueError, TypeError, LookupError, RecursionError):
-        return state
-    return saved._replace(more=json.dumps(more, separators=(",", ":"))).dump()

@@ -13,17 +13,18 @@ import attrs
 from ....messages import InvalidValue, QueueSettings, StoreMismatch, checks
 from ....stores.contract import text
 from ....stores.contract.journals import Addition, Owner
-from ....stores.contract.spots import ASLEEP, NewSpot, VersionedType
 from ....stores.contract.timers import StoredTimer
 from ....stores.migrations.contents import with_plain_headers
 from ....stores.rules.cron import next_after, stored_cron
 from ..backlog.queues import checked_settings
 from ..values.arguments import checked_priority, micros
 from .export_lines import END, FORMAT, HEADER
-from .line_fields import Line, LineFields, storable
+from .line_fields import Line, LineFields
+from .spot_lines import DATA_KINDS, data_of_line, spot_of_line
 from .task_lines import STATES, task_of_line
 
-_KINDS = ("tickwright", "end", "queue", "timer", *STATES, "journal", "name", "spot", "record")
+_OF_TASKS = (*STATES, "journal", "name")
+_KINDS = ("tickwright", "end", "queue", "timer", *_OF_TASKS, *DATA_KINDS, "spot", "record")
 _MAX_LINE = 64 << 20
 _CUT_SHORT = f"the last line of an export, {json.dumps(END)}, is missing: it was cut short"
 
@@ -120,21 +121,9 @@ def _row(kind: str, fields: LineFields, machine: str) -> Any:
     if kind == "record":
         space = fields.text("space").replace(f":{socket.gethostname()}:", f":{machine}:")
         return space, fields.text("name"), fields.text("value")
-    return _spot_row(fields) if kind == "spot" else _timer_row(fields)
-
-
-def _spot_row(fields: LineFields) -> NewSpot:
-    letters: list[Any] = checks.instance("letters", fields.take("letters", []), list)  # pyright: ignore
-    version = checks.whole("spot_version", fields.take("spot_version", 1))
-    asleep = checks.instance("asleep", fields.take("asleep", False), bool) and not letters
-    return NewSpot(
-        fields.name("id"),
-        VersionedType(text.unescape(fields.name("spot_type")), version).dump(),
-        ASLEEP if asleep else "",
-        fields.text("state"),
-        [storable("a letter", each) for each in letters],
-        checks.whole("epoch", fields.take("epoch", 0), 0, 10**13),
-    )
+    if kind in DATA_KINDS:
+        return data_of_line(kind, fields)
+    return spot_of_line(fields) if kind == "spot" else _timer_row(fields)
 
 
 def _timer_row(fields: LineFields) -> StoredTimer:

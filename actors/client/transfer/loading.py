@@ -14,6 +14,7 @@ from ....stores.contract.store import Store
 from ....stores.enqueueing import find, load_name
 from ..backlog.queues import all_settings, apply_settings
 from .import_lines import Row
+from .spot_lines import DATA_KINDS
 from .task_lines import STATES
 
 
@@ -62,6 +63,8 @@ class Loading:
                 store.records.release(space, "import")
             if row.kind == "name":
                 yield "name" if load_name(store, *row.content) else "name that exists"
+            if row.kind in DATA_KINDS:
+                yield row.kind if store.spot_data.load(*row.content) else f"{row.kind} that exists"
             if row.kind == "spot":
                 (is_new,) = store.spots.create([_with_alarm(row.content, now)])
                 yield "spot" if is_new else "spot that exists"

@@ -10,7 +10,7 @@ from ....messages import InvalidValue
 from ....stores import enqueueing
 from ....stores.contract import text
 from ....stores.contract.backlog import ChildEnded, TaskName
-from ....stores.contract.calls import OWN_KEY, Parent
+from ....stores.contract.calls import OWN_KEY, Parent, Recipient
 from ....stores.contract.journals import Owner, read_all
 from ....stores.contract.relayed import Numbered
 from ....stores.contract.steps import in_steps
@@ -21,6 +21,7 @@ from ..calls.line import Brood
 from ..calls.options import Order, new_call
 from ..values.stored_tasks import keep_of, last_failure, terms_of
 from .journal import Journal, Kind, entry
+from .replies import Outcome, post_outcomes
 
 RECEIPT_US = 7 * 86_400_000_000
 
@@ -81,15 +82,20 @@ def deliver_outcomes(store: Store, partition: int) -> int | None:
     """A step of them. Returns how long until there may be more."""
     records, wait = store.journals.take_outcomes(partition)
     by_parent = defaultdict[Owner, list[ChildEnded]](list)
-    for record in records.values():
-        if (terms := terms_of(record)) and terms.reply:
-            by_parent[Owner(*terms.reply[:3])].append(_news_of(record, terms.reply))
+    for_spots = dict[int, tuple[str, Outcome]]()
+    for number, record in records.items():
+        reply = (terms := terms_of(record)) and terms.reply
+        if isinstance(reply, Parent):
+            by_parent[Owner(*reply[:3])].append(_news_of(record, reply))
+        elif isinstance(reply, Recipient):
+            for_spots[number] = reply.spot, _outcome_of(record)
         if record.state is State.CANCELLED:
             _cancel_its_children(store, Owner(*record[:3]))
     for parent, news in by_parent.items():
         _tell(store, parent, news)
-    if records:
-        store.journals.forget_outcomes(partition, list(records))
+    waiting = post_outcomes(store, for_spots) if for_spots else ()
+    if delivered := [number for number in records if number not in waiting]:
+        store.journals.forget_outcomes(partition, delivered)
     return 0 if records else wait
 
 
@@ -123,13 +129,18 @@ def _tell(store: Store, parent: Owner, news: list[ChildEnded]) -> None:
         store.backlog.tell(parent.queue, TaskName(parent.key, parent.id), step)
 
 
-def _news_of(record: TaskRecord, reply: Parent) -> ChildEnded:
+def _outcome_of(record: TaskRecord) -> Outcome:
     result, error = record.notes.result and text.load_or_bytes(record.notes.result), None
+    function = terms.function if (terms := terms_of(record)) else ""
     if record.state is not State.DONE or isinstance(result, bytes):
         why = "its result is damaged" if isinstance(result, bytes) else last_failure(record).error
-        address, terms = Address.of(*record[:3], None), terms_of(record)
-        error = f"task {str(address)!r} of {terms and terms.function} is {record.state.value}"
+        error = f"task {str(Address.of(*record[:3], None))!r} of {function} is {record.state.value}"
         result, error = None, f"{error}: {why}" if why else error
+    return Outcome(record.id, function, result, error)
+
+
+def _news_of(record: TaskRecord, reply: Parent) -> ChildEnded:
+    _, _, result, error = _outcome_of(record)
     told = entry(Kind.CHILD, token=reply.token, slot=reply.slot, result=result, error=error)
     return ChildEnded(told, reply.token, reply.children, reply.slot)
 

@@ -5,9 +5,10 @@ from collections.abc import Callable
 from types import CoroutineType
 from typing import Any, cast
 
-from ....messages import ActorFailed, ActorRestarted, Tick, TickwrightError, Work
+from ....messages import ActorFailed, ActorRestarted, RemoteCall, Tick, TickwrightError, Work
 from ..execution.results import PLAIN, work_left_in
 from ..mail.events import describe, in_words
+from ..mail.remote_calls import bound_to
 from ..waiting.waits import Reply, Steps
 from .actor import BaseActor, MethodCall, successor
 from .family import Family
@@ -52,7 +53,7 @@ class Instances:
     def handling(self) -> str | None:
         """The type of the message whose handler is running."""
         message = self._message
-        if type(message) is MethodCall:
+        if isinstance(message, MethodCall | RemoteCall):
             return message.name
         return None if message is _NOTHING else type(message).__name__
 
@@ -112,6 +113,9 @@ class Instances:
             variables = self._variables.copy()
             if type(message) is MethodCall:
                 result = variables.run(self._call, message.bound_to(self.current))
+            elif type(message) is RemoteCall:
+                call = cast("RemoteCall[Any]", message)
+                result = variables.run(self._call, bound_to(self.current, call))
             elif self._middleware:
                 result = variables.run(self._call, self.current.on_receive, message)
             else:

@@ -2,7 +2,8 @@
 
 import functools
 import inspect
-from typing import Any
+from collections.abc import Coroutine
+from typing import Any, Protocol, TypeVar, overload
 
 from ....messages import (
     AskTimeout,
@@ -10,13 +11,15 @@ from ....messages import (
     Forked,
     GetStats,
     Pause,
+    Question,
+    RemoteCall,
     Resume,
     SetInterval,
     Shutdown,
     checks,
 )
 from ..waiting.deadlocks import hand_to, is_down
-from ..waiting.twins import HasTwins, Twin, steps_of, twin
+from ..waiting.twins import HasTwins, Twin, steps_of, twin, typed_as
 from ..waiting.waits import NewReply, Reply, run_blocking
 from .actor import BaseActor, MethodCall
 from .cell import Cell
@@ -24,6 +27,21 @@ from .cell import Cell
 TIMEOUT = 30.0
 GRACE = 0.25  # after a deadline, for an actor that is only saying what it left undone
 _CONTROL = frozenset({Pause, Resume, SetInterval, GetStats, Shutdown})
+
+
+R = TypeVar("R")
+Patience = checks.Duration | None
+
+
+class _Ask(Protocol):
+    @overload
+    def __call__(self, message: Question[R], *, timeout: Patience = ...) -> R: ...
+    @overload
+    def __call__(self, message: object, *, timeout: Patience = ...) -> Any: ...
+    @overload
+    def aio(self, message: Question[R], *, timeout: Patience = ...) -> Coroutine[Any, Any, R]: ...
+    @overload
+    def aio(self, message: object, *, timeout: Patience = ...) -> Coroutine[Any, Any, Any]: ...
 
 
 class ActorRef(HasTwins):
@@ -58,6 +76,7 @@ class ActorRef(HasTwins):
         """
         await self._send(message, None, checks.timeout(timeout))
 
+    @typed_as[_Ask]()
     @twin
     async def ask(self, message: object, *, timeout: checks.Duration | None = TIMEOUT) -> Any:
         """Send a `message`, and return the handler's result or raise its exception.
@@ -184,8 +203,8 @@ class _Proxy:
 
 def _needs_loop(cell: Cell, message: object) -> bool:
     actor = cell.instances.current
-    if type(message) is MethodCall:
-        return inspect.iscoroutinefunction(getattr(actor, message.name))
+    if isinstance(message, MethodCall | RemoteCall):
+        return inspect.iscoroutinefunction(getattr(type(actor), message.name, None))
     return cell.is_async or (
         type(message) is Shutdown and inspect.iscoroutinefunction(actor.on_stop)
     )

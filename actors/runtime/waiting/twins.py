@@ -118,6 +118,13 @@ class _BoundTwin:
         return repr(MethodType(self.__func__, self.__self__))
 
 
+class typed_as(Generic[T]):
+    """Gives a twin a type that is written by hand, as it can't be generic or overloaded."""
+
+    def __call__(self, method: Any) -> T:
+        return method
+
+
 def steps_of(kind: type, name: str) -> Callable[..., Steps[Any]]:
     """That twin as it is written, for another twin to await."""
     return vars(kind)[name].steps

@@ -12,6 +12,7 @@ from ....messages import (
     SpotParked,
     SpotState,
     StoreUnavailable,
+    TickwrightError,
     TimersRedefined,
 )
 from ....stores.contract import text
@@ -25,6 +26,7 @@ from ....stores.contract.spots import (
     Verb,
     VersionedType,
 )
+from ...client.spots.log import TAG as LOG_TAG
 from ...runtime.waiting.waits import Reply
 from .. import side_tasks
 from ..capture import reconcile
@@ -117,6 +119,8 @@ class Arrivals:
             if record.parking and boot in record.parking.boots:
                 self._round.attempt(self._letters.refuse_asks, record)
             return
+        if self._context.link.fences.is_closed(record.tenant):
+            return held.put_off.add(record.id)
         saved = SavedState.of(record.state or "")
         if draining and (offered or not saved.started):
             self._adoption.take_origin(record.id)
@@ -130,6 +134,8 @@ class Arrivals:
             return self._agenda.look_at([record.id])
         held.by_id[record.id], spot.has_moved = spot, offered or origin.owner_died
         spot.last_handled = spot.last_fetched = spot.saved_cursor = record.cursor
+        spot.tenant = text.unescape(record.tenant)
+        spot.was_parked = (record.cursor, origin.parking) if origin.parking.boots else None
         if record.letters and spot.first_timers:
             spot.cell.timers_wait, spot.waiting_mail = True, WaitingMail(spot.cell, record.cursor)
         if offered:
@@ -201,6 +207,8 @@ class Arrivals:
         timers, changes = reconcile(type(spot), state.timers, redefine=True)
         state = attrs.evolve(state, timers=tuple(timers)) if changes else state
         durable = self._new(id, spot, state, None, started=saved.started, by_hand=False)
+        if durable and LOG_TAG in saved.json:
+            durable.own_logs()  # so that those which it no longer has are dropped
         if durable and extras:
             durable.outgoing, durable.first_rests = extras.outgoing, extras.rests
             if extras.ending:
@@ -233,6 +241,11 @@ class Arrivals:
         cell.durable = durable = DurableSpot(
             self._held, cell, text.escape(id), first_timers=state.timers
         )
+        try:
+            for items in self._hosted.types.logs_of(spot):
+                durable.own_logs().take_in(items)
+        except TickwrightError as error:
+            raise RelocationError(f"{type(spot).__name__} can't be stored: {error}") from None
         if state.tasks:
             side_tasks.report_lost(cell, state.tasks)
         if started:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from ....messages import RelocationError
 from ....stores.contract.backlog import NewTask
 from ....stores.contract.calls import NewCall, NewSignal
+from ....stores.contract.timers import NewTimer
 from ....stores.migrations.contents import new_task
 from .outgoing import Outgoing, Parcel, SentLetter
 
@@ -33,6 +34,8 @@ class Extras(NamedTuple):
             data["tasks"] = [(n, *it) for n, it in parcels if type(it) is NewTask]
             data["calls"] = [(n, *it) for n, it in parcels if type(it) is NewCall]
             data["signals"] = [(n, *it) for n, it in parcels if type(it) is NewSignal]
+            data["timers"] = [(n, *it) for n, it in parcels if type(it) is NewTimer]
+            data["awaited"] = outgoing.awaited
         return json.dumps({name: it for name, it in data.items() if it}, separators=(",", ":"))
 
     @classmethod
@@ -60,4 +63,9 @@ def _outgoing_of(data: dict[str, Any]) -> Outgoing:
     parcels |= {int(n): make_task(*it) for n, *it in data.get("tasks", ())}
     parcels |= {int(n): NewCall(*it) for n, *it in data.get("calls", ())}
     parcels |= {int(n): NewSignal(*it) for n, *it in data.get("signals", ())}
-    return Outgoing(str(data["sender"]), int(data.get("last", 0)), dict(sorted(parcels.items())))
+    parcels |= {int(n): NewTimer(*it) for n, *it in data.get("timers", ())}
+    outgoing = Outgoing(
+        str(data["sender"]), int(data.get("last", 0)), dict(sorted(parcels.items()))
+    )
+    outgoing.awaited = {id: str(name) for id, name in data.get("awaited", {}).items()}
+    return outgoing

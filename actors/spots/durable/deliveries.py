@@ -10,6 +10,7 @@ from ....stores.contract.backlog import NewTask
 from ....stores.contract.calls import NewCall, NewSignal
 from ....stores.contract.spots import Forwarding, NewSpot, Posted
 from ....stores.contract.steps import ROW_BYTES, in_steps
+from ....stores.contract.timers import NewTimer
 from ....stores.enqueueing import apply_calls
 from ...client.connection.messenger import Envelope
 from ..services import HostServices
@@ -26,7 +27,7 @@ _RECEIPT_US = 3_600_000_000
 
 class _Task(NamedTuple):
     number: int
-    call: NewTask | NewCall | NewSignal
+    call: NewTask | NewTimer | NewCall | NewSignal
 
 
 class _Letters(NamedTuple):
@@ -160,7 +161,7 @@ class Deliveries:
                 self._publish_all(spot, outgoing, tasks[half:])
                 return
             ((number, entry),) = tasks
-            parked = self._parked(spot.id, json.dumps(entry))
+            parked = self._parked(spot, spot.id, json.dumps(entry))
             self._publish(spot, outgoing, outgoing.sender, [_Task(number, parked)])
             self._report(spot, entry, str(error))
 
@@ -188,8 +189,9 @@ class Deliveries:
                 self._note_delivery(each.spot, each.outgoing, taken, [receipt])
             elif posted is Posted.FULL:
                 self._delayed.setdefault(each.spot, set()).add(target)
-            elif first := Envelope.load(letters[0][1]).start:
-                to_start.setdefault(target, NewSpot(target, first.type, "", first.state))
+            elif first := (asked := Envelope.load(letters[0][1])).start:
+                new = NewSpot(target, first.type, "", first.state, tenant=text.escape(asked.tenant))
+                to_start.setdefault(target, new)
             else:
                 to_park.append(each)
         if to_start:
@@ -200,7 +202,7 @@ class Deliveries:
     def _park_first(self, letters: _Letters) -> None:
         _, spot, outgoing, (target, sender, ((number, body), *_)) = letters
         receipt = Receipt(self._round.store.spots.partition(target), sender)
-        parked = _Task(number, self._parked(target, body))
+        parked = _Task(number, self._parked(spot, target, body))
         self._publish(spot, outgoing, f"{sender}\tparked", [parked], receipt)
         message = self._context.link.messenger.message_of(Envelope.load(body))
         id = text.unescape(target)
@@ -214,8 +216,8 @@ class Deliveries:
         spot.note_change()
         self._round.has_more = True
 
-    def _parked(self, key: str, content: str) -> NewTask:
-        return parked_entry(self._context.scheduler.new_id(12), key, content)
+    def _parked(self, sender: DurableSpot, key: str, content: str) -> NewTask:
+        return parked_entry(self._context.scheduler.new_id(12), sender.tenant, key, content)
 
     def _report(self, spot: DurableSpot, message: object, why: str) -> None:
         reason = f"{why}; what spot {spot.cell.id!r} sent is parked in queue {PARKED!r}"

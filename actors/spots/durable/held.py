@@ -4,8 +4,11 @@ from collections import Counter, deque
 from collections.abc import Callable
 
 from ....messages import RelocationError, SpotLost, SpotRelocated, TickwrightError
+from ....stores.contract import text
 from ...actor import Context
+from ...client.connection.fences import Fence, Handler
 from ..capture import resume_timers
+from ..turns import SpotCell
 from . import pauses
 from . import signals as s
 from .agenda import Agenda
@@ -20,8 +23,8 @@ from .spot import DurableSpot, Waiter
 
 
 class HeldSpots:
-    """`report`, `note_change`, `save_soon` and `stall` are for any thread, and the rest for the
-    keeper's.
+    """`report`, `note_change`, `save_soon`, `stall` and `note_misfit` are for any thread, and the
+    rest for the keeper's.
     """
 
     def __init__(
@@ -36,6 +39,8 @@ class HeldSpots:
         self.by_id: dict[str, DurableSpot] = {}
         self.to_write: dict[DurableSpot, None] = {}
         self.changed: deque[DurableSpot] = deque()
+        self.misfits: dict[DurableSpot, str] = {}  # whose next letters need newer code, and why
+        self.put_off: set[str] = set()  # the ids of those whose tenants are being erased
         self.figures = Counter(
             checkpoints=0, moved_out=0, moved_in=0, adopted=0, lost=0, put_to_sleep=0, woken=0
         )
@@ -73,6 +78,27 @@ class HeldSpots:
     def stall(self, spot: DurableSpot) -> None:
         self._stalled.append(spot)
         self._agenda.wake()
+
+    def note_misfit(self, spot: DurableSpot, why: str) -> None:
+        self._agenda.later(self.misfits.__setitem__, spot, why)
+
+    def fence(self, fence: Fence) -> None:
+        """Drop that tenant's spots. Their turns that run on can store nothing more."""
+        tenant, context = text.unescape(fence.tenant), self._context
+
+        def handler_of(cell: SpotCell) -> Handler:
+            def is_caller() -> bool:
+                caller = context.coroutines.calling_handler()
+                return cell.is_in_plain_handler_here or caller is cell
+
+            return Handler(lambda: cell in list(context.in_turn.values()), is_caller)
+
+        for spot in [spot for spot in self.by_id.values() if spot.tenant == tenant]:
+            self.apply(spot, s.Fenced())
+            self.put_off.add(spot.id)
+            if spot.cell.turn is not None:
+                context.link.fences.silence(handler_of(spot.cell))
+        fence.done.answer()
 
     def retry_stalled(self) -> None:
         for _ in range(len(self._stalled)):

@@ -35,6 +35,7 @@ from .sleep import Sleep
 log = logging.getLogger("tickwright")
 
 _POLL = 10**9
+_TIDY_EVERY = 30 * 10**9
 _DRAINING = 0.6  # of the time to stop; the rest is for saving what did not move
 
 
@@ -90,7 +91,9 @@ class Keeper:
         self._alarm: Alarm | None = None
         self._alarm_at = NEVER
         self._closed = False
+        self._tidy_at = 0
         self._stop_listening = context.link.wakeups.listen(self._hear)
+        context.link.fences.join(context.name, lambda fence: agenda.later(held.fence, fence))
 
     def join(self) -> Reply:
         """Answered once the node has its name, or fails if another process keeps it."""
@@ -130,6 +133,7 @@ class Keeper:
                 self._agenda.later(step, done := Reply())
                 context.scheduler.answered(done, (context.time_left or 0) * share).block()
         self._closed = True
+        context.link.fences.leave(context.name)
         self._stop_listening()
         context.cancel(self._alarm)
         self._lease.spot_host = ""
@@ -194,10 +198,13 @@ class Keeper:
             self._moves.check_targets()
             self._sleep.expect(self._adoption.partitions_with_sleepers)
             self._deliveries.poll()
+            agenda.look_at(self._held.put_off)
+            self._held.put_off.clear()
         self._sleep.wake_due()
         self._news.fetch()
         self._records.read()
         self._sleep.answer_taken()
+        self._moves.park_misfits()
         self._moves.begin_more()
         self._sleep.put_idle_to_sleep()
         if self._rebalancing:
@@ -207,6 +214,8 @@ class Keeper:
         for spot in self._deliveries.deliver():
             self._held.apply(spot, Delivered())
             agenda.wake()
+        if now >= self._tidy_at:
+            self._tidy(now)
         if self._lease.role.draining:
             self._deliveries.retire()
         if not agenda.has_calls and not self._letters.unsent:
@@ -218,6 +227,13 @@ class Keeper:
         self._broadcasts.send()  # first, as after a write a spot may be elsewhere
         self._records.write()
         self._letters.send()
+
+    def _tidy(self, now: int) -> None:
+        """Old answers and trimmed items go too, and this node may have no worker to see to that."""
+        wait = self._round.attempt(self._round.store.tasks.tidy)
+        has_more = wait is not None and wait <= 0
+        self._tidy_at = now if has_more else now + _TIDY_EVERY
+        self._round.has_more |= has_more
 
     def _note_outage(self) -> None:
         if not self._round.errors:

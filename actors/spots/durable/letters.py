@@ -18,17 +18,20 @@ from ....messages import (
     StoreUnavailable,
     TickwrightError,
 )
+from ....stores.contract import text
 from ....stores.contract.backlog import NewTask
 from ....stores.contract.spots import LETTERS_A_LOOK, Posted, Posting, SpotRecord
-from ....stores.contract.steps import CLAIM_BYTES, in_steps
+from ....stores.contract.steps import CLAIM_BYTES, ROWS_A_STEP, in_steps
 from ...actor import Context
-from ...client.connection.messenger import Envelope, Kind, Start, split_time
+from ...client.connection.messenger import MESSAGE_ID, Envelope, Kind, Start, split_time
 from ...client.nodes.nodes import peers
 from ...client.spots.parked import still_queued, why_no_answer
 from ...client.values.stored_tasks import task_content
+from ...runtime.mail.remote_calls import Unfit
 from ...runtime.waiting.waits import Reply
 from ..steps import Mail, Step, StepKind
 from .agenda import Agenda
+from .handlers import handler_for
 from .rounds import Round
 from .spot import DurableSpot, Void
 
@@ -39,11 +42,12 @@ _DEADLY = "this message is set aside, as its spot's process died each time that 
 class Letter(NamedTuple):
     number: int
     body: str
+    answer: str | None = None  # that the store had for its message's id
 
 
-def parked_entry(id: str, spot: str, content: str) -> NewTask:
-    payload = json.dumps(split_time(content)[1])
-    return NewTask(PARKED, f"\t{spot}", 0, id, task_content("letter", None, payload))
+def parked_entry(id: str, tenant: str, spot: str, content: str) -> NewTask:
+    key, payload = f"{text.escape(tenant)}\t{spot}", json.dumps(split_time(content)[1])
+    return NewTask(PARKED, key, 0, id, task_content("letter", None, payload))
 
 
 def until_successor(spot: DurableSpot, unread: Sequence[str]) -> tuple[Sequence[str], Start | None]:
@@ -75,6 +79,18 @@ class Letters:
         self._new_answers: deque[tuple[str, str]] = deque()  # from any thread, with their boxes
         self._answers: dict[str, list[str]] = {}  # by box
         self._to_park: list[NewTask] = []
+        self._recalled: dict[tuple[str, str], str] = {}  # answers, by a spot and a letter's body
+
+    def recall_answers(self, records: Sequence[SpotRecord | None]) -> None:
+        """Those of one partition, right before their letters are `fetched`."""
+        letters = [
+            (it.id, body) for it in records if it for body in it.letters if MESSAGE_ID in body
+        ]
+        wanted = [(id, Envelope.load(body).message_id) for id, body in letters]
+        found: list[str | None] = []
+        while len(found) < len(wanted):
+            found += self._round.store.spot_data.answers(wanted[len(found) :][:ROWS_A_STEP])
+        self._recalled = {it: answer for it, answer in zip(letters, found, strict=True) if answer}
 
     def fetched(self, spot: DurableSpot, record: SpotRecord) -> list[Letter] | None:
         """The record's letters, or None if the spot has enough to be going on with."""
@@ -82,7 +98,12 @@ class Letters:
         if _fullness(spot) >= 1:
             return None
         spot.more_to_fetch = record.more
-        letters = [*map(Letter._make, enumerate(record.letters, spot.last_fetched + 1))]
+        if spot.answers:
+            spot.answers.let_go(spot.last_handled)
+        numbered, recalled = enumerate(record.letters, spot.last_fetched + 1), self._recalled
+        letters = [
+            Letter(n, it, recalled.get((spot.id, it)) if recalled else None) for n, it in numbered
+        ]
         spot.last_fetched += len(letters)
         if letters:
             spot.last_letter_digest = hash(letters[-1].body)
@@ -91,13 +112,14 @@ class Letters:
 
     def hand_over(self, spot: DurableSpot, letter: Letter, *, deadly: bool = False) -> None:
         """Make a turn of the letter. One that is `deadly` or can't be decoded is parked in it."""
-        number, body = letter
-        cell, asked, ran = spot.cell, Envelope.load(body), False
+        number, body, stored_answer = letter
+        cell, asked, ran, waits = spot.cell, Envelope.load(body), False, False
         outcome = Reply() if asked.box else None
         raised: BaseException | None = None
+        message: object = None
 
         def run() -> Any:
-            nonlocal ran
+            nonlocal ran, waits, message
             if deadly:
                 return self._park(spot, asked, body, HandlerExited(_DEADLY))
             if asked.kind is Kind.STOP:
@@ -105,17 +127,26 @@ class Letters:
             if asked.kind is Kind.PING:
                 ran = True
                 return None
+            if digest := asked.message_id:
+                cell.must_save |= outcome is not None
+                if first := stored_answer or (spot.answers and spot.answers.by_digest.get(digest)):
+                    ran = True
+                    return outcome and Envelope.load(first)
             try:
-                if asked.kind is not Kind.MESSAGE:
-                    raise InvalidValue("it is damaged, or of a newer kind")
-                message = self._messenger.unpack(asked.content)
+                message, handler = handler_for(spot, asked)
+            except Unfit as error:
+                waits = True
+                cell.put_back(step)
+                return spot.holder.note_misfit(spot, str(error))
             except InvalidValue as error:
                 return self._park(spot, asked, body, error)
-            ran = True
-            return cell.call(cell.spot.on_message, message, headers=asked.headers)
+            ran, spot.answering = True, (digest, message) if digest else None
+            return handler and cell.call(handler, headers=asked.headers)
 
         def then(error: BaseException | None) -> BaseException | None:
             nonlocal raised
+            if waits:
+                return error
             spot.last_handled, raised = number, error
             spot.bytes_handled += len(body)
             if spot.more_to_fetch and _fullness(spot) < 0.5:
@@ -128,7 +159,8 @@ class Letters:
             # If the spot has left, its next owner handles the letter and answers.
             stopped = asked.kind is Kind.STOP and spot.stopped
             if (ran or stopped) and not isinstance(outcome.error, Void):
-                self._answer(asked, outcome, by_handler=stopped or outcome.error is raised)
+                by_handler = stopped or outcome.error is raised
+                self._answer(asked, outcome, by_handler=by_handler, message=message)
 
         if outcome:
             outcome.watch(answer)
@@ -140,7 +172,7 @@ class Letters:
         reply = None if asked.kind is Kind.STOP else outcome
         if spot.waiting_mail:
             spot.waiting_mail.queue_ticks_before(number, asked.sent_at)
-        cell.enqueue(Step(StepKind.ON_MESSAGE, run, reply, then))
+        cell.enqueue(step := Step(StepKind.ON_MESSAGE, run, reply, then))
         release_timers_if_due(spot)
 
     def undeliverable(self, spot: DurableSpot, bodies: Sequence[str]) -> None:
@@ -157,7 +189,7 @@ class Letters:
 
     def park_those_of_spots(self, spot: DurableSpot, bodies: Sequence[str]) -> None:
         sent = (body for body in bodies if Envelope.load(body).is_from_spot)
-        self._to_park += (parked_entry(self._new_id(12), spot.id, body) for body in sent)
+        self._to_park += (self._parked(spot, body) for body in sent)
 
     def refuse_start(self, bodies: Sequence[str], error: TickwrightError) -> None:
         """Tell whoever waits for a spot's start that it has been parked."""
@@ -182,7 +214,8 @@ class Letters:
         for mail in held:
             message, reply = mail
             try:
-                asked = self._messenger.envelope(Kind.MESSAGE, self._messenger.pack(message), reply)
+                packed = self._messenger.pack(message)
+                asked = self._messenger.envelope(Kind.MESSAGE, packed, reply, message)
                 letters.append((mail, Posting(spot.id, asked._replace(sent_at=now).dump())))
             except TickwrightError as error:
                 give_up(mail, error)
@@ -238,16 +271,27 @@ class Letters:
         if part.more:
             self._agenda.later(go_on)
 
-    def _answer(self, asked: Envelope, outcome: Reply | BaseException, *, by_handler: bool) -> None:
+    def _parked(self, spot: DurableSpot, body: str) -> NewTask:
+        tenant = Envelope.load(body).tenant or spot.tenant
+        return parked_entry(self._new_id(12), tenant, spot.id, body)
+
+    def _answer(
+        self,
+        asked: Envelope,
+        outcome: Reply | BaseException,
+        *,
+        by_handler: bool,
+        message: object = None,
+    ) -> None:
         if not isinstance(outcome, Reply):
             error, outcome = outcome, Reply()
             outcome.fail(error)
-        if body := self._messenger.answer(asked, outcome, by_handler=by_handler):
+        if body := self._messenger.answer(asked, outcome, by_handler=by_handler, message=message):
             self._new_answers.append((asked.box, body))
             self._agenda.wake()
 
     def _park(self, spot: DurableSpot, asked: Envelope, body: str, error: TickwrightError) -> None:
-        self._agenda.later(self._to_park.append, parked_entry(self._new_id(12), spot.id, body))
+        self._agenda.later(self._to_park.append, self._parked(spot, body))
         is_decodable = not isinstance(error, InvalidValue)
         message = self._messenger.message_of(asked) if is_decodable else split_time(body)[1]
         told = type(error)(f"{error}; it is parked in queue {PARKED!r}")

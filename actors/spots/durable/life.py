@@ -95,6 +95,9 @@ def decide(life: Life, event: Event) -> Decision:
             return _move_timed_out(life)
         case s.MoveCancelled(why):
             return _give_up_move(life, why)
+        case s.Fenced():
+            stayed = [s.ReportStayed("its tenant is being erased")] if life.move else []
+            return Life(Phase.GONE, life.epoch), [*stayed, s.Forget()]
 
 
 def may_write(life: Life, boot: str) -> bool:
@@ -106,7 +109,7 @@ def next_change(
     life: Life, id: str, boot: str, write: int, cursor: int, note: str, now: int
 ) -> Change:
     """The one write that brings the store up to date. `cursor` is the last letter handled."""
-    state, seen, type, _, wake_at = life.unsaved or _UNCHANGED
+    state, seen, type, _, wake_at, _ = life.unsaved or _UNCHANGED
     verb, to, wake_in = Verb.SAVE, "", None
     match life.phase:
         case Phase.ACCEPTING:
@@ -117,7 +120,7 @@ def next_change(
         case Phase.DELETING:
             return Change(id, life.epoch, write, Verb.DELETE, cursor=cursor + len(life.unread))
         case Phase.RELEASING:
-            verb, note = Verb.GIVE, ""
+            verb, (to, note) = Verb.GIVE, life.move.parking if life.move else ("", "")
         case Phase.FALLING_ASLEEP:
             verb, note = Verb.SLEEP, ""
             wake_in = None if wake_at is None else max(wake_at - now, 0) // 1000

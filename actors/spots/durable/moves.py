@@ -4,7 +4,7 @@ import functools
 import itertools
 from collections import Counter, deque
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import attrs
 
@@ -12,13 +12,16 @@ from ....messages import (
     DrainReport,
     RelocateSpot,
     RelocationError,
+    SpotParked,
     StoreUnavailable,
     TickwrightError,
 )
 from ....stores.contract import text
+from ....stores.contract.spots import Parking
 from ...actor import Context
 from ...client.connection.node_lease import Peer
 from ...client.nodes.nodes import loads
+from ...client.spots.parked import WAITS_FOR_NEWER
 from ...runtime.time.clock import NEVER, nanoseconds
 from ...runtime.waiting.waits import Reply
 from ..turns import SpotCell
@@ -130,6 +133,20 @@ class Moves:
             self._begin_requested(others, load)
             if self._drain:
                 self._drain_more(self._drain, others, load)
+
+    def park_misfits(self) -> None:
+        """Each is left to a node that has not yet tried its next letter."""
+        misfits = self._held.misfits
+        for spot, why in list(misfits.items()):
+            if spot.life.phase is Phase.GONE:
+                del misfits[spot]
+            elif is_free(spot) and spot not in self._unsaveable:
+                letter, before = spot.was_parked or (None, Parking())
+                tried = before.boots if letter == spot.last_handled else ()
+                owner = Parking((*tried, self._round.boot)).as_owner()
+                plan = _Plan(None, NEVER, functools.partial(self._note_release, spot))
+                self._begin(spot, plan, parking=(owner, WAITS_FOR_NEWER + text.escape(why)))
+                self._context.emit(SpotParked(spot.cell.id, WAITS_FOR_NEWER + why))
 
     def check_targets(self) -> None:
         """A node that has left will never answer its offers, as when it stopped with this one."""
@@ -244,10 +261,10 @@ class Moves:
             for asker in drain.askers:
                 asker.answer(DrainReport(drain.moved, len(held)))
 
-    def _begin(self, spot: DurableSpot, plan: _Plan, idle_since: int | None = None) -> None:
+    def _begin(self, spot: DurableSpot, plan: _Plan, **particulars: Any) -> None:
         self._moving[spot] = plan
         self.next_deadline = min(self.next_deadline, plan.deadline)
-        move = Move(next(self._numbers), plan.target, self._round.boot, idle_since=idle_since)
+        move = Move(next(self._numbers), plan.target, self._round.boot, **particulars)
         self._held.apply(spot, MoveAsked(move))
 
     def _ended(self, spot: DurableSpot, error: BaseException | None) -> None:

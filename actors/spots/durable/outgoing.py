@@ -5,6 +5,7 @@ from typing import NamedTuple
 from ....messages import MailboxFull
 from ....stores.contract.backlog import NewTask
 from ....stores.contract.calls import NewCall, NewSignal
+from ....stores.contract.timers import NewTimer
 
 MAX_PARCELS = 10_000
 MAX_BYTES = 16 << 20
@@ -15,7 +16,7 @@ class SentLetter(NamedTuple):
     content: str
 
 
-Parcel = SentLetter | NewTask | NewCall | NewSignal
+Parcel = SentLetter | NewTask | NewTimer | NewCall | NewSignal
 
 
 class Progress(NamedTuple):
@@ -43,6 +44,7 @@ class Outgoing:
         self.sender = sender  # unlike an id, it is never used again
         self.last = self.stored = last
         self.parcels = parcels  # by number
+        self.awaited: dict[str, str] = {}  # the ids of tasks, and the names of their replies
         self.is_new = False  # in this turn
         self.deliveries = 0
         self.receipts: dict[Receipt, Progress] = {}  # needed until a checkpoint has caught up

@@ -4,12 +4,14 @@ import itertools
 import logging
 from collections.abc import Callable
 
-from ....stores.contract.spots import SpotRecord, Verb
+from ....stores.contract.spots import Change, SpotRecord, Verb
+from ....stores.contract.steps import ROW_BYTES
 from .agenda import Agenda
 from .arrivals import Arrivals
 from .held import HeldSpots
 from .letters import Letters, until_successor
 from .life import Phase, may_write, next_change
+from .logs import next_writes, note_written, unwritten_bytes
 from .replays import Replays
 from .rewinds import Rewinds
 from .rounds import Round
@@ -59,6 +61,8 @@ class Records:
             last_read = (spot and self.rewinds.last_read(spot) for spot in spots)
             asked = list(zip(ids, last_read, strict=True))
             records = round.attempt(round.store.spots.look, asked)
+            if records and not round.succeeds(self._letters.recall_answers, records):
+                continue
             round.has_more |= records is not None and len(records) < len(ids)
             for id, spot, record in zip(ids, spots, records or (), strict=False):
                 del wanted[id]
@@ -92,9 +96,19 @@ class Records:
             next_change(spot.life, spot.id, boot, write, spot.last_handled, note_for(spot), now)
             for spot in spots
         ]
+        ahead: set[DurableSpot] = set()  # of their checkpoints, with a step of their logs
+        for index, spot in enumerate(spots):
+            if spot.logs or spot.answers:
+                changes[index], is_whole = _with_data(spot, changes[index], note_for(spot))
+                ahead.update(() if is_whole else [spot])
         results = round.attempt(round.store.spots.change, changes)
         now = self._now()
         for spot, change, unread in zip(spots, changes, results or (), strict=False):
+            if unread is not None and (change.logs or change.answers):
+                _note_data(spot, change)
+                if spot in ahead:
+                    spot.last_written, round.has_more = (change.epoch, write), True
+                    continue
             del held.to_write[spot]
             if unread is None:
                 held.apply(spot, WriteRefused())
@@ -108,5 +122,31 @@ class Records:
                     self._agenda.wake()
 
 
+def _with_data(spot: DurableSpot, change: Change, note: str) -> tuple[Change, bool]:
+    """With its logs and answers, and True. Or else a step of logs that must go first, and False."""
+    if change.verb in (Verb.ACCEPT, Verb.DELETE):
+        return change, True
+    unsaved, logs = spot.life.unsaved, None
+    if unsaved and unsaved.logs is not None:
+        logs, is_whole = next_writes(unsaved.logs)
+        if not is_whole:
+            return Change(*change[:3], Verb.SAVE, note=note, logs=logs), False
+    elif spot.logs and spot.life.successor:
+        logs = ()
+    answers = spot.answers.up_to(change.cursor) if spot.answers else ()
+    return change._replace(logs=logs, answers=answers), True
+
+
+def _note_data(spot: DurableSpot, change: Change) -> None:
+    if change.logs and spot.life.unsaved:
+        note_written(spot.life.unsaved.logs or (), change.logs)
+    if spot.answers:
+        spot.answers.note_stored(len(change.answers), spot.last_fetched, spot.last_handled)
+
+
 def _size(spot: DurableSpot) -> int:
-    return len(spot.life.unsaved.state or "") if spot.life.unsaved else 0
+    if not (unsaved := spot.life.unsaved):
+        return 0
+    size = len(unsaved.state or "") + (unwritten_bytes(unsaved.logs) if unsaved.logs else 0)
+    answers = spot.answers.up_to(unsaved.cursor) if spot.answers else ()
+    return size + sum(len(it.body) + ROW_BYTES for it in answers) if answers else size

@@ -9,6 +9,7 @@ from ....messages import TickwrightError
 from ....stores.contract.spots import SpotRecord
 from ...client.connection.messenger import Start
 from ...client.connection.node_lease import Peer
+from .logs import LogMark
 from .outgoing import Progress
 
 
@@ -18,6 +19,7 @@ class Checkpoint(NamedTuple):
     type: str | None = None  # if its version is above 1
     sent: Progress | None = None
     wake_at: int | None = None  # for a sleep, on the monotonic clock
+    logs: Sequence[LogMark] | None = None  # if it has ever had any
 
 
 class Move(NamedTuple):
@@ -30,6 +32,7 @@ class Move(NamedTuple):
     offered_at: int | None = None  # since when the store is known to have the offer
     failure: str = ""  # why it is being withdrawn
     idle_since: int | None = None  # only for a sleep, which a later turn calls off
+    parking: tuple[str, str] = ("", "")  # the owner and the note that it is released with
 
 
 # Events. These and the effects are never changed, but to freeze them would slow every drain.
@@ -124,6 +127,11 @@ class WriteRefused:
 
 
 @attrs.define
+class Fenced:
+    """Its tenant is being erased."""
+
+
+@attrs.define
 class Looked:
     record: SpotRecord | None
     boot: str
@@ -145,6 +153,7 @@ Event = (
     | MoveCancelled
     | Written
     | WriteRefused
+    | Fenced
     | Looked
 )
 

@@ -8,21 +8,35 @@ from typing import Protocol, cast
 
 import attrs
 
-from ....messages import CheckpointFailed, Refused, RelocationError, SpotMoved, TimerState
+from ....messages import (
+    CheckpointFailed,
+    MailboxFull,
+    Refused,
+    RelocationError,
+    SpotMoved,
+    TickwrightError,
+    TimerState,
+)
 from ....stores.contract.backlog import NewTask
 from ....stores.contract.calls import NewCall, NewSignal
 from ....stores.contract.feeds import END, GAP
-from ....stores.contract.spots import SavedState, VersionedType
+from ....stores.contract.spot_data import Answer
+from ....stores.contract.spots import Parking, SavedState, VersionedType
+from ....stores.contract.timers import NewTimer
+from ...client.connection.messenger import failure_of
 from ...client.connection.node_lease import NodeLease
+from ...client.spots.log import Items
 from ...client.values.record_classes import is_record
 from ...runtime.waiting.waits import Reply
 from ..relocation import snapshot_json
 from ..steps import Step, StepKind
 from ..turns import SpotCell
+from .answers import Answers
 from .broadcasts import Broadcasts
 from .checkpoint_extras import Ending, Extras
 from .life import Life
-from .outgoing import Outgoing, Parcel, Progress, SentLetter
+from .logs import SpotLogs
+from .outgoing import MAX_PARCELS, Outgoing, Parcel, Progress, SentLetter
 from .overdue import WaitingMail, hold_timers
 from .signals import Awaited, Checkpoint, Delivered, Event, Saved, Stopped
 
@@ -46,6 +60,7 @@ class Holder(Protocol):
     def note_change(self, spot: "DurableSpot") -> None: ...
     def save_soon(self, spot: "DurableSpot") -> None: ...
     def stall(self, spot: "DurableSpot") -> None: ...
+    def note_misfit(self, spot: "DurableSpot", why: str) -> None: ...
 
 
 @attrs.define(eq=False, on_setattr=attrs.setters.NO_OP)
@@ -59,11 +74,15 @@ class DurableSpot:
     holder: Holder
     cell: SpotCell
     id: str  # as stored
+    tenant: str = ""  # as given
     life: Life = attrs.field(default=Life())
     changed: bool = False  # since its last checkpoint
     waiters: tuple[Waiter, ...] = ()  # for its state to be stored
     end_waiter: Waiter | None = None  # for its record to be deleted
     outgoing: Outgoing | None = None  # once it has sent anything
+    logs: SpotLogs | None = None  # once it has had any
+    answers: Answers | None = None  # once a message has had an id
+    answering: tuple[str, object] | None = None  # this turn's message, if that has an id
     awaits_store: bool = False  # for its parcels or broadcasts, before it can be captured
     has_broadcast: bool = False  # in this turn
     stays_until: int = 0  # before which no rebalancing moves it
@@ -81,6 +100,7 @@ class DurableSpot:
     first_rests: Mapping[str, int] | None = None
     start_error: BaseException | None = None
     stopped: bool = False  # its last turn has run
+    was_parked: tuple[int, Parking] | None = None  # at which letter, and by whom
     # Its mail in the store, by number
     last_fetched: int = 0
     last_handled: int = 0
@@ -109,8 +129,17 @@ class DurableSpot:
     def send(self, target: str, letter: str) -> None:
         self._add(SentLetter(target, letter))
 
-    def publish(self, entry: NewTask | NewCall | NewSignal) -> None:
+    def publish(self, entry: NewTask | NewTimer | NewCall | NewSignal) -> None:
         self._add(entry)
+
+    def enqueue_awaited(self, call: NewCall, reply: str) -> None:
+        if self.outgoing and len(self.outgoing.awaited) >= MAX_PARCELS:
+            raise MailboxFull(f"this spot waits for the replies of {MAX_PARCELS:,} tasks already")
+        self._add(call).awaited[call.id] = reply
+
+    def own_logs(self) -> SpotLogs:
+        self.logs = self.logs or SpotLogs(self.cell.host.context, self.id)
+        return self.logs
 
     def broadcast(self, value: str, *, tentative: bool) -> None:
         """For any thread. A side task's value may show the state too, and so it waits as well."""
@@ -137,6 +166,8 @@ class DurableSpot:
     def after_turn(self, reply: Reply | None, result: object, error: BaseException | None) -> None:
         """Still within the turn. The `reply` is answered once the store allows that."""
         cell, outgoing = self.cell, self.outgoing
+        if self.answering:
+            self._keep_answer(*self.answering, result, error)
         if outgoing and outgoing.is_new:
             outgoing.is_new = False
             if len(outgoing.parcels) <= _FEW:
@@ -214,14 +245,17 @@ class DurableSpot:
     def checkpoint(self, rests: Mapping[str, int] | None = None) -> Checkpoint:
         """Raises `RelocationError` if its state can't be encoded."""
         cell, outgoing = self.cell, self.outgoing
-        state, sent = snapshot_json(cell), outgoing and Progress(outgoing.last, outgoing.deliveries)
+        if self.logs:
+            self.logs.begin_checkpoint()
+        fields = cell.host.types.encode(cell.spot, self._describe_log)
+        state = snapshot_json(cell, fields)
+        sent = outgoing and Progress(outgoing.last, outgoing.deliveries)
         if outgoing or rests or cell.stops_next or self.stopped:
             ending = Ending.DONE if self.stopped else Ending.ASKED if cell.stops_next else None
             state = SavedState(state, True, Extras(outgoing, ending, rests).dump()).dump()
         is_first_version = cell.host.types.versions[cell.spot.spot_type] == 1
-        return Checkpoint(
-            state, self.last_handled, None if is_first_version else self.type.dump(), sent
-        )
+        type, logs = None if is_first_version else self.type.dump(), self.logs
+        return Checkpoint(state, self.last_handled, type, sent, None, logs and logs.marks(fields))
 
     def void(self) -> SpotMoved:
         return Void(f"spot {self.cell.id!r} has another owner, and this turn is void")
@@ -242,6 +276,20 @@ class DurableSpot:
             context.problem(f"spot {self.id}", None)
         self.saved_digest = hash((checkpoint.state, checkpoint.sent))
         return None if self.saved_digest == before else checkpoint
+
+    def _describe_log(self, items: Items) -> object:
+        return self.own_logs().describe(items)
+
+    def _keep_answer(
+        self, digest: str, message: object, result: object, error: BaseException | None
+    ) -> None:
+        messenger, self.answering = self.cell.host.context.link.messenger, None
+        try:
+            body = messenger.answer_for(message, result, error, by_handler=True).dump()
+        except TickwrightError as problem:
+            body = failure_of(problem).dump()
+        self.answers = self.answers or Answers()
+        self.answers.add(self.last_handled, Answer(digest, body))
 
     def _release(self, values: Iterable[str]) -> None:
         if values:
@@ -283,10 +331,11 @@ class DurableSpot:
 
         self.holder.report(self, Stopped(checkpoint), stored)
 
-    def _add(self, parcel: Parcel) -> None:
+    def _add(self, parcel: Parcel) -> Outgoing:
         if self.outgoing is None:
             self.outgoing = Outgoing(self.cell.host.context.scheduler.new_id(12), 0, {})
         self.outgoing.add(parcel)
+        return self.outgoing
 
     def _last_checkpoint(self) -> Checkpoint | None:
         """What a failed `on_start` has sent goes with the spot, which never was."""

@@ -31,7 +31,8 @@ function actions.add(broadcasts, most)
     local feed, values = root .. 'feed:' .. id, root .. 'values:' .. id
     local left_ms = call('PTTL', feed)
     if left_ms > 0 then
-      if tonumber(call('HGET', root .. 'spot-record:' .. id, 'epoch')) ~= epoch then new = {GAP} end
+      local is_stale = epoch ~= cjson.null and tonumber(call('HGET', root .. 'spot-record:' .. id, 'epoch')) ~= epoch
+      if is_stale then new = {GAP} end
       for i = 1, #new do new[i] = string.format('%d\t', now_ms) .. new[i] end
       call_all('RPUSH', values, new)
       call('LTRIM', values, -most, -1)

@@ -1,7 +1,8 @@
 -- A lane's spots, under its root:
---   spot-record:<id>        hash: type, owner, epoch, write, offer, note, cursor, state
+--   spot-record:<id>        hash: type, owner, epoch, write, offer, note, cursor, state, and any tenant
 --   letters:<id>            list of the letters after `cursor`
 --   spot-ids                sorted set of all ids
+--   spots-of:<tenant>       the same for one tenant, other than the default
 --   owned:<owner>\t<type>   set of ids, and `holdings`, a set of those pairs
 --   news:<boot>             set of the ids that the boot should look at; it expires
 --   alarms:<type>           sorted set of those that are asleep, by when they are due

@@ -2,6 +2,7 @@
 -- Arguments: the action, then its own. See `SpotStore`.
 --use prelude
 --use news
+--use beside_spots
 local SAVE, GIVE, DELETE, ACCEPT, DECLINE, SLEEP = 0, 1, 2, 3, 4, 5
 local holdings, actions, joined, left = root .. 'holdings', {}, {}, {}
 
@@ -27,12 +28,16 @@ end
 function actions.create(rows)
   local least, epochs = (tonumber(call('HGET', META, 'epoch')) or 0) + 1, {}
   for i, row in ipairs(cjson.decode(rows)) do
-    local id, type, owner, state, letters, above, wake_in = unpack(row)
+    local id, type, owner, state, letters, above, wake_in, tenant = unpack(row)
     local epoch = math.max(least, above + 1)
     epochs[i] = 0
     if call('ZADD', root .. 'spot-ids', '0', id) == 1 then
       call('HSET', root .. 'spot-record:' .. id, 'type', type, 'owner', owner, 'epoch', digits(epoch), 'write', '0',
         'offer', '', 'note', '', 'cursor', '0', 'state', state)
+      if tenant ~= '' then
+        call('HSET', root .. 'spot-record:' .. id, 'tenant', tenant)
+        call('ZADD', root .. 'spots-of:' .. tenant, '0', id)
+      end
       call_all('RPUSH', root .. 'letters:' .. id, letters)
       note(joined, owner, type, id)
       if owner ~= ASLEEP then tell(owner, id) end
@@ -43,7 +48,20 @@ function actions.create(rows)
   return epochs
 end
 
-local function change(id, epoch, write, verb, to, state, cursor, reason, new_type, wake_in)
+-- Returns its owner.
+local function remove(id)
+  local key = root .. 'spot-record:' .. id
+  local type, owner, epoch, tenant = unpack(call('HMGET', key, 'type', 'owner', 'epoch', 'tenant'))
+  call('UNLINK', key, root .. 'letters:' .. id)
+  call('ZREM', root .. 'spot-ids', id)
+  if tenant then call('ZREM', root .. 'spots-of:' .. tenant, id) end
+  call('HSET', META, 'epoch', digits(math.max(epoch, tonumber(call('HGET', META, 'epoch')) or 0)))
+  remove_data(id)
+  leave(id, type, owner)
+  return owner
+end
+
+local function change(id, epoch, write, verb, to, state, cursor, reason, new_type, wake_in, logs, new_answers)
   local key, letters = root .. 'spot-record:' .. id, root .. 'letters:' .. id
   local type, owner, its_epoch, its_write, offer, its_cursor =
     unpack(call('HMGET', key, 'type', 'owner', 'epoch', 'write', 'offer', 'cursor'))
@@ -56,12 +74,11 @@ local function change(id, epoch, write, verb, to, state, cursor, reason, new_typ
     room = math.max(room, 1)
     local unread = read_list(letters, read, call('LLEN', letters) - read)
     if #unread > 0 then return unread end
-    call('UNLINK', key, letters)
-    call('ZREM', root .. 'spot-ids', id)
-    call('HSET', META, 'epoch', math.max(epoch, tonumber(call('HGET', META, 'epoch')) or 0))
-    leave(id, type, owner)
+    remove(id)
     return {}
   end
+  if logs ~= cjson.null then write_logs(id, logs, state ~= cjson.null) end
+  write_answers(id, new_answers)
   if cursor > tonumber(its_cursor) then
     call('LTRIM', letters, cursor - its_cursor, -1)
     call('HSET', key, 'cursor', cursor)
@@ -105,7 +122,7 @@ function actions.look(rows, limit)
     if room <= 0 then break end
     local id, read = row[1], row[2]
     local key = root .. 'spot-record:' .. id
-    local f = call('HMGET', key, 'type', 'owner', 'epoch', 'write', 'offer', 'note', 'cursor')
+    local f = call('HMGET', key, 'type', 'owner', 'epoch', 'write', 'offer', 'note', 'cursor', 'tenant')
     records[i] = false
     if f[1] then
       local state, skip = cjson.null, 0
@@ -113,7 +130,7 @@ function actions.look(rows, limit)
       local letters, cut = read_list(root .. 'letters:' .. id, skip, tonumber(limit))
       if state ~= cjson.null then room = room - #state end
       records[i] = {id, f[1], f[2], tonumber(f[3]), tonumber(f[4]), f[5], f[6], tonumber(f[7]), state,
-        cut or #letters == tonumber(limit), unpack(letters)}
+        cut or #letters == tonumber(limit), f[8] or '', unpack(letters)}
     end
   end
   return cjson.encode(records)
@@ -175,8 +192,19 @@ function actions.remind(boot)
   return {}
 end
 
-function actions.page(least, limit)
-  return call('ZRANGEBYLEX', root .. 'spot-ids', least, '+', 'LIMIT', 0, limit)
+function actions.page(least, limit, tenant)
+  local ids = tenant == '' and root .. 'spot-ids' or root .. 'spots-of:' .. tenant
+  return call('ZRANGEBYLEX', ids, least, '+', 'LIMIT', 0, limit)
+end
+
+function actions.erase(tenant)
+  local ids = actions.page('-', 100, tenant)
+  for _, id in ipairs(ids) do
+    local owner = remove(id)
+    if owner ~= ASLEEP then tell(owner, id) end
+    call('UNLINK', root .. 'feed:' .. id, root .. 'values:' .. id)
+  end
+  return #ids
 end
 
 local result = actions[ARGV[4]](unpack(ARGV, 5))
