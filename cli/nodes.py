@@ -86,7 +86,13 @@ def list_spots(
     with existing(store) as system:
         found = system.spots.list(tenant=tenant, type=type, limit=limit, after=after)
     rows = (
-        (s.id, s.spot_type, s.tenant, s.epoch, s.node or ("asleep" if s.asleep else f"parked: {s.problem}"))
+        (
+            s.id,
+            s.spot_type,
+            s.tenant,
+            s.epoch,
+            s.node or ("asleep" if s.asleep else f"parked: {s.problem}"),
+        )
         for s in found
     )
     if json:

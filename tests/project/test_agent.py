@@ -46,7 +46,9 @@ def test_the_agent(store, new_system, tmp_path, monkeypatch, stack):
         )
         events = say(acme, "1", "track 41 42", ("role", "agent"))
         tracked = "Noted: order 41 is on its way, order 42 is on its way"
-        assert "".join(it.get("token", "") for it in events).strip() == events[-1]["text"] == tracked
+        assert (
+            "".join(it.get("token", "") for it in events).strip() == events[-1]["text"] == tracked
+        )
         acme.send(json.dumps({"id": "1", "text": "track 41 42"}))
         for chat, order in (acme, 41), (globex, 51), (initech, 61):
             say(chat, "2", f"refund {order}", ("needs", "approval"))

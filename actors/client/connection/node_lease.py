@@ -14,7 +14,7 @@ from ....stores.contract.spots import VersionedType
 from ...runtime.execution.pool import Pool
 from ...runtime.execution.serial import SerialJob
 from ...runtime.supervision.services import Services
-from ...runtime.time.clock import nanoseconds
+from ...runtime.time.clock import ManualClock, nanoseconds
 from ...runtime.time.ticker import Alarm
 from ...runtime.waiting.waits import Reply
 from .calls import StoreCalls
@@ -159,10 +159,9 @@ class NodeLease:
         self._alarm = self._services.ticker.call_at(retry_at, self.renew)
         self._messenger.listen()
         self._calls.store.listen()  # again, in case that has lacked a thread or a descriptor
-        # Under a ManualClock, a lease that guards nothing would only make `advance` slow.
-        idle = checks.MAX_SECONDS if self._services.activity else LEASE
+
         status = self._status.within(min((self._membership.lease or LEASE) / 10, 1))
-        lease, began = nanoseconds(self._membership.lease or idle), self._now()
+        lease, began = self._length(), self._now()
         role = json.dumps(self.role._asdict() | {"box": self._messenger.box}, default=dict)
         try:
             nodes = self._calls.store.nodes
@@ -179,6 +178,14 @@ class NodeLease:
         self._services.ticker.cancel(self._alarm)
         self._alarm = self._services.ticker.call_at(self._now() + wait, self.renew)
         self._membership.on_renewal()
+
+    def _length(self) -> int:
+        """Under a `ManualClock`, renewals that guard nothing would only make `advance` slow."""
+        clock, lease = self._services.clock, self._membership.lease
+        if not isinstance(clock, ManualClock):
+            return nanoseconds(lease or LEASE)
+        rest_of_advance = clock._target - self._now()  # pyright: ignore[reportPrivateUsage]
+        return max(nanoseconds(lease or checks.MAX_SECONDS), rest_of_advance)
 
     def _sweep(self) -> None:
         try:

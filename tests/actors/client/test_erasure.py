@@ -3,7 +3,6 @@
 import itertools
 import json
 import threading
-from urllib.parse import quote
 
 import attrs
 import pytest
@@ -195,8 +194,12 @@ def test_it_can_be_cut_short_at_any_step_and_repeated(node, new_system, clock, t
     assert cuts > 10 and "acme" not in export_of(a, tmp_path / "dump")
 
 
-def test_their_calls_leave_the_relays_outboxes(new_system, db, clock):
-    outbox, a = Outbox(f"sqlite:///{quote(db.address)}" if db.is_sqlite else db.address), new_system()
+def test_their_calls_leave_the_relays_outboxes(new_system, db, tmp_path):
+    (tmp_path / "app.db").symlink_to(db.address)
+    outbox, a = (
+        Outbox(f"sqlite:///{tmp_path}/app.db" if db.is_sqlite else db.address),
+        new_system(),
+    )
     outbox.create()
     a.spawn(OutboxRelay(outbox)).ask(Pause())
     for tenant in ("ac\tme", "globex"):
@@ -205,7 +208,7 @@ def test_their_calls_leave_the_relays_outboxes(new_system, db, clock):
         calls.enqueue(complete.bind("x"), tenant=tenant)
         calls.set("q", "k", delay=5, tenant=tenant)
         calls.signal("flow", "go", queue="flows", tenant=tenant)
-    
+
     until(a.nodes.list)
     assert new_system().erase(tenant="ac\tme") == NOTHING | {"outbox": 153}
     assert outbox.stats().waiting == 153
