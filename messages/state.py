@@ -157,9 +157,9 @@ def _record(what: str, data: object, layout: _Layout) -> dict[str, Any]:
         name = min(record.keys() ^ layout.keys())
         problem = "lacks the" if name in layout else "has an unknown"
         raise RelocationError(f"{what} {problem} field {reprlib.repr(name)}")
-    for name, kinds in layout.items():
-        if type(record[name]) not in kinds:
+    for name, value in record.items():
+        if type(value) not in layout[name]:
             raise RelocationError(
-                f"{name} of {what} must be {kinds[0].__name__}, not {reprlib.repr(record[name])}"
+                f"{name} of {what} must be {layout[name][0].__name__}, not {reprlib.repr(value)}"
             )
     return record

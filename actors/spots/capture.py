@@ -64,9 +64,12 @@ def resume_timers(
     """Run these in place of the spot's timers, and start the declared ones that they lack."""
     clock = cell.host.clock
     now, wall = clock.monotonic_ns(), clock.time_ns()
+    rules = declared(type(cell.spot))
     for state in states:
         started_ms = state.started_at_unix_ms
-        elapsed, rule = wall - started_ms * MS, _rule(state)
+        # Once `reconcile` has passed it, a declared timer has the rule that all such spots share.
+        rule = rules[state.name] if state.declared else _rule(state)
+        elapsed = wall - started_ms * MS
         origin = now - (elapsed if rule.follows_wall else max(elapsed, 0))
         due = origin + (state.next_due_at_unix_ms - started_ms) * MS
         if state.period_ms and state.overrun == "delay_next":
@@ -77,7 +80,7 @@ def resume_timers(
         timer.deliveries, timer.last_slot = state.delivery_index, state.last_scheduled_index
         timer.declared, timer.stopped = state.declared, state.stopped
         cell.put_timer(timer)
-    for name, rule in declared(type(cell.spot)).items():
+    for name, rule in rules.items():
         if name not in cell.timers:
             cell.add_timer(name, rule).declared = True
 
@@ -148,22 +151,24 @@ def _under(rule: Rule, state: TimerState) -> TimerState:
 
 
 def _check(state: TimerState) -> None:
-    for field, valid, expected in (
-        ("period_ms", state.period_ms is None or 0 < state.period_ms <= _MAX_MS, "positive"),
-        ("overrun", state.overrun in OVERRUNS, "a known policy"),
-        ("max_catch_up", state.max_catch_up > 0, "positive"),
-        ("started_at_unix_ms", abs(state.started_at_unix_ms) < _LAST_UNIX_MS, "a date"),
-        ("last_scheduled_index", state.last_scheduled_index >= 0, "0 or more"),
-        (
-            "delivery_index",
-            0 <= state.delivery_index <= state.last_scheduled_index,
-            "from 0 to last_scheduled_index",
-        ),
-    ):
-        if not valid:
-            raise RelocationError(
-                f"{field} of timer {state.name!r} must be {expected}, not {getattr(state, field)!r}"
-            )
+    if state.period_ms is not None and not 0 < state.period_ms <= _MAX_MS:
+        raise _invalid(state, "period_ms", "positive")
+    if state.overrun not in OVERRUNS:
+        raise _invalid(state, "overrun", "a known policy")
+    if state.max_catch_up <= 0:
+        raise _invalid(state, "max_catch_up", "positive")
+    if abs(state.started_at_unix_ms) >= _LAST_UNIX_MS:
+        raise _invalid(state, "started_at_unix_ms", "a date")
+    if state.last_scheduled_index < 0:
+        raise _invalid(state, "last_scheduled_index", "0 or more")
+    if not 0 <= state.delivery_index <= state.last_scheduled_index:
+        raise _invalid(state, "delivery_index", "from 0 to last_scheduled_index")
+
+
+def _invalid(state: TimerState, field: str, expected: str) -> RelocationError:
+    return RelocationError(
+        f"{field} of timer {state.name!r} must be {expected}, not {getattr(state, field)!r}"
+    )
 
 
 def _check_due(state: TimerState) -> None:

@@ -212,7 +212,8 @@ class SpotCell(Timetable[HostedSpots]):
         with self._lock:
             self._check_asker(first.reply)
             self.holding, self.holder = False, None
-            self._steps.insert(0, first)
+            if first.reply or first.then or self.timers_wait or self._may_have_changed(first):
+                self._steps.insert(0, first)
             self._dispatch()
 
     def stop_after_mail(self, reply: Reply | None) -> None:

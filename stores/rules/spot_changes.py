@@ -52,7 +52,9 @@ class Plan:
         if verb is Verb.DELETE:
             self.to_delete[len(self.results) - 1] = change
             return
-        self.saved.append(Saved(id, write, to if verb is Verb.SAVE else "", note, cursor, state))
+        if verb is not Verb.ACCEPT:  # its switch does it all
+            offer = to if verb is Verb.SAVE else ""
+            self.saved.append(Saved(id, write, offer, note, cursor, state))
         if logs is not None or answers:
             self.with_data.append(change)
         has_mail = record.last_letter > max(cursor, record.cursor)

@@ -27,7 +27,7 @@ from ..rules.spot_changes import Found, Plan, record_from
 from .queries import AT_PLACES, SKIP_LOCKED
 from .relayed import lock_receipts, raise_receipts
 from .spot_data import remove_data, remove_litter, write_data
-from .transaction import Answer, Database, Step, Transaction
+from .transaction import Database, Step, Transaction
 
 _EPOCHS = "epochs"  # a lock, so that no spot is made while one of its id is being deleted
 
@@ -35,6 +35,7 @@ _CREATORS = 16  # locks, of which whoever makes a spot holds that of its id
 _LOCKED_WAIT = 5000  # if another has locked all that are due
 
 _LISTED = "id = ANY(%(ids)s::text[])"
+_LOCK = f"SELECT id FROM spot_records WHERE {_LISTED} ORDER BY id FOR UPDATE"
 _ITS_MAIL = "FROM spot_mail WHERE spot = id"
 _LAST_LETTER = f"(SELECT number {_ITS_MAIL} ORDER BY number DESC LIMIT 1)"
 _UNREAD = f"""
@@ -60,6 +61,17 @@ FROM spot_records LEFT JOIN spot_mail
     ON spot = id AND number > {_READ} AND number <= {_READ} + {LETTERS_A_LOOK}
 WHERE id = %(id)s
 """
+_MANY = 50
+_PLAIN = {
+    with_state: f"""
+    SELECT id, type, owner, epoch, write, offer, note, cursor, {state} AS state, tenant
+    FROM spot_records WHERE {_LISTED} AND {is_small} AND {_LAST_LETTER} IS NULL
+    """
+    for with_state, state, is_small in (
+        (True, "state", "octet_length(state) <= 2000"),
+        (False, "NULL::bytea", "true"),
+    )
+}
 _SWITCH = f"""
 UPDATE spot_records SET owner = %(owner)s, epoch = epoch + 1, write = 0, offer = '', wake_at = NULL
 WHERE {_LISTED}
@@ -146,9 +158,7 @@ class SqlSpots:
         return self._database.write(work)
 
     def look(self, wanted: Sequence[tuple[str, int | None]]) -> list[SpotRecord | None]:
-        given = [{"id": id, "last": -1 if last is None else last} for id, last in wanted]
-        found = self._database.read(lambda tx: tx.each(_LOOK, given, Step(["body", "state"])))
-        return [*map(record_from, found)]
+        return self._database.read(lambda transaction: _look(transaction, wanted))
 
     def news(self, partition: int, boot: str, limit: int) -> list[str]:
         def work(transaction: Transaction) -> list[str]:
@@ -227,11 +237,34 @@ def _row_of(transaction: Transaction, spot: NewSpot, epoch: int) -> dict[str, An
     return names | {"state": to_bytes(spot.state), "epoch": epoch, "wake_at": wake_at}
 
 
+def _look(
+    transaction: Transaction, wanted: Sequence[tuple[str, int | None]]
+) -> list[SpotRecord | None]:
+    """In a drain, most spots have no mail and a small state. One plain query reads all those."""
+    plain: dict[str, SpotRecord] = {}
+    if len(wanted) >= _MANY:
+        for with_state in (True, False):
+            if ids := [id for id, last in wanted if (last is None) == with_state]:
+                rows = transaction.ask(_PLAIN[with_state], ids=ids).rows
+                plain |= {row[0]: SpotRecord._make([*row[:9], [], False, row[9]]) for row in rows}
+    given = [{"id": id, "last": -1 if at is None else at} for id, at in wanted if id not in plain]
+    others = iter(transaction.each(_LOOK, given, Step(["body", "state"])) if given else ())
+    records: list[SpotRecord | None] = []
+    for id, _ in wanted:
+        if id in plain:
+            records.append(plain[id])
+        elif (rows := next(others, None)) is not None:
+            records.append(record_from(rows))
+        else:
+            break
+    return records
+
+
 def _change(transaction: Transaction, changes: Sequence[Change]) -> list[list[str] | None]:
     if any(change.verb is Verb.DELETE for change in changes):
         transaction.lock(_EPOCHS)
     ids = [change.id for change in changes]
-    _lock(transaction, ids)
+    transaction.ask(f"SELECT count(*) FROM ({_LOCK}) AS locked", ids=ids)
     rows = transaction.ask(_FIND, ids=ids).rows
     types, records = {row[0]: row[1] for row in rows}, {row[0]: Found(*row[1:]) for row in rows}
     plan, counts = Plan(changes, records), Counts()
@@ -260,15 +293,16 @@ def _change(transaction: Transaction, changes: Sequence[Change]) -> list[list[st
 
 def _save(transaction: Transaction, plan: Plan, records: Mapping[str, Found]) -> None:
     with_state, without, read = (list[dict[str, Any]]() for _ in range(3))
-    for saved in plan.saved:
-        row, before = saved._asdict(), records[saved.id].cursor
-        row["cursor"] = max(saved.cursor, before)
-        if (state := row.pop("state")) is None:
-            without.append(row)
-        else:
-            with_state.append(row | {"state": to_bytes(state)})
-        numbers = range(before + 1, min(saved.cursor, records[saved.id].last_letter) + 1)
-        read += ({"spot": saved.id, "number": number} for number in numbers)
+    for id, write, offer, note, cursor, state in plan.saved:
+        before, last_letter = records[id].cursor, records[id].last_letter
+        row: dict[str, Any] = {"id": id, "write": write, "offer": offer, "note": note}
+        row["cursor"] = max(cursor, before)
+        if state is not None:
+            row["state"] = to_bytes(state)
+        (without if state is None else with_state).append(row)
+        if cursor > before:
+            numbers = range(before + 1, min(cursor, last_letter) + 1)
+            read += ({"spot": id, "number": number} for number in numbers)
     for rows in (with_state, without):
         transaction.update("spot_records", ["id"], rows)
     transaction.delete("spot_mail", read)
@@ -305,15 +339,9 @@ def _remove(transaction: Transaction, ids: list[str], epoch: int) -> None:
     remove_data(transaction, ids)
 
 
-def _lock(transaction: Transaction, ids: list[str]) -> Answer:
-    return transaction.ask(
-        f"SELECT id FROM spot_records WHERE {_LISTED} ORDER BY id FOR UPDATE", ids=ids
-    )
-
-
 def _lock_mailboxes(transaction: Transaction, ids: list[str]) -> dict[str, Mailbox]:
     """Of those that exist. One that is made between the two statements is not locked."""
-    locked, found = _lock(transaction, ids), transaction.ask(_MAILBOXES, ids=ids)
+    locked, found = transaction.ask(_LOCK, ids=ids), transaction.ask(_MAILBOXES, ids=ids)
     existing = set(locked.column)
     return {id: Mailbox(*mailbox) for id, *mailbox in found.rows if id in existing}
 

@@ -180,3 +180,32 @@ async def workflow(context: actors.TaskContext, order: UUID) -> None:
     await context.sleep.aio("rest", timedelta(days=1))
     context.receive("paid", timeout=60)
     context.step("fetch", fetch, "one")  # type: ignore[call-overload]
+
+
+@attrs.define
+class Chat(actors.Spot):
+    history: actors.Log[str] = attrs.Factory(actors.Log[str])
+
+    @actors.remote
+    def say(self, text: str, *, loud: bool = False) -> int:
+        self.history.append(text)
+        self.history.append(1)  # type: ignore[arg-type]
+        assert_type(self.context.enqueue(count.bind([]), reply="count"), actors.TaskRef[int])
+        return len(self.history.tail(3))
+
+    @actors.remote
+    async def recent(self) -> list[str]:
+        assert_type(self.say("hi"), int)
+        return await self.history.read.aio(0, 5)
+
+
+async def conversations(system: ActorSystem) -> None:
+    assert_type(system.spots.ask("chat", Chat.say.bind("hi"), start=Chat(), message_id="1"), int)
+    assert_type(await system.spots.ask.aio("chat", Chat.recent.bind(), tenant="acme"), list[str])
+    assert_type(system.nodes.ask("a", "chats", messages.GetStats()), messages.ActorStats)
+    host = system.spawn(actors.SpotHost([Chat]))
+    assert_type(host.ask(messages.GetStats()), messages.ActorStats)
+    assert_type(await host.ask.aio(messages.CaptureSpot("chat")), messages.SpotState)
+    assert_type(system.erase(tenant="acme"), dict[str, int])
+    Chat.say.bind(7)  # type: ignore[arg-type]
+    Chat.say.bind("hi", quiet=True)  # type: ignore[call-arg]

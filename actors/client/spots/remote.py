@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Coroutine
-from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypeVar, overload
+from typing import Any, Concatenate, Never, ParamSpec, Protocol, Self, TypeVar, overload
 
 from ....messages import InvalidType, RemoteCall
 from ....messages.questions import note_result_type
@@ -30,10 +30,10 @@ class RemoteMethod(Protocol[P, Returned_co, R_co]):
 
 @overload
 def remote(  # type: ignore[overload-overlap]
-    method: Callable[Concatenate[Any, P], Coroutine[Any, Any, R]], /
+    method: Callable[Concatenate[Never, P], Coroutine[Any, Any, R]], /
 ) -> RemoteMethod[P, Coroutine[Any, Any, R], R]: ...
 @overload
-def remote(method: Callable[Concatenate[Any, P], R], /) -> RemoteMethod[P, R, R]: ...
+def remote(method: Callable[Concatenate[Never, P], R], /) -> RemoteMethod[P, R, R]: ...
 def remote(method: Any, /) -> Any:
     """Let messages call this `method` of a spot or an actor. It may be plain or `async`.
 

@@ -18,28 +18,45 @@ class Checkpoints:
         self._held = held
         self._interval = interval
         self._moves_seen = self._delays = 0
+        self._owed = 0  # so many of the changed spots, which the last checkpoint has yet to reach
 
-    def take_if_due(self, now: int) -> None:
-        """On a busy node, checkpoints would keep a drain from ending before the stop does."""
-        if now < self.due_at:
-            return
-        moves, self._moves_seen = self._held.moves_begun - self._moves_seen, self._held.moves_begun
-        if moves >= STEP and self._delays < _MOST_DELAYS:
-            self.due_at = now + min(self._interval, _DELAY)
+    def take_if_due(self, now: int) -> bool:
+        """One step of spots. Returns whether more are due.
+
+        On a busy node, checkpoints would keep a drain from ending before the stop does.
+        """
+        is_due = now >= self.due_at
+        if not (is_due or self._owed):
+            return False
+        moves_begun = self._held.moves_begun
+        is_rushed = moves_begun - self._moves_seen >= STEP and self._delays < _MOST_DELAYS
+        if is_due or is_rushed:
+            self._moves_seen = moves_begun
+        if is_rushed:
+            self.due_at, self._owed = now + min(self._interval, _DELAY), 0
             self._delays += 1
-        else:
+            return False
+        if is_due:
+            self.due_at, self._owed = now + self._interval, len(self._held.changed)
+        count = min(self._owed, STEP)
+        self._owed -= count
+        self._save(count, None)
+        if not self._owed:
             self._delays = 0
-            self.take(now)
+        return self._owed > 0
 
     def skip_to(self, now: int) -> None:
         """After a time in which no spot has changed."""
         self.due_at += max(-((self.due_at - now) // self._interval), 0) * self._interval
 
-    def take(self, now: int, done: Reply | None = None) -> None:
-        """Have each changed spot saved between its turns."""
-        self.due_at, changed = now + self._interval, self._held.changed
-        count = len(changed)
-        left = itertools.count(count, -1)
+    def take(self, now: int, done: Reply) -> None:
+        """All changed spots at once."""
+        self.due_at, self._owed = now + self._interval, 0
+        self._save(len(self._held.changed), done)
+
+    def _save(self, count: int, done: Reply | None) -> None:
+        """Each between its turns."""
+        changed, left = self._held.changed, itertools.count(count, -1)
 
         def stored(_: object = None) -> None:
             if next(left) == 0 and done:

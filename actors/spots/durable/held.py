@@ -123,34 +123,32 @@ class HeldSpots:
             self._carry_out(spot, effect)
 
     def _carry_out(self, spot: DurableSpot, effect: s.Effect) -> None:
+        """Those of a drain come first, and bind nothing, as a pattern that binds is slow."""
         match effect:
             case s.Write():
                 self.to_write[spot] = None
             case s.Confirm():
-                self._tell_waiters(spot, None)
+                if spot.waiters:
+                    self._tell_waiters(spot, None)
             case s.Forget():
                 self._forget(spot)
+            case s.Capture():
+                self.moves_begun += 1
+                pauses.capture(spot, effect.move)
+            case s.ReportMoved():
+                self._report_moved(spot, effect.move)
+            case s.Begin():
+                self.figures["moved_in"] += effect.moved_in
+                self.moves_begun += effect.moved_in
+                self._begin(spot)
+                if effect.moved_in and spot.waiting_mail:
+                    self._agenda.look_at([spot.id])
             case s.ReadMail(record):
                 self._replays.deliver(spot, self._letters.fetched(spot, record), more=record.more)
             case s.Look():
                 self._agenda.look_at([spot.id])
-            case s.Begin(moved_in):
-                self.figures["moved_in"] += moved_in
-                self.moves_begun += moved_in
-                self._begin(spot)
-                if moved_in and spot.waiting_mail:
-                    self._agenda.look_at([spot.id])
-            case s.Capture(move):
-                self.moves_begun += 1
-                pauses.capture(spot, move)
             case s.Resume(number):
                 pauses.resume(spot.cell, number)
-            case s.ReportMoved(move):
-                if move.target and move.paused_at is not None:
-                    self.figures["moved_out"] += 1
-                    seconds = (self._now() - move.paused_at) / 1e9
-                    self._context.emit(SpotRelocated(spot.cell.id, move.target.name, seconds))
-                self._end_move(spot, None)
             case s.ReportStayed(why):
                 self._end_move(spot, RelocationError(f"spot {spot.cell.id!r} stays: {why}"))
             case s.ReportLost():
@@ -183,6 +181,13 @@ class HeldSpots:
             hear(spot)
         spot.cell.begin(first)
 
+    def _report_moved(self, spot: DurableSpot, move: s.Move) -> None:
+        if move.target and move.paused_at is not None:
+            self.figures["moved_out"] += 1
+            seconds = (self._now() - move.paused_at) / 1e9
+            self._context.emit(SpotRelocated(spot.cell.id, move.target.name, seconds))
+        self._end_move(spot, None)
+
     def _refuse(self, spot: DurableSpot, error: TickwrightError) -> None:
         spot.cell.discard(spot.cell.gone())
         if spot.first_step and spot.first_step.reply:
@@ -196,7 +201,8 @@ class HeldSpots:
             self.to_write.pop(spot, None)
             self._replays.forget(spot)
             self._context.problem(f"spot {spot.id}", None)
-            self._letters.forward(spot, spot.cell.dispose())
+            if mail := spot.cell.dispose():
+                self._letters.forward(spot, mail)
             self._agenda.wake()
             self.broadcasts.take_held(spot)
         if spot.waiters or spot.end_waiter:

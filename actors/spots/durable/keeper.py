@@ -187,7 +187,7 @@ class Keeper:
         if boot != round.boot or round.errors:
             self._records.rewinds.suspect()
         round.begin(boot)
-        self._checkpoints.take_if_due(now)
+        round.has_more |= self._checkpoints.take_if_due(now)
         self._held.begin_saves()
         self._write()
         self._arrivals.create_records()

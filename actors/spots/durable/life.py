@@ -56,25 +56,25 @@ def decide(life: Life, event: Event) -> Decision:
     if life.phase is Phase.GONE:
         return life, [s.Forget()]  # again, for a turn that was running and now waits for the store
     match event:
-        case s.Saved() if life.phase is Phase.FALLING_ASLEEP:
-            return life, _WRITE  # no turn has run since its capture, and only that has its alarm
-        case s.Saved(checkpoint):
-            return life._replace(must_write=True, unsaved=_latest(life, checkpoint)), _WRITE
-        case s.Awaited():
-            return life, [] if life.must_write else [s.Confirm()]
         case s.Written():
             sent = life.unsaved and life.unsaved.sent
-            life, effects = _written(life._replace(must_write=False, unsaved=None), event)
+            life, effects = _written(life, event)
             return life, [s.Deliver(sent), *effects] if sent else effects
         case s.Looked():
             return _looked(life, event)
-        case s.MoveAsked(move):
+        case s.MoveAsked():
             assert life.phase is Phase.RUNNING
-            return life._replace(phase=Phase.PAUSING, move=move), [s.Capture(move)]
+            return life._replace(phase=Phase.PAUSING, move=event.move), [s.Capture(event.move)]
         case s.Captured():
             return _captured(life, event)
-        case s.OfferFound(epoch, write):
-            return Life(Phase.ACCEPTING, epoch, must_write=True, offer=write), _WRITE
+        case s.OfferFound():
+            return Life(Phase.ACCEPTING, event.epoch, must_write=True, offer=event.write), _WRITE
+        case s.Saved() if life.phase is Phase.FALLING_ASLEEP:
+            return life, _WRITE  # no turn has run since its capture, and only that has its alarm
+        case s.Saved():
+            return life._replace(must_write=True, unsaved=_latest(life, event.checkpoint)), _WRITE
+        case s.Awaited():
+            return life, [] if life.must_write else [s.Confirm()]
         case s.WriteRefused():
             return life._replace(boot="", former_boot=life.boot or life.former_boot), [s.Look()]
         case s.Granted(epoch, boot):
@@ -141,12 +141,14 @@ def _latest(life: Life, checkpoint: Checkpoint | None) -> Checkpoint | None:
 
 def _written(life: Life, event: s.Written) -> Decision:
     move = life.move
+    if life.phase is Phase.ACCEPTING:
+        return Life(Phase.RUNNING, life.epoch + 1, event.boot), [s.Begin(moved_in=True)]
+    if life.phase is Phase.OFFERING and move:
+        offered = move._replace(offered_at=event.at)
+        life = life._replace(phase=Phase.OFFERED, must_write=False, unsaved=None, move=offered)
+        return life, [s.Confirm()]
+    life = life._replace(must_write=False, unsaved=None)
     match life.phase:
-        case Phase.ACCEPTING:
-            return Life(Phase.RUNNING, life.epoch + 1, event.boot), [s.Begin(moved_in=True)]
-        case Phase.OFFERING if move:
-            offered = move._replace(offered_at=event.at)
-            return life._replace(phase=Phase.OFFERED, move=offered), [s.Confirm()]
         case Phase.WITHDRAWING if move:
             running = life._replace(phase=Phase.RUNNING, move=None)
             return running, [s.Confirm(), s.Resume(move.number), s.ReportStayed(move.failure)]

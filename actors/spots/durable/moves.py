@@ -29,7 +29,7 @@ from .agenda import Agenda
 from .held import HeldSpots
 from .life import Phase
 from .replays import Replays
-from .rounds import Round
+from .rounds import STEP, Round
 from .signals import Move, MoveAsked, MoveCancelled, MoveTimedOut
 from .spot import DurableSpot, Waiter
 
@@ -123,7 +123,7 @@ class Moves:
                 if is_free(spot) and spot not in self._unsaveable:
                     done = functools.partial(self._note_release, spot)
                     self._begin(spot, _Plan(None, NEVER, done))
-        elif self._requests or (self._drain and len(self._moving) <= _AT_ONCE // 2):
+        elif self._requests or (self._drain and len(self._moving) <= _AT_ONCE - STEP):
             nodes = self._round.peers()
             load = None if nodes is None else self._round.attempt(loads, self._round.store)
             if nodes is None or load is None:
@@ -250,11 +250,13 @@ class Moves:
         plans = {node.boot: _Plan(node, deadline, ended, in_drain=True) for node in others}
         if not drain.waiting:
             drain.waiting += (spot for spot in held.values() if is_free(spot) and targets(spot))
-        while drain.waiting and len(self._moving) < _AT_ONCE:
+        enough = len(self._moving) + STEP  # so that the target has work while more are captured
+        while drain.waiting and len(self._moving) < enough:
             spot = drain.waiting.popleft()
             if is_free(spot) and (able := targets(spot)):
                 drain.unreported += 1
                 self._begin(spot, plans[_least_loaded(able, load).boot])
+        self._round.has_more |= bool(drain.waiting) and len(self._moving) <= _AT_ONCE - STEP
         unsettled = self._moving or any(s.life.phase is Phase.ACCEPTING for s in held.values())
         if not unsettled and not drain.unreported:
             self._drain = None

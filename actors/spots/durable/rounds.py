@@ -81,8 +81,11 @@ class Round:
     ) -> Iterator[list[T]]:
         """The items of each store call, `in_time`. A partition that has failed gets no more."""
         partitions: dict[int, list[T]] = {}
-        for item in items:
-            partitions.setdefault(self.store.spots.partition(id_of(item)), []).append(item)
+        if self.store.is_partitioned:
+            for item in items:
+                partitions.setdefault(self.store.spots.partition(id_of(item)), []).append(item)
+        else:
+            partitions[0] = list(items)
         steps = (self._until_failure(group, size_of) for group in partitions.values())
         return self.in_time(itertools.chain.from_iterable(steps))
 
