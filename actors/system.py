@@ -19,21 +19,21 @@ from ..messages import (
     Event,
     Health,
     InvalidType,
+    Problem,
     StopReport,
     StoreError,
     checks,
 )
 from ..messages.locks import new_reentrant_lock
 from ..stores import forks
-from ..stores.contract.store import Store
 from ..stores.opening import make_store
 from ..stores.url import StoreUrl, parse
 from .client.backlog.backlog import Backlog
 from .client.connection.link import StoreLink
 from .client.connection.node_lease import NodeLease
+from .client.diagnosis.store_problems import outage, outbox_problems, store_problems
+from .client.diagnosis.survey import Survey, node_problems
 from .client.erasure.eraser import Eraser
-from .client.nodes.functions import function_problems
-from .client.nodes.health import outbox_problems, store_problems
 from .client.nodes.nodes import Nodes
 from .client.nodes.status import NodeStatus
 from .client.spots.spots import Spots
@@ -54,7 +54,7 @@ from .runtime.supervision.supervisor import Supervisor
 from .runtime.time.clock import Clock
 from .runtime.waiting.driver import Thread
 from .runtime.waiting.scheduler import Scheduler
-from .runtime.waiting.twins import twin
+from .runtime.waiting.twins import steps_of, twin
 from .runtime.waiting.waits import Blocking, NewReply, Reply
 
 if TYPE_CHECKING:
@@ -128,6 +128,7 @@ class ActorSystem(Supervisor, Enqueuer, Eraser):
         self.nodes = Nodes(self._link, self.lookup, lambda event: self._events.emit(event))
         self.spots = Spots(self._link, self.nodes, lambda event: self._events.emit(event))
         self.idle = Idle(self.clock)
+        self._survey = Survey(self._link, lambda: self.stats().values())
         self._link.calls.on_first_use = self._announce
         self._events = Events()
         self._registry: Registry | None = None
@@ -260,9 +261,29 @@ class ActorSystem(Supervisor, Enqueuer, Eraser):
         # An actor's problem may be the store's, which to ask would then take long.
         if not store or health.status == "stopped" or set(health.problems) - set(problems):
             return health
-        problems += await self._store_problems() if self._link.calls.used else []
-        problems += await outbox_problems(self.outbox) if self.outbox else []
+        found = await self._survey.of_store(with_notices=False) if self._link.calls.used else []
+        found += await outbox_problems(self.outbox, self.clock.now()) if self.outbox else []
+        problems += map(str, found)
         return Health("degraded", tuple(problems)) if problems else health
+
+    @twin
+    async def problems(self) -> list[Problem]:
+        """All that needs attention on this store, the most urgent first.
+
+        It has what `health` has, and adds the other nodes' problems and the notices, such as dead
+        letters. A store that is down is a problem, and raises nothing.
+        """
+        found, own = await self._survey.of_store(with_notices=True), self._own_health()
+        try:
+            nodes = await steps_of(Nodes, "list")(self.nodes)
+        except StoreError as error:
+            found = found or [outage(error)]
+        else:  # what the store has of this node is some seconds old
+            found[:0] = node_problems(
+                [attrs.evolve(it, health=own) if it.name == self.node else it for it in nodes]
+            )
+        found += await outbox_problems(self.outbox, self.clock.now()) if self.outbox else []
+        return sorted(found, key=lambda it: ("urgent", "warning", "notice").index(it.severity))
 
     def _emit_with_fields(self, event: Event, error: BaseException | None, **fields: Any) -> None:
         self._events.emit(event, error, **fields)
@@ -284,6 +305,8 @@ class ActorSystem(Supervisor, Enqueuer, Eraser):
                 failed.append(f"{cell.name} has failed for good: {cell.instances.last_error}")
             elif cell.state == "restarting":
                 passing.append(f"{cell.name} is restarting: {cell.instances.last_error}")
+            elif cell.instances.keeps_restarting:
+                passing.append(f"{cell.name} keeps restarting: {cell.instances.last_error}")
             stuck = cell.instances.long_running(cell.options.stuck_after)
             for text, is_failure in list(cell.problems.values()):
                 (failed if is_failure else passing).append(f"{cell.name}: {text}")
@@ -296,8 +319,8 @@ class ActorSystem(Supervisor, Enqueuer, Eraser):
 
     def _status(self) -> str:
         health, store = self._own_health(), self._link.store
-        if health.ok and store.troubled and (problems := store_problems(store)):
-            health = Health("degraded", tuple(problems))
+        if health.ok and store.troubled and (found := store_problems(store, self.clock.now())):
+            health = Health("degraded", tuple(map(str, found)))
         now = self.clock.time_ns() // 1000
         self._unwell_since = None if health.ok else self._unwell_since or now
         return NodeStatus(health, self.stats(), self._tree(), self._unwell_since).dump()
@@ -306,23 +329,6 @@ class ActorSystem(Supervisor, Enqueuer, Eraser):
         """A system is a node once it has both an actor and a store."""
         if self._cells() and self._link.calls.used and not self._stopped:
             self._link.lease.renew()
-
-    async def _store_problems(self) -> list[str]:
-        def problems(store: Store) -> list[str]:
-            found = store_problems(store)
-            try:
-                self._link.declarations.restore(store)
-                if not found or not store.troubled:
-                    now = self.clock.time_ns() // 1000
-                    found += function_problems(store, now, self.stats().values())
-            except StoreError as error:
-                found = found or [str(error)]
-            return found
-
-        try:
-            return await self._link.calls.read(problems)
-        except StoreError as error:
-            return [str(error)]
 
     def _start(self, loop: asyncio.AbstractEventLoop | None) -> Registry:
         with self._lock:

@@ -31,8 +31,10 @@ def dashboard(
 
     with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as stack:
         listener = stack.enter_context(listen(port))
-        outbox = None if demo else outbox_of(context, database)
-        store = stack.enter_context(live_cluster()) if demo else store
+        if demo:
+            store, outbox = stack.enter_context(live_cluster())
+        else:
+            outbox = outbox_of(context, database)
         system = stack.enter_context(ActorSystem(store, create=False, outbox=outbox))
         system.nodes.list()  # a mistyped store is best told of now
         serve(system, listener, read_only=read_only, browser=browser)

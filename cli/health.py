@@ -28,7 +28,6 @@ def health(
 def _look(store: str, outbox: Outbox | None) -> Health:
     with ActorSystem(store, create=False, outbox=outbox) as system:
         nodes = system.nodes.list()
-        problems = [*system.health().problems, *["no node is running"] * (not nodes)]
-    problems += (f"node {node.name}: {each}" for node in nodes for each in node.health.problems)
+        problems = [str(it) for it in system.problems() if it.severity != "notice"]
     has_failed = any(node.health.status == "failed" for node in nodes)
     return Health("failed" if has_failed else "degraded" if problems else "ok", tuple(problems))

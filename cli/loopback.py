@@ -6,6 +6,7 @@ import signal
 import socket
 import threading
 import webbrowser
+from urllib.parse import quote, unquote
 
 import uvicorn
 from starlette.requests import Request
@@ -33,6 +34,8 @@ def serve(system: ActorSystem, listener: socket.socket, *, read_only: bool, brow
     port, token = listener.getsockname()[1], secrets.token_urlsafe(24)
     cookie = f"tickwright-{port}"  # a browser doesn't keep the cookies of two ports apart
 
+    view = f"{cookie}-view"
+
     def is_token(given: str) -> bool:
         return secrets.compare_digest(given.encode(errors="replace"), token.encode())
 
@@ -41,12 +44,20 @@ def serve(system: ActorSystem, listener: socket.socket, *, read_only: bool, brow
         if request.headers.get("host", "").partition(":")[0] not in _OWN_NAMES:
             return PlainTextResponse(f"This dashboard answers only as {_HOST} or localhost.\n", 400)
         if is_token(request.query_params.get("token", "")):
-            response = RedirectResponse("./", 303)
+            response = RedirectResponse(f"./{unquote(request.cookies.get(view, ''))}", 303)
             response.set_cookie(cookie, token, httponly=True)
+            response.delete_cookie(view)
             return response
-        return is_token(request.cookies.get(cookie, "")) or PlainTextResponse(
+        if is_token(request.cookies.get(cookie, "")):
+            return True
+        response = PlainTextResponse(
             "Open the address that `tickwright dashboard` printed: it holds the token.\n", 403
         )
+        page, query = request.url.path[1:], request.url.query
+        if cookie in request.cookies and page.isalpha() and "token=" not in query:
+            # The command was started anew. Its new address is to lead back here.
+            response.set_cookie(view, quote(f"{page}?{query}", safe=""), 3600, httponly=True)
+        return response
 
     app = dashboard(system, authorize=authorize, read_only=read_only)
     config = uvicorn.Config(app, log_level="warning", ws="none", timeout_graceful_shutdown=5)

@@ -5,7 +5,17 @@ from typing import Annotated
 
 import typer
 
-from ..messages import DrainNode, GetStats, InvalidValue, Pause, Resume, SetInterval, Shutdown, Tick
+from ..messages import (
+    DrainNode,
+    GetStats,
+    InvalidValue,
+    Pause,
+    Resume,
+    SetInterval,
+    Shutdown,
+    Tick,
+    UndrainNode,
+)
 from .common import (
     DEFAULT_STORE,
     Json,
@@ -62,10 +72,17 @@ def send(
 
 
 def drain(
-    node: str, store: Store = DEFAULT_STORE, timeout: Timeout = "2m", json: Json = False
+    node: str,
+    store: Store = DEFAULT_STORE,
+    undo: Annotated[bool, typer.Option("--undo", help="Let it take spots again.")] = False,
+    timeout: Timeout = "2m",
+    json: Json = False,
 ) -> None:
     """Move a node's durable spots to the others. It takes no spots from then on."""
     with existing(store) as system:
+        if undo:
+            system.nodes.ask(node, None, UndrainNode(), timeout=duration("--timeout", timeout))
+            return report(json, {"node": node, "draining": False}, f"{node} takes spots again.")
         drained = system.nodes.ask(node, None, DrainNode(), timeout=duration("--timeout", timeout))
     stay = f"; {drained.remaining:,} stay, as no other node takes them" if drained.remaining else ""
     report(json, drained, f"{drained.moved:,} spots moved{stay}.")

@@ -1,9 +1,11 @@
 """The dashboard in a Django project, under WSGI or ASGI."""
 
+import logging
 from collections.abc import Callable
 from typing import Any
 
 from django.conf import settings
+from django.db import Error as DatabaseError
 from django.http import HttpRequest, HttpResponse
 from django.http.response import HttpResponseBase
 from django.urls import NoReverseMatch, include, re_path, reverse
@@ -11,9 +13,11 @@ from django.views.decorators.csrf import csrf_exempt
 
 from ..hosts.django import system
 from .site import FORBIDDEN, Site
-from .visit import Visit
+from .visit import Answer, Visit
 
 __all__ = ["dashboard_urls"]
+
+log = logging.getLogger("tickwright")
 
 
 def _permitted(request: HttpRequest) -> object:
@@ -45,20 +49,31 @@ def dashboard_urls(
 
     @csrf_exempt  # the site checks the origin of each change itself
     def respond(request: HttpRequest, page: str) -> HttpResponseBase:
-        verdict = authorize(request)
+        try:
+            verdict = authorize(request)
+            user: Any = getattr(request, "user", None)
+            may_act = authorize is not _permitted or user.has_perm("tickwright.change_dashboard")
+        except DatabaseError as error:
+            log.warning("the dashboard can't check who visits: %s", error)
+            why = "Django can't tell who you are until it is back. The log has the cause."
+            visit = _visit(request, page, None)
+            return _response(
+                for_viewers.respond_unchecked(visit, "The site's database is down", why)
+            )
         if isinstance(verdict, HttpResponseBase):
             return verdict
         if hasattr(verdict, "__await__"):
             raise TypeError("authorize must be a plain function here, not an async one")
-        answer = FORBIDDEN
-        if verdict:
-            user: Any = getattr(request, "user", None)
-            may_act = authorize is not _permitted or user.has_perm("tickwright.change_dashboard")
-            site = for_operators if may_act else for_viewers
-            answer = site.respond(_visit(request, page, verdict if type(verdict) is str else None))
-        return HttpResponse(answer.body, status=answer.status, headers=dict(answer.headers))
+        if not verdict:
+            return _response(FORBIDDEN)
+        site, by = for_operators if may_act else for_viewers, verdict
+        return _response(site.respond(_visit(request, page, by if type(by) is str else None)))
 
     return include(([re_path(r"^(?P<page>.*)$", respond, name="page")], "tickwright"))
+
+
+def _response(answer: Answer) -> HttpResponse:
+    return HttpResponse(answer.body, status=answer.status, headers=dict(answer.headers))
 
 
 def _visit(request: HttpRequest, page: str, by: str | None) -> Visit:

@@ -4,12 +4,11 @@ import time
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
-import attrs
-
 from ..actors import ActorSystem, Outbox
 from ..messages import (
     ActorStats,
     DeadGroup,
+    InvalidValue,
     NodeInfo,
     OutboxStats,
     Quarantined,
@@ -18,6 +17,7 @@ from ..messages import (
     SourceError,
     SpotCount,
     SpotInfo,
+    TaskInfo,
     TimerStats,
 )
 from .readings import Readings
@@ -52,11 +52,6 @@ class Queue(NamedTuple):
     settings: QueueSettings
     workers: Sequence[ActorOnNode]
 
-    @property
-    def is_held_back(self) -> bool:
-        """Whether its tasks wait on purpose."""
-        return attrs.evolve(self.settings, fair=False, keep_done=0.0) != _UNSET
-
 
 class Part(NamedTuple, Generic[T]):
     """One page of a list that is in memory. `next` is the number of the page after it."""
@@ -73,6 +68,7 @@ class Look:
         self.system = system
         self.query = query
         self.is_counting = False
+        self.refusal: str | None = None  # of what a search form asks for
         self._readings = readings
         self._deadline = time.monotonic() + _PATIENCE
         self.now = system.clock.now()
@@ -84,6 +80,21 @@ class Look:
         outcome = self._readings.get(key, read, patience)
         self.is_counting |= outcome is None
         return outcome and outcome.result()
+
+    def search(self, key: Hashable, read: Callable[[], T]) -> T | None:
+        try:
+            return self.read(key, read)
+        except InvalidValue as error:
+            self.refusal = str(error)
+            return None
+
+    def task(self) -> TaskInfo | None:
+        """The one that the address names."""
+        query, system = self.query, self.system
+        if "ref" in query:
+            return system.task(query["ref"]).info()
+        where = (query["queue"], query["key"], query["id"])
+        return system.backlog.get(*where, tenant=query.get("tenant", ""))
 
     def part(self, rows: Sequence[T], size: int = PAGE_SIZE) -> Part[T]:
         number = max(self.query.whole("page") or 1, 1)

@@ -1,25 +1,22 @@
 """Answers a visit: with a page, a file, an action, or what went wrong."""
 
 import hashlib
+import secrets
 from importlib import resources
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 
 from ..actors import ActorSystem
-from ..messages import (
-    DashboardAction,
-    InvalidType,
-    InvalidValue,
-    StoreError,
-    TickwrightError,
-)
+from ..messages import DashboardAction, InvalidType, InvalidValue, StoreError, TickwrightError
 from . import charts, words
-from .actions import ACTIONS, PartlyDone
+from .actions import ACTIONS
+from .actions.cluster import PartlyDone
 from .look import Look, Missing, Page
 from .pages import PAGES
 from .readings import Readings
-from .visit import MOST_FORM_BYTES, Answer, Fields, Visit, link, split_link
+from .repeats import Repeats
+from .visit import MOST_FORM_BYTES, Answer, Fields, Visit, encoded, link, split_link
 
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
@@ -39,7 +36,10 @@ _FILES = {
 }
 _FILTERS: tuple[Any, ...] = (
     charts.axis_top,
+    encoded,
     words.about,
+    words.awaiting,
+    words.brief,
     words.clip,
     words.counted,
     words.digest,
@@ -47,18 +47,32 @@ _FILTERS: tuple[Any, ...] = (
     words.figure,
     words.from_now,
     words.in_full,
+    words.lasted,
     words.limits,
+    words.on_one_line,
+    words.sentence,
+    words.settings_as_typed,
     words.typed,
 )
+_OF_A_NOTICE = ("did", "to", "of")
+_NO_PART_OF_THE_TARGET = ("action", "back", "counted", "once", "shown", "typed", "value")
 FORBIDDEN = Answer(
     403, _HEADERS | {"Content-Type": "text/plain"}, b"You have no access to this dashboard.\n"
 )
 
 
-class _Refused(Exception):
+class _NotAllowed(Exception):
     def __init__(self, status: int, reason: str) -> None:
         super().__init__(reason)
         self.status = status
+
+
+class Refusal(NamedTuple):
+    """Why an action was not done. It is shown beside its form, with what was `typed`."""
+
+    action: str
+    reason: str
+    typed: Fields
 
 
 class Site:
@@ -68,6 +82,7 @@ class Site:
         self._system = system
         self._read_only = read_only
         self._readings = Readings()
+        self._repeats = Repeats()
         folder = resources.files("tickwright.dashboard")
         self._files = {name: (folder / "static" / name).read_bytes() for name in _FILES}
         self._version = hashlib.sha256(b"".join(self._files.values())).hexdigest()[:12]
@@ -83,80 +98,143 @@ class Site:
 
     def respond(self, visit: Visit) -> Answer:
         if visit.page in _FILES:
-            kind, keep = _FILES[visit.page], "private, max-age=86400"
-            headers = _HEADERS | {"Content-Type": kind, "Cache-Control": keep}
-            return Answer(200, headers, self._files[visit.page])
-        query, look = Fields(), None
+            return self._file(visit.page)
+        query = Fields()
         try:
             query = Fields.parse(visit.query)
-            if visit.method not in ("GET", "HEAD"):
-                return self._act(visit, query)
-            show = self._confirm if visit.page == "do" else PAGES.get(visit.page)
-            if show is None:
-                raise Missing("There is no such page.")
-            look = Look(self._system, self._readings, query)
-            page = show(look)
-        except (_Refused, Missing, TickwrightError) as error:
-            page = _trouble(error)
-        return self._render(visit, query, page, look)
+            if visit.is_reading:
+                return self._show(visit.page, query)
+            return self._act(visit, query)
+        except (_NotAllowed, Missing, TickwrightError) as error:
+            return self._render(visit.page, query, _trouble(error), is_live=visit.is_reading)
 
-    def _confirm(self, look: Look) -> Page:
-        self._refuse_if_read_only()
-        action = ACTIONS.get(look.query["action"])
-        if action is None or action.ask is None:
+    def respond_unchecked(self, visit: Visit, title: str, reason: str) -> Answer:
+        """For when the host can't tell who visits. It shows nothing of the store."""
+        if visit.page in _FILES:
+            return self._file(visit.page)
+        page = Page("trouble", {"title": title, "reason": reason, "status": 503}, 503)
+        query = Fields.parse(visit.query)
+        return self._render(visit.page, query, page, is_live=visit.is_reading)
+
+    def _file(self, name: str) -> Answer:
+        headers = {"Content-Type": _FILES[name], "Cache-Control": "private, max-age=86400"}
+        return Answer(200, _HEADERS | headers, self._files[name])
+
+    def _show(self, name: str, query: Fields, refusal: Refusal | None = None) -> Answer:
+        if name == "do":
+            return self._confirm(query)
+        if name not in PAGES:
+            raise Missing("There is no such page.")
+        look = Look(self._system, self._readings, query)
+        page = PAGES[name](look)
+        page = page._replace(status=400) if look.refusal else page
+        return self._render(name, query, page, look, refusal=refusal, notice=self._notice(query))
+
+    def _confirm(self, query: Fields) -> Answer:
+        action = ACTIONS.get(query["action"])
+        if action is None:
             raise Missing("There is no such action.")
-        return Page("confirm", {"action": action, "question": action.ask(look)})
+        if action.ask is None:  # as after signing in again
+            page, fields = _way_back(query)
+            return _redirect(link(page, **fields))
+        self._refuse_if_read_only()
+        question = action.ask(look := Look(self._system, self._readings, query))
+        proposal = action.in_words(action.proposal, query, question.count if question else 0)
+        page = Page("confirm", {"question": question, "proposal": proposal})
+        return self._render("do", query, page, look, is_live=False)
 
     def _act(self, visit: Visit, query: Fields) -> Answer:
         if (visit.method, visit.page) != ("POST", "do"):
-            raise _Refused(405, "This page can only be read.")
+            raise _NotAllowed(405, "This page can only be read.")
         self._refuse_if_read_only()
         if not visit.is_from_own_page:
-            raise _Refused(403, "A change must come from the dashboard's own pages.")
+            raise _NotAllowed(403, "A change must come from the dashboard's own pages.")
         if len(visit.body) > MOST_FORM_BYTES:
-            raise _Refused(413, f"A form may have up to {MOST_FORM_BYTES:,} bytes.")
-        name = query["action"]
-        if name not in ACTIONS:
+            raise _NotAllowed(413, f"A form may have up to {MOST_FORM_BYTES:,} bytes.")
+        if query["action"] not in ACTIONS:
             raise Missing("There is no such action.")
-        given = Fields.parse(visit.body) | query
-        target = Fields({field: given[field] for field in given if field not in ("action", "back")})
-        named = {field: target[field] for field in target if field != "counted"}
-        page, fields = _way_back(query)
+        given = Fields(Fields.parse(visit.body) | query)
         try:
-            count = ACTIONS[name].run(self._system, target)
+            if "once" not in given:
+                return self._carry_out(given, visit.by)
+            form = hashlib.sha256(visit.query + visit.body).digest()
+            return self._repeats.once(form, lambda: self._carry_out(given, visit.by))
+        except StoreError:
+            raise
+        except TickwrightError as error:
+            refusal = Refusal(query["action"], str(error), given)
+            try:
+                answer = self._show(*_way_back(query), refusal)
+            except Missing:
+                raise error from None
+            return Answer(_trouble(error).status, answer.headers, answer.body)
+
+    def _carry_out(self, given: Fields, by: str | None) -> Answer:
+        name, (page, fields) = given["action"], _way_back(given)
+
+        def announce(count: int) -> dict[str, str]:
+            target = {it: given[it] for it in given if it not in _NO_PART_OF_THE_TARGET}
+            self._system.emit(DashboardAction(name, target, count, by))
+            return target
+
+        try:
+            count = ACTIONS[name].run(self._system, given)
         except PartlyDone as error:
-            self._system.emit(DashboardAction(name, named, error.count, visit.by))
+            announce(error.count)
             raise
         finally:
             self._readings.expire()
-        self._system.emit(DashboardAction(name, named, count, visit.by))
-        return Answer(
-            303, _HEADERS | {"Location": link(page, **fields | {"did": name, "to": count})}
-        )
+        told = {"did": name, "to": count, "of": encoded(announce(count))}
+        return _redirect(link(page, **fields | told))
+
+    def _notice(self, query: Fields) -> str | None:
+        """Our own words, around the names of the target in quotes."""
+        action, count = ACTIONS.get(query.get("did", "")), query.get("to", "")
+        if action is None or not count.isdecimal() or len(count) >= 20:
+            return None
+        target = Fields.of(query.get("of", ""))
+        is_outdated = action.still_holds and not action.still_holds(self._system, target)
+        return None if is_outdated else action.outcome(target, int(count))
 
     def _refuse_if_read_only(self) -> None:
         if self._read_only:
-            raise _Refused(403, "This dashboard is read-only.")
+            raise _NotAllowed(403, "This dashboard is read-only.")
 
-    def _render(self, visit: Visit, query: Fields, page: Page, look: Look | None) -> Answer:
-        lasting = Fields({name: query[name] for name in query if name not in ("did", "to")})
+    def _render(
+        self,
+        name: str,
+        query: Fields,
+        page: Page,
+        look: Look | None = None,
+        *,
+        is_live: bool = True,
+        refusal: Refusal | None = None,
+        notice: str | None = None,
+    ) -> Answer:
+        lasting = Fields({it: query[it] for it in query if it not in _OF_A_NOTICE})
         back, its_fields = _way_back(query)
         html = self._templates.get_template(f"{page.template}.html").render(
             page.values,
             link=link,
-            page=visit.page,
+            page=name,
             query=lasting,
-            here=link(visit.page, **lasting),
+            here=link(name, **lasting),
             back=link(back, **its_fields),
-            notice=_notice(query),
+            notice=notice,
+            refusal=refusal,
             look=look,
-            is_live=visit.method == "GET" and page.template != "confirm",
+            is_live=is_live,
             read_only=self._read_only,
+            once=secrets.token_hex(8),
             version=self._version,
             # Only a page that doesn't exist can lie deeper than the others.
-            up="../" * visit.page.count("/"),
+            up="../" * name.count("/"),
         )
         return Answer(page.status, _HEADERS, html.encode(errors="backslashreplace"))
+
+
+def _redirect(address: str) -> Answer:
+    return Answer(303, _HEADERS | {"Location": address})
 
 
 def _way_back(query: Fields) -> tuple[str, Fields]:
@@ -168,15 +246,9 @@ def _way_back(query: Fields) -> tuple[str, Fields]:
     return (page, fields) if page in PAGES else ("", Fields())
 
 
-def _notice(query: Fields) -> str | None:
-    """Made of our own words, so that no link can put any into our mouth."""
-    action, count = ACTIONS.get(query.get("did", "")), query.get("to", "")
-    return action.outcome(int(count)) if action and count.isdecimal() and len(count) < 20 else None
-
-
 def _trouble(error: Exception) -> Page:
     match error:
-        case _Refused():
+        case _NotAllowed():
             status, title = error.status, "Not allowed"
         case Missing():
             status, title = 404, "Not found"

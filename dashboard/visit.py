@@ -4,6 +4,7 @@ All pages lie side by side and link to each other relatively, so they work under
 text is only ever in a query, where no server or browser takes it for a path.
 """
 
+import re
 from collections.abc import Mapping
 from typing import Self
 from urllib.parse import parse_qsl, urlencode
@@ -25,6 +26,10 @@ class Fields(dict[str, str]):
         except UnicodeError:
             raise InvalidValue("the address or the form is not in UTF-8") from None
 
+    @classmethod
+    def of(cls, encoded: str) -> Self:
+        return cls.parse(encoded.encode(errors="surrogatepass"))
+
     def __missing__(self, name: str) -> str:
         raise InvalidValue(f"the address lacks its {name}")
 
@@ -32,19 +37,23 @@ class Fields(dict[str, str]):
         """None also for a field that was left blank."""
         return self.get(name) or None
 
-    def whole(self, name: str) -> int | None:
-        typed = self.get(name, "").strip()
-        try:
-            return int(typed) if typed else None
-        except ValueError:
-            raise InvalidValue(f"{name} must be a whole number, not {typed[:40]!r}") from None
+    def stripped(self, name: str) -> str | None:
+        """Without the spaces that come with what is pasted."""
+        return self.get(name, "").strip() or None
 
-    def number(self, name: str) -> float | None:
-        typed = self.get(name, "").strip()
-        try:
-            return float(typed) if typed else None
-        except ValueError:
-            raise InvalidValue(f"{name} must be a number, not {typed[:40]!r}") from None
+    def whole(self, name: str, label: str = "") -> int | None:
+        digits = self._matching(name, label, r"\d{1,18}", "a whole number, such as 1500")
+        return None if digits is None else int(digits)
+
+    def number(self, name: str, label: str = "") -> float | None:
+        digits = self._matching(name, label, r"\d{0,18}\.?\d{1,18}", "a number, such as 60 or 0.5")
+        return None if digits is None else float(digits)
+
+    def _matching(self, name: str, label: str, pattern: str, expected: str) -> str | None:
+        """A comma is refused, as it may stand for a point or for thousands."""
+        if (typed := self.stripped(name)) and not re.fullmatch(pattern, typed):
+            raise InvalidValue(f"{label or name} must be {expected}, not {typed[:40]!r}.")
+        return typed
 
 
 @attrs.frozen(kw_only=True)
@@ -59,6 +68,10 @@ class Visit:
     origin: str | None
     fetch_site: str | None
     by: str | None
+
+    @property
+    def is_reading(self) -> bool:
+        return self.method in ("GET", "HEAD")
 
     @property
     def is_from_own_page(self) -> bool:
@@ -76,13 +89,16 @@ class Answer:
     body: bytes = b""
 
 
-def link(page: str, /, **fields: object) -> str:
+def encoded(fields: Mapping[str, object]) -> str:
     """Fields that are None are left out."""
     given = {name: str(value) for name, value in fields.items() if value is not None}
-    query = urlencode(given, errors="surrogatepass")
-    return f"./{page}?{query}" if query else f"./{page}"
+    return urlencode(given, errors="surrogatepass")
+
+
+def link(page: str, /, **fields: object) -> str:
+    return f"./{page}?{query}" if (query := encoded(fields)) else f"./{page}"
 
 
 def split_link(address: str) -> tuple[str, Fields]:
     page, _, query = address.removeprefix("./").partition("?")
-    return page, Fields.parse(query.encode(errors="surrogatepass"))
+    return page, Fields.of(query)

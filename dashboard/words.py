@@ -7,6 +7,24 @@ from datetime import datetime
 from ..messages import QueueSettings
 
 _UNITS = (("d", 86400), ("h", 3600), ("min", 60), ("s", 1))
+_WAITS = {
+    "pause": "a pause to end",
+    "key": "an earlier task of its key",
+    "backoff": "its next attempt",
+    "time": "its time",
+    "signal": "a signal",
+    "children": "its children",
+    "rate": "the queue's rate",
+    "running_limit": "a place under the running limit",
+    "worker": "a worker",
+}
+SETTINGS = {
+    "rate": "Rate",
+    "tenant_rate": "Rate per tenant",
+    "running": "Running",
+    "tenant_running": "Running per tenant",
+    "keep_done": "Keep finished tasks",
+}
 _MOST_SHOWN = 100_000  # characters of one value
 
 
@@ -23,6 +41,35 @@ def about(seconds: float) -> str:
     """A rounded span, such as "3 min"."""
     name, size = next((unit for unit in _UNITS if seconds >= 2 * unit[1]), _UNITS[-1])
     return f"{seconds / size:,.0f} {name}"
+
+
+def lasted(start: datetime, end: datetime) -> str:
+    seconds = max((end - start).total_seconds(), 0)
+    return about(seconds) if seconds >= 2 else f"{seconds * 1000:,.0f} ms"
+
+
+def awaiting(waits_for: str) -> str:
+    return _WAITS[waits_for]
+
+
+def quoted(name: str) -> str:
+    return f"“{clip(name, 80)}”"
+
+
+def sentence(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def settings_as_typed(settings: QueueSettings) -> dict[str, str]:
+    """The fields of a queue's form."""
+    fields = {"fair": "on"} if settings.fair else {}
+    for name in SETTINGS:
+        match getattr(settings, name):
+            case (tasks, seconds):
+                fields |= {name: typed(tasks), f"{name}_seconds": typed(seconds)}
+            case value:
+                fields[name] = typed(value or None)
+    return fields
 
 
 def exactly(seconds: float) -> str:
@@ -49,7 +96,11 @@ def clip(text: str, most: int = 160) -> str:
 
 def brief(value: object) -> str:
     """A payload on one short line."""
-    return "" if value is None else clip(_as_text(value, indent=None), 120)
+    return "" if value is None else clip(on_one_line(value), 120)
+
+
+def on_one_line(value: object) -> str:
+    return _as_text(value, indent=None)
 
 
 def in_full(value: object) -> str:

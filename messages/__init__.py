@@ -70,10 +70,20 @@ from .events import (
     TimerStopped,
     WorkAbandoned,
 )
-from .nodes import DrainNode, DrainReport, NodeInfo, RelocateSpot, SpotCount, SpotInfo, Supervised
+from .nodes import (
+    DrainNode,
+    DrainReport,
+    NodeInfo,
+    RelocateSpot,
+    SpotCount,
+    SpotInfo,
+    Supervised,
+    UndrainNode,
+)
 from .outcomes import GiveUp, RetryAfter
+from .problems import Problem
 from .questions import Question, RemoteCall
-from .queues import QueueMinute, QueueSettings, TaskAttempt, TaskInfo, TaskPage, TenantLimits
+from .queues import Found, QueueMinute, QueueSettings, TaskAttempt, TaskInfo, TaskPage, TenantLimits
 from .spots import (
     AbortRelocation,
     CaptureSpot,
@@ -161,6 +171,7 @@ __all__ = [
     "Event",
     "ExpireAll",
     "Forked",
+    "Found",
     "GetStats",
     "GiveUp",
     "HandlerExited",
@@ -175,6 +186,7 @@ __all__ = [
     "NodeNotFound",
     "OutboxStats",
     "Pause",
+    "Problem",
     "Quarantined",
     "Question",
     "QueueMinute",
@@ -247,6 +259,7 @@ __all__ = [
     "TimersRedefined",
     "Transcript",
     "Turn",
+    "UndrainNode",
     "WaitingTimer",
     "Work",
     "WorkAbandoned",

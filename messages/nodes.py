@@ -37,6 +37,11 @@ class DrainNode(Question["DrainReport"]):
 
 
 @attrs.frozen
+class UndrainNode(Question[None]):
+    """Undo a `DrainNode`, so that the node takes spots again. Those that have moved stay away."""
+
+
+@attrs.frozen
 class DrainReport:
     """The `remaining` spots, which no other node would take, go on where they are."""
 

@@ -7,9 +7,13 @@ from typing import Any, Literal, overload
 import attrs
 
 from .backlog import Task
+from .timers import WaitingTimer
 from .workflows import Signal
 
 TaskState = Literal["waiting", "running", "retrying", "done", "dead", "cancelled"]
+WaitsFor = Literal[
+    "pause", "key", "backoff", "time", "signal", "children", "rate", "running_limit", "worker"
+]
 OnDead = Literal["go_on", "hold"]
 
 
@@ -66,6 +70,12 @@ class TaskInfo(Task):
         result: As given to `batch.done`.
         history: Its last ten attempts that have ended, oldest first.
         signals: Those that a workflow has not received. Only `TaskRef.info` gives them.
+        waits_for: Why it isn't running, or None if it is or has ended. Of several reasons it is the
+            first of these: a "pause"; an earlier task or a dead letter of its "key"; a "backoff";
+            the "time" of its delay or its sleep; a "signal"; its "children"; a "rate"; a
+            "running_limit"; and a "worker" to take it.
+        next_at: When that wait ends, if that is known. For a signal, it is the timeout.
+        ref_id: For a function task, the id by which `system.task` finds it.
     """
 
     queue: str
@@ -79,6 +89,9 @@ class TaskInfo(Task):
     result: Any = attrs.field(hash=False)
     history: tuple[TaskAttempt, ...] = ()
     signals: tuple[Signal, ...] = ()
+    waits_for: WaitsFor | None = attrs.field(default=None, eq=False)
+    next_at: datetime | None = attrs.field(default=None, eq=False)
+    ref_id: str | None = None
 
 
 @attrs.frozen
@@ -100,6 +113,15 @@ class TaskPage(Sequence[TaskInfo]):
     def __getitem__(self, index: slice) -> Sequence[TaskInfo]: ...
     def __getitem__(self, index: int | slice) -> TaskInfo | Sequence[TaskInfo]:
         return self.tasks[index]
+
+
+@attrs.frozen
+class Found:
+    """A page of `backlog.find`. Pass `next` as `after=` for more. It is None on the last page."""
+
+    tasks: tuple[TaskInfo, ...]
+    timers: tuple[WaitingTimer, ...]
+    next: str | None
 
 
 @attrs.frozen

@@ -33,7 +33,11 @@ class Timer:
 
 @attrs.frozen
 class WaitingTimer:
-    """A timer in the store. A payload that can't be decoded is given as its bytes."""
+    """A timer in the store. A payload that can't be decoded is given as its bytes.
+
+    One that adds a function task names its `function`. If it is a delayed call, `system.task` finds
+    it by its `ref_id`.
+    """
 
     queue: str
     tenant: str
@@ -47,6 +51,8 @@ class WaitingTimer:
     cron: str | None
     tz: str | None
     headers: dict[str, str] = attrs.field(factory=dict[str, str], kw_only=True, hash=False)
+    function: str | None = attrs.field(default=None, kw_only=True)
+    ref_id: str | None = attrs.field(default=None, kw_only=True)
 
 
 @attrs.frozen

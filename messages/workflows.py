@@ -16,7 +16,9 @@ class StepInfo:
         result: As JSON.
         error: Of its last failure, unless it is done.
         due_at: When its sleep, its timeout or its backoff ends.
-        children: Of a gather.
+        children: How many a gather has.
+        child_ids: For `system.task`, those of up to 20 children. The ones that have failed come
+            first, and then the ones that have not ended.
     """
 
     name: str
@@ -31,6 +33,7 @@ class StepInfo:
     due_at: datetime | None
     children: int
     children_ended: int
+    child_ids: tuple[str, ...] = ()
 
 
 @attrs.frozen

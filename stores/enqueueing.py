@@ -17,10 +17,11 @@ from .contract.backlog import DEDUPLICATE_US, NewTask, Signalled, TaskName
 from .contract.calls import DELAYED, NewCall, NewSignal
 from .contract.journals import Addition, Owner
 from .contract.names import Named
+from .contract.notes import Cause
 from .contract.relayed import Cancel, Numbered
 from .contract.steps import in_steps
 from .contract.store import Store
-from .contract.tasks import State, TaskRecord
+from .contract.tasks import Hold, State, TaskRecord
 from .contract.text import tenant_of
 from .contract.timers import NewTimer
 
@@ -66,7 +67,8 @@ def find(store: Store, queue: str, name: TaskName) -> TaskRecord | None:
     if (timer := store.timers.get(queue, name.key, DELAYED + name.id)) is None:
         return store.tasks.get(queue, *name)  # which it may have become just now
     times = (timer.set_at, timer.due)
-    return TaskRecord(queue, *name, timer.priority, *times, f"{timer.name}\t\t{timer.content}")
+    content, hold = f"{timer.name}\t\t{timer.content}", Hold(False, Cause.TIME, timer.due)
+    return TaskRecord(queue, *name, timer.priority, *times, content, hold=hold)
 
 
 def find_by_name(

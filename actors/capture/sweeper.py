@@ -91,6 +91,7 @@ class CaptureSweeper(Actor):
                 ledger.source.identity: {
                     "files_waiting": len(ledger.ready),
                     "quarantined": len(ledger.quarantined),
+                    "error": self._sweeps.error_of(ledger),
                 }
                 for ledger in ledgers
             },

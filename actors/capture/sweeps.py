@@ -90,6 +90,7 @@ class Sweeps:
         self._attempts = attempts
         self._watches_requests = watches_requests
         self._askers: deque[Reply | None] = deque()
+        self._destination_error: str | None = None
         self._said: dict[str, str] = {}
         self._importing: tuple[Ledger, Item, Attempts] | None = None
         self._coroutine: Running | None = None
@@ -121,6 +122,11 @@ class Sweeps:
             for asker in (self._asker, *self._askers):
                 if asker:
                     asker.answer(SweepReport(skipped="the sweeper is stopping"))
+
+    def error_of(self, ledger: Ledger) -> str | None:
+        """Why its source can't be listed, or its items can't be stored."""
+        blocked = self._destination_error if ledger.ready else None
+        return self._said.get(ledger.source.identity) or blocked
 
     def _step(self) -> None:
         while self._askers:
@@ -192,6 +198,10 @@ class Sweeps:
         self._said[topic] = problem
         self._context.problem(topic, problem or None)
 
+    def _note_destination(self, error: str | None) -> None:
+        self._destination_error = error
+        self._context.problem("destination", error)
+
     def _take(self, ledger: Ledger, counts: Counter[str], errors: list[str]) -> None:
         item = ledger.ready[-1]
         before = ledger.attempts(item)
@@ -211,14 +221,14 @@ class Sweeps:
             counts.update(failed=1, quarantined=last)
             errors.append(f"{item.id}: {_text(error)}")
             self._context.emit(CaptureFailed(item.id, _text(error), last), error)
-            self._context.problem("destination", _text(error) if blameless else None)
+            self._note_destination(_text(error) if blameless else None)
             after = Attempts(item.version, before.spent + 1, _text(error), last)
             self._settle(ledger, item, before, None if blameless else after)
             if last:
                 ledger.ready.pop()
             return
         self._importing = None
-        self._context.problem("destination", None)
+        self._note_destination(None)
         if captured:
             try:
                 ledger.swept(item)

@@ -7,7 +7,7 @@ from ...messages import Event, TickwrightError, checks
 from .execution.coroutines import Done, Running
 from .execution.pool import Pool
 from .supervision.actor import BaseActor
-from .supervision.cell import Cell, Problem
+from .supervision.cell import Cell, Complaint
 from .supervision.children import Children
 from .supervision.ref import ActorRef, cell_of
 from .supervision.supervisor import Host, Supervisor
@@ -178,7 +178,7 @@ class BaseContext:
         if text is None:
             self._cell.problems.pop(topic, None)
         else:
-            self._cell.problems[topic] = Problem(text, failed)
+            self._cell.problems[topic] = Complaint(text, failed)
 
     def abandon(self, work: str) -> None:
         """While stopping, name `work` that is left unfinished, for the `StopReport`."""

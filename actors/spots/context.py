@@ -12,13 +12,13 @@ from ...stores.contract import text
 from ...stores.contract.backlog import NewTask
 from ...stores.contract.calls import NewCall, NewSignal, Recipient
 from ...stores.contract.timers import NewTimer
-from ..client.calls.addresses import Address
 from ..client.calls.call import Call, order_of, result_type_in
 from ..client.calls.options import EnqueueOptions, new_call
 from ..client.connection.messenger import Envelope, Start
 from ..client.spots.spot_types import BaseSpot
 from ..client.tasks.enqueuer import ref_of
 from ..client.tasks.refs import Origin, TaskRef
+from ..client.values.addresses import Address
 from ..client.values.arguments import ID_BYTES, TimerChecker, checked_entry
 from ..client.workflows.outside import new_signal
 from ..system import ActorSystem

@@ -24,6 +24,7 @@ from ...messages import (
     StopSpot,
     Tick,
     TickwrightError,
+    UndrainNode,
     checks,
 )
 from ..actor import Actor
@@ -179,6 +180,8 @@ class SpotHost(Actor):
                 self._durable().relocate(self._movable(id), message, reply)
             case DrainNode():
                 self._durable().drain(reply)
+            case UndrainNode():
+                self._durable().undrain(reply)
             case Tick():
                 self._report(reply)
             case _:

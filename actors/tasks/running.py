@@ -8,11 +8,11 @@ from typing import Any, Protocol
 
 from ...messages import Batch, GiveUp, InvalidType, InvalidValue
 from ..client.backlog import batches
-from ..client.calls.addresses import Address
 from ..client.calls.line import TaskFacts
 from ..client.calls.options import TaskOptions
 from ..client.tasks.context import TaskContext
 from ..client.tasks.definitions import AnyTaskFunction
+from ..client.values.addresses import Address
 from ..runtime.execution.results import must_await
 from .batch_line import BatchLine
 from .calling import awaited, call_with, encoded_result

@@ -197,13 +197,12 @@ class Passes:
         return report
 
     def _figures_of(self, shape: Shape) -> dict[str, Any]:
-        so_far = self.by_shape.get(shape.name, {"rows_expired": 0, "error": None})
+        so_far = self.by_shape.get(shape.name, {"rows_expired": 0, "error": None, "kept": None})
         return so_far | {"ttl": shape.ttl}
 
     def _count(self, name: str, report: RowsExpired) -> None:
         figures = self.by_shape[name]
         figures["rows_expired"] += report.rows_expired
-        figures["error"] = report.errors.get(name)
 
     def _with_open_source(self, shape: Shape) -> Shape:
         """A function may build its tables anew each time, and they would forget to pause."""
@@ -250,6 +249,8 @@ class Passes:
         self._context.problem(f"rows of {name}", problem)
         unreadable = f"{name}: rows whose time can't be read are kept: {cause}" if cause else None
         self._context.problem(f"times of {name}", unreadable)
+        if name in self.by_shape:
+            self.by_shape[name]["kept"] = "; ".join(filter(None, (problem, unreadable))) or None
         self._with_holdouts.add(name) if most or cause else self._with_holdouts.discard(name)
 
     def _prune(self, shapes: list[Shape]) -> None:
@@ -279,6 +280,8 @@ class Passes:
             if self._errors.get(name) != text:
                 self._context.emit(ShapeFailed(name, text), None if ours else error)
             self._errors[name] = text
+        if name in self.by_shape:
+            self.by_shape[name]["error"] = text
         self._context.problem(name, text and f"{name}: {text}")
         return text or ""
 

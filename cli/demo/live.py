@@ -17,11 +17,14 @@ from ...actors import (
     BacklogWorker,
     CaptureSweeper,
     ManualClock,
+    Outbox,
+    OutboxRelay,
     ShardScanner,
     SpotHost,
+    TaskWorker,
     TtlExpirer,
 )
-from ...messages import Entry, GetStats, Timer
+from ...messages import Entry, GetStats, Tick, Timer
 from ...stores import Folder, Shape, SqliteTable
 from . import shop
 from .stage import Stage
@@ -30,8 +33,8 @@ _PAST_MINUTES = 60
 
 
 @contextlib.contextmanager
-def live_cluster() -> Generator[str]:
-    """Gives the URL of its store, which it deletes at the end."""
+def live_cluster() -> Generator[tuple[str, Outbox]]:
+    """Gives the URL of its store, and its outbox. It deletes both at the end."""
     with tempfile.TemporaryDirectory(prefix="tickwright-") as name:
         folder = Path(name)
         store = f"sqlite:///{folder}/shop.db"
@@ -44,7 +47,23 @@ def live_cluster() -> Generator[str]:
                 node.ask("scanner", GetStats())
             with ActorSystem(store) as system:
                 _open_shop(system)
-            yield store
+                _take_orders(system, folder)
+            yield store, _outbox(folder)
+
+
+def _outbox(folder: Path) -> Outbox:
+    return Outbox(f"sqlite:///{folder}/app.db")
+
+
+def _take_orders(system: ActorSystem, folder: Path) -> None:
+    with contextlib.closing(sqlite3.connect(folder / "app.db", timeout=30)) as db, db:
+        calls = _outbox(folder).within(db)
+        for order in range(7001, 7007):
+            calls.enqueue(shop.checkout.bind(order), key=f"order:{order}", tenant="acme")
+    for tenant in shop.TENANTS:
+        for text in ("Where is my anvil?", "It left the warehouse today.", "Thank you!"):
+            said = shop.SupportChat.say.bind(text)
+            system.spots.tell(f"chat:{tenant}", said, start=shop.SupportChat(), tenant=tenant)
 
 
 def _write_files(folder: Path) -> None:
@@ -55,6 +74,7 @@ def _write_files(folder: Path) -> None:
         db.execute("CREATE TABLE logins (id INTEGER PRIMARY KEY, at INTEGER)")
         times = [(int(time.time()) - 5 * age,) for age in range(5000)]
         db.executemany("INSERT INTO logins (at) VALUES (?)", times)
+    _outbox(folder).create()
 
 
 def _run_the_last_hour(store: str) -> None:
@@ -110,7 +130,10 @@ def _spawn_workers(system: ActorSystem) -> None:
 def _web_node(system: ActorSystem, folder: Path) -> None:
     system.spawn(ShardScanner(), name="scanner")
     _spawn_workers(system)
-    system.spawn(SpotHost([shop.Auction, shop.Cart], durable=True, sleep_after=10), name="spots")
+    system.spawn(TaskWorker([shop.checkout, shop.print_label]), name="functions")
+    system.spawn(OutboxRelay(_outbox(folder)), name="relay")
+    types = [shop.Auction, shop.Cart, shop.SupportChat]
+    system.spawn(SpotHost(types, durable=True, sleep_after=10), name="spots")
     system.spawn(_Customers(), name="customers", tick=1)
 
 
@@ -122,7 +145,9 @@ def _batch_node(system: ActorSystem, folder: Path) -> None:
     queues.spawn(BacklogWorker("reports", shop.do_nothing), name="reports")
     upkeep = system.supervisor("upkeep")
     logins = SqliteTable(folder / "app.db", "logins", created="at", unit="s")
-    upkeep.spawn(TtlExpirer([Shape("logins", logins, ttl=3600)], interval=10), name="ttl")
+    coupons = SqliteTable(folder / "app.db", "coupons", created="at", unit="s")  # which is missing
+    shapes = [Shape("logins", logins, ttl=3600), Shape("coupons", coupons, ttl=86400)]
+    upkeep.spawn(TtlExpirer(shapes, interval=10), name="ttl").tell(Tick())
     prices = Folder(folder / "prices", "*.json", shop.import_prices, settle=0)
     upkeep.spawn(CaptureSweeper(prices, idle_after=0), name="prices", tick=1)
-    upkeep.spawn(shop.ExchangeRates(), name="exchange-rates", tick=10)
+    upkeep.spawn(shop.ExchangeRates(), name="exchange-rates", max_restarts=20, backoff=2)

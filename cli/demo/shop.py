@@ -8,7 +8,7 @@ from typing import Any
 
 import attrs
 
-from ...actors import Actor, Spot, every
+from ...actors import Actor, Log, Spot, TaskContext, every, remote, task
 from ...messages import Batch, Entry, GiveUp, RetryAfter, SpotTick
 
 TENANTS = {"acme": 8, "globex": 4, "initech": 2, "umbrella": 1, "hooli": 1}  # and their weights
@@ -41,10 +41,10 @@ def traffic(seconds: float) -> list[Entry]:
 
 
 def send_email(batch: Batch) -> None:
-    for task in batch:
-        if task.payload["to"].endswith(".invalid"):
+    for each in batch:
+        if each.payload["to"].endswith(".invalid"):
             raise GiveUp("550 no such mailbox")
-        batch.done(task, result={"accepted": True})
+        batch.done(each, result={"accepted": True})
 
 
 def call_webhook(batch: Batch) -> None:
@@ -59,17 +59,48 @@ def do_nothing(batch: Batch) -> None:
 
 
 def export(batch: Batch) -> None:
-    for task in batch:
-        for page in range(task.progress["page"] if task.progress else 0, EXPORT_PAGES):
+    for each in batch:
+        for page in range(each.progress["page"] if each.progress else 0, EXPORT_PAGES):
             if batch.lost or batch.stopping:
                 raise RetryAfter(0)
             time.sleep(0.5)
-            batch.progress(task, {"page": page + 1, "of": EXPORT_PAGES})
-        batch.done(task, result={"file": f"{batch.key}.csv"})
+            batch.progress(each, {"page": page + 1, "of": EXPORT_PAGES})
+        batch.done(each, result={"file": f"{batch.key}.csv"})
 
 
 def import_prices(path: Path) -> None:
     json.loads(path.read_bytes())
+
+
+def charge(order: int) -> dict[str, int]:
+    time.sleep(0.3)
+    if order % 10 == 3:
+        raise GiveUp("the card has expired")
+    return {"cents": order % 90 * 100 + 99}
+
+
+@task(queue="labels", name="print_label")
+def print_label(order: int, parcel: int) -> str:
+    time.sleep(0.2)
+    return f"label-{order}-{parcel}.pdf"
+
+
+@task(queue="orders", name="checkout")
+def checkout(context: TaskContext, order: int) -> str:
+    context.step("reserve", time.sleep, 0.1)
+    context.step("charge", charge, order)
+    labels = context.gather("labels", [print_label.bind(order, parcel) for parcel in range(3)])
+    context.receive("picked up", timeout=3 * 86400)
+    return f"shipped {len(labels)} parcels"
+
+
+@attrs.define
+class SupportChat(Spot):
+    history: Log[str] = attrs.field(factory=Log[str])
+
+    @remote
+    def say(self, text: str) -> None:
+        self.history.append(text)
 
 
 @attrs.define
@@ -94,6 +125,8 @@ class Raffle(Spot):
 
 
 class ExchangeRates(Actor):
+    def on_start(self) -> None:
+        self.context.ref.tell("fetch")
+
     def on_receive(self, message: Any) -> None:
-        if random.random() < 0.1:
-            raise ConnectionResetError("the rates feed hung up")
+        raise ConnectionResetError("the rates feed hung up")

@@ -1,14 +1,15 @@
-"""Nodes, spots, and the upkeep that nodes do: TTL and capture."""
+"""Nodes, spots, the outbox, and the upkeep that nodes do: TTL and capture."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from ...messages import ActorStats, NodeInfo, RelocationError, SpotState, Supervised
+from ...messages import ActorStats, NodeInfo, RelocationError, SpotInfo, SpotState, Supervised
 from ..look import PAGE_SIZE, Look, Missing, Page, Part
 
 _NODES_A_PAGE = 20
+_LOG_TAIL = 20
 _ROWS_OF_EACH, _ROWS_OF_ONE = 25, 200
 
 
@@ -50,12 +51,19 @@ def spots(look: Look) -> Page:
     for count in counts or []:
         phase = "running" if count.node else "asleep" if count.asleep else "parked"
         types[count.spot_type][phase] += count.spots
+    id, tenant, kind = map(look.query.stripped, ("id", "tenant", "type"))
+
+    def read() -> list[SpotInfo]:
+        if id is not None:
+            return [*filter(None, [look.system.spots.get(id)])]
+        return look.system.spots.list(tenant=tenant, type=kind, limit=PAGE_SIZE + 1, after=after)
+
     values = {
         "types": None if counts is None else types,
+        "is_search": bool(id or tenant or kind),
         "parked": look.parked_spots(),
-        "spots": look.read(
-            ("spots", after), lambda: look.system.spots.list(limit=PAGE_SIZE + 1, after=after)
-        ),
+        "all_parked": sum(its["parked"] for its in types.values()),
+        "spots": look.search(("spots", id, tenant, kind, after), read),
         "size": PAGE_SIZE,
     }
     return Page("spots", values)
@@ -67,9 +75,9 @@ def spot(look: Look) -> Page:
     if info is None:
         raise Missing(f"There is no spot with the id {id}.")
     state: SpotState | None = None
-    unreadable = None
+    unreadable, tails = None, {}
     try:
-        state = look.system.spots.checkpoint(id)
+        state, tails = look.system.spots.checkpoint(id), look.system.spots.tails(id, _LOG_TAIL)
     except RelocationError as error:
         unreadable = str(error)
     timers = [(it, _instant(it.next_due_at_unix_ms)) for it in (state.timers if state else ())]
@@ -79,7 +87,8 @@ def spot(look: Look) -> Page:
         if node.name != info.node and not node.draining and info.spot_type in node.spot_types
     ]
     values = {"spot": info, "state": state, "unreadable": unreadable, "timers": timers}
-    return Page("spot", values | {"targets": targets})
+    fields = state and {name: it for name, it in state.fields.items() if name not in tails}
+    return Page("spot", values | {"targets": targets, "tails": tails, "fields": fields})
 
 
 def _instant(unix_ms: int) -> datetime | None:
@@ -87,6 +96,14 @@ def _instant(unix_ms: int) -> datetime | None:
         return datetime.fromtimestamp(unix_ms / 1000, UTC)
     except (ValueError, OverflowError, OSError):  # past the year 9999
         return None
+
+
+def outbox(look: Look) -> Page:
+    box, stats, refused = look.system.outbox, look.outbox_stats(), None
+    if box and stats and not isinstance(stats, str) and stats.refused:
+        refused = look.read("refused", lambda: box.refused(limit=PAGE_SIZE))
+    values = {"has_outbox": box is not None, "stats": stats, "refused": refused}
+    return Page("outbox", values | {"relays": look.actors_with("behind")})
 
 
 def upkeep(look: Look) -> Page:

@@ -5,22 +5,29 @@ from collections.abc import Sequence
 from ...messages import InvalidValue, QueueMinute
 from .. import charts
 from ..look import Look, Page, Queue
-from ..problems import problems
+from ..problems import rows_of
+from ..words import SETTINGS
 
 _QUEUES_ON_OVERVIEW = 8
 _LAST_HOUR = charts.Span("Hour", 20, 3)
 
 
 def overview(look: Look) -> Page:
-    every = look.queues()
-    found, shown = problems(look, every or []), (every or [])[:_QUEUES_ON_OVERVIEW]
-    spots = look.spot_counts()
+    problems, every = look.read("problems", look.system.problems), look.queues()
+    shown, spots, timers = (
+        (every or [])[:_QUEUES_ON_OVERVIEW],
+        look.spot_counts(),
+        look.timer_stats(),
+    )
+    is_empty = not (look.is_counting or look.nodes or every or spots or (timers and timers.waiting))
     values = {
-        "problems": found,
+        "problems": problems,
+        "rows": [*rows_of(problems or ())],
+        "is_unused": is_empty and len(problems or ()) == 1,  # which is that no node runs
         "every": every,
         "queues": shown,
         "recent": _recent(look, shown),
-        "timers": look.timer_stats(),
+        "timers": timers,
         "spots": None if spots is None else sum(count.spots for count in spots),
     }
     return Page("overview", values)
@@ -42,6 +49,7 @@ def queue(look: Look) -> Page:
     values = {
         "name": name,
         "settings": settings,
+        "labels": SETTINGS,
         "stats": look.queue_stats(name),
         "workers": look.workers().get(name, []),
         "spans": charts.SPANS,

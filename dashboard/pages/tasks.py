@@ -1,96 +1,35 @@
-"""Tasks, dead letters and timers."""
+"""The listings of tasks, dead letters and timers."""
 
-from typing import Any, NamedTuple, TypeVar, cast
-
-import attrs
-
-from ...actors import Backlog
-from ...messages import DeadTask, InvalidValue, TaskInfo, WaitingTimer
-from ..look import PAGE_SIZE, Look, Missing, Page
-from ..visit import Fields
-from ..words import brief, digest
-
-Item = TypeVar("Item", TaskInfo, DeadTask, WaitingTimer)
+from ...messages import DeadTask, Found, InvalidValue
+from ..look import PAGE_SIZE, Look, Page
+from ..search import Search, in_brief
+from ..words import digest
 
 STATES = ("waiting", "running", "retrying", "done", "dead", "cancelled")
 _SUGGESTED = 100  # names of queues
 
 
-class Listing(NamedTuple):
-    """Rows whose payloads are cut to a line, so that a reading keeps little memory."""
-
-    rows: list[Any]
-    next: str | None = None
-
-
-class Search(NamedTuple):
-    """What the search form asks for. None is any."""
-
-    queue: str | None
-    state: str | None
-    tenant: str | None
-    key: str | None
-
-    @classmethod
-    def of(cls, query: Fields) -> "Search":
-        def name(field: str) -> str | None:
-            # In a link, a blank is the empty name. Typed, it is any, unless its box is ticked.
-            if "typed" in query and f"empty_{field}" not in query:
-                return query.filled(field)
-            return query.get(field)
-
-        return cls(name("queue"), query.filled("state"), name("tenant"), name("key"))
-
-    def fields(self) -> dict[str, str | None]:
-        return self._asdict()
-
-    def page(self, backlog: Backlog, after: str | None, limit: int) -> Listing:
-        queue, state, tenant, key = self
-        found = backlog.list(
-            queue or "", state=cast("Any", state), tenant=tenant, key=key, after=after, limit=limit
-        )
-        return Listing([_in_brief(task) for task in found], found.next)
-
-
 def tasks(look: Look) -> Page:
-    search, backlog = Search.of(look.query), look.system.backlog
-    names = [queue.name for queue in (look.queues() or [])[:_SUGGESTED]]
-    if search.queue is None and names:
-        search = search._replace(queue=names[0])
-    id, after = look.query.filled("id"), look.query.filled("after")
+    search, system = Search.of(look.query), look.system
+    names = sorted(queue.name for queue in (look.queues() or [])[:_SUGGESTED])
+    id, after = look.query.stripped("id"), look.query.filled("after")
 
-    def read() -> Listing:
-        if search.queue is None:
-            return Listing([])
+    def read() -> Found:
         if id is None:
-            return search.page(backlog, after, PAGE_SIZE)
-        if search.key is None:
-            raise InvalidValue("an id is unique only within a key: give the key too")
-        found = backlog.get(search.queue, search.key, id, tenant=search.tenant or "")
-        return Listing([_in_brief(found)] if found else [])
+            return search.tasks(system.backlog, after, PAGE_SIZE)
+        found, key, tenant = None, search.prefix or search.key, search.tenant or ""
+        if search.queue is not None and key is not None:
+            found = system.backlog.get(search.queue, key, id, tenant=tenant)
+        found = found or system.task(id).info()
+        found = found or system.task(id, queue=search.queue, tenant=tenant).info()
+        if found is None and (search.queue is None or key is None):
+            raise InvalidValue(
+                "No function task has this id. For any other task, give its queue and its key too."
+            )
+        return Found((in_brief(found),) if found else (), (), None)
 
-    listing = look.read(("tasks", search, id, after), read)
-    return Page("tasks", {"search": search, "names": names, "states": STATES, "listing": listing})
-
-
-def task(look: Look) -> Page:
-    query, backlog = look.query, look.system.backlog
-    queue, key, id, tenant = query["queue"], query["key"], query["id"], query.get("tenant", "")
-
-    is_dead = query.get("state") == "dead"  # its id may have been published again
-
-    def read() -> TaskInfo | DeadTask | None:
-        dead = backlog.dead(queue, key, tenant=tenant) if is_dead else []
-        latest = next((task for task in reversed(dead) if task.id == id), None)
-        return latest or backlog.get(queue, key, id, tenant=tenant)
-
-    found = look.read(("task", queue, tenant, key, id, is_dead), read)
-    if found is None and not look.is_counting:
-        raise Missing(
-            "This task isn't in the store. One that is done or cancelled stays only for as long as "
-            "its queue keeps finished tasks."
-        )
-    return Page("task", {"task": found})
+    found = look.search(("tasks", search, id, after), read)
+    return Page("tasks", {"search": search, "names": names, "states": STATES, "found": found})
 
 
 def dead(look: Look) -> Page:
@@ -101,32 +40,21 @@ def dead(look: Look) -> Page:
         return Page("dead_queues", {"every": every, "part": part})
     groups = look.dead_groups(queue)
     shown = [group for group in groups or [] if wanted in (None, digest(group.error))]
-    listing = None
-    if wanted and shown:
 
-        def read() -> Listing:
-            found = look.system.backlog.dead(queue, error=shown[0].error, limit=PAGE_SIZE)
-            return Listing([_in_brief(task) for task in found])
+    def read() -> list[DeadTask]:
+        found = look.system.backlog.dead(queue, error=shown[0].error, limit=PAGE_SIZE)
+        return [*map(in_brief, found)]
 
-        listing = look.read(("dead", queue, wanted), read)
-    values = {"queue": queue, "groups": groups, "part": look.part(shown), "listing": listing}
+    its_tasks = look.read(("dead", queue, wanted), read) if wanted and shown else None
+    values = {"queue": queue, "groups": groups, "part": look.part(shown), "tasks": its_tasks}
     return Page("dead", values)
 
 
 def timers(look: Look) -> Page:
     search, after = Search.of(look.query), look.query.filled("after")
-
-    def read() -> Listing:
-        found = look.system.timers.list(
-            search.queue, search.key, tenant=search.tenant, after=after, limit=PAGE_SIZE
-        )
-        return Listing([_in_brief(timer) for timer in found], found.next)
-
-    listing = look.read(("timers", search, after), read)
-    return Page("timers", {"search": search, "listing": listing, "stats": look.timer_stats()})
-
-
-def _in_brief(item: Item) -> Item:
-    if isinstance(item, TaskInfo) and isinstance(item.payload, bytes):
-        item = attrs.evolve(item, id="")  # it can't be decoded, so no call finds it by an id
-    return attrs.evolve(item, payload=brief(item.payload))
+    name, repeating = look.query.stripped("name"), "repeating" in look.query
+    found = look.search(
+        ("timers", search, name, repeating, after),
+        lambda: search.timers(look.system.timers, name, repeating, after, PAGE_SIZE),
+    )
+    return Page("timers", {"search": search, "found": found, "stats": look.timer_stats()})

@@ -2,7 +2,7 @@
 
 import functools
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple, Protocol
 
@@ -42,6 +42,21 @@ class Limits(NamedTuple):
     def load(cls, data: Mapping[str, Any], prefix: str = "") -> "Limits":
         rate = data.get(f"{prefix}rate")
         return cls(rate and Rate(rate["tasks"], rate["period"]), data.get(f"{prefix}running"))
+
+
+class Allowance(NamedTuple):
+    """What may start now. With either at 0, `wait` is how long until that can have changed."""
+
+    tasks: int
+    keys: int
+    wait: int
+
+    @property
+    def is_open(self) -> bool:
+        return self.tasks > 0 and self.keys > 0
+
+    def after(self, tasks: int) -> "Allowance":
+        return Allowance(self.tasks - tasks, self.keys - 1, self.wait)
 
 
 class Settings(NamedTuple):
@@ -129,6 +144,10 @@ class QueueStore(Protocol):
 
     def settings(self, queue: str) -> Settings: ...
     def paused_tenants(self, queue: str) -> list[str]: ...
+
+    def allowances(self, queue: str, tenants: Sequence[str]) -> dict[str, Allowance]:
+        """Of these and of `WHOLE_QUEUE`. It reserves nothing."""
+        ...
 
     def names(self) -> list[str]:
         """The queues that may have a setting or a paused tenant."""

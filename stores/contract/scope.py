@@ -10,9 +10,11 @@ class Scope(NamedTuple):
     tenant: str | None = None
     key: str | None = None  # with its tenant, as everywhere
 
+    prefix: str = ""  # of the tenant's keys, without a `key`. Only listings take one.
+
     def covers(self, queue: str, key: str) -> bool:
         return (
             self.queue in (None, queue)
             and self.key in (None, key)
-            and (self.tenant is None or key.startswith(f"{self.tenant}\t"))
+            and (self.tenant is None or key.startswith(f"{self.tenant}\t{self.prefix}"))
         )

@@ -30,6 +30,7 @@ from .tasks import TaskStore
 from .timers import TimerStore
 
 FORMAT = 3
+IF_NO_STORE = ". Check the URL, or first start the service that is to use it"
 
 
 class Offloaded(Protocol):

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from enum import Enum
 from typing import Any, NamedTuple, Protocol
 
-from .notes import NO_NOTES, Notes
+from .notes import NO_NOTES, Cause, Notes
 from .scope import Scope
 
 MINUTE_US = 60_000_000
@@ -27,6 +27,14 @@ class State(Enum):
         return self in (State.DONE, State.DEAD, State.CANCELLED)
 
 
+class Hold(NamedTuple):
+    """What keeps a queued task from being claimed, as far as its key tells."""
+
+    is_behind: bool = False  # an earlier task, or a dead letter
+    cause: Cause | None = None  # for which it is put off
+    until: int | None = None
+
+
 class TaskRecord(NamedTuple):
     """All that is known of a task, from its publish until it is forgotten."""
 
@@ -42,6 +50,7 @@ class TaskRecord(NamedTuple):
     attempts: int = 0
     ended_at: int | None = None
     kept_until: int | None = None  # if it is done or cancelled
+    hold: Hold = Hold()
 
 
 class Listing(Enum):
@@ -73,6 +82,10 @@ class TaskStore(Protocol):
         """Up to `limit` tasks, and maybe none although more follow. A key's are in order while
         they are queued. Raises `ValueError` for a strange `after`.
         """
+        ...
+
+    def put_off(self, queue: str, limit: int) -> list[TaskRecord]:
+        """The first tasks of up to `limit` keys that wait for a time, chosen from the soonest."""
         ...
 
     def dead(self, queue: str, scope: Scope) -> Iterator[TaskRecord]:

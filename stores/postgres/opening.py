@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from ...messages import StoreError, StoreMismatch
-from ..contract.store import FORMAT, check_recorded
+from ..contract.store import FORMAT, IF_NO_STORE, check_recorded
 from ..migrations import postgres as upgrade
 from ..migrations.old_nodes import OldNode, outwait_old_nodes
 from ..migrations.sql import Mover
@@ -55,7 +55,7 @@ def open_store(transaction: PostgresTransaction, url: StoreUrl) -> tuple[str, bo
     may_use, may_create, tables = found.rows[0] if found.rows else (True, True, list[str]())
     exists, schema = "tickwright_store" in tables, quoted(url.schema)
     if not exists and not url.create:
-        raise StoreMismatch(f"there is no store in {url}")
+        raise StoreMismatch(f"there is no store in {url}{IF_NO_STORE}")
     if not exists and set(tables) - {OUTBOX}:  # which may share the schema
         raise StoreMismatch(f"{url} holds other tables: give Tickwright a schema of its own")
     if not (found.rows or may_add_schema):

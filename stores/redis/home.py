@@ -10,9 +10,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..contract.backlog import Claim
-from ..contract.queues import WHOLE_QUEUE
+from ..contract.queues import WHOLE_QUEUE, Allowance
 from ..contract.text import from_bytes
-from ..rules.limits import Allowance
 from .server import Server
 
 

@@ -2,10 +2,10 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from ..contract.queues import UNLIMITING, Settings, load_settings
+from ..contract.queues import UNLIMITING, Allowance, Settings, load_settings
 from ..contract.text import from_bytes
 from .home import Home, home_lane
 from .server import Server
@@ -23,6 +23,9 @@ class RedisQueues:
 
     def paused_tenants(self, queue: str) -> list[str]:
         return list(self._paused(home_lane(self._server, queue), queue))
+
+    def allowances(self, queue: str, tenants: Sequence[str]) -> dict[str, Allowance]:
+        return Home(self._server, queue).allowances(tenants)
 
     def names(self) -> list[str]:
         return sorted(self._overview(0))

@@ -12,7 +12,7 @@ from redis import exceptions
 
 from ...messages import StoreError, StoreMismatch, StoreUnavailable
 from ...messages.locks import new_reentrant_lock
-from ..contract.store import FORMAT, check_recorded
+from ..contract.store import FORMAT, IF_NO_STORE, check_recorded
 from ..contract.text import from_bytes
 from ..contract.wakeups import OnWake, deliver
 from ..migrations.redis import upgrade
@@ -189,7 +189,7 @@ class Server:
     def _check_recorded(self, *recorded: bytes | None) -> None:
         url = self._url
         if recorded[0] is None:
-            raise StoreMismatch(f"{url} has no store with the prefix {url.prefix!r}")
+            raise StoreMismatch(f"{url} has no store with the prefix {url.prefix!r}{IF_NO_STORE}")
         format, shards, lanes = (from_bytes(field or b"none") for field in recorded)
         check_recorded(url, format, shards, url.shards)
         if lanes != str(len(self.layout.lanes)):

@@ -44,6 +44,13 @@ class RedisTasks:
         after = [lane, cursor] if cursor else [following[0], None] if following else None
         return TaskRecords(list(_records(queue, now, rows)), after)
 
+    def put_off(self, queue: str, limit: int) -> list[TaskRecord]:
+        found: list[TaskRecord] = []
+        for lane in self._layout.lanes:
+            if len(found) < limit:
+                found += _records(queue, *self._run(lane, "put_off", queue, limit - len(found)))
+        return found
+
     def dead(self, queue: str, scope: Scope) -> Iterator[TaskRecord]:
         def of_lane(lane: int) -> Iterator[tuple[int, bytes]]:
             after = 0
@@ -75,7 +82,7 @@ class RedisTasks:
 
 def prefix_of(scope: Scope) -> str:
     """What the names of its tasks begin with."""
-    return "" if scope.tenant is None else f"{scope.key or scope.tenant}\t"
+    return "" if scope.tenant is None else f"{scope.key or scope.tenant}\t{scope.prefix}"
 
 
 def _records(queue: str, now: int, rows: list[Any]) -> Iterator[TaskRecord]:
@@ -88,6 +95,5 @@ def _records(queue: str, now: int, rows: list[Any]) -> Iterator[TaskRecord]:
         key, state, index, raw, stored_notes = row
         line, notes = TaskLine.of(raw), load_notes(from_bytes(stored_notes))
         if not notes.is_placeholder:
-            standing = key_of(state, (), now)[0].standing(index, notes, now)
-            where = (queue, from_bytes(key), line.id)
-            yield TaskRecord(*where, *line[:3], line.content, notes, *standing)
+            record = TaskRecord(queue, from_bytes(key), line.id, *line[:3], line.content, notes)
+            yield key_of(state, (), now)[0].placing(record, index, now)

@@ -146,7 +146,7 @@ def _match(scope: Scope) -> tuple[str, str]:
     after_queue = scope.key if scope.key is not None else scope.tenant
     return (
         "" if scope.queue is None else f"{scope.queue}\t",
-        "" if after_queue is None else f"{after_queue}\t",
+        "" if after_queue is None else f"{after_queue}\t{scope.prefix}",
     )
 
 

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from ..contract.backlog import CRASHED, Action, Settlement, Wanted
 from ..contract.notes import NO_NOTES, Attempt, Cause, Notes
-from ..contract.tasks import State
+from ..contract.tasks import Hold, State, TaskRecord
 from ..contract.timers import LAST_US
 
 PRIORITY_LOOKAHEAD = 64  # tasks that set a key's priority after a batch
@@ -90,6 +90,16 @@ class Key(NamedTuple):
         if lease and lease.until > now and index < lease.held:
             return State.RUNNING, attempts
         return State.RETRYING if attempts else State.WAITING, attempts
+
+    def placing(self, record: TaskRecord, index: int, now: int) -> TaskRecord:
+        """The record of its task at that index, with all that the key knows of it."""
+        state, attempts = self.standing(index, record.notes, now)
+        hold = Hold(is_behind=index > 0 or self.blocked > 0)
+        if not (hold.is_behind or self.lease) and self.since > now:
+            is_workflows = record.due_at > now and not attempts
+            causes = record.notes.waits_for if is_workflows else ()
+            hold = Hold(False, min(causes, key=[*Cause].index, default=Cause.BACKOFF), self.since)
+        return record._replace(state=state, attempts=attempts, hold=hold)
 
 
 class Rank(NamedTuple):

@@ -9,10 +9,10 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
-from ..contract.queues import WHOLE_QUEUE, Settings
+from ..contract.queues import WHOLE_QUEUE, Allowance, Settings
 from ..contract.text import tenant_of
 from . import limits
-from .limits import Allowance, Running, Starts
+from .limits import Running, Starts
 
 _MERGED_AT_ONCE = 32  # tenants, whose keys are put in the usual order
 

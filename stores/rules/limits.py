@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..contract.queues import Rate, Settings
+from ..contract.queues import Allowance, Rate, Settings
 
 UNLIMITED = 2**40
 
@@ -17,21 +17,6 @@ class Running(NamedTuple):
 
     keys: int = 0
     first_end: int | None = None
-
-
-class Allowance(NamedTuple):
-    """What may start now. With either at 0, `wait` is how long until that can have changed."""
-
-    tasks: int
-    keys: int
-    wait: int
-
-    @property
-    def is_open(self) -> bool:
-        return self.tasks > 0 and self.keys > 0
-
-    def after(self, tasks: int) -> "Allowance":
-        return Allowance(self.tasks - tasks, self.keys - 1, self.wait)
 
 
 def _recent(rate: Rate, starts: Starts, now: int) -> list[tuple[int, int]]:

@@ -29,7 +29,9 @@ _COUNTS = f"""
 SELECT queue, sum(depth)::bigint, sum(leased)::bigint, sum(dead)::bigint, max(waited), max(age)
 FROM (
     SELECT queue, sum(size) AS depth, count(fence) AS leased, 0 AS dead,
-           max(CASE WHEN until IS NULL THEN %(now)s - since ELSE 0 END) AS waited,
+           max(CASE WHEN until IS NULL THEN %(now)s - since
+                    WHEN fence IS NULL AND until < %(now)s THEN %(now)s - until
+                    ELSE 0 END) AS waited,
            coalesce(%(now)s - min({_FIRST_DUE}), 0) AS age
     FROM task_keys GROUP BY queue
     UNION ALL SELECT queue, 0, 0, count(*), 0, 0 FROM ended_tasks

@@ -8,13 +8,14 @@ import json
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
-from ..contract.queues import WHOLE_QUEUE, Settings
+from ..contract.queues import WHOLE_QUEUE, Allowance, Settings
 from ..contract.steps import ROWS_A_STEP
 from ..contract.text import tenant_of
 from ..rules.fairness import Fairness, Head, NextKey, Order, TurnPlace
-from ..rules.limits import Running, Starts
+from ..rules.limits import Running, Starts, allowance
 from .leasing import RANK, READY
 from .queries import AT_PLACES, SKIP_LOCKED, TENANT
+from .settings import ask_settings
 from .transaction import Answer, Row, Transaction
 
 # A queue that needs no turns any more stays sorted until its sorted keys have been claimed.
@@ -68,6 +69,15 @@ SELECT CASE WHEN EXISTS ({_NEXT_TENANTS}) OR EXISTS ({_STALE}) THEN 0
 
 def fairness_of(transaction: Transaction, queue: str, settings: Settings) -> Fairness:
     return Fairness(_Tables(transaction, queue), transaction.now, settings)
+
+
+def allowances_of(
+    transaction: Transaction, queue: str, tenants: Sequence[str]
+) -> dict[str, Allowance]:
+    """It only reads, and so needs no lock."""
+    settings = ask_settings(transaction, queue)()
+    usage = _Tables(transaction, queue).usage([WHOLE_QUEUE, *tenants], settings)
+    return {name: allowance(settings, name, *its, transaction.now) for name, its in usage.items()}
 
 
 class _Tables:

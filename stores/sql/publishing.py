@@ -53,7 +53,7 @@ def add_records(
 
 def add_ended(transaction: Transaction, records: Sequence[TaskRecord]) -> None:
     rows = [
-        record._asdict()
+        {name: value for name, value in record._asdict().items() if name != "hold"}
         | {"content": to_bytes(record.content), "notes": record.notes.dump()}
         | {"state": record.state.value, "number": number}
         for record, number in zip(records, transaction.numbers(len(records)), strict=True)

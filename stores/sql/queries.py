@@ -45,6 +45,9 @@ def within(scope: Scope) -> tuple[str, dict[str, Any]]:
     terms = [] if scope.queue is None else ["queue = %(queue)s"]
     if scope.key is not None:
         terms.append("key = %(key)s")
+    elif scope.prefix:
+        first = "%(tenant)s || chr(9) || %(prefix)s"
+        terms.append(f"key >= {first} AND key < {first} || chr({0x10FFFF})")
     elif scope.tenant is not None:
         terms.append("key >= %(tenant)s || chr(9) AND key < %(tenant)s || chr(10)")
     return " AND ".join(terms) or "true", scope._asdict()

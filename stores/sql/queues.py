@@ -1,13 +1,13 @@
 """The settings and pauses of queues, in SQL."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from ..contract.queues import UNLIMITING, Settings
+from ..contract.queues import UNLIMITING, Allowance, Settings
 from ..contract.steps import ROWS_A_STEP
 from ..contract.wakeups import LeasesRevoked, WorkReady
-from .fairness import IS_SORTED, fairness_of
+from .fairness import IS_SORTED, allowances_of, fairness_of
 from .queries import TENANT, among
 from .settings import ask_settings, lock_queue
 from .transaction import Database, Transaction
@@ -41,6 +41,9 @@ class SqlQueues:
     def paused_tenants(self, queue: str) -> list[str]:
         sql = "SELECT tenant FROM paused_tenants WHERE queue = %(queue)s"
         return self._database.read(lambda transaction: transaction.ask(sql, queue=queue).column)
+
+    def allowances(self, queue: str, tenants: Sequence[str]) -> dict[str, Allowance]:
+        return self._database.read(lambda transaction: allowances_of(transaction, queue, tenants))
 
     def names(self) -> list[str]:
         return self._database.read(lambda tx: tx.ask("SELECT queue FROM queue_settings").column)

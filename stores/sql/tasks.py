@@ -6,7 +6,7 @@ from typing import Any
 from ..contract.notes import load_notes
 from ..contract.scope import Scope
 from ..contract.steps import ROWS_A_STEP
-from ..contract.tasks import Listing, Minute, State, TaskRecord, TaskRecords
+from ..contract.tasks import Hold, Listing, Minute, State, TaskRecord, TaskRecords
 from .keys import KEY_COLUMNS, key_of
 from .queries import HAS_ID, ID_HASH, IS_THAT_TASK, ITS, within
 from .tidying import tidy
@@ -43,6 +43,10 @@ SELECT key, held FROM (
     SELECT key, held FROM task_keys WHERE queue = %(queue)s AND fence IS NOT NULL
     ORDER BY until LIMIT 1000000000) AS leased
 WHERE {} AND key >= %(first)s ORDER BY key LIMIT %(count)s
+"""
+_PUT_OFF = """
+SELECT key FROM task_keys WHERE queue = %(queue)s AND fence IS NULL AND until IS NOT NULL
+ORDER BY until LIMIT %(count)s
 """
 _ENDED = f"key, {_TASK}, state, attempts, ended_at, kept_until"
 _HISTORY = """
@@ -84,6 +88,16 @@ class SqlTasks:
         read = _page_queued if listing in (Listing.QUEUED, Listing.LEASED) else _page_ended
         scope = scope._replace(queue=queue)
         return self._database.read(lambda tx: read(tx, listing, scope, after or None, limit))
+
+    def put_off(self, queue: str, limit: int) -> list[TaskRecord]:
+        def read(transaction: Transaction) -> Iterator[TaskRecord | None]:
+            keys = transaction.ask(_PUT_OFF, queue=queue, count=limit).column
+            given = [{"key": key, "after": 0, "count": 1} for key in keys]
+            found = transaction.each(_AFTER, given, _WHOLE, queue=queue) if given else []
+            for key, rows in zip(keys, found, strict=False):
+                yield _queued(queue, key, rows[0], 0, transaction.now) if rows else None
+
+        return self._database.read(lambda transaction: [*filter(None, read(transaction))])
 
     def dead(self, queue: str, scope: Scope) -> Iterator[TaskRecord]:
         condition, values = within(scope._replace(queue=queue))
@@ -166,14 +180,15 @@ def _queued(queue: str, name: str, row: Row, index: int, now: int) -> TaskRecord
     """From a row of `_QUEUED`. None for a placeholder."""
     if (notes := load_notes(row[6])).is_placeholder:
         return None
-    standing = key_of(row[7:]).standing(index, notes, now)
-    return TaskRecord._make((queue, name, *row[1:6], notes, *standing, None, None))
+    id, priority, set_at, due_at, content = row[1:6]
+    record = TaskRecord(queue, name, id, priority, set_at, due_at, content, notes)
+    return key_of(row[7:]).placing(record, index, now)
 
 
 def _kept_or_dead(queue: str, rows: Iterable[Row], now: int) -> list[TaskRecord]:
     """From rows that begin with `_ENDED`, less those that are no longer kept."""
     return [
-        TaskRecord._make((queue, *row[:6], load_notes(row[6]), State(row[7]), *row[8:11]))
+        TaskRecord._make((queue, *row[:6], load_notes(row[6]), State(row[7]), *row[8:11], Hold()))
         for row in rows
         if row[10] is None or row[10] > now
     ]

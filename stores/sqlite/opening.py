@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from ...messages import StoreMismatch
-from ..contract.store import FORMAT, check_recorded
+from ..contract.store import FORMAT, IF_NO_STORE, check_recorded
 from ..contract.text import from_bytes
 from ..migrations import sqlite as upgrade
 from ..migrations.old_nodes import OldNode, outwait_old_nodes
@@ -51,7 +51,7 @@ def open_store(
         )
         raise StoreMismatch(f"{url} needs SQLite {needed} or later, and this Python has {found}")
     if not url.create and not os.path.exists(url.path):
-        raise StoreMismatch(f"there is no store at {url.path}")
+        raise StoreMismatch(f"there is no store at {url.path}{IF_NO_STORE}")
     if url.path != MEMORY and not os.path.exists(url.path):
         _make_private_file(os.path.realpath(url.path))
     connection = sqlite3.connect(
@@ -69,7 +69,7 @@ def open_store(
         found = _format_of(connection, url)
         if not found:
             if not url.create:
-                raise StoreMismatch(f"there is no store in {url.path}")
+                raise StoreMismatch(f"there is no store in {url.path}{IF_NO_STORE}")
             connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
         connection.execute("PRAGMA journal_mode = WAL")  # each time, as a restored backup lacks it
         if not found:

@@ -27,6 +27,7 @@ from ..values.arguments import ID_BYTES, checked_entry, micros, scope_of, size_o
 from . import batches
 from .batches import ClaimOptions
 from .dead_letters import DeadLetterCalls
+from .finding import FindingCalls
 from .queues import QueueCalls
 from .tasks import TaskCalls
 
@@ -48,7 +49,7 @@ def claim_options(queue: object, lease: object, attempts: object, backoff: objec
     )
 
 
-class Backlog(QueueCalls, TaskCalls, DeadLetterCalls):
+class Backlog(QueueCalls, TaskCalls, FindingCalls, DeadLetterCalls):
     """Queues of tasks, ordered and leased by key, as `system.backlog`.
 
     A `BacklogWorker` does the claiming and settling for you. Each call may raise `InvalidValue` or

@@ -1,7 +1,5 @@
 """The part of `system.backlog` that shows and cancels single tasks."""
 
-import builtins
-import json
 from collections.abc import Callable
 from datetime import datetime
 
@@ -12,32 +10,19 @@ from ....messages import (
     QueueMinute,
     TaskInfo,
     TaskNotFound,
-    TaskPage,
     checks,
 )
 from ....messages.instants import from_us, to_us
-from ....messages.queues import TaskState
 from ....stores.contract import text
 from ....stores.contract.store import Store
-from ....stores.contract.tasks import HISTORY_US, MINUTE_US, Listing, State, TaskRecord
+from ....stores.contract.tasks import HISTORY_US, MINUTE_US, TaskRecord
 from ...runtime.supervision.ref import TIMEOUT
 from ...runtime.waiting.twins import HasTwins, twin
 from ...runtime.waiting.waits import Reply
 from ..connection.link import StoreLink
-from ..values.arguments import scope_of
 from ..values.stored_tasks import keep_of, task_info, terms_of
+from .reasons import explained
 
-_EVERYWHERE = (Listing.QUEUED, Listing.KEPT, Listing.DEAD)  # in the order in which tasks move
-_LISTINGS = {
-    State.WAITING: Listing.QUEUED,
-    State.RETRYING: Listing.QUEUED,
-    State.RUNNING: Listing.LEASED,
-    State.DONE: Listing.KEPT,
-    State.CANCELLED: Listing.KEPT,
-    State.DEAD: Listing.DEAD,
-}
-
-_CALLS_A_PAGE = 64  # after which a page ends, however short
 _FIRST_LOOK, _LONGEST_PAUSE = 0.005, 0.25  # seconds between the looks of `wait`
 
 
@@ -51,8 +36,11 @@ class TaskCalls(HasTwins):
         One that is done or cancelled is found only for the queue's `keep_done`.
         """
         name = _stored_name(queue, tenant, key, id)
-        record = await self._link.calls.read(lambda store: store.tasks.get(*name))
-        return record and task_info(record)
+
+        def read(store: Store) -> TaskInfo | None:
+            return (record := store.tasks.get(*name)) and explained(store, [record])[0]
+
+        return await self._link.calls.read(read)
 
     @twin
     async def wait(
@@ -109,9 +97,7 @@ class TaskCalls(HasTwins):
         return await self._link.calls.quick(cancel)
 
     @twin
-    async def history(
-        self, queue: str, *, since: datetime | None = None
-    ) -> builtins.list[QueueMinute]:
+    async def history(self, queue: str, *, since: datetime | None = None) -> list[QueueMinute]:
         """The minutes in which anything happened in a `queue`, oldest first.
 
         They begin with the one that `since` lies in, and go back seven days at most.
@@ -126,57 +112,6 @@ class TaskCalls(HasTwins):
         return [
             QueueMinute(from_us(number * MINUTE_US), *rest) for number, *rest in sorted(minutes)
         ]
-
-    @twin
-    async def list(
-        self,
-        queue: str,
-        *,
-        state: TaskState | None = None,
-        tenant: str | None = None,
-        key: str | None = None,
-        after: str | None = None,
-        limit: int = 100,
-    ) -> TaskPage:
-        """A page of a `queue`'s tasks. A key's unfinished ones are in order, and keys are in none.
-
-        A page may be short, or empty, and still have a `next`. It is no snapshot: a task that
-        moves on between two pages may show on both.
-
-        Args:
-            state: Only the tasks in this state.
-            tenant: Only this tenant's.
-            key: Only this key's. Without `tenant`, that is the default tenant's key.
-            after: The `next` of the page before.
-            limit: The most on a page, up to 1,000.
-        """
-        name, scope = text.stored_name("queue", queue), scope_of(queue, key, tenant)
-        wanted = state and State(checks.choice("state", state, [each.value for each in State]))
-        listings = _EVERYWHERE if state is None else (_LISTINGS[State(state)],)
-        checks.whole("limit", limit, most=1000)
-
-        def page(store: Store) -> TaskPage:
-            rows: builtins.list[TaskRecord] = []
-            index, cursor = (0, None) if after is None else json.loads(after)
-            for _ in range(_CALLS_A_PAGE):
-                found, cursor = store.tasks.page(
-                    name, listings[index], scope, cursor, limit - len(rows)
-                )
-                rows += (row for row in found if wanted in (None, row.state))
-                index += cursor is None
-                if index == len(listings) or len(rows) == limit:
-                    break
-            following = None if index == len(listings) else json.dumps([index, cursor])
-            return TaskPage(tuple(map(task_info, rows)), following)
-
-        try:
-            return await self._link.calls.read(page)
-        except (ValueError, TypeError, LookupError, RecursionError):
-            if after is None:
-                raise
-            raise InvalidValue(
-                "after must be the `next` of an earlier page of this listing"
-            ) from None
 
 
 def cancel_record(store: Store, record: TaskRecord) -> bool:

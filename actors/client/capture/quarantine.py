@@ -22,7 +22,9 @@ class Quarantine(HasTwins):
     @twin
     async def list(self) -> builtins.list[Quarantined]:
         """Each such item, with its machine, its attempts and its last error."""
-        return await self._calls.quick(lambda store: [found for _, found in _quarantined(store)])
+        return await self._calls.quick(
+            lambda store: [found for _, found in quarantined_items(store)]
+        )
 
     @twin
     async def retry(self, item: str | os.PathLike[str] | None = None) -> int:
@@ -30,7 +32,7 @@ class Quarantine(HasTwins):
 
         def retry(store: Store) -> int:
             count = 0
-            for space, found in _quarantined(store):
+            for space, found in quarantined_items(store):
                 if item is None or found.item in (item, os.path.abspath(absolute(item))):
                     count += bool(store.records.write(space, None, {text.escape(found.item): None}))
             return count
@@ -38,7 +40,7 @@ class Quarantine(HasTwins):
         return await self._calls.quick(retry)
 
 
-def _quarantined(store: Store) -> Iterator[tuple[str, Quarantined]]:
+def quarantined_items(store: Store) -> Iterator[tuple[str, Quarantined]]:
     for space in store.records.spaces("capture:"):
         machine = text.unescape(space.partition(":")[2].rpartition(":")[0]).strip(".")
         for name, record in sorted(store.records.read(space).items()):

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from ....messages import ActorStats
+from ....messages import ActorStats, Problem
 from ....stores.contract import text
 from ....stores.contract.calls import OWN_KEY
 from ....stores.contract.scope import Scope
@@ -39,15 +39,22 @@ class Offered(NamedTuple):
     schedules: set[str]
 
     @classmethod
-    def by_all(cls, store: Store, own: Iterable[ActorStats]) -> "Offered":
-        """This node's `own` figures may be newer than those in the store."""
-        others = (NodeStatus.load(node.status).actors for node in store.nodes.alive(status=True))
+    def by(cls, actors: Iterable[ActorStats]) -> "Offered":
         offered = cls(set(), set())
-        for stats in itertools.chain(own, *(actors.values() for actors in others)):
+        for stats in actors:
             names = stats.details.get("functions", ())
             offered.functions.update(itertools.product(stats.details.get("queues", ()), names))
             offered.schedules.update(stats.details.get("schedules", ()))
         return offered
+
+    def runs(self, queue: str, function: str) -> bool:
+        return bool(self.functions & {(queue, function), (queue, ANY_FUNCTION)})
+
+
+def live_actors(store: Store, own: Iterable[ActorStats]) -> list[ActorStats]:
+    """Of all nodes. This node's `own` figures may be newer than those in the store."""
+    stored = (NodeStatus.load(node.status).actors for node in store.nodes.alive(status=True))
+    return [*own, *itertools.chain.from_iterable(actors.values() for actors in stored)]
 
 
 class Schedules:
@@ -66,7 +73,7 @@ class Schedules:
         soon = now + _SECOND // 2
         if not (due := [name for name, timer in self._timers.items() if timer.due <= soon]):
             return
-        declared = Offered.by_all(store, own()).schedules
+        declared = Offered.by(live_actors(store, own())).schedules
         for name in due:
             if timer := store.timers.get(*self._timers.pop(name)[1:4]):
                 self._timers[name] = timer
@@ -85,22 +92,19 @@ def declare_schedule(link: StoreLink, schedule: Schedule) -> None:
     list(link.declarations.declare(group, declaration)(link.store))
 
 
-def function_problems(store: Store, now: int, own: Iterable[ActorStats]) -> list[str]:
-    waiting, scheduled = dict.fromkeys(_waiting_functions(store, now)), dict(_scheduled(store))
-    if not (waiting or scheduled):
-        return []
-    functions, schedules = Offered.by_all(store, own)
-    problems = [
-        f"tasks of {name} wait in queue {queue!r}, as no live node runs that function there"
-        for queue, name in waiting
-        if not functions & {(queue, name), (queue, ANY_FUNCTION)}
-    ]
-    return problems + [
-        f"no live node declares the schedule of {name}, so it adds no task. To end it, cancel "
-        f"the timer of key {text.split_key(timer.key)[1]!r} in queue {text.unescape(timer.queue)!r}"
-        for name, timer in scheduled.items()
-        if name not in schedules
-    ]
+def function_problems(store: Store, now: int, actors: Iterable[ActorStats]) -> Iterator[Problem]:
+    offered = Offered.by(actors)
+    for queue, name in dict.fromkeys(_waiting_functions(store, now)):
+        if not offered.runs(queue, name):
+            title = f"tasks of {name} wait in queue {queue!r}"
+            why = "no live node runs that function there"
+            yield Problem("queue", "urgent", title, why, subject=queue)
+    for name, timer in dict(_scheduled(store)).items():
+        if name not in offered.schedules:
+            queue, key = text.unescape(timer.queue), text.split_key(timer.key)[1]
+            title = f"no live node declares the schedule of {name}, so it adds no task"
+            remedy = f"to end it, cancel the timer of key {key!r} in queue {queue!r}"
+            yield Problem("timers", "warning", title, remedy, subject=queue)
 
 
 def _scheduled(store: Store) -> Iterator[tuple[str, StoredTimer]]:

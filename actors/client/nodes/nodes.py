@@ -20,6 +20,7 @@ from ....messages import (
     SendToSpot,
     StoreError,
     TickwrightError,
+    UndrainNode,
     checks,
 )
 from ....messages.instants import from_us
@@ -121,7 +122,7 @@ class Nodes(HasTwins):
 
         It may be one of ours, a `@remote` method's call, a plain value, or of a class that both
         sides `register`. It and its answer may have 16 MiB each. If `actor` is None, a spot's
-        command or `DrainNode` goes to the node's durable `SpotHost`.
+        command, `DrainNode` or `UndrainNode` goes to the node's durable `SpotHost`.
 
         Raises:
             NodeNotFound: No live node has that name.
@@ -129,7 +130,8 @@ class Nodes(HasTwins):
             AskTimeout: No answer came within `timeout`.
         """
         packed = self._messenger.pack(message)
-        if actor is not None or not isinstance(message, DrainNode | RestoreSpot | SpotCommand):
+        is_for_host = isinstance(message, DrainNode | UndrainNode | RestoreSpot | SpotCommand)
+        if actor is not None or not is_for_host:
             checks.name("actor", actor)
         patience, reply = checks.timeout(timeout), await NewReply()
 

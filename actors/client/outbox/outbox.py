@@ -22,12 +22,12 @@ from ...runtime.execution.middleware import Layer, Middleware
 from ...runtime.time.clock import Clock
 from ...runtime.waiting.twins import HasTwins, twin
 from ...runtime.waiting.waits import Blocking, Wait
-from ..calls.addresses import Address
 from ..calls.call import Call, order_of
 from ..calls.options import EnqueueOptions, new_call
 from ..connection.link import StoreLink
 from ..tasks.enqueuer import Enqueue, ref_of
 from ..tasks.refs import Origin, TaskRef
+from ..values.addresses import Address
 from ..workflows.outside import new_signal
 from . import rows as outbox_rows
 from .rows import CallTime

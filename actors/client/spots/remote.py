@@ -19,13 +19,20 @@ R_co = TypeVar("R_co", covariant=True)
 Returned_co = TypeVar("Returned_co", covariant=True)
 
 
+class _Owner(Protocol):
+    """A spot or an actor. Were it `object`, mypy could not tell it from None."""
+
+    @property
+    def context(self) -> object: ...
+
+
 class RemoteMethod(Protocol[P, Returned_co, R_co]):
     def bind(self, /, *args: P.args, **kwargs: P.kwargs) -> RemoteCall[R_co]: ...
     def __call__(self, owner: Any, /, *args: P.args, **kwargs: P.kwargs) -> Returned_co: ...
     @overload
     def __get__(self, owner: None, kind: type, /) -> Self: ...
     @overload
-    def __get__(self, owner: object, kind: type | None = None, /) -> Callable[P, Returned_co]: ...
+    def __get__(self, owner: _Owner, kind: type | None = None, /) -> Callable[P, Returned_co]: ...
 
 
 @overload

@@ -12,12 +12,12 @@ from ....stores.contract.steps import in_steps
 from ....stores.contract.store import Store
 from ....stores.contract.timers import NewTimer
 from ...runtime.waiting.twins import HasTwins, twin
-from ..calls.addresses import Address
 from ..calls.call import Call, order_of, result_type_in
 from ..calls.options import EnqueueOptions, SharedOptions, new_call
 from ..calls.results import ResultType
 from ..connection.calls import CHECKED_AT_ONCE
 from ..connection.link import StoreLink
+from ..values.addresses import Address
 from ..values.stored_tasks import terms_of
 from .refs import Origin, TaskRef
 

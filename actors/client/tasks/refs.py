@@ -24,11 +24,12 @@ from ....stores.contract.store import Store
 from ....stores.contract.tasks import State, TaskRecord
 from ...runtime.supervision.ref import TIMEOUT
 from ...runtime.waiting.twins import HasTwins, twin
+from ..backlog.reasons import explained
 from ..backlog.tasks import cancel_record, watch_until
-from ..calls.addresses import Address
 from ..calls.call import Call, order_of, result_type_in
 from ..calls.results import ResultType
 from ..connection.link import StoreLink
+from ..values.addresses import Address
 from ..values.arguments import ID_BYTES
 from ..values.stored_tasks import keep_of, task_info
 from ..workflows import outside
@@ -80,7 +81,7 @@ class TaskRef(HasTwins, Generic[R_co]):
                 return None
             may_have_signals = record.notes.signals or record.content.startswith(DELAYED)
             signals = outside.unread_signals(store, record) if may_have_signals else ()
-            return attrs.evolve(task_info(record), signals=signals)
+            return attrs.evolve(explained(store, [record])[0], signals=signals)
 
         return await self._link().calls.read(read)
 

@@ -1,7 +1,6 @@
 """`system.timers`."""
 
 import itertools
-import json
 import reprlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime, tzinfo
@@ -19,7 +18,6 @@ from ....messages import (
     checks,
 )
 from ....messages.checks import Duration
-from ....messages.instants import from_us
 from ....messages.timers import IfExists as Choice
 from ....stores.contract import text
 from ....stores.contract.steps import in_steps
@@ -31,6 +29,7 @@ from ..connection.calls import CHECKED_AT_ONCE
 from ..connection.declarations import Declaration, digests_of
 from ..connection.link import StoreLink
 from ..values.arguments import TimerChecker, scope_of
+from .listing import page_of_timers, waiting_timer
 
 
 class Timers(HasTwins):
@@ -205,27 +204,39 @@ class Timers(HasTwins):
         key: str | None = None,
         *,
         tenant: str | None = None,
+        prefix: str = "",
+        name: str | None = None,
+        repeating: bool = False,
         limit: int = 100,
         after: str | None = None,
     ) -> TimerPage:
         """A page of waiting timers, soonest first.
 
+        With `name` or `repeating`, a page may be short, or empty, and still have a `next`.
+
         Args:
             queue: Only this queue's.
             key: Only this key's. Without `tenant`, that is the default tenant's key.
             tenant: Only this tenant's.
+            prefix: In place of `key`, only those of the keys that begin so.
+            name: Only those of this name.
+            repeating: Only those with `every` or `cron`.
             limit: The most on a page, up to 10,000.
             after: The `next` of the page before.
         """
-        scope, start = scope_of(queue, key, tenant), None if after is None else _position(after)
-        checks.whole("limit", limit, most=10_000)
+        scope, most = (
+            scope_of(queue, key, tenant, prefix),
+            checks.whole("limit", limit, most=10_000),
+        )
+        its_name = None if name is None else text.stored_name("name", name)
 
-        def page(store: Store) -> TimerPage:
-            found = [*itertools.islice(store.timers.scan(scope, start, limit + 1), limit + 1)]
-            last = json.dumps(found[limit - 1][:4]) if len(found) > limit else None
-            return TimerPage(tuple(map(waiting_timer, found[:limit])), last)
+        def matches(timer: StoredTimer) -> bool:
+            return its_name in (None, timer.name) and bool(
+                timer.every or timer.cron or not repeating
+            )
 
-        return await self._calls.read(page)
+        is_wanted = matches if repeating or name is not None else None
+        return await self._calls.read(lambda it: page_of_timers(it, scope, after, most, is_wanted))
 
     @twin
     async def stats(self) -> TimerStats:
@@ -251,33 +262,3 @@ def _set(store: Store, timers: list[NewTimer]) -> int:
 
 def _size(timer: NewTimer) -> int:
     return len(timer.content) + len(timer.key)
-
-
-def _position(after: str) -> tuple[int, str, str, str]:
-    try:
-        due, queue, key, name = json.loads(after)
-        "".join((queue, key, name)).encode()
-        return checks.whole("due", due, 0), queue, key, name
-    except (ValueError, TypeError, RecursionError):
-        raise InvalidValue("after must be the `next` of an earlier page") from None
-
-
-def waiting_timer(timer: StoredTimer) -> WaitingTimer:
-    zone, _, cron = (timer.cron or "").partition(" ")
-    try:
-        payload, headers = text.load_content(timer.content)
-    except ValueError:
-        payload, headers = text.to_bytes(timer.content), {}
-    return WaitingTimer(
-        text.unescape(timer.queue),
-        *text.split_key(timer.key),
-        text.unescape(timer.name),
-        due_at=from_us(timer.due),
-        set_at=from_us(timer.set_at),
-        payload=payload,
-        priority=timer.priority,
-        every=timer.every and timer.every / 1e6,
-        cron=cron or None,
-        tz=zone or None,
-        headers=headers,
-    )

@@ -16,7 +16,7 @@ from ....stores.contract.store import Store
 from ....stores.contract.tasks import Listing, TaskRecord
 from ....stores.contract.timers import StoredTimer
 from ..backlog.queues import all_settings
-from ..timers.timers import waiting_timer
+from ..timers.listing import waiting_timer
 from ..workflows.children import deliver_outcomes
 from .line_fields import Line, call_fields
 from .spot_lines import lines_of_spots

@@ -31,13 +31,16 @@ def checked_priority(priority: object) -> int:
     return checks.whole("priority", priority, -32768, 32767)
 
 
-def scope_of(queue: str | None, key: str | None, tenant: str | None) -> Scope:
-    """A key without a tenant is the default tenant's."""
-    tenant = "" if tenant is None and key is not None else tenant
+def scope_of(queue: str | None, key: str | None, tenant: str | None, prefix: str = "") -> Scope:
+    """A key or a prefix without a tenant is the default tenant's."""
+    if key is not None and prefix:
+        raise InvalidValue("give a key or a prefix, not both")
+    tenant = "" if tenant is None and (key is not None or prefix) else tenant
     return Scope(
         None if queue is None else text.stored_name("queue", queue),
         None if tenant is None else text.stored_name("tenant", tenant),
         None if key is None else text.stored_key(tenant, key),
+        text.stored_name("prefix", prefix),
     )
 
 

@@ -10,6 +10,7 @@ from ....stores.contract import text
 from ....stores.contract.calls import CallTerms, load_terms, terms_in, terms_in_task
 from ....stores.contract.notes import Attempt
 from ....stores.contract.tasks import State, TaskRecord
+from .addresses import Address
 
 _NO_FAILURE = Attempt("", 0, 0)
 
@@ -76,6 +77,7 @@ def task_info(record: TaskRecord) -> TaskInfo:
         priority=record.priority,
         error=failure.error,
         traceback=failure.traceback,
+        ref_id=str(Address.of(*record[:3], None)) if terms_of(record) else None,
         result=result and text.load_or_bytes(result),
         history=tuple(
             TaskAttempt(node, from_us(started_at), from_us(ended_at), *its_failure)

@@ -16,9 +16,9 @@ from ....stores.contract.relayed import Numbered
 from ....stores.contract.steps import in_steps
 from ....stores.contract.store import Store
 from ....stores.contract.tasks import State, TaskRecord
-from ..calls.addresses import Address
 from ..calls.line import Brood
 from ..calls.options import Order, new_call
+from ..values.addresses import Address
 from ..values.stored_tasks import keep_of, last_failure, terms_of
 from .journal import Journal, Kind, entry
 from .replies import Outcome, post_outcomes
@@ -57,7 +57,7 @@ def look_for_children(
     """Tells the parent of those that have ended or gone. Each is a slot and a queue."""
     news: list[ChildEnded] = []
     for slot, queue in missing:
-        stored, name = text.stored_name("queue", queue), _child_name(parent, brood.token, slot)
+        stored, name = text.stored_name("queue", queue), child_name(parent, brood.token, slot)
         reply = Parent(*parent, *brood, slot)
         if (record := enqueueing.find(store, stored, name)) is None:
             gone = f"task {str(Address.of(stored, *name, None))!r} is no longer in the store"
@@ -72,7 +72,7 @@ def cancel_children(store: Store, parent: Owner, places: Iterable[tuple[str, int
     """Each is a token, a slot and a queue."""
     by_queue = defaultdict[str, list[TaskName]](list)
     for token, slot, queue in places:
-        by_queue[text.stored_name("queue", queue)].append(_child_name(parent, token, slot))
+        by_queue[text.stored_name("queue", queue)].append(child_name(parent, token, slot))
     for queue, names in by_queue.items():
         first = store.tasks.get(queue, *names[-1])
         store.backlog.cancel_many(queue, names, keep_of(first) if first else 1)
@@ -149,7 +149,7 @@ def _child_id(token: str, slot: int) -> str:
     return f"{token}{slot:08x}"
 
 
-def _child_name(parent: Owner, token: str, slot: int) -> TaskName:
+def child_name(parent: Owner, token: str, slot: int) -> TaskName:
     id = _child_id(token, slot)
     return TaskName(f"{text.tenant_of(parent.key)}\t{OWN_KEY}{id}", id)
 

@@ -1,5 +1,6 @@
 """What others see of a workflow, and do to it."""
 
+import heapq
 from typing import Any
 
 from ....messages import InvalidValue, Signal, StepInfo, checks
@@ -9,9 +10,11 @@ from ....stores.contract.calls import NewSignal
 from ....stores.contract.journals import Addition, Owner
 from ....stores.contract.store import Store
 from ....stores.contract.tasks import TaskRecord
-from ..calls.addresses import Address
-from .children import journal_of
+from ..values.addresses import Address
+from .children import child_name, journal_of
 from .journal import Kind, Slot, Step, Way, entry
+
+_CHILDREN_NAMED = 20
 
 
 def new_signal(address: Address, name: str, value: Any, id: str | None, new_id: str) -> NewSignal:
@@ -25,8 +28,8 @@ def new_signal(address: Address, name: str, value: Any, id: str | None, new_id: 
 
 
 def steps_of(store: Store, record: TaskRecord) -> list[StepInfo]:
-    steps = journal_of(store, Owner(*record[:3])).steps
-    return [_step_info(slot, step) for slot, step in steps.items()]
+    steps = journal_of(store, owner := Owner(*record[:3])).steps
+    return [_step_info(slot, step, _child_ids(owner, step)) for slot, step in steps.items()]
 
 
 def unread_signals(store: Store, record: TaskRecord) -> tuple[Signal, ...]:
@@ -52,7 +55,22 @@ def prepare_retry(store: Store, record: TaskRecord, *, start_over: bool) -> None
         store.journals.add([Addition(owner, None, entry(Kind.RETRIED, journal.escape.slot))])
 
 
-def _step_info(slot: Slot, step: Step) -> StepInfo:
+def _child_ids(parent: Owner, step: Step) -> tuple[str, ...]:
+    if (round := step.round) is None:
+        return ()
+
+    def interest(slot: int) -> int:
+        child = step.children.get(round.indices[slot])
+        return 1 if child is None else 2 if child.error is None else 0
+
+    def id_at(slot: int) -> str:
+        queue = text.stored_name("queue", round.queues[slot])
+        return str(Address.of(queue, *child_name(parent, round.token, slot), None))
+
+    return tuple(map(id_at, heapq.nsmallest(_CHILDREN_NAMED, range(len(round.queues)), interest)))
+
+
+def _step_info(slot: Slot, step: Step, child_ids: tuple[str, ...]) -> StepInfo:
     result = step.result
     if step.ended_at is None:
         state = "retrying" if step.attempts else "waiting"
@@ -73,4 +91,5 @@ def _step_info(slot: Slot, step: Step) -> StepInfo:
         due_at=from_us(step.due_at) if step.due_at and step.ended_at is None else None,
         children=step.size,
         children_ended=len(step.children),
+        child_ids=child_ids,
     )

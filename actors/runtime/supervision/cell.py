@@ -53,7 +53,7 @@ class CellRegistry(Protocol):
     def calling_cell(self) -> "Cell | None": ...
 
 
-class Problem(NamedTuple):
+class Complaint(NamedTuple):
     text: str
     is_failure: bool
 
@@ -99,7 +99,7 @@ class Cell:
         )
         self.pools: list[Pool] = []
         self.closers: list[Callable[[], object]] = []  # of the kept values
-        self.problems: dict[str, Problem] = {}
+        self.problems: dict[str, Complaint] = {}
         self.abandoned: list[str] = []
         self.deadline: float | None = None  # of the shutdown, in real time
         self.ended = Reply()  # answered with a StopReport

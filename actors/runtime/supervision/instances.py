@@ -17,6 +17,10 @@ from .services import Services
 _NOTHING = object()
 
 
+_OFTEN, _LATELY = 3, 300 * 10**9  # so many restarts in so long show in `health()`
+_BURST = 10 * 10**9
+
+
 class Instances:
     """All of the actor's own code is called from here. `on_failure` hears when it has raised.
 
@@ -39,6 +43,7 @@ class Instances:
         self.reply: Reply | None = None  # that the running handler owes
         self.last_error: str | None = None
         self.handled = self.ticked = self.restarts = 0
+        self._restarted_at: tuple[int, ...] = ()  # the last few times
         self._services = services
         self._middleware = None if actor._is_built_in else services.middleware  # pyright: ignore[reportPrivateUsage]
         self._name = name
@@ -87,11 +92,20 @@ class Instances:
         self._start()
         self.live = self.ever_started = True
 
+    @property
+    def keeps_restarting(self) -> bool:
+        """A short burst of restarts doesn't count, as its cause has passed."""
+        since = self._services.clock.monotonic_ns() - _LATELY
+        times = [at for at in self._restarted_at if at > since]
+        return bool(self.last_error) and len(times) >= _OFTEN and times[-1] - times[0] >= _BURST
+
     def start_again(self) -> None:
         self.reply = None
         if self.call_or_fail(self._start):
             self.live = True
             self.restarts += 1
+            now = self._services.clock.monotonic_ns()
+            self._restarted_at = (*self._restarted_at, now)[-10:]
             self._services.events.emit(ActorRestarted(self._name, self.restarts))
 
     def stop(self) -> None:

@@ -118,6 +118,9 @@ class Keeper:
     def drain(self, reply: Reply | None) -> None:
         self._agenda.later(self._moves.drain, reply)
 
+    def undrain(self, reply: Reply | None) -> None:
+        self._agenda.later(self._moves.undrain, reply)
+
     def catch_up(self) -> Reply:
         """Poll and save now. Answered once the checkpoints are stored."""
         saved = Reply()

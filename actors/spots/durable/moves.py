@@ -104,6 +104,17 @@ class Moves:
         self._drain = self._drain or _Drain()
         self._drain.askers += [reply] if reply else []
 
+    def undrain(self, reply: Reply | None) -> None:
+        """The moves that have begun go on."""
+        lease, drain, self._drain = self._held.lease, self._drain, None
+        lease.role = lease.role._replace(draining=False)
+        lease.renew()
+        self._agenda.poll_now()
+        for asker in drain.askers if drain else ():
+            asker.fail(RelocationError("the drain was undone before it had ended"))
+        if reply:
+            reply.answer()
+
     def release(self, done: Reply) -> None:
         """Save all that is left, and give it up for the next node to start."""
         self._drain, self._released = None, done

@@ -43,7 +43,7 @@ end
 
 -- Keys have no order, so it goes by the buckets of a scan, each of which has a few. To go on within
 -- one, it needs the scan's cursors before and after, the key, and a position.
--- `prefix` is empty, or a tenant and a tab.
+-- `prefix` is what the keys begin with.
 function actions.queued(only, prefix, limit, only_leased, cursor, next_cursor, name, after)
   only_leased, after = only_leased == '1', tonumber(after)
   if only ~= '' then
@@ -67,10 +67,10 @@ function actions.queued(only, prefix, limit, only_leased, cursor, next_cursor, n
   return {now, rows, cursor ~= '0' and {cursor, '', '', 0}}
 end
 
--- In the order of their names, from `after` one. `prefix` is empty, or some fields and a tab.
+-- In the order of their names, from `after` one. `prefix` is what those begin with.
 function actions.ended(which, prefix, limit, after)
   local set = (which == 'dead' and dead_of or kept_of)(queue).records
-  local below = prefix == '' and '+' or '(' .. sub(prefix, 1, -2) .. '\n'
+  local below = prefix == '' and '+' or '(' .. prefix .. '\255'
   while not is_full(limit) do
     local record = call('ZRANGEBYLEX', set, after == '' and '[' .. prefix or '(' .. after .. '\n', below, 'LIMIT', 0, 1)[1]
     if not record then return {now, rows, false} end
@@ -89,6 +89,13 @@ function actions.dead(prefix, after)
     if room <= 0 or i == 2 * LOOK - 1 then return {now, rows, tonumber(names[i + 1])} end
   end
   return {now, rows, false}
+end
+
+function actions.put_off(limit)
+  for _, key in ipairs(load(queue, call('ZRANGE', queue.delayed, 0, limit - 1))) do
+    add_tasks(key, 0, false, #rows + 1)
+  end
+  return {now, rows}
 end
 
 function actions.cancelled()

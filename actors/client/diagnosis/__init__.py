@@ -1,0 +1,1 @@
+"""What is wrong, for `health()` and `problems()` alike."""
