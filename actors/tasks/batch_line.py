@@ -32,6 +32,9 @@ class BatchLine:
         held.has_journal = True  # from the start, as a stop may settle while its first step runs
         self.has_run_before = not held.is_untried
 
+    def monotonic_ns(self) -> int:
+        return self._link.clock.monotonic_ns()
+
     def is_stopping(self) -> bool:
         return self._batch.stopping
 

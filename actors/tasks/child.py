@@ -15,6 +15,7 @@ import pickle
 import signal
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection
@@ -69,6 +70,9 @@ class _Node(logging.Handler):
                 pass
             self._is_stopping = False
             return message
+
+    def monotonic_ns(self) -> int:
+        return time.monotonic_ns()
 
     def is_stopping(self) -> bool:
         with self._receiving:

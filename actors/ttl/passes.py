@@ -226,7 +226,8 @@ class Passes:
             if not work.space.hold():
                 self._holding_out(shape.name, Holdouts())  # the node that works on it tells
                 return RowsExpired(shapes_skipped=1)
-            if run.paced and not self._pace.is_due(work):
+            # One that has failed is tried again, or to pass it over would count as its recovery.
+            if run.paced and shape.name not in self._errors and not self._pace.is_due(work):
                 if not work.walked_last:
                     self._holding_out(shape.name, Holdouts())
                 work.space.release()

@@ -146,7 +146,7 @@ def _batch_node(system: ActorSystem, folder: Path) -> None:
     upkeep = system.supervisor("upkeep")
     logins = SqliteTable(folder / "app.db", "logins", created="at", unit="s")
     coupons = SqliteTable(folder / "app.db", "coupons", created="at", unit="s")  # which is missing
-    shapes = [Shape("logins", logins, ttl=3600), Shape("coupons", coupons, ttl=86400)]
+    shapes = [Shape("coupons", coupons, ttl=86400), Shape("logins", logins, ttl=3600)]
     upkeep.spawn(TtlExpirer(shapes, interval=10), name="ttl").tell(Tick())
     prices = Folder(folder / "prices", "*.json", shop.import_prices, settle=0)
     upkeep.spawn(CaptureSweeper(prices, idle_after=0), name="prices", tick=1)

@@ -36,7 +36,7 @@ def done(events):
 
 
 def test_an_empty_store_says_how_to_begin(site):
-    assert "No node is running" in visit(site).text
+    assert "Nothing uses this store yet" in visit(site).text
     for page, hint in {
         "queues": "No queues yet",
         "tasks": "No tasks yet",
@@ -44,6 +44,7 @@ def test_an_empty_store_says_how_to_begin(site):
         "timers": "No timers are waiting",
         "nodes": "No node is running",
         "spots": "No durable spots",
+        "outbox": "has no outbox",
         "upkeep": "Nothing is in quarantine",
     }.items():
         assert hint in visit(site + page).text
@@ -60,10 +61,10 @@ def test_the_overview_says_what_is_wrong_since_when_and_where(site, system, new_
     system.spots.start("lobby", Room())
     clock.advance(240)
     page = shows(site, "4 things need attention")
-    assert "1 timer overdue No ShardScanner runs, or none keeps up. for 3 min" in page.text
-    assert "1 dead letter in emails boom for 4 min" in page.text
-    assert "No worker takes this queue" in page.follow("No worker takes the queue forgotten").text
-    assert "it waits for a node that has the type Room" in page.follow("1 spot parked").text
+    assert "overdue by 180 s no ShardScanner runs, or none keeps up for 3 min" in page.text
+    assert "1 dead letter in queue 'emails' boom Traceback for 4 min" in page.text
+    assert "No worker takes this queue" in page.follow("No worker takes the queue").text
+    assert "it waits for a node that has the type Room" in page.follow("Spots are parked").text
 
 
 def test_a_node_shows_its_tree_and_since_when_it_is_unwell(site, new_system, clock):
@@ -83,7 +84,7 @@ def test_a_node_shows_its_tree_and_since_when_it_is_unwell(site, new_system, clo
 
     crash(other.spawn(Probe(), name="doomed", max_restarts=0))
     clock.advance(180)
-    page = shows(site, "Node b has a failed actor")
+    page = shows(site, "Node b has failed")
     assert "for 3 min" in page.text
     assert "doomed KeyError: 'oops' failed" in page.follow("Node b").text
 
@@ -98,11 +99,11 @@ def test_a_queue_has_charts_tenants_and_limits(site, system, clock, events):
     assert "big 3 Pause default 1 Pause" in page.text
 
     page = page.press("Pause")
-    assert "Paused 1 queue." in page.text and backlog.settings("q").paused
+    assert "Paused the queue “q”." in page.text and backlog.settings("q").paused
     page = page.press("Resume").press("Save", rate=5, rate_seconds=60, running="", fair="on")
     assert backlog.settings("q") == QueueSettings(rate=(5, 60), fair=True)
     assert "5/min, fair" in visit(site + "queues").text
-    refused = page.press("Save", running="0")
+    refused = page.press("Save", rate=5, rate_seconds=60, running="0")
     assert refused.status == 400 and "running" in refused.text
     assert backlog.settings("q").fair
     assert done(events) == [(name, 1, "ann") for name in ("pause", "resume", "configure")]
@@ -122,7 +123,7 @@ def test_tasks_are_found_followed_and_cancelled(site, system, events):
     found = visit(site + "tasks", queue="q", tenant="acme", key="report", id=id)
     text = found.follow("report").text
     assert all(each in text for each in ('"month": 7', '"request": "r1"', "42 pages", "done"))
-    assert "give the key too" in visit(site + "tasks", queue="q", id=id).text
+    assert "give its queue and its key too" in visit(site + "tasks", queue="q", id=id).text
 
     page = first = visit(site + "tasks", queue="q", tenant="bulk", state="waiting")
     keys = []
@@ -133,7 +134,7 @@ def test_tasks_are_found_followed_and_cancelled(site, system, events):
 
     question = first.follow("Cancel all that match")
     assert backlog.stats()["q"].depth == 61
-    assert "Cancelled 60 tasks." in question.press("Cancel 60 tasks").text
+    assert "Cancelled 60 tasks of the tenant “bulk”" in question.press("Cancel 60 tasks").text
     assert [task.key for task in backlog.list("q", state="waiting")] == ["kept"]
     assert done(events) == [("cancel", 60, "ann")]
 
@@ -146,11 +147,11 @@ def test_dead_letters_go_by_group_and_only_those_that_were_counted(site, system,
     question = groups.follow("timeout").follow("Discard")
     clock.advance(1)
     bury(system, "q", "late", "timeout")
-    assert "Discarded 2 dead letters." in question.press("Discard 2 dead letters").text
+    assert "Discarded 2 dead letters" in question.press("Discard 2 dead letters").text
     assert [task.key for task in system.backlog.dead("q")] == ["b", "late"]
 
-    assert "Retried 1 dead letter." in groups.follow("refused").follow("b").press("Retry").text
-    assert "Retried 1 dead letter." in groups.press("Retry all").text
+    assert "Retried 1 dead letter" in groups.follow("refused").follow("b").press("Retry").text
+    assert "Retried 1 dead letter" in groups.press("Retry all").text
     assert system.backlog.stats()["q"].depth == 2
     assert done(events) == [("discard", 2, "ann"), ("retry", 1, "ann"), ("retry", 1, "ann")]
 
@@ -161,8 +162,9 @@ def test_a_cancel_takes_only_what_it_counted_however_often_it_is_sent(site, syst
     system.backlog.publish("q", "z")
     question = visit(site + "tasks", queue="q").follow("Cancel all that match")
     system.backlog.retry("q")  # which is older than what was counted
-    assert "Cancelled 1 task." in question.press("Cancel 1 task").text
-    assert "Cancelled 0 tasks." in question.press("Cancel 1 task").text
+    assert "Cancelled 1 task" in question.press("Cancel 1 task").text
+    assert "Cancelled 1 task" in question.press("Cancel 1 task").text  # the first answer again
+    assert "Nothing was cancelled" in question.press("Cancel 1 task", once="another").text
     assert [task.key for task in system.backlog.list("q")] == ["a"]
 
 
@@ -202,7 +204,7 @@ def test_a_task_that_cannot_be_decoded_is_shown_with_its_bytes(site, system, sto
     system.backlog.publish("q", "k")
     with contextlib.closing(sqlite3.connect(store.removeprefix("sqlite:///"))) as file, file:
         file.execute("UPDATE task_keys SET first_content = 'rubbish'")
-    assert "k can't be decoded" in visit(site + "tasks").text
+    assert "b'rubbish'" in visit(site + "tasks").text
     assert system.backlog.claim("q") is None
     (group,) = system.backlog.dead_by_error("q")
     page = visit(site + "dead", queue="q").follow(group.error[:20]).follow("k")
@@ -216,7 +218,7 @@ def test_a_timer_is_fired_and_cancelled(site, system, clock):
     system.timers.set("q", "sales", cron="0 7 * * *", tz="Asia/Tokyo")
     page = visit(site + "timers")
     assert "0 7 * * * Asia/Tokyo 2040-01-01 22:00:00 UTC in 22 h" in page.text
-    page = page.press("Fire now")
+    page = page.follow("Fire now").press("Fire 1 timer")
     clock.advance(0)
     assert ran == ["sales"]
     assert "No timers are waiting" in page.follow("Cancel").press("Cancel 1 timer").text
@@ -234,10 +236,9 @@ def test_a_spot_is_moved_and_a_node_drained(site, system, node, clock, events):
     assert "Node y Epoch 2" in page.press("Move there", to="y").text
 
     question = visit(site + "nodes", name="y").follow("Drain")
-    assert "Drained 1 spot." in question.press("Drain 1 spot").text
-    stuck = visit(site + "nodes", name="x").follow("Drain").press("Drain 1 spot")
-    assert stuck.status == 409 and "no other node would take the other 1" in stuck.text
-    assert done(events) == [("move", 1, "ann"), ("drain", 1, "ann"), ("drain", 0, "ann")]
+    assert "1 spot moved" in question.press("Drain the node “y”").text
+    assert "No other node takes" in visit(site + "nodes", name="x").follow("Drain").text
+    assert done(events) == [("move", 1, "ann"), ("drain", 1, "ann")]
 
 
 @pytest.mark.parametrize("db", ["sqlite"], indirect=True)
@@ -252,9 +253,9 @@ def test_shapes_sources_and_quarantined_files(site, system, clock, tmp_path, db)
     system.spawn(SpotHost([Room], durable=True))  # so that the node tells its figures often
     clock.advance(5)
     page = visit(site).follow("1 file in quarantine")
-    assert "old logins a 2 h 1" in page.text and "*.txt a 0 1" in page.text
+    assert "old logins ok a 2 h 1" in page.text and "*.txt degraded a 0 1" in page.text
     assert "bad.txt ZeroDivisionError" in page.text
-    assert "The next sweep will try 1 file." in page.press("Retry").text
+    assert "The next sweep will try the file" in page.press("Retry").text
 
 
 @each_kind_of_store
@@ -282,7 +283,7 @@ def test_users_text_stays_text_on_every_page(site, system, node, clock):
         *("", "queues", "queue", "tasks", "task", "dead", "timers", "nodes", "spots", "spot", "do")
     }
     assert "Retried 1" in visit(site + "dead", queue=HOSTILE).press("Retry").text
-    assert "Fired 1" in visit(site + "timers").press("Fire now").text
+    assert "Fired the" in visit(site + "timers").follow("Fire now").press("Fire 1 timer").text
 
 
 @pytest.mark.parametrize(
@@ -295,11 +296,12 @@ def test_users_text_stays_text_on_every_page(site, system, node, clock):
         ("queues?page=x", 400, "page must be a whole number"),
         ("tasks?queue=q&state=lost", 400, "state"),
         ("tasks?queue=q&after=rubbish", 400, "after"),
-        ("task?queue=q&key=k&id=1", 404, "isn't in the store"),
+        ("task?queue=q&key=k&id=1", 404, "no longer has it"),
+        ("task?ref=nothing", 404, "no longer has it"),
         ("spot?id=nobody", 404, "no spot with the id nobody"),
         ("nodes?name=gone", 404, "No node named gone"),
         ("do?action=drain&node=gone", 404, "No node named gone"),
-        ("do?action=pause&queue=q", 404, "no such action"),
+        ("do?action=explode&queue=q", 404, "no such action"),
     ],
 )
 def test_a_wrong_address_is_explained(site, address, status, words):

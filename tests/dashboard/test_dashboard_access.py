@@ -1,12 +1,13 @@
 """Who gets into the dashboard: mounted, and served alone by the command."""
 
+import base64
 import signal
 import socket
 import subprocess
 from urllib.parse import urlsplit
 
 import pytest
-from helpers import Process, command, until
+from helpers import ROOT, Process, command, until
 from starlette.responses import RedirectResponse
 from web import bury, request, serving, visit
 
@@ -53,12 +54,15 @@ def test_a_change_needs_a_post_from_its_own_origin(system):
             {"Sec-Fetch-Site": "cross-site"},
         ]:
             assert request(url + PAUSE, "POST", {}, headers).status == 403
-        assert request(url + PAUSE, "GET", None, OWN_PAGE).status == 404
+        assert request(url + PAUSE, "GET", None, OWN_PAGE).status == 303
         assert request(url + PAUSE, "POST", {"x": "x" * 110_000}, OWN_PAGE).status == 413
         assert not system.backlog.settings("q").paused
 
         answer = request(f"{url}{PAUSE}&back=//elsewhere.invalid/", "POST", {}, {"Origin": url})
-        assert (answer.status, answer.headers["Location"]) == (303, "./?did=pause&to=1")
+        assert (answer.status, answer.headers["Location"]) == (
+            303,
+            "./?did=pause&to=1&of=queue%3Dq",
+        )
         assert system.backlog.settings("q").paused
 
 
@@ -95,3 +99,14 @@ def test_the_command_names_what_keeps_it_from_starting(system, store, tmp_path):
     assert result.returncode == 1 and "is in use" in result.stderr
     result = command("dashboard", "--store", f"sqlite:///{tmp_path}/typo.db", "--port", 0)
     assert result.returncode == 1 and not (tmp_path / "typo.db").exists()
+
+
+def test_the_manuals_example_asks_for_its_password(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("DASHBOARD_PASSWORD", "sesame")
+    code = (ROOT / "docs/dashboard.md").read_text().partition("```python")[2].partition("```")[0]
+    exec(code, example := {})
+    with example["system"], serving(example["app"]) as url:
+        for password, status in (b"wrong", 401), (b"sesame", 200):
+            given = {"Authorization": b"Basic " + base64.b64encode(b"operator:" + password)}
+            assert request(f"{url}/jobs/timers", headers=given).status == status

@@ -57,6 +57,8 @@ class Page(HTMLParser):
     def handle_endtag(self, tag):
         if tag == "a":
             self.links.append((self._since(self._start), self._addresses["a"]))
+        elif tag == "form":
+            self._addresses.pop("form", None)
         elif tag == "button" and "form" in self._addresses:
             self.buttons.append((self._since(self._start), self._addresses["form"]))
             self._forms[self._addresses["form"]] = self._hidden

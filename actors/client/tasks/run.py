@@ -153,12 +153,12 @@ class Run:
             self._read(at, stored)
             self.now = max(self.now, at)
 
-    async def write_result(self, slot: Slot, started_at: int, result: Any) -> None:
-        stored = entry(Kind.DONE, slot, result=result, started_at=started_at or None)
+    async def write_result(self, slot: Slot, took: int, result: Any) -> None:
+        stored = entry(Kind.DONE, slot, result=result, took=took or None)
         if (at := await self.line.add_to_journal(stored)) is None:
             self.let_go()
         with self._lock:
-            self.journal.note_done(slot, started_at, at, result)
+            self.journal.note_done(slot, at - took, at, result)
             self.now = max(self.now, at)
 
     async def check_may_go_on(self) -> None:

@@ -122,7 +122,12 @@ async def _attempt(
     run: Run, rules: Rules, slot: Slot, calling: _Calling, result_type: ResultType
 ) -> Exception | None:
     """Runs the step once, and stores how that went. Returns its error."""
-    started_at, is_last = run.now, True
+    began, is_last = run.line.monotonic_ns(), True
+
+    def took() -> int:
+        """The store has the time of its end, and from that the time of its start."""
+        return (run.line.monotonic_ns() - began) // 1000
+
     try:
         token = in_step.set(slot.name)
         try:
@@ -142,14 +147,14 @@ async def _attempt(
         if (seconds := batches.put_off_by(error)) is not None:
             await run.catch_up()
             await run.pause(Cause.TIME, run.now + round(seconds * 1e6))
-        await run.write(_failure(run, rules, slot, error, started_at, is_last=is_last))
+        await run.write(_failure(run, rules, slot, error, took(), is_last=is_last))
         return error
-    await run.write_result(slot, started_at, result)
+    await run.write_result(slot, took(), result)
     return None
 
 
 def _failure(
-    run: Run, rules: Rules, slot: Slot, error: Exception, started_at: int, *, is_last: bool
+    run: Run, rules: Rules, slot: Slot, error: Exception, took: int, *, is_last: bool
 ) -> str:
     attempt = 1 + (step.attempts if (step := run.journal.steps.get(slot)) else 0)
     retry_in = None
@@ -166,5 +171,5 @@ def _failure(
         error_type=error_type,
         traceback="".join(traceback.format_exception(error))[-batches.MAX_TRACEBACK :],
         retry_in=retry_in,
-        started_at=started_at or None,
+        took=took or None,
     )

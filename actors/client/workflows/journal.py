@@ -146,7 +146,9 @@ class Journal:
     def note_done(self, slot: Slot, started_at: int, at: int, result: Any) -> None:
         """As to `read` that entry, for which a step would wait noticeably."""
         attempts = 1 + (step.attempts if (step := self.steps.get(slot)) else 0)
-        self.steps[slot] = Step(started_at or at, at, result, attempts=attempts)
+        self.steps[slot] = Step(
+            step.started_at if step else started_at, at, result, attempts=attempts
+        )
 
     def _read_of_step(self, kind: Kind, slot: Slot, at: int, fields: dict[str, Any]) -> None:
         if kind is Kind.ESCAPED:
@@ -155,7 +157,7 @@ class Journal:
         if kind is Kind.RETRIED:
             return self._begin_anew(slot)
         if (step := self.steps.get(slot)) is None:
-            step = self.steps[slot] = Step(fields.get("started_at", at))
+            step = self.steps[slot] = Step(at - fields.get("took", 0))
         if step.ended_at is not None:
             return
         match kind:

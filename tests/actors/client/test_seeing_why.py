@@ -102,6 +102,21 @@ def test_what_a_function_or_a_workflow_waits_for(system, clock, why):
 
 
 @each_kind_of_store
+def test_a_step_has_its_own_times(system, clock):
+    @task(name="slow")
+    def slow(context: TaskContext) -> None:
+        context.step("first", clock.jump, 2)
+        clock.jump(1)
+        context.step("second", clock.jump, 3)
+
+    system.spawn(TaskWorker([slow]))
+    began, ref = clock.now(), system.enqueue(slow.bind())
+    clock.advance(0)
+    times = [(it.started_at - began, it.ended_at - began) for it in ref.steps()]
+    assert [(start.seconds, end.seconds) for start, end in times] == [(0, 2), (3, 6)]
+
+
+@each_kind_of_store
 def test_a_function_that_no_node_has_waits_for_a_worker(system, clock):
     system.spawn(TaskWorker([flow], queues=["idle"]))
     ref = system.enqueue(part.bind(1))

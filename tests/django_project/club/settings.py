@@ -10,6 +10,11 @@ MIDDLEWARE = [
     "django.contrib.auth.middleware.AuthenticationMiddleware",
 ]
 ROOT_URLCONF = "club.urls"
+LOGIN = '<form method="post">{% csrf_token %}{{ form }}<button>Go</button></form>'
+LOADER = ("django.template.loaders.locmem.Loader", {"registration/login.html": LOGIN})
+TEMPLATES = [
+    {"BACKEND": "django.template.backends.django.DjangoTemplates", "OPTIONS": {"loaders": [LOADER]}}
+]
 ALLOWED_HOSTS = ["127.0.0.1"]
 DATABASES = {"default": json.loads(os.environ["DATABASE"])}
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
