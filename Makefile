@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 # The tests start hundreds of processes, and each would compile the library again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo dashboard test lint docs bench chaos simulate redis
+.PHONY: demo dashboard test lint docs bench chaos partitions soak simulate redis
 
 demo: $(VENV)/.library
 	@$(BIN)/tickwright demo $(ARGS)
@@ -29,6 +29,12 @@ bench: $(VENV)/.bench redis
 
 chaos: $(VENV)/.test redis
 	PYTHONPATH=tests:tests/support $(BIN)/python -m chaos.run $(ARGS)
+
+partitions: $(VENV)/.test redis
+	PYTHONPATH=tests:tests/support unshare --net --mount $(BIN)/python -m chaos.namespaces $(ARGS)
+
+soak: $(VENV)/.test redis
+	PYTHONPATH=tests:tests/support $(BIN)/python -m chaos.soak $(ARGS)
 
 simulate: $(VENV)/.test
 	@PYTHONPATH=tests:tests/support $(BIN)/python -m simulation.run $(ARGS)

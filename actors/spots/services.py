@@ -21,7 +21,7 @@ class HostServices:
         self.thread_id = context.scheduler.thread_id
         self.middleware = context.middleware
         self.types = types
-        self.starts = Starts(context.scheduler)
+        self.starts = Starts(context.scheduler, context.clock)
         self.resources = resources
         self.mailbox = mailbox
         self.in_turn = context.in_turn

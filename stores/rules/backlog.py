@@ -209,7 +209,8 @@ def ended(key: Key, id: str, state: State, now: int, result: str | None = None) 
     if key.lease and index < key.lease.held:
         lease = key.lease._replace(alone=False, abandoned=True, cancelled=True)
         return Change(_with_each(key, [id], _as_placeholder)._replace(lease=lease), endings)
-    if index == 0 and (key.attempt or task.notes.waits_for):  # its wait goes with it
+    is_put_off = key.attempt or task.notes.waits_for or key.since > now
+    if index == 0 and is_put_off:  # its wait goes with it
         return Change(_without(key._replace(lease=Lease(0, now, held=1)), [id], now), endings)
     key = key._replace(
         tasks=key.tasks[:index] + key.tasks[index + 1 :], singly=key.singly - (index < key.singly)

@@ -100,8 +100,11 @@ class World(contextlib.ExitStack):
     def log(self, *what):
         log(*what, to=self.events)
 
+    def command_for(self, module, *args):
+        return [sys.executable, "-m", f"chaos.{module}", self.store, *map(str, args)]
+
     def spawn(self, module, *args):
-        words = [sys.executable, "-m", f"chaos.{module}", self.store, *map(str, args)]
+        words = self.command_for(module, *args)
         tests = Path(__file__).parent.parent
         environment = os.environ | {"PYTHONPATH": f"{self.folder}:{tests}:{tests / 'support'}"}
         process = subprocess.Popen(
@@ -244,11 +247,23 @@ class World(contextlib.ExitStack):
         return sorted(set(leftovers(self.bare_store)) - EXPIRING)
 
 
-def run(kind, folder, *, seed, seconds, rate, slower=1, pause=1.5, only=None, planted=()):
+def run(
+    kind,
+    folder,
+    *,
+    seed,
+    seconds,
+    rate,
+    slower=1,
+    pause=1.5,
+    only=None,
+    planted=(),
+    world_type=World,
+):
     """Injects every fault once, then more until `seconds` are up. Returns the verdict."""
     if kind == "postgres":  # where a call costs several times as much
         rate, slower = rate // 4, max(slower, 4)
-    with World(kind, folder, seed, planted, (rate, slower)) as world:
+    with world_type(kind, folder, seed, planted, (rate, slower)) as world:
         jobs.configure(world.client)
         for name in "abc":
             assert world.start(name)
@@ -283,9 +298,9 @@ def run(kind, folder, *, seed, seconds, rate, slower=1, pause=1.5, only=None, pl
     return checker.check(folder / "events.log")
 
 
-def main():
+def main(stores=("sqlite", "redis", "cluster", "postgres"), **fixed):
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("stores", nargs="*", default=["sqlite", "redis", "cluster", "postgres"])
+    parser.add_argument("stores", nargs="*", default=stores)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--seconds", type=int, default=45)
     parser.add_argument("--rate", type=int, default=400, help="timers a second")
@@ -295,7 +310,7 @@ def main():
     failed = False
     for kind in options.pop("stores"):
         folder = Path(tempfile.mkdtemp(prefix=f"chaos-{kind}-"))
-        violations, figures = run(kind, folder, **options)
+        violations, figures = run(kind, folder, **options, **fixed)
         print(
             f"{kind}, seed {options['seed']}:",
             ", ".join(f"{name} {n}" for name, n in figures.items()),

@@ -91,7 +91,7 @@ class Spots(SpotLookups):
         self._link = link
         self._calls = link.calls
         self._messenger = link.messenger
-        self._starts = Starts(link.scheduler)
+        self._starts = Starts(link.scheduler, link.clock)
 
     def register(self, *messages: Any) -> None:
         """Let `messages` of these classes or unions cross nodes, as `SpotHost(messages=...)` does.

@@ -8,6 +8,7 @@ from ....messages.state import state_json
 from ....stores.contract import text
 from ....stores.contract.spots import NewSpot, SavedState, VersionedType
 from ....stores.contract.store import Store
+from ...runtime.time.clock import Clock, ManualClock
 from ...runtime.waiting.scheduler import Scheduler
 from ..connection.node_lease import Peer
 from ..nodes.nodes import loads, peers
@@ -23,7 +24,9 @@ class _Loads(NamedTuple):
 
 
 class Starts:
-    def __init__(self, scheduler: Scheduler) -> None:
+    def __init__(self, scheduler: Scheduler, clock: Clock) -> None:
+        # A spot that is given to a node which has just left waits for a poll, and that for a clock.
+        self._fresh = -1 if isinstance(clock, ManualClock) else _FRESH
         self._now = scheduler.monotonic
         self._types: dict[type, SpotTypes[Any]] = {}
         self._loads = _Loads(0, [], Counter())
@@ -47,7 +50,7 @@ class Starts:
         kinds, now = {new.type: VersionedType.of(new.type) for new in spots}, self._now()
         read_at, nodes, load = self._loads
         lacks_a_node = any(not any(node.takes(it) for node in nodes) for it in kinds.values())
-        if now > read_at + _FRESH or lacks_a_node:
+        if now > read_at + self._fresh or lacks_a_node:
             _, nodes, load = self._loads = _Loads(now, peers(store), loads(store))
         able = {name: [n.boot for n in nodes if n.takes(kind)] for name, kind in kinds.items()}
         placed: list[NewSpot] = []

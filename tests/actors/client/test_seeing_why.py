@@ -8,7 +8,7 @@ from rooms import Room
 from web import bury
 
 from tickwright.actors import BacklogWorker, SpotHost, TaskContext, TaskWorker, task
-from tickwright.messages import DrainNode, Entry, InvalidValue, UndrainNode
+from tickwright.messages import DrainNode, Entry, InvalidValue, RetryAfter, UndrainNode
 
 
 @task(queue="idle")
@@ -268,3 +268,21 @@ def test_the_command_undoes_a_drain(new_system, store):
     a.nodes.ask("a", None, DrainNode())
     assert "takes spots again" in command("drain", "a", "--undo", "--store", store).stdout
     assert a.spots.start("r", Room()) and a.spots.locate("r") == "a"
+
+
+@all_stores
+def test_a_cancelled_task_takes_its_retry_after_with_it(system, clock):
+    ran = []
+
+    def handle(batch):
+        if batch[0].id == "later":
+            raise RetryAfter(86400)
+        ran.append(batch[0].id)
+
+    system.spawn(BacklogWorker("q", handle, batch=1))
+    system.backlog.publish_many(Entry("q", "k", id=id) for id in ("later", "next"))
+    clock.advance(1)
+    assert system.backlog.get("q", "k", "later").waits_for == "backoff"
+    system.backlog.cancel("q", "k", "later")
+    clock.advance(0)
+    assert ran == ["next"]

@@ -31,6 +31,7 @@ from tickwright.messages import (
     RelocationError,
     RemoteError,
     RestoreSpot,
+    Shutdown,
     SpotState,
     StartSpot,
     StoreUnavailable,
@@ -302,3 +303,10 @@ if __name__ == "__main__":
     with ActorSystem(sys.argv[1]) as system:
         system.spawn(SpotHost([Fragile], durable=True, lease=0.6))
         time.sleep(100)
+
+
+def test_under_a_manual_clock_a_start_goes_to_no_node_that_has_just_left(node):
+    a, b = node("a"), node("b")
+    a.spots.start("first", Room())
+    (b if a.spots.locate("first") == "a" else a).host.ask(Shutdown())
+    assert a.spots.start("second", Room(), timeout=5)
