@@ -48,6 +48,7 @@ plugins:
 nav:
   - index.md
   - tutorial.md
+  - choosing.md
   - Background work: [tasks.md, workflows.md, timers.md, queues.md, outbox.md, django.md, ttl.md, capture.md]
   - Actors and spots: [actors.md, spots.md, cluster.md, live.md, conversations.md]
   - Running it: [dashboard.md, tracing.md, production.md, stores.md, command.md, testing.md, migrating.md]
