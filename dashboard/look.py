@@ -64,12 +64,15 @@ class Part(NamedTuple, Generic[T]):
 class Look:
     """A reading gives None while it is under way, and `is_counting` is then true."""
 
-    def __init__(self, system: ActorSystem, readings: Readings, query: Fields) -> None:
+    def __init__(
+        self, system: ActorSystem, readings: Readings, query: Fields, *, fresh: bool = False
+    ) -> None:
         self.system = system
         self.query = query
         self.is_counting = False
         self.refusal: str | None = None  # of what a search form asks for
         self._readings = readings
+        self._fresh = fresh
         self._deadline = time.monotonic() + _PATIENCE
         self.now = system.clock.now()
         # Never from an earlier reading, so that each page finds out if the store is down.
@@ -77,7 +80,7 @@ class Look:
 
     def read(self, key: Hashable, read: Callable[[], T]) -> T | None:
         patience = max(self._deadline - time.monotonic(), _LEAST_PATIENCE)
-        outcome = self._readings.get(key, read, patience)
+        outcome = self._readings.get(key, read, patience, fresh=self._fresh)
         self.is_counting |= outcome is None
         return outcome and outcome.result()
 

@@ -138,7 +138,7 @@ class Site:
             page, fields = _way_back(query)
             return _redirect(link(page, **fields))
         self._refuse_if_read_only()
-        question = action.ask(look := Look(self._system, self._readings, query))
+        question = action.ask(look := Look(self._system, self._readings, query, fresh=True))
         proposal = action.in_words(action.proposal, query, question.count if question else 0)
         page = Page("confirm", {"question": question, "proposal": proposal})
         return self._render("do", query, page, look, is_live=False)

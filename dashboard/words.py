@@ -9,7 +9,7 @@ from ..messages import QueueSettings
 _UNITS = (("d", 86400), ("h", 3600), ("min", 60), ("s", 1))
 _WAITS = {
     "pause": "a pause to end",
-    "key": "an earlier task of its key",
+    "key": "an earlier task or a dead letter of its key",
     "backoff": "its next attempt",
     "time": "its time",
     "signal": "a signal",

@@ -9,7 +9,12 @@ from ..look import Look
 from ..visit import Fields
 from ..words import counted, quoted
 
-_NARROWED_BY = {"key": "key", "prefix": "keys that begin with", "tenant": "tenant"}
+_NARROWED_BY = {
+    "group": "error",
+    "key": "key",
+    "prefix": "keys that begin with",
+    "tenant": "tenant",
+}
 
 
 class Question(NamedTuple):

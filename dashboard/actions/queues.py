@@ -45,7 +45,7 @@ def _configure(system: ActorSystem, form: Fields) -> int:
         if (value := _typed_setting(form, name, label)) is not None:
             changes[name] = value
         elif getattr(settings, name):
-            raise InvalidValue(f"{label} is blank. Type a number, or use its Lift button.")
+            raise InvalidValue(f"{label} is blank or 0. Type a number, or use its Lift button.")
     if not shown or ("fair" in form) != ("fair" in shown):
         changes["fair"] = "fair" in form
     system.backlog.configure(form["queue"], **changes)
@@ -54,7 +54,7 @@ def _configure(system: ActorSystem, form: Fields) -> int:
 
 def _typed_setting(form: Fields, name: str, label: str) -> object:
     if name == "keep_done":
-        return form.number(name, label)
+        return form.number(name, label) or None
     count = form.whole(name, label)
     if not name.endswith("rate"):
         return count

@@ -1,11 +1,15 @@
 """The listings of tasks, dead letters and timers."""
 
-from ...messages import DeadTask, Found, InvalidValue
+import itertools
+
+from ...actors import ActorSystem
+from ...messages import DeadTask, Found, InvalidValue, TaskInfo
 from ..look import PAGE_SIZE, Look, Page
 from ..search import Search, in_brief
 from ..words import digest
 
 STATES = ("waiting", "running", "retrying", "done", "dead", "cancelled")
+_MOST_PAGES = 100  # that are searched for an id
 _SUGGESTED = 100  # names of queues
 
 
@@ -17,19 +21,27 @@ def tasks(look: Look) -> Page:
     def read() -> Found:
         if id is None:
             return search.tasks(system.backlog, after, PAGE_SIZE)
-        found, key, tenant = None, search.prefix or search.key, search.tenant or ""
-        if search.queue is not None and key is not None:
-            found = system.backlog.get(search.queue, key, id, tenant=tenant)
-        found = found or system.task(id).info()
-        found = found or system.task(id, queue=search.queue, tenant=tenant).info()
-        if found is None and (search.queue is None or key is None):
-            raise InvalidValue(
-                "No function task has this id. For any other task, give its queue and its key too."
-            )
+        found = _by_id(system, search, id, names if search.queue is None else [search.queue])
         return Found((in_brief(found),) if found else (), (), None)
 
     found = look.search(("tasks", search, id, after), read)
     return Page("tasks", {"search": search, "names": names, "states": STATES, "found": found})
+
+
+def _by_id(system: ActorSystem, search: Search, id: str, queues: list[str]) -> TaskInfo | None:
+    """It may be a ref's id, the id that `enqueue` was given, or a task's id within its key."""
+    refs = [
+        system.task(id),
+        *(system.task(id, queue=it, tenant=search.tenant or "") for it in queues),
+    ]
+    if found := next(filter(None, (ref.info() for ref in refs)), None):
+        return found
+    if search.key is None and not search.prefix:
+        raise InvalidValue(
+            "No function task of that tenant has this id. For any other task, give its key too."
+        )
+    pages = itertools.islice(search.pages(system.backlog, None, 1000), _MOST_PAGES)
+    return next((task for page in pages for task in page.tasks if task.id == id), None)
 
 
 def dead(look: Look) -> Page:

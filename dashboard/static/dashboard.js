@@ -5,6 +5,7 @@ const REFRESH_MS = 2000;
 const COUNTING_MS = 400;
 const GIVE_UP_MS = 15000;
 const IN_USE_MS = 30000; // after the last touch, key or movement
+const SENDING_MS = 3000;
 const NOTICE_MS = 10000;
 const SETTLE_MS = 800; // for which a button that is new, or has moved, takes no click
 const MOST_HELD_ROWS = 100;
@@ -58,8 +59,11 @@ function guardClicks(page) {
   });
   page.addEventListener("submit", (event) => {
     if (event.target.method !== "post") return;
-    if (isSending) event.preventDefault();
+    if (isSending) return event.preventDefault();
+    // No event tells that the visitor has stopped the load. A form that is sent again acts once.
+    event.target.setAttribute("data-keep", "");
     isSending = true;
+    setTimeout(() => (isSending = false), SENDING_MS);
   });
   addEventListener("pageshow", () => (isSending = false));
   // The click that has led here may have a second one on its way.
@@ -157,7 +161,7 @@ class Refresher {
     for (const kind of ["pointermove", "pointerdown", "pointerup", "pointercancel", "keydown", "scroll"]) {
       addEventListener(kind, (event) => {
         this.usedAt = Date.now();
-        this.isPressed = event.buttons > 0;
+        this.isPressed = event.buttons === 1;
       });
     }
     page.addEventListener("input", ({ target }) => target.form?.setAttribute("data-keep", ""));

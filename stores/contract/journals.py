@@ -78,6 +78,10 @@ class JournalStore(Protocol):
         """A step of them, which no other caller then gets for `OUTCOME_LEASE_US`."""
         ...
 
+    def all_outcomes(self, partition: int) -> Iterator[dict[int, TaskRecord]]:
+        """In steps, and also those that have been taken."""
+        ...
+
     def forget_outcomes(self, partition: int, numbers: Sequence[int]) -> None: ...
 
 

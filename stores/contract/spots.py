@@ -133,6 +133,7 @@ class Change(NamedTuple):
     wake_in: int | None = None
     logs: Sequence[LogWrite] | None = None  # with a `state` they are all that it has: others go
     answers: Sequence[Answer] = ()
+    anew_for: str | None = None  # the tenant of a new spot in this record. The old answers go.
 
 
 class Posted(IntEnum):

@@ -11,6 +11,8 @@ from .notes import NO_NOTES, Cause, Notes
 from .scope import Scope
 
 MINUTE_US = 60_000_000
+MOST_PUT_OFF = 20_000
+BACKOFF_HORIZON_US = 120 * MINUTE_US  # twice the longest backoff
 HISTORY_US = 7 * 86_400_000_000
 
 
@@ -84,8 +86,11 @@ class TaskStore(Protocol):
         """
         ...
 
-    def put_off(self, queue: str, limit: int) -> list[TaskRecord]:
-        """The first tasks of up to `limit` keys that wait for a time, chosen from the soonest."""
+    def failing(self, queue: str, limit: int) -> list[TaskRecord]:
+        """Up to `limit` tasks that wait after a failed attempt, their own or a step's.
+
+        It looks at the `MOST_PUT_OFF` keys whose waits end first, and within `BACKOFF_HORIZON_US`.
+        """
         ...
 
     def dead(self, queue: str, scope: Scope) -> Iterator[TaskRecord]:

@@ -57,6 +57,12 @@ class RedisJournals:
         numbers, outcomes, wait = self._run("journals", partition, "take", OUTCOME_LEASE_US)
         return Outcomes(dict(zip(map(int, numbers), map(_record, outcomes), strict=False)), wait)
 
+    def all_outcomes(self, partition: int) -> Iterator[dict[int, TaskRecord]]:
+        cursor = None
+        while cursor != b"0":
+            cursor, flat = self._run("journals", partition, "scan_outcomes", cursor or 0)
+            yield dict(zip(map(int, flat[::2]), map(_record, flat[1::2]), strict=True))
+
     def forget_outcomes(self, partition: int, numbers: Sequence[int]) -> None:
         self._run("journals", partition, "forget", *numbers)
 

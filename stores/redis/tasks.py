@@ -7,7 +7,14 @@ from typing import Any
 
 from ..contract.notes import load_notes
 from ..contract.scope import Scope
-from ..contract.tasks import Listing, Minute, TaskRecord, TaskRecords
+from ..contract.tasks import (
+    BACKOFF_HORIZON_US,
+    MOST_PUT_OFF,
+    Listing,
+    Minute,
+    TaskRecord,
+    TaskRecords,
+)
 from ..contract.text import from_bytes
 from .server import Server
 from .states import TaskLine, ended_record, key_of
@@ -44,11 +51,14 @@ class RedisTasks:
         after = [lane, cursor] if cursor else [following[0], None] if following else None
         return TaskRecords(list(_records(queue, now, rows)), after)
 
-    def put_off(self, queue: str, limit: int) -> list[TaskRecord]:
+    def failing(self, queue: str, limit: int) -> list[TaskRecord]:
         found: list[TaskRecord] = []
         for lane in self._layout.lanes:
-            if len(found) < limit:
-                found += _records(queue, *self._run(lane, "put_off", queue, limit - len(found)))
+            seen: int | None = 0
+            while seen is not None and seen < MOST_PUT_OFF and len(found) < limit:
+                wanted = (seen, BACKOFF_HORIZON_US, limit - len(found))
+                now, rows, seen = self._run(lane, "failing", queue, *wanted)
+                found += _records(queue, now, rows)
         return found
 
     def dead(self, queue: str, scope: Scope) -> Iterator[TaskRecord]:

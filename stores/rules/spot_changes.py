@@ -47,7 +47,7 @@ class Plan:
                 self.results.append(None)
 
     def _add(self, change: Change, record: Found) -> None:
-        id, _, write, verb, to, state, cursor, note, type, wake_in, logs, answers = change
+        id, _, write, verb, to, state, cursor, note, type, wake_in, logs, answers, _ = change
         self.results.append([])
         if verb is Verb.DELETE:
             self.to_delete[len(self.results) - 1] = change

@@ -30,7 +30,7 @@ SELECT queue, sum(depth)::bigint, sum(leased)::bigint, sum(dead)::bigint, max(wa
 FROM (
     SELECT queue, sum(size) AS depth, count(fence) AS leased, 0 AS dead,
            max(CASE WHEN until IS NULL THEN %(now)s - since
-                    WHEN fence IS NULL AND until < %(now)s THEN %(now)s - until
+                    WHEN until < %(now)s THEN %(now)s - until
                     ELSE 0 END) AS waited,
            coalesce(%(now)s - min({_FIRST_DUE}), 0) AS age
     FROM task_keys GROUP BY queue

@@ -44,6 +44,10 @@ ORDER BY key, queue, id, number LIMIT {ROWS_A_STEP}
 """
 OUTCOME_COLUMNS = ("queue", "key", "id", "content", "notes", "state")
 _FIRST_OUTCOME = "SELECT until - %(now)s FROM task_outcomes ORDER BY until LIMIT 1"
+_ALL_OUTCOMES = f"""
+SELECT number, {", ".join(OUTCOME_COLUMNS)} FROM task_outcomes WHERE number > %(after)s
+ORDER BY number LIMIT {ROWS_A_STEP}
+"""
 _FREE_OUTCOMES = f"""
 SELECT number, {", ".join(OUTCOME_COLUMNS)} FROM task_outcomes WHERE until <= %(now)s
 ORDER BY until, number LIMIT {ROWS_A_STEP} {SKIP_LOCKED}
@@ -111,6 +115,15 @@ class SqlJournals:
         if wait is None or wait > 0:
             return Outcomes({}, wait)
         return self._database.write(take, sync=False, may_land_late=True)
+
+    def all_outcomes(self, partition: int) -> Iterator[dict[int, TaskRecord]]:
+        def page(transaction: Transaction) -> list[Row]:
+            return transaction.ask_step(_ALL_OUTCOMES, Step(["content", "notes"]), after=after)
+
+        after = 0
+        while rows := self._database.read(page):
+            yield {row[0]: _record_of(row) for row in rows}
+            after = rows[-1][0]
 
     def forget_outcomes(self, partition: int, numbers: Sequence[int]) -> None:
         sql = f"DELETE FROM task_outcomes WHERE {_LISTED}"

@@ -82,6 +82,12 @@ class SqlSpotData:
 
 def write_data(transaction: Transaction, changes: Sequence[Change]) -> None:
     """For those that hold."""
+    if renewed := [
+        {"id": it.id, "tenant": it.anew_for} for it in changes if it.anew_for is not None
+    ]:
+        transaction.update("spot_records", ["id"], renewed)
+        ids = [row["id"] for row in renewed]
+        transaction.ask(f"DELETE FROM spot_answers WHERE {_LISTED}", ids=ids)
     if logs := {it.id: it.logs for it in changes if it.logs is not None}:
         whole = [it.id for it in changes if it.id in logs and it.state is not None]
         _write_logs(transaction, logs, whole)

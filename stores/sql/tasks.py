@@ -3,10 +3,19 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from ..contract.notes import load_notes
+from ..contract.notes import Cause, load_notes
 from ..contract.scope import Scope
 from ..contract.steps import ROWS_A_STEP
-from ..contract.tasks import Hold, Listing, Minute, State, TaskRecord, TaskRecords
+from ..contract.tasks import (
+    BACKOFF_HORIZON_US,
+    MOST_PUT_OFF,
+    Hold,
+    Listing,
+    Minute,
+    State,
+    TaskRecord,
+    TaskRecords,
+)
 from .keys import KEY_COLUMNS, key_of
 from .queries import HAS_ID, ID_HASH, IS_THAT_TASK, ITS, within
 from .tidying import tidy
@@ -44,9 +53,15 @@ SELECT key, held FROM (
     ORDER BY until LIMIT 1000000000) AS leased
 WHERE {} AND key >= %(first)s ORDER BY key LIMIT %(count)s
 """
-_PUT_OFF = """
-SELECT key FROM task_keys WHERE queue = %(queue)s AND fence IS NULL AND until IS NOT NULL
-ORDER BY until LIMIT %(count)s
+_FAILING = f"""
+SELECT key FROM (
+    SELECT key, attempt, floor FROM task_keys WHERE queue = %(queue)s AND fence IS NULL
+    AND until IS NOT NULL AND until < %(now)s + {BACKOFF_HORIZON_US}
+    ORDER BY until LIMIT {MOST_PUT_OFF}) AS put_off
+WHERE attempt > 0 OR (
+    SELECT notes FROM queued_tasks WHERE queue = %(queue)s AND key = put_off.key
+    AND position >= put_off.floor ORDER BY position LIMIT 1) LIKE %(of_a_step)s
+LIMIT %(count)s
 """
 _ENDED = f"key, {_TASK}, state, attempts, ended_at, kept_until"
 _HISTORY = """
@@ -89,9 +104,10 @@ class SqlTasks:
         scope = scope._replace(queue=queue)
         return self._database.read(lambda tx: read(tx, listing, scope, after or None, limit))
 
-    def put_off(self, queue: str, limit: int) -> list[TaskRecord]:
+    def failing(self, queue: str, limit: int) -> list[TaskRecord]:
         def read(transaction: Transaction) -> Iterator[TaskRecord | None]:
-            keys = transaction.ask(_PUT_OFF, queue=queue, count=limit).column
+            wanted = {"queue": queue, "count": limit, "of_a_step": f'%"{Cause.BACKOFF}"%'}
+            keys = transaction.ask(_FAILING, **wanted).column
             given = [{"key": key, "after": 0, "count": 1} for key in keys]
             found = transaction.each(_AFTER, given, _WHOLE, queue=queue) if given else []
             for key, rows in zip(keys, found, strict=False):

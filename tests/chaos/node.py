@@ -95,6 +95,7 @@ def main(store, name, skew, *planted):
     signal.signal(signal.SIGUSR1, lambda *_: hurried.set() or stopping.set())
     signal.signal(signal.SIGUSR2, ration_threads)
     power.log_syncs()
+    outbox = store if store.startswith("postgres") else Path("outbox.url").read_text()
     with ActorSystem(store, node=name) as system, open("/proc/self/statm", "rb", 0) as statm:
         system.clock.time_ns = lambda: time.time_ns() + int(float(skew) * 1e9)
         system.subscribe(lambda event: log("outage", event.actor), StoreFailed)
@@ -109,7 +110,7 @@ def main(store, name, skew, *planted):
         long = system.spawn(
             BacklogWorker("long", work, **limits | {"timeout": None, "attempts": 2})
         )
-        system.spawn(OutboxRelay(Outbox(Path("outbox.url").read_text()), interval=0.1))
+        system.spawn(OutboxRelay(Outbox(outbox), interval=0.1))
         system.spawn(BacklogWorker("relayed", work_async, **limits))
         system.spawn(BacklogWorker("jobs", jobs.handler(log, lambda: time.sleep(0.03)), **limits))
         functions = [*calls.functions(log, lambda: time.sleep(0.03)), calls.in_a_child, talks.echo]

@@ -98,7 +98,9 @@ def test_retry_takes_the_group_under_the_pointer_once(page, system, events):
         bury(system, "q", key, "already charged")
     expect(page.get_by_role("row").filter(has_text="already charged")).to_contain_text("5")
     page.mouse.click(*place)
-    expect(page.get_by_role("status")).to_have_text("Retried 2 dead letters in the queue “q”.")
+    expect(page.get_by_role("status")).to_have_text(
+        "Retried 2 dead letters of the error “timeout” in the queue “q”."
+    )
     page.mouse.click(*place, click_count=2)  # which is now the other group's place
     after_a_refresh(page)
     assert {task.error for task in system.backlog.dead("q")} == {"already charged"}

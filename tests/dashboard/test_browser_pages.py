@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 from urllib.parse import urlsplit
@@ -28,7 +29,7 @@ def test_by_keyboard_alone_from_the_problem_to_its_end(busy_site, system, new_pa
         with page.expect_navigation():
             page.keyboard.press("Enter")
     expect(page.get_by_role("status")).to_have_text(
-        "Discarded 1 dead letter in the queue “emails”."
+        re.compile("Discarded 1 dead letter of the error “<img .* “emails”")
     )
     assert system.backlog.dead("emails") == []
 

@@ -123,7 +123,7 @@ def test_tasks_are_found_followed_and_cancelled(site, system, events):
     found = visit(site + "tasks", queue="q", tenant="acme", key="report", id=id)
     text = found.follow("report").text
     assert all(each in text for each in ('"month": 7', '"request": "r1"', "42 pages", "done"))
-    assert "give its queue and its key too" in visit(site + "tasks", queue="q", id=id).text
+    assert "give its key too" in visit(site + "tasks", queue="q", id=id).text
 
     page = first = visit(site + "tasks", queue="q", tenant="bulk", state="waiting")
     keys = []
@@ -166,6 +166,23 @@ def test_a_cancel_takes_only_what_it_counted_however_often_it_is_sent(site, syst
     assert "Cancelled 1 task" in question.press("Cancel 1 task").text  # the first answer again
     assert "Nothing was cancelled" in question.press("Cancel 1 task", once="another").text
     assert [task.key for task in system.backlog.list("q")] == ["a"]
+
+
+def test_retry_all_takes_only_what_the_page_has_shown(site, system, clock):
+    bury(system, "q", "a", "timeout")
+    page = visit(site + "dead", queue="q")
+    clock.advance(1)
+    bury(system, "q", "b", "already charged")
+    assert "Retried 1 dead letter" in page.press("Retry all").text
+    assert [task.key for task in system.backlog.dead("q")] == ["b"]
+
+
+def test_a_question_counts_anew_after_a_change(site, system):
+    for count in (2500, 2000):
+        system.backlog.purge("q", tenant="")
+        system.backlog.publish_many(Entry("q", str(n)) for n in range(count))
+        visit(site + "queue", queue="other").press("Save")
+        assert f"Cancel {count:,} tasks?" in visit(site + "do", action="cancel", queue="q").text
 
 
 def test_a_dead_letter_is_not_taken_for_a_later_task_with_its_id(site, system, clock):

@@ -22,7 +22,9 @@ def test_from_an_empty_folder_to_a_deployed_service(tmp_path):
     port, dashboard_port = free_port(), free_port()
     text = TEXT.replace("8000", str(port)).replace("8001", str(dashboard_port))
     lines = "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL)).splitlines()
-    serve, sign_up, timers, confirm, bad_sign_up, dead, dashboard, test = map(shlex.split, lines[3:])
+    serve, sign_up, timers, confirm, bad_sign_up, dead, dashboard, test = map(
+        shlex.split, lines[3:]
+    )
     deployed = ["uvicorn", *re.search(r"ExecStart=\S+ (.*)", text)[1].split()]
 
     @contextlib.contextmanager
@@ -50,7 +52,11 @@ def test_from_an_empty_folder_to_a_deployed_service(tmp_path):
         with Process("-m", "tickwright.cli", *dashboard[1:], cwd=tmp_path) as process:
             address = process.stdout.readline().strip()
             cookie = {"Cookie": request(address).headers["Set-Cookie"].partition(";")[0]}
-            until(lambda: "in queue 'emails'" in request(address.partition("?")[0], headers=cookie).text)
+            until(
+                lambda: (
+                    "in queue 'emails'" in request(address.partition("?")[0], headers=cookie).text
+                )
+            )
         with Process("-m", *test, cwd=tmp_path) as process:
             assert "1 passed" in process.communicate(timeout=60)[0]
         assert next(emails) == "To ada@example.com: How is it going?"

@@ -14,6 +14,7 @@ from ....messages import (
 )
 from ....messages.instants import from_us, to_us
 from ....stores.contract import text
+from ....stores.contract.calls import Recipient
 from ....stores.contract.store import Store
 from ....stores.contract.tasks import HISTORY_US, MINUTE_US, TaskRecord
 from ...runtime.supervision.ref import TIMEOUT
@@ -21,6 +22,7 @@ from ...runtime.waiting.twins import HasTwins, twin
 from ...runtime.waiting.waits import Reply
 from ..connection.link import StoreLink
 from ..values.stored_tasks import keep_of, task_info, terms_of
+from ..workflows.children import deliver_outcomes
 from .reasons import explained
 
 _FIRST_LOOK, _LONGEST_PAUSE = 0.005, 0.25  # seconds between the looks of `wait`
@@ -117,7 +119,10 @@ class TaskCalls(HasTwins):
 def cancel_record(store: Store, record: TaskRecord) -> bool:
     """A function task is kept for a moment at least, or its children would not hear of it."""
     keep = max(terms.keep, 1) if (terms := terms_of(record)) else 0
-    return store.backlog.cancel(record.queue, record.key, record.id, keep)
+    was_cancelled = store.backlog.cancel(record.queue, record.key, record.id, keep)
+    if was_cancelled and terms and isinstance(terms.reply, Recipient):  # no TaskWorker may run
+        deliver_outcomes(store, store.partition(record.queue, record.key))
+    return was_cancelled
 
 
 async def watch_until(

@@ -95,7 +95,7 @@ class Envelope(NamedTuple):
     headers: Mapping[str, str] | None = None
     sent_at: int = 0  # of a letter, in microseconds since 1970 by its sender's clock
     message_id: str = ""  # its digest
-    tenant: str = ""  # that a spot has sent it as
+    tenant: str = ""  # that its sender has named, or that of a spot that has sent it
 
     @classmethod
     def from_spot(

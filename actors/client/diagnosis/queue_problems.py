@@ -14,7 +14,7 @@ from ....stores.contract.backlog import QueueCounts
 from ....stores.contract.notes import Cause
 from ....stores.contract.scope import Scope
 from ....stores.contract.store import Store
-from ....stores.contract.tasks import TaskRecord
+from ....stores.contract.tasks import Listing, State, TaskRecord
 from ..backlog.reasons import explained
 from ..values.stored_tasks import last_failure
 from ..workflows.outside import steps_of
@@ -28,6 +28,7 @@ _HELD_BACK = 3600.0  # by a pause or a limit
 _MANY_FAILING = 10  # tasks of a queue. Fewer are told of from their third attempt on.
 _MANY_ATTEMPTS = 3
 
+_SAMPLE = 100  # tasks
 _MOST_QUEUES = 50  # that are looked into, for each kind of problem
 _MOST_FAILING, _MOST_JOURNALS, _MOST_DEAD = 500, 20, 2000  # of a queue, for the commonest error
 
@@ -50,13 +51,13 @@ def late_queues(store: Store, counts: Counts, served: set[str], now: datetime) -
         severity, patience, why = "warning", _BEHIND, "its workers don't keep up"
         if settings.paused:
             patience, why = _HELD_BACK, "it is paused"
-        elif queue not in served and not its.leased:  # a lease shows that somebody claims by hand
+        elif queue not in served and not _is_claimed_by_hand(store, stored):
             severity, patience = "urgent" if waited > _BEHIND else "notice", _UNSERVED
             title, why = f"no worker takes the queue {queue!r}", "no live node has one running"
-        elif store.queues.paused_tenants(stored):
-            patience, why = _HELD_BACK, "a tenant of it is paused"
         elif settings.has_limits:
             patience, why = _HELD_BACK, "its limits hold it back"
+        elif store.queues.paused_tenants(stored) and not _keeps_others_waiting(store, stored, now):
+            patience, why = _HELD_BACK, "a tenant of it is paused"
         if waited > patience:
             detail = f"it has {counted(its.depth, 'task')}, and {why}"
             since = now - timedelta(seconds=waited)
@@ -66,7 +67,7 @@ def late_queues(store: Store, counts: Counts, served: set[str], now: datetime) -
 def failing_tasks(store: Store, counts: Counts) -> Iterator[Problem]:
     with_tasks = (name for name in counts if counts[name].depth)
     for stored in heapq.nlargest(_MOST_QUEUES, with_tasks, key=lambda name: counts[name].depth):
-        put_off = store.tasks.put_off(stored, _MOST_FAILING)
+        put_off = store.tasks.failing(stored, _MOST_FAILING)
         found = [_Failure(it, last_failure(it).error or "", it.attempts) for it in put_off]
         found = [failure for failure in found if failure.error]
         at_steps = [it for it in put_off if not it.attempts and Cause.BACKOFF in it.notes.waits_for]
@@ -103,6 +104,25 @@ def dead_letters(store: Store, counts: Counts) -> Iterator[Problem]:
                 since=from_us(found[0].record.ended_at or 0),
                 example=explained(store, [example])[0],
             )
+
+
+def _some_tasks(store: Store, queue: str, listing: Listing) -> list[TaskRecord]:
+    found, after = store.tasks.page(queue, listing, Scope(), None, _SAMPLE)
+    for _ in range(store.partitions):  # a page lies in one of them
+        if after and len(found) < _SAMPLE:
+            more, after = store.tasks.page(queue, listing, Scope(), after, _SAMPLE - len(found))
+            found += more
+    return found
+
+
+def _is_claimed_by_hand(store: Store, queue: str) -> bool:
+    return any(it.state is State.RUNNING for it in _some_tasks(store, queue, Listing.LEASED))
+
+
+def _keeps_others_waiting(store: Store, queue: str, now: datetime) -> bool:
+    tasks = explained(store, _some_tasks(store, queue, Listing.QUEUED))
+    ages = (now - task.due_at for task in tasks if task.waits_for == "worker")
+    return any(age.total_seconds() > _BEHIND for age in ages)
 
 
 def _step_failure(store: Store, record: TaskRecord) -> list[_Failure]:

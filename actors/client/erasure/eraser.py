@@ -45,7 +45,9 @@ class Eraser(HasTwins):
             counts.update(await self._tell_nodes(Kind.FENCE, name, patience))
             if self.outbox:
                 counts["outbox"] += await self.outbox._erase(name)  # pyright: ignore[reportPrivateUsage]
-            for step in await self._link.calls.steps(lambda store: remove_all(store, name)):
+            for step in await self._link.calls.steps(
+                lambda store: remove_all(store, name, self._link.messenger)
+            ):
                 counts.update(step)
             if counts.total() == before:
                 break

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 TAG = "$log"
+_PLAIN = "$plain"  # around another field's value that would look like a log
 _RECENT = 64  # of its last items stay in memory once they are stored
 _RECENT_BYTES = 8192  # for each
 
@@ -179,6 +180,19 @@ class StoredLog(NamedTuple):
 
     def dump(self) -> dict[str, Any]:
         return {TAG: self._asdict()}
+
+
+def _has_our_tags(data: Any) -> bool:
+    return type(data) is dict and (TAG in data or _PLAIN in data)
+
+
+def as_plain(data: Any) -> Any:
+    """For the JSON of a field that is no log."""
+    return {_PLAIN: data} if _has_our_tags(data) else data
+
+
+def from_plain(data: Any) -> Any:
+    return data[_PLAIN] if _has_our_tags(data) and _has_our_tags(data.get(_PLAIN)) else data
 
 
 def item_hint(hint: Any) -> Any | None:

@@ -17,7 +17,16 @@ from ....stores.contract.spots import VersionedType
 from ...runtime.mail.events import in_words
 from ..connection.messenger import by_name
 from ..values.record_classes import TRANSIENT
-from .log import Items, ItemType, item_hint, items_of, log_from, with_its_items
+from .log import (
+    Items,
+    ItemType,
+    as_plain,
+    from_plain,
+    item_hint,
+    items_of,
+    log_from,
+    with_its_items,
+)
 
 if TYPE_CHECKING:
     from ..codec import UnknownFields
@@ -126,7 +135,8 @@ class SpotTypes(Generic[S]):
                 if type(hint) is ItemType:
                     fields[name] = describe_log(items_of(getattr(spot, name), hint))
                 else:
-                    fields[name] = self.codec.encode(getattr(spot, name), hint, unknown.of_objects)
+                    data = self.codec.encode(getattr(spot, name), hint, unknown.of_objects)
+                    fields[name] = as_plain(data)
             except Exception as error:
                 raise self._refusal(kind, name, "captured", error) from error
         fields.update(unknown.own)
@@ -154,7 +164,7 @@ class SpotTypes(Generic[S]):
                 if type(hint := hints[name]) is ItemType:
                     values[name] = log_from(data, hint)
                 else:
-                    values[name] = self.codec.decode(data, hint, of_objects)
+                    values[name] = self.codec.decode(from_plain(data), hint, of_objects)
             except Exception as error:
                 raise self._refusal(kind, name, "restored", error) from error
         given = (field for field in _attributes(kind) if field.init and field.name in values)

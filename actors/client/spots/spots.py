@@ -337,7 +337,9 @@ class Spots(SpotLookups):
         new = None if start is None else self._starts.record_of(id, start, tenant or "")
         asked = self._messenger.envelope(kind, self._messenger.pack(message), reply, message)
         now, digest = self._link.clock.time_ns() // 1000, _digest_of(message_id)
-        asked = asked._replace(headers=self._link.headers(), sent_at=now, message_id=digest)
+        asked = asked._replace(
+            headers=self._link.headers(), sent_at=now, message_id=digest, tenant=tenant or ""
+        )
         letter = asked._replace(start=new and Start(new.type, new.state)).dump()
         posting = Posting(stored_id, letter, kind is not Kind.MESSAGE or not reply, whose)
 

@@ -17,7 +17,7 @@ from ....stores.contract.tasks import Listing, TaskRecord
 from ....stores.contract.timers import StoredTimer
 from ..backlog.queues import all_settings
 from ..timers.listing import waiting_timer
-from ..workflows.children import deliver_outcomes
+from ..workflows.children import deliver_all_outcomes
 from .line_fields import Line, call_fields
 from .spot_lines import lines_of_spots
 from .task_lines import line_of_task
@@ -30,9 +30,7 @@ END = {"type": "end"}  # since format 3
 
 def lines_of(store: Store, machine: str) -> Iterator[Line]:
     """In the order in which work moves, so that what moves meanwhile is not missed."""
-    for partition in range(store.partitions):  # so that their parents' journals have them
-        while deliver_outcomes(store, partition) == 0:
-            pass
+    undelivered = deliver_all_outcomes(store)  # so that their parents' journals have them
     for queue, settings in all_settings(store).items():
         yield {"type": "queue", "queue": queue, "settings": attrs.asdict(settings)}
     yield from map(_timer_line, store.timers.scan(Scope(), None, _STEP))
@@ -49,7 +47,7 @@ def lines_of(store: Store, machine: str) -> Iterator[Line]:
         last = None
         while ids := store.spots.page(partition, last, 200):
             last = ids[-1]
-            yield from lines_of_spots(store, ids)
+            yield from lines_of_spots(store, ids, undelivered)
     for space in store.records.spaces(""):
         named = space.replace(f":{machine}:", f":{socket.gethostname()}:")
         for name, value in store.records.read(space).items():

@@ -30,14 +30,17 @@ class SpotData(NamedTuple):
     answers: list[Answer]
 
 
-def lines_of_spots(store: Store, ids: list[str]) -> Iterator[Line]:
-    """Of one partition."""
+def lines_of_spots(store: Store, ids: list[str], more_mail: dict[str, list[str]]) -> Iterator[Line]:
+    """Of one partition. `more_mail` has found no room in their mailboxes."""
     having_answers = set(store.spot_data.having_answers(ids))
     for record in look_at_all(store.spots, [(id, None) for id in ids]):
-        yield from _lines_of(store, record, has_answers=record.id in having_answers)
+        mail = more_mail.get(record.id, [])
+        yield from _lines_of(store, record, mail, has_answers=record.id in having_answers)
 
 
-def _lines_of(store: Store, record: SpotRecord, *, has_answers: bool) -> Iterator[Line]:
+def _lines_of(
+    store: Store, record: SpotRecord, more_mail: list[str], *, has_answers: bool
+) -> Iterator[Line]:
     """Its logs are read before its state and again after it, as both may change meanwhile."""
     id, ends = record.id, dict[str, int]()
     if TAG in (record.state or ""):
@@ -50,6 +53,7 @@ def _lines_of(store: Store, record: SpotRecord, *, has_answers: bool) -> Iterato
     while part and part.more:
         (part,) = store.spots.look([(id, record.cursor + len(letters))])
         letters += part.letters if part else ()
+    letters += more_mail
     for digest, body, lasts in store.spot_data.all_answers(id) if has_answers else ():
         fields = {"digest": digest, "body": body, "lasts": lasts / 1e6}
         yield {"type": "answer", "spot": text.unescape(id), **fields}

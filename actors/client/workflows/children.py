@@ -21,7 +21,7 @@ from ..calls.options import Order, new_call
 from ..values.addresses import Address
 from ..values.stored_tasks import keep_of, last_failure, terms_of
 from .journal import Journal, Kind, entry
-from .replies import Outcome, post_outcomes
+from .replies import Outcome, letter_of, post_outcomes
 
 RECEIPT_US = 7 * 86_400_000_000
 
@@ -81,6 +81,29 @@ def cancel_children(store: Store, parent: Owner, places: Iterable[tuple[str, int
 def deliver_outcomes(store: Store, partition: int) -> int | None:
     """A step of them. Returns how long until there may be more."""
     records, wait = store.journals.take_outcomes(partition)
+    _deliver(store, partition, records)
+    return 0 if records else wait
+
+
+def deliver_all_outcomes(store: Store) -> dict[str, list[str]]:
+    """Also those that another has taken, as a repeat changes nothing.
+
+    Returns the letters of those whose spots have no room, by spot.
+    """
+    letters = defaultdict[str, list[str]](list)
+    for partition in range(store.partitions):
+        while deliver_outcomes(store, partition) == 0:  # as one may lead to others
+            pass
+        for records in store.journals.all_outcomes(partition):
+            for spot, outcome in _deliver(store, partition, records):
+                letters[spot].append(letter_of(outcome, store.relayed.now()))
+    return letters
+
+
+def _deliver(
+    store: Store, partition: int, records: Mapping[int, TaskRecord]
+) -> list[tuple[str, Outcome]]:
+    """Returns those whose spots have no room."""
     by_parent = defaultdict[Owner, list[ChildEnded]](list)
     for_spots = dict[int, tuple[str, Outcome]]()
     for number, record in records.items():
@@ -96,7 +119,7 @@ def deliver_outcomes(store: Store, partition: int) -> int | None:
     waiting = post_outcomes(store, for_spots) if for_spots else ()
     if delivered := [number for number in records if number not in waiting]:
         store.journals.forget_outcomes(partition, delivered)
-    return 0 if records else wait
+    return [for_spots[number] for number in sorted(waiting)]
 
 
 def journal_of(store: Store, owner: Owner) -> Journal:

@@ -28,13 +28,16 @@ class Outcome(NamedTuple):
         return cls(str(task), str(function), result, error)
 
 
+def letter_of(outcome: Outcome, now: int) -> str:
+    return Envelope(Kind.OUTCOME, "", 0, outcome, sent_at=now).dump(is_large=True)
+
+
 def post_outcomes(store: Store, outcomes: Mapping[int, tuple[str, Outcome]]) -> set[int]:
     """Each has a number and a spot. Returns the numbers of those whose spots have no room."""
     partitions, full, now = dict[int, list[tuple[int, Posting]]](), set[int](), store.relayed.now()
     for number, (spot, outcome) in outcomes.items():
-        letter = Envelope(Kind.OUTCOME, "", 0, outcome, sent_at=now).dump(is_large=True)
         its_partition = partitions.setdefault(store.spots.partition(spot), [])
-        its_partition.append((number, Posting(spot, letter)))
+        its_partition.append((number, Posting(spot, letter_of(outcome, now))))
     for postings in partitions.values():
         for step in in_steps(postings, lambda each: len(each[1].letter)):
             results = zip(step, store.spots.post([posting for _, posting in step]), strict=True)

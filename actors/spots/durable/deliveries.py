@@ -161,7 +161,7 @@ class Deliveries:
                 self._publish_all(spot, outgoing, tasks[half:])
                 return
             ((number, entry),) = tasks
-            parked = self._parked(spot, spot.id, json.dumps(entry))
+            parked = self._parked(spot.tenant, spot.id, json.dumps(entry))
             self._publish(spot, outgoing, outgoing.sender, [_Task(number, parked)])
             self._report(spot, entry, str(error))
 
@@ -202,7 +202,9 @@ class Deliveries:
     def _park_first(self, letters: _Letters) -> None:
         _, spot, outgoing, (target, sender, ((number, body), *_)) = letters
         receipt = Receipt(self._round.store.spots.partition(target), sender)
-        parked = _Task(number, self._parked(spot, target, body))
+        parked = _Task(
+            number, self._parked(Envelope.load(body).tenant or spot.tenant, target, body)
+        )
         self._publish(spot, outgoing, f"{sender}\tparked", [parked], receipt)
         message = self._context.link.messenger.message_of(Envelope.load(body))
         id = text.unescape(target)
@@ -216,8 +218,8 @@ class Deliveries:
         spot.note_change()
         self._round.has_more = True
 
-    def _parked(self, sender: DurableSpot, key: str, content: str) -> NewTask:
-        return parked_entry(self._context.scheduler.new_id(12), sender.tenant, key, content)
+    def _parked(self, tenant: str, key: str, content: str) -> NewTask:
+        return parked_entry(self._context.scheduler.new_id(12), tenant, key, content)
 
     def _report(self, spot: DurableSpot, message: object, why: str) -> None:
         reason = f"{why}; what spot {spot.cell.id!r} sent is parked in queue {PARKED!r}"

@@ -94,6 +94,7 @@ class HeldSpots:
             return Handler(lambda: cell in list(context.in_turn.values()), is_caller)
 
         for spot in [spot for spot in self.by_id.values() if spot.tenant == tenant]:
+            self._deliveries.ended(spot)
             self.apply(spot, s.Fenced())
             self.put_off.add(spot.id)
             if spot.cell.turn is not None:

@@ -23,7 +23,7 @@ from ....stores.contract.backlog import NewTask
 from ....stores.contract.spots import LETTERS_A_LOOK, Posted, Posting, SpotRecord
 from ....stores.contract.steps import CLAIM_BYTES, ROWS_A_STEP, in_steps
 from ...actor import Context
-from ...client.connection.messenger import MESSAGE_ID, Envelope, Kind, Start, split_time
+from ...client.connection.messenger import MESSAGE_ID, Envelope, Kind, split_time
 from ...client.nodes.nodes import peers
 from ...client.spots.parked import still_queued, why_no_answer
 from ...client.values.stored_tasks import task_content
@@ -33,6 +33,7 @@ from ..steps import Mail, Step, StepKind
 from .agenda import Agenda
 from .handlers import handler_for
 from .rounds import Round
+from .signals import Successor
 from .spot import DurableSpot, Void
 
 PARKED = "tickwright.parked-mail"  # the backlog queue for letters that can't be handled
@@ -50,11 +51,13 @@ def parked_entry(id: str, tenant: str, spot: str, content: str) -> NewTask:
     return NewTask(PARKED, key, 0, id, task_content("letter", None, payload))
 
 
-def until_successor(spot: DurableSpot, unread: Sequence[str]) -> tuple[Sequence[str], Start | None]:
+def until_successor(
+    spot: DurableSpot, unread: Sequence[str]
+) -> tuple[Sequence[str], Successor | None]:
     """A letter sent with `start=` that came as its spot was stopping starts the next."""
     for index, body in enumerate(() if spot.start_error else unread):
-        if start := Envelope.load(body).start:
-            return unread[:index], start
+        if start := (asked := Envelope.load(body)).start:
+            return unread[:index], Successor(*start, text.escape(asked.tenant))
     return unread, None
 
 

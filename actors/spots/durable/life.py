@@ -14,7 +14,6 @@ from typing import NamedTuple
 
 from ....stores.contract import text
 from ....stores.contract.spots import Change, SpotRecord, Verb
-from ...client.connection.messenger import Start
 from . import signals as s
 from .signals import Checkpoint, Effect, Event, Move
 
@@ -43,7 +42,7 @@ class Life(NamedTuple):
     move: Move | None = None
     offer: int = 0  # the write that offered it to us
     unread: tuple[str, ...] = ()  # the letters that it has left, once it has stopped
-    successor: Start | None = None  # which takes over its record and its other letters
+    successor: s.Successor | None = None  # which takes over its record and its other letters
     former_boot: str = ""  # while a refused write has put `boot` in doubt
 
 
@@ -115,8 +114,9 @@ def next_change(
         case Phase.ACCEPTING:
             return Change(id, life.epoch, life.offer, Verb.ACCEPT, to=boot)
         case Phase.DELETING if life.successor:
-            verb, to, (type, state) = Verb.GIVE, boot, life.successor
-            seen, note = cursor + len(life.unread), ""
+            (type, state, tenant), seen = life.successor, cursor + len(life.unread)
+            change = Change(id, life.epoch, write, Verb.GIVE, boot, state, seen, type=type)
+            return change._replace(logs=(), anew_for=tenant)
         case Phase.DELETING:
             return Change(id, life.epoch, write, Verb.DELETE, cursor=cursor + len(life.unread))
         case Phase.RELEASING:

@@ -124,15 +124,14 @@ class Records:
 
 def _with_data(spot: DurableSpot, change: Change, note: str) -> tuple[Change, bool]:
     """With its logs and answers, and True. Or else a step of logs that must go first, and False."""
-    if change.verb in (Verb.ACCEPT, Verb.DELETE):
+    if change.verb in (Verb.ACCEPT, Verb.DELETE) or change.anew_for is not None:
         return change, True
     unsaved, logs = spot.life.unsaved, None
     if unsaved and unsaved.logs is not None:
         logs, is_whole = next_writes(unsaved.logs)
         if not is_whole:
             return Change(*change[:3], Verb.SAVE, note=note, logs=logs), False
-    elif spot.logs and spot.life.successor:
-        logs = ()
+
     answers = spot.answers.up_to(change.cursor) if spot.answers else ()
     return change._replace(logs=logs, answers=answers), True
 

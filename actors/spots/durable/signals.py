@@ -7,7 +7,6 @@ import attrs
 
 from ....messages import TickwrightError
 from ....stores.contract.spots import SpotRecord
-from ...client.connection.messenger import Start
 from ...client.connection.node_lease import Peer
 from .logs import LogMark
 from .outgoing import Progress
@@ -20,6 +19,14 @@ class Checkpoint(NamedTuple):
     sent: Progress | None = None
     wake_at: int | None = None  # for a sleep, on the monotonic clock
     logs: Sequence[LogMark] | None = None  # if it has ever had any
+
+
+class Successor(NamedTuple):
+    """The spot that a letter starts in the record of one that has stopped. All is as stored."""
+
+    type: str
+    state: str
+    tenant: str
 
 
 class Move(NamedTuple):
@@ -118,7 +125,7 @@ class Written:
     boot: str
     at: int
     unread: Sequence[str]  # the letters that have kept it from deleting the spot
-    successor: Start | None = None  # that the letter after those starts
+    successor: Successor | None = None  # that the letter after those starts
 
 
 @attrs.define

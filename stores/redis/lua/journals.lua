@@ -56,6 +56,10 @@ function actions.take()
   return {numbers, outcomes, first and first - now or false}
 end
 
+function actions.scan_outcomes()
+  return call('HSCAN', OUTCOMES, ARGV[5], 'COUNT', 4)  -- each may be big
+end
+
 function actions.forget()
   call('HDEL', OUTCOMES, unpack(ARGV, 5))
   call('ZREM', OUTCOMES_FREE, unpack(ARGV, 5))

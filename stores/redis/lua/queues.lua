@@ -54,7 +54,8 @@ function actions.count(...)
     for _, tenant in ipairs(queue.sorted and call('SRANDMEMBER', part(queue, 'paused'), 100) or {}) do
       since = math.min(since, (longest_ready(part(queue, 'ready', tenant))))
     end
-    since = math.min(since, first_score(queue.delayed) or since)  -- only a claim makes those ready
+    -- Only a claim makes the keys ready whose waits or leases have ended.
+    since = math.min(since, first_score(queue.delayed) or since, first_score(queue.leased) or since)
     local oldest = math.min(key and first_due(queue, key) or now, oldest_begun(queue) or now, since)
     for _, leased in ipairs(call('ZRANGE', queue.leased, 0, 7)) do  -- which may not be in `begun` yet
       oldest = math.min(oldest, first_due(queue, leased) or now)

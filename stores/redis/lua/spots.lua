@@ -25,6 +25,12 @@ local function switch(id, type, from, to, new_type)
   note(joined, to, new_type or type, id)
 end
 
+local function set_tenant(id, tenant)
+  if tenant == '' then return end
+  call('HSET', root .. 'spot-record:' .. id, 'tenant', tenant)
+  call('ZADD', root .. 'spots-of:' .. tenant, '0', id)
+end
+
 function actions.create(rows)
   local least, epochs = (tonumber(call('HGET', META, 'epoch')) or 0) + 1, {}
   for i, row in ipairs(cjson.decode(rows)) do
@@ -34,10 +40,7 @@ function actions.create(rows)
     if call('ZADD', root .. 'spot-ids', '0', id) == 1 then
       call('HSET', root .. 'spot-record:' .. id, 'type', type, 'owner', owner, 'epoch', digits(epoch), 'write', '0',
         'offer', '', 'note', '', 'cursor', '0', 'state', state)
-      if tenant ~= '' then
-        call('HSET', root .. 'spot-record:' .. id, 'tenant', tenant)
-        call('ZADD', root .. 'spots-of:' .. tenant, '0', id)
-      end
+      set_tenant(id, tenant)
       call_all('RPUSH', root .. 'letters:' .. id, letters)
       note(joined, owner, type, id)
       if owner ~= ASLEEP then tell(owner, id) end
@@ -61,7 +64,7 @@ local function remove(id)
   return owner
 end
 
-local function change(id, epoch, write, verb, to, state, cursor, reason, new_type, wake_in, logs, new_answers)
+local function change(id, epoch, write, verb, to, state, cursor, reason, new_type, wake_in, logs, new_answers, anew_for)
   local key, letters = root .. 'spot-record:' .. id, root .. 'letters:' .. id
   local type, owner, its_epoch, its_write, offer, its_cursor =
     unpack(call('HMGET', key, 'type', 'owner', 'epoch', 'write', 'offer', 'cursor'))
@@ -76,6 +79,13 @@ local function change(id, epoch, write, verb, to, state, cursor, reason, new_typ
     if #unread > 0 then return unread end
     remove(id)
     return {}
+  end
+  if anew_for ~= cjson.null then
+    local tenant = call('HGET', key, 'tenant')
+    if tenant then call('ZREM', root .. 'spots-of:' .. tenant, id) end
+    call('HDEL', key, 'tenant')
+    set_tenant(id, anew_for)
+    remove_data(id)
   end
   if logs ~= cjson.null then write_logs(id, logs, state ~= cjson.null) end
   write_answers(id, new_answers)

@@ -91,11 +91,19 @@ function actions.dead(prefix, after)
   return {now, rows, false}
 end
 
-function actions.put_off(limit)
-  for _, key in ipairs(load(queue, call('ZRANGE', queue.delayed, 0, limit - 1))) do
-    add_tasks(key, 0, false, #rows + 1)
+-- Among the keys that are put off, from so many on. Also returns where to go on, or false.
+function actions.failing(seen, horizon, limit)
+  local count = call('ZCOUNT', queue.delayed, '-inf', digits(now + horizon))
+  seen = tonumber(seen)
+  for _, key in ipairs(load(queue, call('ZRANGE', queue.delayed, seen, seen + 249))) do
+    if seen >= count or is_full(limit) then break end
+    local place = #rows + 1
+    add_tasks(key, 0, false, place)
+    local notes = rows[place] and rows[place][5] or ''
+    if key.attempt == 0 and not string.find(notes, '"backoff"', 1, true) then rows[place] = nil end
+    seen = seen + 1
   end
-  return {now, rows}
+  return {now, rows, seen < count and seen}
 end
 
 function actions.cancelled()

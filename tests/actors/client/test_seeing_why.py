@@ -216,20 +216,33 @@ def test_failing_tasks_and_dead_letters_have_their_commonest_error(system, clock
     for n in range(19):
         bury(system, "emails", str(n), "bounced" if n > 1 else "the oldest")
     system.backlog.publish_many(Entry("hooks", str(n)) for n in range(200))
-    system.enqueue_many([flow.bind("fail")] * 10)
+    system.enqueue_many([flow.bind("fail")] * 10 + [flow.bind("sleep")] * 510)
     system.spawn(BacklogWorker("hooks", call, backoff=600))
     system.spawn(TaskWorker([flow]))
     clock.advance(1)
     assert told(system) == [
-        ("warning", "200 failing tasks in queue 'hooks': 199 of 200 have TimeoutError: no answer"),
         ("warning", "10 failing tasks in queue 'flows': ConnectionError: the bank is down"),
+        ("warning", "200 failing tasks in queue 'hooks': 199 of 200 have TimeoutError: no answer"),
         ("notice", "19 dead letters in queue 'emails': 17 of 19 have bounced"),
     ]
-    assert "no answer" in system.problems()[0].example.traceback
+    assert "no answer" in system.problems()[1].example.traceback
 
     clock.jump(timedelta(days=3))
     system.backlog.retry("emails")
     assert not [it for it in system.problems() if it.subject == "emails"]
+
+
+@all_stores
+def test_neither_a_dead_workers_lease_nor_an_idle_pause_hides_a_delay(system, clock):
+    backlog = system.backlog
+    backlog.pause("slow", tenant="idle")
+    backlog.publish_many([Entry("left", "k"), Entry("slow", "a"), Entry("slow", "b")])
+    backlog.claim("left", lease=60), backlog.claim("slow", lease=9999)
+    clock.advance(600)
+    assert [text.partition(": it has")[0] for _, text in told(system)] == [
+        "no worker takes the queue 'left'",
+        "queue 'slow' has fallen behind",
+    ]
 
 
 def test_an_actor_that_keeps_restarting(system, new_system, clock, store):
