@@ -32,7 +32,7 @@ from .client.backlog.backlog import Backlog
 from .client.connection.link import StoreLink
 from .client.connection.node_lease import NodeLease
 from .client.diagnosis.store_problems import outage, outbox_problems, store_problems
-from .client.diagnosis.survey import Survey, node_problems
+from .client.diagnosis.survey import Survey, most_urgent_first, node_problems
 from .client.erasure.eraser import Eraser
 from .client.nodes.nodes import Nodes
 from .client.nodes.status import NodeStatus
@@ -263,7 +263,7 @@ class ActorSystem(Supervisor, Enqueuer, Eraser):
             return health
         found = await self._survey.of_store(with_notices=False) if self._link.calls.used else []
         found += await outbox_problems(self.outbox, self.clock.now()) if self.outbox else []
-        problems += map(str, found)
+        problems += map(str, most_urgent_first(found))
         return Health("degraded", tuple(problems)) if problems else health
 
     @twin
@@ -283,7 +283,7 @@ class ActorSystem(Supervisor, Enqueuer, Eraser):
                 [attrs.evolve(it, health=own) if it.name == self.node else it for it in nodes]
             )
         found += await outbox_problems(self.outbox, self.clock.now()) if self.outbox else []
-        return sorted(found, key=lambda it: ("urgent", "warning", "notice").index(it.severity))
+        return most_urgent_first(found)
 
     def _emit_with_fields(self, event: Event, error: BaseException | None, **fields: Any) -> None:
         self._events.emit(event, error, **fields)

@@ -52,7 +52,7 @@ def retry(
     store: Store = DEFAULT_STORE,
     json: Json = False,
 ) -> None:
-    """Put dead letters back behind their keys."""
+    """Put dead letters back, ahead of their keys' waiting tasks."""
     _check_choice(ids, everything)
     with with_queue(store, queue) as system:
         ids = ids and _ids_of(system, queue, ids)

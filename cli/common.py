@@ -1,6 +1,7 @@
 """What the subcommands share: options, durations, and output for people and for scripts."""
 
 import json
+import os
 import re
 from collections.abc import Iterable, Sequence
 from datetime import datetime
@@ -68,8 +69,14 @@ def safe(value: object) -> str:
     return _UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), str(value))
 
 
+_PIPED_WIDTH = 10_000  # so that a row stays one line, for grep
+
+
 def console(*, errors: bool = False) -> Console:
-    return Console(stderr=errors, markup=False, highlight=False, emoji=False)
+    made = Console(stderr=errors, markup=False, highlight=False, emoji=False)
+    if not made.is_terminal and "COLUMNS" not in os.environ:
+        made.width = _PIPED_WIDTH
+    return made
 
 
 def say(text: str, style: str = "", *, errors: bool = False) -> None:

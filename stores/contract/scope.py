@@ -12,6 +12,11 @@ class Scope(NamedTuple):
 
     prefix: str = ""  # of the tenant's keys, without a `key`. Only listings take one.
 
+    def in_each_spelling(self) -> list["Scope"]:
+        """A key that needs one escape is stored all in ASCII, and so is its beginning."""
+        escaped = self._replace(prefix=self.prefix.encode("unicode_escape").decode())
+        return [self] if self.prefix.isascii() else [self, escaped]
+
     def covers(self, queue: str, key: str) -> bool:
         return (
             self.queue in (None, queue)

@@ -22,6 +22,7 @@ IS_THAT_TASK = (  # of `queued_tasks`
 )
 SKIP_LOCKED = "FOR UPDATE SKIP LOCKED"
 AT_PLACES = "ctid = ANY(%(places)s::tid[])"
+_AFTER_ALL_KEYS = chr(0x10FFFF) * 257  # the last character, and more bytes than a key may have
 
 
 def among(query: str) -> str:
@@ -47,7 +48,7 @@ def within(scope: Scope) -> tuple[str, dict[str, Any]]:
         terms.append("key = %(key)s")
     elif scope.prefix:
         first = "%(tenant)s || chr(9) || %(prefix)s"
-        terms.append(f"key >= {first} AND key < {first} || chr({0x10FFFF})")
+        terms.append(f"key >= {first} AND key < {first} || '{_AFTER_ALL_KEYS}'")
     elif scope.tenant is not None:
         terms.append("key >= %(tenant)s || chr(9) AND key < %(tenant)s || chr(10)")
     return " AND ".join(terms) or "true", scope._asdict()

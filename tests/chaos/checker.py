@@ -374,7 +374,10 @@ def check_processes(run):
             last_memory < memory * 1.25 and last_threads < threads + 16,
             "memory and threads level off",
         )
+    sample = events["ran"][::100]
+    quiet = sum(not run.struck(pid, at) for at, pid, *_ in sample) / max(len(sample), 1)
     return {
+        "tasks with no excuse for a repeat": f"{quiet:.0%}",
         "cancelled calls": cancelled_calls,
         "faults": len(events["fault"]),
         "longest node life": f"{len(life)} s",

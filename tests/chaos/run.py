@@ -40,6 +40,7 @@ EXPIRING |= {"revoked", "revoked_leases", "receipt", "feed", "values", "bucket",
 EXPIRING |= {"task_names", "task-names", "task-names-due"}
 RECORDS = {"named_records", "records", "space", "spaces"}
 PARKED = "tickwright.parked-mail"
+FAULTS_IN_A_ROW, QUIET_SECONDS = 10, 8
 
 
 class World(contextlib.ExitStack):
@@ -255,7 +256,7 @@ def run(
     seconds,
     rate,
     slower=1,
-    pause=1.5,
+    pause=1.0,
     only=None,
     planted=(),
     world_type=World,
@@ -291,7 +292,8 @@ def run(
         ):
             if count >= len(plan) and time.monotonic() > deadline:
                 break
-            time.sleep(pause)
+            is_quiet_due = count and count % FAULTS_IN_A_ROW == 0
+            time.sleep(QUIET_SECONDS if is_quiet_due else pause)
             world.inject(fault)
         world.stop_producer()
         world.drain_and_take_stock()
@@ -305,7 +307,7 @@ def main(stores=("sqlite", "redis", "cluster", "postgres"), **fixed):
     parser.add_argument("--seconds", type=int, default=45)
     parser.add_argument("--rate", type=int, default=400, help="timers a second")
     parser.add_argument("--slower", type=int, default=1, help="so many times fewer calls")
-    parser.add_argument("--pause", type=float, default=1.5, help="seconds between two faults")
+    parser.add_argument("--pause", type=float, default=1.0, help="seconds between two faults")
     options = vars(parser.parse_args())
     failed = False
     for kind in options.pop("stores"):

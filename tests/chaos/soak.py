@@ -101,7 +101,9 @@ def one_round(system, number, clock):
         with contextlib.nullcontext() if clock else system.spots.watch(id) as answers:
             system.spots.ask(id, Chat.say.bind("hi"), start=Chat(), tenant=tenant, message_id="1")
             assert clock or next(answers) == 4
-    clock.advance(3 * 3600) if clock else time.sleep(1)
+    time.sleep(1)
+    if clock:
+        clock.advance(3 * 3600)
     assert [ref.result() for ref in flows] == [16, 17, 18]
     assert backlog.wait(queue, "hopeless", "hopeless", tenant=tenant).state == "dead"
     if number % 2:

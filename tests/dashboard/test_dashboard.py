@@ -151,7 +151,7 @@ def test_dead_letters_go_by_group_and_only_those_that_were_counted(site, system,
     assert [task.key for task in system.backlog.dead("q")] == ["b", "late"]
 
     assert "Retried 1 dead letter" in groups.follow("refused").follow("b").press("Retry").text
-    assert "Retried 1 dead letter" in groups.press("Retry all").text
+    assert "Retried 1 dead letter" in visit(site + "dead", queue="q").press("Retry all").text
     assert system.backlog.stats()["q"].depth == 2
     assert done(events) == [("discard", 2, "ann"), ("retry", 1, "ann"), ("retry", 1, "ann")]
 

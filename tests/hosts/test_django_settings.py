@@ -178,7 +178,7 @@ OutboxCall.objects.update(made_at=0)
 print(system.health().problems)
 client = Client(HTTP_HOST="127.0.0.1")
 client.force_login(User.objects.create(is_superuser=True, username="a"))
-while "50 calls waiting in the outbox" not in client.get("/ops/jobs/").content.decode():
+while "50 calls wait in the outbox" not in client.get("/ops/jobs/").content.decode():
     pass
 """
     assert "50 calls wait in the outbox" in shell(club, code)

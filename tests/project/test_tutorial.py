@@ -16,7 +16,8 @@ TEXT = (ROOT / "docs/tutorial.md").read_text()
 
 
 @pytest.mark.thorough  # it waits for the tutorial's real timer
-def test_from_an_empty_folder_to_a_deployed_service(tmp_path):
+def test_from_an_empty_folder_to_a_deployed_service(tmp_path, monkeypatch):
+    monkeypatch.delenv("COLUMNS", raising=False)  # which a shell doesn't export, and readline does
     for name, code in re.findall(r"```python\n# (\S+)\n(.*?)```", TEXT, re.DOTALL):
         (tmp_path / name).write_text(code)
     port, dashboard_port = free_port(), free_port()
@@ -39,7 +40,7 @@ def test_from_an_empty_folder_to_a_deployed_service(tmp_path):
                 assert server.wait(30) == 0
 
     def printed(words):
-        return command(*words[1:], cwd=tmp_path).stdout
+        return command(*words[1:], cwd=tmp_path, env=os.environ).stdout
 
     with serving(serve) as emails:
         assert get(f"http://{sign_up[-1]}", "POST") == '"ok"'

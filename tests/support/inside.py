@@ -120,12 +120,8 @@ def damage(store, good, bad):
         return
     with redis_of(store) as (client, keys):
         kinds = (b":timer-records", b":task-keys:", b":queued:")
-        hashes = [key for key in keys if any(kind in key for kind in kinds)]
-        reads = client.pipeline(transaction=False)  # one round trip, as a busy store has many
-        for key in hashes:
-            reads.hgetall(key)
-        for key, fields in zip(hashes, reads.execute(), strict=True):
-            for field, value in fields.items():
+        for key in (key for key in keys if any(kind in key for kind in kinds)):
+            for field, value in client.hscan_iter(key, count=1000):  # so as not to stall Redis
                 if good in value:
                     client.hset(key, field, value.replace(good, bad))
 

@@ -146,7 +146,8 @@ def _walk(
     limit: int,
     calls: int,
 ) -> tuple[list[TaskRecord], _Place | None]:
-    listings = _EVERYWHERE if wanted is None else (_LISTINGS[wanted],)
+    kinds = _EVERYWHERE if wanted is None else (_LISTINGS[wanted],)
+    listings = [(kind, each) for kind in kinds for each in scope.in_each_spelling()]
     records: list[TaskRecord] = []
     for queue in queues[bisect.bisect_left(queues, start.queue) :]:
         _, index, cursor = start if queue == start.queue else _Place()
@@ -154,7 +155,7 @@ def _walk(
             if not calls or len(records) == limit:
                 return records, _Place(queue, index, cursor)
             room, calls = limit - len(records), calls - 1
-            found, cursor = store.tasks.page(queue, listings[index], scope, cursor, room)
+            found, cursor = store.tasks.page(queue, *listings[index], cursor, room)
             records += (record for record in found if wanted in (None, record.state))
             index += cursor is None
     return records, None

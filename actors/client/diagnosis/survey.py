@@ -65,6 +65,10 @@ class Survey:
         return self._last.counts
 
 
+def most_urgent_first(problems: Iterable[Problem]) -> list[Problem]:
+    return sorted(problems, key=lambda it: ("urgent", "warning", "notice").index(it.severity))
+
+
 def node_problems(nodes: Sequence[NodeInfo]) -> Iterator[Problem]:
     if not nodes:
         yield Problem("node", "urgent", "no node is running")

@@ -1,5 +1,6 @@
 """Stored timers as callers see them, one by one and in pages."""
 
+import heapq
 import json
 from collections.abc import Callable
 
@@ -24,7 +25,8 @@ def page_of_timers(
 ) -> TimerPage:
     start, expected = None if after is None else _position(after), 1000 if is_wanted else limit + 1
     found, last, following = list[WaitingTimer](), (), None
-    for seen, timer in enumerate(store.timers.scan(scope, start, expected)):
+    scans = [store.timers.scan(each, start, expected) for each in scope.in_each_spelling()]
+    for seen, timer in enumerate(heapq.merge(*scans, key=lambda timer: timer[:4])):
         if len(found) == limit or seen - len(found) == _MOST_PASSED:
             following = json.dumps(last)
             break

@@ -161,6 +161,19 @@ def test_a_key_is_found_in_every_queue_and_as_a_timer(system):
 
 
 @all_stores
+def test_a_prefix_finds_its_keys_whatever_follows_it(system):
+    keys = ["José", "José\\notes", "José\n", "José/é", "José" + "\U0010ffff" * 250]
+    for key in [*keys, "Jos\\xe9", "Josef"]:
+        system.backlog.publish("q", key)
+        system.timers.set("q", key, delay=60)
+    pages = [system.backlog.find(prefix="José", limit=2)]
+    while pages[-1].next:
+        pages.append(system.backlog.find(prefix="José", limit=2, after=pages[-1].next))
+    found = [it.key for page in pages for it in (*page.tasks, *page.timers)]
+    assert sorted(found) == sorted(keys * 2)
+
+
+@all_stores
 def test_timers_by_name_and_the_repeating_ones(system):
     timers = system.timers
     timers.set("q", "a", name="trial-ends", delay=1)
