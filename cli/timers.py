@@ -7,7 +7,7 @@ from typing import Annotated, Any, cast
 import typer
 
 from ..actors import ActorSystem
-from ..messages import InvalidValue, Timer
+from ..messages import InvalidValue, Timer, WaitingTimer
 from .common import (
     DEFAULT_STORE,
     Headers,
@@ -46,12 +46,17 @@ def list_timers(
     if json:
         return print_json(page.timers)
     rows = (
-        (t.due_at, t.queue, t.tenant, t.key, t.name, t.cron or (t.every and span(t.every)))
+        (t.due_at, t.queue, t.tenant, t.key, _name_of(t), t.cron or (t.every and span(t.every)))
         for t in page
     )
     console().print(table("", ["Due", "Queue", "Tenant", "Key", "Name", "Repeats"], rows))
     if page.next:
         say("There are more: raise --limit.")
+
+
+def _name_of(timer: WaitingTimer) -> str | None:
+    """A delayed task's timer has a name of our making, which says less than its function."""
+    return timer.function if timer.ref_id else timer.name
 
 
 @app.command("set")

@@ -45,7 +45,7 @@ def test_from_an_empty_folder_to_a_deployed_service(tmp_path, monkeypatch):
     with serving(serve) as emails:
         assert get(f"http://{sign_up[-1]}", "POST") == '"ok"'
         assert next(emails) == "To ada@example.com: Welcome"
-    assert "ada@example.com" in printed(timers)
+    assert re.search(r"ada@example.com +jobs.send_email", printed(timers))
 
     with serving(deployed) as emails:
         get(f"http://{bad_sign_up[-1]}", "POST")
