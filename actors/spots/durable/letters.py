@@ -4,6 +4,7 @@ A letter stays in the store until a checkpoint has seen it. So a move needs no f
 a crash the new owner handles again exactly those whose effects were not stored.
 """
 
+import hashlib
 import json
 from collections import deque
 from collections.abc import Sequence
@@ -76,7 +77,6 @@ def _fullness(spot: DurableSpot) -> float:
 class Letters:
     def __init__(self, context: Context, round: Round, agenda: Agenda) -> None:
         self._messenger = context.link.messenger
-        self._new_id = context.scheduler.new_id
         self._round = round
         self._agenda = agenda
         self._new_answers: deque[tuple[str, str]] = deque()  # from any thread, with their boxes
@@ -124,7 +124,7 @@ class Letters:
         def run() -> Any:
             nonlocal ran, waits, message
             if deadly:
-                return self._park(spot, asked, body, HandlerExited(_DEADLY))
+                return self._park(spot, letter, HandlerExited(_DEADLY))
             if asked.kind is Kind.STOP:
                 return cell.stop_next(outcome)
             if asked.kind is Kind.PING:
@@ -142,7 +142,7 @@ class Letters:
                 cell.put_back(step)
                 return spot.holder.note_misfit(spot, str(error))
             except InvalidValue as error:
-                return self._park(spot, asked, body, error)
+                return self._park(spot, letter, error)
             ran, spot.answering = True, (digest, message) if digest else None
             return handler and cell.call(handler, headers=asked.headers)
 
@@ -190,9 +190,10 @@ class Letters:
                 error = spot.start_error or cell.gone()
                 self._answer(asked, error, by_handler=spot.start_error is not None)
 
-    def park_those_of_spots(self, spot: DurableSpot, bodies: Sequence[str]) -> None:
-        sent = (body for body in bodies if Envelope.load(body).is_from_spot)
-        self._to_park += (self._parked(spot, body) for body in sent)
+    def park_those_of_spots(self, spot: DurableSpot, bodies: Sequence[str], behind: int) -> None:
+        for number, body in enumerate(bodies, spot.last_handled + behind + 1):
+            if Envelope.load(body).is_from_spot:
+                self._to_park.append(self._parked(spot, Letter(number, body)))
 
     def refuse_start(self, bodies: Sequence[str], error: TickwrightError) -> None:
         """Tell whoever waits for a spot's start that it has been parked."""
@@ -274,9 +275,11 @@ class Letters:
         if part.more:
             self._agenda.later(go_on)
 
-    def _parked(self, spot: DurableSpot, body: str) -> NewTask:
-        tenant = Envelope.load(body).tenant or spot.tenant
-        return parked_entry(self._new_id(12), tenant, spot.id, body)
+    def _parked(self, spot: DurableSpot, letter: Letter) -> NewTask:
+        """With the same id each time, as the letter is read again after a crash."""
+        tenant = Envelope.load(letter.body).tenant or spot.tenant
+        id = hashlib.sha256(text.to_bytes(f"{letter.number} {letter.body}")).hexdigest()[:24]
+        return parked_entry(id, tenant, spot.id, letter.body)._replace(may_repeat=True)
 
     def _answer(
         self,
@@ -293,8 +296,9 @@ class Letters:
             self._new_answers.append((asked.box, body))
             self._agenda.wake()
 
-    def _park(self, spot: DurableSpot, asked: Envelope, body: str, error: TickwrightError) -> None:
-        self._agenda.later(self._to_park.append, self._parked(spot, body))
+    def _park(self, spot: DurableSpot, letter: Letter, error: TickwrightError) -> None:
+        self._agenda.later(self._to_park.append, self._parked(spot, letter))
+        asked, body = Envelope.load(letter.body), letter.body
         is_decodable = not isinstance(error, InvalidValue)
         message = self._messenger.message_of(asked) if is_decodable else split_time(body)[1]
         told = type(error)(f"{error}; it is parked in queue {PARKED!r}")

@@ -3,6 +3,7 @@
 import json
 import random
 
+import attrs
 import pytest
 from accounts import Account, payloads, run_in
 from helpers import Gate, all_stores, each_kind_of_store, until
@@ -23,6 +24,7 @@ from tickwright.messages import (
 from tickwright.stores.contract.spots import MAX_LETTERS
 
 PARKED = "tickwright.parked-mail"
+Stranger = attrs.make_class("Stranger", [])
 
 
 @pytest.fixture
@@ -113,6 +115,31 @@ def test_mail_for_a_spot_that_is_stopping_is_parked_or_starts_the_next(a, clock)
     clock.advance(0)
     assert a.spots.ask("to", "heard") == [2, 3]
     assert [json.loads(letter)[-1] for letter in payloads(a, PARKED)] == [1]
+
+
+@pytest.mark.parametrize("why", ["undecodable", "stopped"])
+def test_a_message_is_parked_once_though_its_node_dies_right_after(
+    node, new_system, own_redis, clock, why
+):
+    with Proxy(own_redis.port) as proxy, Gate() as gate:
+        a = node("a", [Account], store=proxy.url)
+        a.spots.start("to", Account())
+        a.host.tell(SendToSpot("to", lambda it: (gate(), why == "stopped" and it.context.stop())))
+        gate.wait()
+        b = node("b", [Account], store=own_redis.url)
+        b.host.ask(StartSpot("from", Account()))
+        for _ in range(2):  # equal messages are not taken for repeats
+            if why == "stopped":
+                b.spots.ask("from", ["send", "to", 1])
+            else:
+                new_system(own_redis.url).spots.tell("to", Stranger())
+        flush(b)
+        proxy.fault = lambda request: len(payloads(b, PARKED)) == 2 and "before"
+        gate.open()
+        clock.advance(30)
+        assert b.spots.locate("to") == (None if why == "stopped" else "b")
+        assert len(payloads(b, PARKED)) == 2
+        a.stop(0)
 
 
 @pytest.mark.parametrize("when", ["before", "after"])
