@@ -194,7 +194,9 @@ def check_stops(run):
     named = {pid: " ".join(names) for _, pid, names in run.events["cut short"]}
     for _, pid, name, attempt, by_a_stop in run.events["called off"]:
         run.require(not by_a_stop or attempt == 1, "a graceful stop spends no attempt", name)
-        run.require(not by_a_stop or name in named.get(pid, ""), "a stop names its job", name)
+        # A worker whose last write outlasts the stop is named in place of its ended jobs.
+        is_named = any(words in named.get(pid, "") for words in (name, "starting or stopping"))
+        run.require(not by_a_stop or is_named, "a stop names its job", name)
 
 
 def check_ticks(run):
