@@ -6,13 +6,13 @@ import random
 import threading
 import time
 
-from empty import ALL_KINDS, empty_store
-from harness import figure, row, side_by_side
+from empty import empty_store
+from harness import on_each_store, table_of_stores
 from live_spots import Room, other_node
 
 from tickwright.actors import ActorSystem, SpotHost
 
-CALLERS, SPOTS, SECONDS = 100, 1000, 4
+CALLERS, SPOTS, SECONDS = 100, 1000, 2
 
 
 def from_threads(system, end, counts):
@@ -58,10 +58,6 @@ def asks(kind, callers, elsewhere):
 
 
 def main():
-    for kind, name in ALL_KINDS.items():
-        for callers, who in ((from_threads, "threads"), (from_coroutines, "coroutines")):
-            here, elsewhere = side_by_side(
-                (asks, kind, callers, False), (asks, kind, callers, True)
-            )
-            beside = f"in another process: {figure(elsewhere)}"
-            row(f"Asks a second from 100 {who}, {name}", figure(here), beside, "none", True)
+    table_of_stores()
+    on_each_store("Asks a second, from threads in the spots' process", asks, from_threads, False)
+    on_each_store("Asks a second, from coroutines in another", asks, from_coroutines, True)

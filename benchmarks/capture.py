@@ -5,7 +5,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from harness import figure, median, row, side_by_side, within
+from harness import median, rows, table
 
 from tickwright.actors import ActorSystem, CaptureSweeper
 from tickwright.messages import Pause, Tick
@@ -41,15 +41,6 @@ def sweep(count):
 
 
 def main():
-    runs = side_by_side((sweep, 50_000), (sweep, 5000))
-    (all_of_them, check, bare), (tenth, _, _) = (zip(*side, strict=True) for side in runs)
-    within("Checking 50,000 unchanged files", check, "`scandir` and `stat`", bare, 3, " ms")
-    ratio, peer = median(all_of_them) / median(tenth), f"5,000: {figure(tenth, ' s')}"
-    row(
-        "Capturing them all",
-        figure(all_of_them, " s"),
-        peer,
-        "about 10x",
-        ratio < 13,
-        f"{ratio:.1f}x",
-    )
+    table("Measure", "2,000 files", "20,000 files")
+    titles = ["Capturing them, s", "Checking them again, ms", "`scandir` and `stat` alone, ms"]
+    rows(titles, (sweep, 2000), (sweep, 20_000))

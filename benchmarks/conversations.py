@@ -5,8 +5,8 @@ import statistics
 import time
 
 import attrs
-from empty import ALL_KINDS, empty_store
-from harness import figure, median, row, side_by_side, within
+from empty import empty_store
+from harness import on_each_store, table_of_stores
 
 from tickwright.actors import ActorSystem, Log, Spot, SpotHost, TaskWorker, remote, task
 
@@ -48,9 +48,9 @@ def with_a_log_of(kind, length):
                 time.sleep(0.02)
 
         a.spots.ask("chat", Chat.say.bind(length), start=Chat(), timeout=None)
-        append = milliseconds(say, 200)
-        move = milliseconds(lambda: a.spots.move("chat"), 40, say)
-        return append, move, milliseconds(say, 20, until_asleep)
+        append = milliseconds(say, 100)
+        move = milliseconds(lambda: a.spots.move("chat"), 20, say)
+        return append, move, milliseconds(say, 7, until_asleep)
 
 
 def streamer(store, count):
@@ -64,7 +64,7 @@ def streamer(store, count):
         system.enqueue(stream.bind()).result(timeout=None)
 
 
-def broadcasts(kind, count=5000):
+def broadcasts(kind, count=2000):
     """A second, from a task to a watcher in another process."""
     with empty_store(kind) as store, ActorSystem(store) as system:
         process = multiprocessing.get_context("spawn").Process(target=streamer, args=(store, count))
@@ -79,12 +79,9 @@ def broadcasts(kind, count=5000):
 
 
 def main():
-    for kind, name in ALL_KINDS.items():
-        short, long, rates = side_by_side(
-            (with_a_log_of, kind, 100), (with_a_log_of, kind, 100_000), (broadcasts, kind)
-        )
-        for index, what in enumerate(("An append to", "A move with", "A wake with")):
-            ours, beside = ([run[index] for run in runs] for runs in (long, short))
-            within(f"{what} a log of 100,000 items, {name}", ours, "of 100", beside, 1.5, " ms")
-        title = f"Broadcasts a second from a task to another process, {name}"
-        row(title, figure(rates), "", "1,000", median(rates) >= 1000)
+    table_of_stores()
+    for length in (100, 100_000):
+        calls = ("An append to", "A move with", "A wake with")
+        titles = [f"{call} a log of {length:,} items, ms" for call in calls]
+        on_each_store(titles, with_a_log_of, length)
+    on_each_store("Broadcasts a second, from a task to another process", broadcasts)

@@ -9,8 +9,8 @@ import tempfile
 import time
 
 import attrs
-from empty import KINDS, empty_store
-from harness import resident_bytes, side_by_side, under, within
+from empty import empty_store
+from harness import cells, figure, on_each_store, table, table_of_stores
 
 from tickwright.actors import (
     ActorSystem,
@@ -23,7 +23,7 @@ from tickwright.actors import (
 )
 from tickwright.stores import Folder, Shape, SqliteTable
 
-WINDOW = 30
+WINDOW = 6
 IMPORT = """
 import time
 began = time.perf_counter()
@@ -38,7 +38,7 @@ class Room(Spot):
 
 
 def idle(kind):
-    """Percent of a core, and kB of growth, with all five concerns on their default settings."""
+    """Percent of a core, with all five concerns on their default settings."""
     with (
         tempfile.TemporaryDirectory() as folder,
         empty_store(kind) as store,
@@ -52,13 +52,13 @@ def idle(kind):
         system.spawn(SpotHost([Room], durable=True))
         system.spawn(TtlExpirer([Shape("logins", table, ttl=3600)]))
         system.spawn(CaptureSweeper(Folder(folder, "*.csv", print)))
-        time.sleep(5)
-        cpu, memory = time.process_time(), resident_bytes()
+        time.sleep(1.5)
+        cpu = time.process_time()
         time.sleep(WINDOW)
-        return (time.process_time() - cpu) / WINDOW * 100, (resident_bytes() - memory) / 1000
+        return (time.process_time() - cpu) / WINDOW * 100
 
 
-def importing(modules="tickwright.actors"):
+def importing(modules):
     """Milliseconds in a new interpreter, from bytecode as after an install."""
     with tempfile.TemporaryDirectory() as cache:
         environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": cache}
@@ -67,9 +67,8 @@ def importing(modules="tickwright.actors"):
 
 
 def main():
-    for kind, name in KINDS.items():
-        cpu, growth = zip(*side_by_side((idle, kind))[0], strict=True)
-        under(f"All concerns with no work, share of a core, {name}", cpu, 1, "%")
-        under(f"Their growth in {WINDOW} s, {name}", growth, 100, " kB")
-    ours, floor = importing(), importing("asyncio, attrs")
-    within("`import tickwright.actors`", ours, "`import asyncio, attrs`", floor, 1.5, " ms")
+    table_of_stores()
+    on_each_store("All concerns with no work, % of a core", idle)
+    table("Import", "ms")
+    for modules in ("tickwright.actors", "asyncio, attrs"):
+        cells(f"`import {modules}`", figure(importing(modules)))

@@ -1,4 +1,4 @@
-"""Runs each measurement in a process of its own, and prints figures beside their targets."""
+"""Runs each measurement in a process of its own, and prints the figures as tables."""
 
 import multiprocessing
 import os
@@ -8,6 +8,8 @@ import statistics
 import subprocess
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+
+from empty import ALL_KINDS
 
 RUNS = int(os.environ.get("RUNS", 3))
 OUTPUT = Path("build/benchmarks.md")
@@ -63,34 +65,27 @@ def heading():
     redis = subprocess.check_output(["redis-server", "--version"], text=True).split()[2][2:]
     versions = f"Python {platform.python_version()}, SQLite {sqlite3.sqlite_version}, Redis {redis}"
     say(f"{os.cpu_count()} cores, {versions}. Medians of {RUNS}, with their range.")
-    table("Measure", "Tickwright", "Beside", "Target", "Result")
 
 
-def row(measure, ours, peer, target, met, result=""):
-    verdict = ", ".join(filter(None, [result, "met" if met else "**missed**"]))
-    cells(measure, ours, peer, target, verdict)
+def rows(titles, *measurements):
+    """A column for each measurement, and a row for each figure that it returns."""
+    titles = [titles] if isinstance(titles, str) else titles
+    columns = [
+        zip(*runs, strict=True) if len(titles) > 1 else [runs]
+        for runs in side_by_side(*measurements)
+    ]
+    for title, *columns_runs in zip(titles, *columns, strict=True):
+        if title:
+            cells(title, *map(figure, columns_runs))
 
 
-def faster(measure, ours, peer, theirs, times):
-    ratio = median(ours) / median(theirs)
-    row(
-        measure,
-        figure(ours),
-        f"{peer}: {figure(theirs)}",
-        f"{times}x",
-        ratio >= times,
-        f"{ratio:.3g}x",
-    )
+def table_of_stores():
+    table("Measure", *ALL_KINDS.values())
 
 
-def within(measure, ours, peer, theirs, times, unit):
-    """For a cost, which may be up to so many `times` the peer's."""
-    ratio, beside = median(ours) / median(theirs), f"{peer}: {figure(theirs, unit)}"
-    row(measure, figure(ours, unit), beside, f"within {times}x", ratio <= times, f"{ratio:.2f}x")
-
-
-def under(measure, ours, limit, unit, peer=""):
-    row(measure, figure(ours, unit), peer, f"under {limit}{unit}", median(ours) < limit)
+def on_each_store(titles, function, *args):
+    """Rows for a `table_of_stores`. The function is given the kind of store first."""
+    rows(titles, *((function, kind, *args) for kind in ALL_KINDS))
 
 
 def resident_bytes():

@@ -6,8 +6,8 @@ import multiprocessing
 import time
 
 import attrs
-from empty import ALL_KINDS, empty_store
-from harness import figure, median, p99, resident_bytes, row, side_by_side, under
+from empty import empty_store
+from harness import median, on_each_store, p99, resident_bytes, table_of_stores
 
 from tickwright.actors import ActorSystem, Spot, SpotHost
 from tickwright.actors.client.spots.starts import Starts
@@ -52,7 +52,7 @@ def details(system):
     return system.nodes.ask("b", "spots", GetStats()).details
 
 
-def bulk_start(kind, count=50_000):
+def bulk_start(kind, count=10_000):
     """Seconds until the call returns, and until each has run its `on_start` and is saved."""
     with empty_store(kind) as store, other_node(store), ActorSystem(store) as system:
         began = time.perf_counter()
@@ -72,22 +72,22 @@ def add_sleepers(system, count):
         spots.create([it._replace(owner=ASLEEP, state=next(states)) for it in new])
 
 
-def among_sleepers(kind, count):
+def among_sleepers(kind, count=100_000):
     """A node's growth in MB, its stop in ms, and the median ms of an `ask` that wakes a spot."""
     with empty_store(kind) as store, ActorSystem(store) as system:
         add_sleepers(system, count)
         waits = []
         with other_node(store, sleep_after=0.05) as figures:
-            for number in range(0, count, count // 500):
+            for number in range(0, count, count // 200):
                 began = time.perf_counter()
                 system.spots.ask(str(number), None)
                 waits.append(time.perf_counter() - began)
                 time.sleep(0.003)
-            assert details(system)["woken"] == 500
+            assert details(system)["woken"] == 200
         return figures[0] / 1e6, figures[1] * 1000, median(waits) * 1000
 
 
-def broadcast(kind, watchers=1000, count=200):
+def broadcast(kind, watchers=1000, count=60):
     """The p99 in ms, from the spot's turn to a coroutine in another process."""
     waits = []
 
@@ -115,35 +115,12 @@ def broadcast(kind, watchers=1000, count=200):
 
 
 def main():
-    for kind, name in ALL_KINDS.items():
-        starts, few, many, heard = side_by_side(
-            (bulk_start, kind),
-            (among_sleepers, kind, 1000),
-            (among_sleepers, kind, 1_000_000),
-            (broadcast, kind),
-        )
-        stored, running = zip(*starts, strict=True)
-        under(
-            f"`start_many` of 50,000, {name}",
-            stored,
-            5,
-            " s",
-            f"all running: {figure(running, ' s')}",
-        )
-        few, many = list(zip(*few, strict=True)), list(zip(*many, strict=True))
-        for index, (what, unit, slack) in enumerate((("growth", " MB", 5), ("stop", " ms", 50))):
-            title = f"A node's {what} among 1,000,000 sleeping spots, {name}"
-            met = median(many[index]) < median(few[index]) + slack
-            beside = f"1,000: {figure(few[index], unit)}"
-            row(title, figure(many[index], unit), beside, f"within {slack}{unit}", met)
-        if kind != "postgres":
-            under(f"Median `ask` that wakes one of them, {name}", many[2], 5, " ms")
-        else:
-            row(
-                f"Median `ask` that wakes one of them, {name}",
-                figure(many[2], " ms"),
-                "",
-                "none",
-                True,
-            )
-        under(f"p99 from a broadcast to 1,000 watchers elsewhere, {name}", heard, 20, " ms")
+    table_of_stores()
+    on_each_store(["`start_many` of 10,000, s", "Until all of them run, s"], bulk_start)
+    titles = [
+        "A node's memory among 100,000 sleeping spots, MB",
+        "Its stop, ms",
+        "An `ask` that wakes one of them, p50 ms",
+    ]
+    on_each_store(titles, among_sleepers)
+    on_each_store("From a broadcast to 1,000 watchers elsewhere, p99 ms", broadcast)

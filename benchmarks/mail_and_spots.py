@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 
 import attrs
 import pykka
-from harness import faster, figure, median, p99, resident_bytes, row, side_by_side, under
+from harness import p99, resident_bytes, rows, table
 
 from tickwright.actors import Actor, ActorSystem, Spot, SpotHost, every
 from tickwright.messages import StartSpot, Tick
@@ -125,41 +125,12 @@ def bytes_a_spot(count=100_000):
         return (resident_bytes() - before) / count
 
 
-def idle_percent():
-    with ActorSystem() as system:
-        system.spawn(Ours(), tick=1)
-        system.spawn(SpotHost([Quiet])).ask(StartSpot("room", Quiet()))
-        cpu = time.process_time()
-        time.sleep(3)
-        return (time.process_time() - cpu) / 3 * 100
-
-
 def main():
-    count = 300_000
-    default, roomy, stock = side_by_side(*((mail, "tell", count, size) for size in (64, count, 0)))
-    faster("`tell` a second, mailbox of 64", default, "pykka, unbounded", stock, 3)
-    faster("`tell` a second, mailbox never full", roomy, "pykka", stock, 3)
-    ours, stock = side_by_side((mail, "ask", 20_000, 64), (mail, "ask", 20_000, 0))
-    faster("`ask` a second", ours, "pykka", stock, 0.9)
-
-    runs = side_by_side((our_timers, 1), (apscheduler_timers, 1))
-    (rate, late, cpu), (their_rate, their_late, their_cpu) = (zip(*r, strict=True) for r in runs)
-    assert min(rate + their_rate) > SPOTS * 0.97, "a side left ticks out"
-    peer = f"APScheduler: {figure(their_late, ' ms')}"
-    under("10,000 spots at 1 s, p99 lateness", late, 5, " ms", peer)
-    share, peer = median(cpu) / median(their_cpu), f"APScheduler: {figure(their_cpu, '%')}"
-    row("The same, share of a core", figure(cpu, "%"), peer, "0.5x", share <= 0.5, f"{share:.2f}x")
-
-    # Each side at the load that suits it best: APScheduler slows down when it is overloaded.
-    periods = (0.5, 0.25, 0.1, 0.02)
-    ours, theirs = (
-        max(([rate for rate, _, _ in runs] for runs in side_by_side(*loads)), key=median)
-        for loads in (
-            [(side, period) for period in periods] for side in (our_timers, apscheduler_timers)
-        )
-    )
-    faster("Most ticks a second", ours, "APScheduler", theirs, 3)
-
-    memory, idle = side_by_side((bytes_a_spot,), (idle_percent,))
-    under("Memory a spot, of 100,000", memory, 2000, " B")
-    under("An idle system, share of a core", idle, 1, "%")
+    table("Measure", "Tickwright", "pykka")
+    rows("`tell` a second", (mail, "tell", 100_000, 64), (mail, "tell", 100_000, 0))
+    rows("`ask` a second", (mail, "ask", 20_000, 64), (mail, "ask", 20_000, 0))
+    table("10,000 timers that each tick once a second", "Tickwright's spots", "APScheduler")
+    titles = ["Ticks a second", "Lateness, p99 ms", "% of a core"]
+    rows(titles, (our_timers, 1), (apscheduler_timers, 1))
+    table("Measure", "Tickwright")
+    rows("Bytes of memory for each of 100,000 spots", (bytes_a_spot,))

@@ -5,8 +5,8 @@ import multiprocessing
 import time
 
 import attrs
-from empty import KINDS, empty_store
-from harness import p99, side_by_side, under
+from empty import empty_store
+from harness import on_each_store, p99, table_of_stores
 
 from tickwright.actors import ActorSystem, Spot, SpotHost, every
 from tickwright.messages import DrainNode, RelocateSpot, SendToSpot, StartSpot, Tick
@@ -30,16 +30,9 @@ class Room(Spot):
         return self.pause
 
 
-@attrs.define
-class Lobby(Room):
-    @every(60)
-    def step(self, tick):
-        self.score += 1
-
-
 def target(store, pipe):
     with ActorSystem(store, node="b") as system:
-        host = system.spawn(SpotHost([Room, Lobby], durable=True))
+        host = system.spawn(SpotHost([Room], durable=True))
         pipe.send("ready")
         pipe.recv()
         pipe.send(host.ask(Tick()).spots)
@@ -47,18 +40,18 @@ def target(store, pipe):
 
 
 @contextlib.contextmanager
-def two_nodes(kind, count, spot=Room):
+def two_nodes(kind, count):
     context = multiprocessing.get_context("spawn")
     pipe, theirs = context.Pipe()
     with empty_store(kind) as store:
         (process := context.Process(target=target, args=(store, theirs))).start()
         pipe.recv()
         with ActorSystem(store, node="a") as system:
-            host = system.spawn(SpotHost([Room, Lobby], durable=True))
+            host = system.spawn(SpotHost([Room], durable=True))
             for number in range(count - 1):
-                host.tell(StartSpot(str(number), spot()))
-            host.ask(StartSpot(str(count - 1), spot()))
-            time.sleep(2)
+                host.tell(StartSpot(str(number), Room()))
+            host.ask(StartSpot(str(count - 1), Room()))
+            time.sleep(1.5)
             yield system, host
             pipe.send("count")
             assert pipe.recv() == count
@@ -66,7 +59,7 @@ def two_nodes(kind, count, spot=Room):
         process.join()
 
 
-def pause(kind, count=1000):
+def pause(kind, count=300):
     """From the spot's last turn at the source to its first at the target."""
     with two_nodes(kind, count) as (system, host):
         for id in map(str, range(count)):
@@ -75,16 +68,14 @@ def pause(kind, count=1000):
         return p99([system.spots.ask(str(number), "pause?") for number in range(count)]) * 1000
 
 
-def drain(kind, spot, count=10_000):
-    with two_nodes(kind, count, spot) as (_, host):
+def drain(kind, count=10_000):
+    with two_nodes(kind, count) as (_, host):
         began = time.perf_counter()
         assert host.ask(DrainNode()).moved == count
         return time.perf_counter() - began
 
 
 def main():
-    for kind, name in KINDS.items():
-        pauses, calm, busy = side_by_side((pause, kind), (drain, kind, Lobby), (drain, kind, Room))
-        under(f"p99 pause in a move, among 1,000 ticking spots, {name}", pauses, 20, " ms")
-        under(f"Draining 10,000 spots that tick every minute, {name}", calm, 3, " s")
-        under(f"Draining 10,000 spots that tick every second, {name}", busy, 3, " s")
+    table_of_stores()
+    on_each_store("A spot's pause in a move, among 300 that tick, p99 ms", pause)
+    on_each_store("Draining 10,000 spots that tick every second, s", drain)

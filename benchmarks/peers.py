@@ -4,10 +4,12 @@ import functools
 import os
 import subprocess
 import sys
+from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
-from empty import ALL_KINDS, KINDS
+from empty import ALL_KINDS, KINDS, empty_store
+from harness import RUNS, cells, figure, table
 
 FOLDER = Path(__file__).parent / "sides"
 ENVIRONMENTS = Path(sys.prefix) / "peers"  # one for each, as their pins clash
@@ -23,9 +25,8 @@ class Side(NamedTuple):
 
 SIDES = {
     "tickwright": Side("Tickwright", [*ALL_KINDS], 50_000),
-    "functions": Side("Tickwright", [*ALL_KINDS], 50_000),
+    "functions": Side("Tickwright's functions", [*ALL_KINDS], 50_000),
     "celery": Side("Celery's prefork pool", ["redis"], 5000, "celery[redis]==5.6.* hiredis"),
-    "bare": Side("The bare store", [*ALL_KINDS], 50_000),
     "apscheduler": Side(
         "APScheduler", [*KINDS], 4000, "apscheduler==3.11.* sqlalchemy redis[hiredis]"
     ),
@@ -74,3 +75,26 @@ def figures_of(process):
         printed = process.stdout.read()
     assert process.returncode == 0, process.args
     return [float(word) for word in printed.split()]
+
+
+def figures_on_an_empty_store(side, measure, kind, count):
+    with empty_store(kind) as store:
+        return figures_of(start(side, measure, store, count))
+
+
+def compare(measures, once, kinds=ALL_KINDS):
+    """Prints a row for each side on each store, and returns {heading: {(side, kind): runs}}.
+
+    `measures` has the sides for each measure, and `once(side, measure, kind)` gives figures by
+    their headings. The sides take turns, so that noise falls on all alike.
+    """
+    results = defaultdict(lambda: defaultdict(list))
+    for measure, sides in measures.items():
+        pairs = [(side, kind) for kind in kinds for side in sides if kind in SIDES[side].kinds]
+        for side, kind in pairs * RUNS:
+            for heading, value in once(side, measure, kind).items():
+                results[heading][side, kind].append(value)
+    table("Side", *results)
+    for pair in next(iter(results.values())):
+        cells(label(*pair), *(figure(it[pair]) if pair in it else "" for it in results.values()))
+    return results

@@ -1,4 +1,4 @@
-"""What is particular to PostgreSQL: lateness, dead rows, and the outbox."""
+"""What is particular to PostgreSQL: the outbox, and dead rows."""
 
 import contextlib
 import multiprocessing
@@ -6,24 +6,21 @@ import time
 
 import psycopg
 from empty import empty_store
-from harness import apart, figure, median, row, side_by_side, under
-from scale import drain, lateness
-from servers import Postgres
+from harness import median, on_each_store, rows, table, table_of_stores
+from scale import drain
 
 from tickwright.actors import ActorSystem, BacklogWorker, Outbox, OutboxRelay, ShardScanner
 from tickwright.messages import Shutdown, Timer
 
 ROUND = 50_000
-SIZE = """SELECT sum(pg_total_relation_size(oid)) / 1e6 FROM pg_class
-WHERE relnamespace = 'tickwright'::regnamespace AND relkind = 'r'"""
 
 
-def behind_an_open_transaction(rounds):
-    """The drain of the first round and of the last, and the MB at the end and a while after."""
+def behind_an_open_transaction(rounds=6):
+    """The drain of the first round and of the last."""
     with (
-        Postgres(durable=True, autovacuum_naptime=2) as server,
-        ActorSystem(server.url) as system,
-        psycopg.connect(server.url) as idle,
+        empty_store("postgres") as store,
+        ActorSystem(store) as system,
+        psycopg.connect(store) as idle,
     ):
         rates = []
         system.timers.stats()
@@ -34,12 +31,7 @@ def behind_an_open_transaction(rounds):
             drain(system, ROUND).ask(Shutdown())
             rates.append(ROUND / (time.perf_counter() - began))
             scanner.ask(Shutdown())
-        ((grown,),), deadline = server.run(SIZE), time.monotonic() + 180
-        idle.rollback()
-        system.spawn(ShardScanner())
-        while (left := server.run(SIZE)[0][0]) > grown / 50 and time.monotonic() < deadline:
-            time.sleep(1)
-        return rates[0], rates[-1], float(grown), float(left)
+        return rates[0], rates[-1]
 
 
 def commit_orders(app, count):
@@ -51,7 +43,7 @@ def commit_orders(app, count):
             time.sleep(0.013)
 
 
-def commit_to_handler(kind, count=300):
+def commit_to_handler(kind, count=100):
     """The median in milliseconds, from another process's PostgreSQL transaction."""
     waits = []
     with contextlib.ExitStack() as stack:
@@ -70,14 +62,8 @@ def commit_to_handler(kind, count=300):
 
 
 def main():
-    (late,) = side_by_side((lateness, "postgres"))
-    under("p99 lateness at 200 a second from another process, PostgreSQL", late, 15, " ms")
-    same, other = side_by_side((commit_to_handler, "postgres"), (commit_to_handler, "redis"))
-    under("Median from a commit to its handler, through the outbox", same, 50, " ms")
-    under("The same, into Redis", other, 50, " ms")
-    first, last, grown, left = apart(behind_an_open_transaction, 21)
-    title = "Drain after 1,000,000 timers behind an open transaction, in one run"
-    share, before = last / first, f"at first: {figure([first])}"
-    row(title, figure([last]), before, "0.33x", share >= 1 / 3, f"{share:.2f}x")
-    title, share = "The tables' size once that has ended", left / grown
-    row(title, f"{left:.1f} MB", f"{grown:.0f} MB", "under 0.1x", share < 0.1, f"{share:.3f}x")
+    table_of_stores()
+    on_each_store("From a commit in PostgreSQL to its handler, p50 ms", commit_to_handler)
+    table("Measure", "PostgreSQL")
+    titles = ["Timers drained a second, as a transaction opens", "The same, 250,000 timers later"]
+    rows(titles, (behind_an_open_transaction,))

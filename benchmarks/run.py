@@ -5,11 +5,11 @@ The tables go to `build/benchmarks.md`, and the chart to `build/benchmarks.svg`.
 
 import importlib
 import sys
+import time
 
-from harness import OUTPUT, heading
+from harness import OUTPUT, heading, say
 
 GROUPS = [
-    "mail_and_spots",
     "queues",
     "function_tasks",
     "workflows",
@@ -20,6 +20,7 @@ GROUPS = [
     "steering",
     "stalls",
     "footprint",
+    "mail_and_spots",
     "moves",
     "live_spots",
     "conversations",
@@ -31,7 +32,9 @@ GROUPS = [
 
 if __name__ == "__main__":
     heading()
-    appendices = [importlib.import_module(group).main() for group in sys.argv[1:] or GROUPS]
-    for appendix in filter(None, appendices):
-        appendix()
+    for group in sys.argv[1:] or GROUPS:
+        began = time.monotonic()
+        say(f"\n## {group}")
+        importlib.import_module(group).main()
+        say(f"\nThat took {time.monotonic() - began:.0f} s.")
     print(f"\nWritten to {OUTPUT}")

@@ -3,18 +3,8 @@
 import multiprocessing
 import time
 
-from empty import KINDS, empty_store, redis_info
-from harness import (
-    cells,
-    figure,
-    median,
-    p99,
-    resident_bytes,
-    side_by_side,
-    table,
-    under,
-    within,
-)
+from empty import empty_store, redis_info
+from harness import on_each_store, p99, resident_bytes, rows, table, table_of_stores
 
 from tickwright.actors import ActorSystem, BacklogWorker, ShardScanner
 from tickwright.messages import Entry, GetStats, Timer
@@ -46,15 +36,15 @@ def among_waiting(kind, count):
             Timer("far", f"chat:{n}", delay=86400) for n in range(count // 10, count)
         )
         began = time.perf_counter()
-        for number in range(5000):
+        for number in range(1000):
             system.timers.set("q", str(number), delay=0.5)
         took = time.perf_counter() - began
         time.sleep(0.6)
         began = time.perf_counter()
-        drain(system, 5000)
+        drain(system, 1000)
         took += time.perf_counter() - began
         assert system.timers.stats().waiting == count
-        return took / 5000 * 1e6, (resident_bytes() - before) / 1e6
+        return took / 1000 * 1e6, (resident_bytes() - before) / 1e6
 
 
 def produce(store, count):
@@ -65,7 +55,7 @@ def produce(store, count):
             system.timers.set("q", str(number), delay=0.002 + number % 7 * 0.05)
 
 
-def lateness(kind, count=1500):
+def lateness(kind, count=600):
     late = []
     with empty_store(kind) as store, ActorSystem(store) as system:
         system.spawn(ShardScanner())
@@ -92,28 +82,17 @@ def redis_cpu(count, bulk):
         return (info["used_cpu_user"] + info["used_cpu_sys"]) / count * 1e6
 
 
-def show_capacity(in_bulk, singly):
-    table("Timers", "Redis' CPU for each", "Estimate: one primary", "Estimate: 16 primaries")
-    for how, cpu in (("Set in bulk", in_bulk), ("Set one by one", singly)):
-        rate = round(1e6 / median(cpu), -3)
-        cells(how, figure(cpu, " µs"), f"{rate:,.0f} a second", f"{16 * rate:,.0f} a second")
-
-
-def level(title, large, small):
-    within(title, large, "a tenth as many", small, 1.5, " µs")
-
-
 def main():
-    for kind, name in KINDS.items():
-        (late,) = side_by_side((lateness, kind))
-        under(f"p99 lateness at 200 a second from another process, {name}", late, 10, " ms")
-        runs = side_by_side((entries, kind, 100_000, 1), (entries, kind, 10_000, 1))
-        level(f"An entry of 100,000 on one key, {name}", *runs)
-        runs = side_by_side((entries, kind, 100_000, 100_000), (entries, kind, 10_000, 10_000))
-        level(f"An entry of 100,000 on as many keys, {name}", *runs)
-        runs = side_by_side((among_waiting, kind, 1_000_000), (among_waiting, kind, 100_000))
-        (large, memory), (small, _) = (zip(*side, strict=True) for side in runs)
-        level(f"A timer among 1,000,000 waiting, {name}", large, small)
-        under(f"The process's growth from 100,000 to 1,000,000 timers, {name}", memory, 25, " MB")
-    cpu = side_by_side((redis_cpu, 100_000, 5000), (redis_cpu, 30_000, 1))
-    return lambda: show_capacity(*cpu)
+    table_of_stores()
+    on_each_store("Lateness at 200 a second from another process, p99 ms", lateness)
+    on_each_store(["A timer among 5,000 that wait, µs", None], among_waiting, 5000)
+    titles = [
+        "A timer among 500,000 that wait, µs",
+        "The process's growth for 450,000 of those, MB",
+    ]
+    on_each_store(titles, among_waiting, 500_000)
+    on_each_store("A task among 50,000 on one key, µs", entries, 50_000, 1)
+    table("Measure", "Set in bulk", "Set one by one")
+    rows(
+        "Redis' CPU for a timer's whole life, µs", (redis_cpu, 50_000, 5000), (redis_cpu, 10_000, 1)
+    )

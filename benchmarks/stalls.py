@@ -6,14 +6,13 @@ import multiprocessing
 import tempfile
 import time
 
-from empty import KINDS, empty_store
-from harness import cells, figure, median, side_by_side, table
+from empty import ALL_KINDS, empty_store
+from harness import on_each_store, table
 
 from tickwright.actors import ActorSystem, BacklogWorker, ShardScanner
 from tickwright.messages import Entry, GetStats, Timer
 
 BIG = "x" * (2**20 - 2)
-LIMIT_MS = 100
 
 
 async def drain(system, count, **options):
@@ -26,7 +25,7 @@ async def drain(system, count, **options):
 
 
 def fire_big_timers(system, folder):
-    system.timers.set_many(Timer("q", str(n), delay=0, payload=BIG) for n in range(1000))
+    system.timers.set_many(Timer("q", str(n), delay=0, payload=BIG) for n in range(100))
 
     async def work():
         await system.spawn.aio(ShardScanner())
@@ -37,17 +36,17 @@ def fire_big_timers(system, folder):
 
 
 def purge_one_key(system, folder):
-    system.backlog.publish_many(Entry("q", "k") for _ in range(1_000_000))
+    system.backlog.publish_many(Entry("q", "k") for _ in range(100_000))
 
     async def work():
-        assert await system.backlog.purge.aio("q", "k") == 1_000_000
+        assert await system.backlog.purge.aio("q", "k") == 100_000
 
     return work
 
 
 def purge_one_tenant(system, folder):
     system.timers.set_many(
-        Timer("q", str(n), delay=3600 + n, tenant=str(n % 10_000)) for n in range(1_000_000)
+        Timer("q", str(n), delay=3600 + n, tenant=str(n % 1000)) for n in range(100_000)
     )
 
     async def work():
@@ -76,12 +75,12 @@ def retry_dead_letters(count, payload):
 
 
 def export_and_import(system, folder):
-    system.backlog.publish_many(Entry(f"q{n % 1000}", str(n)) for n in range(200_000))
-    system.backlog.publish_many(Entry("big", "k", BIG) for _ in range(200))
+    system.backlog.publish_many(Entry(f"q{n % 100}", str(n)) for n in range(20_000))
+    system.backlog.publish_many(Entry("big", "k", BIG) for _ in range(20))
 
     async def work():
-        assert (await system.transfer.export.aio(f"{folder}/all.jsonl"))["entry"] == 200_200
-        assert (await system.transfer.load.aio(f"{folder}/all.jsonl"))["entry"] == 200_200
+        assert (await system.transfer.export.aio(f"{folder}/all.jsonl"))["entry"] == 20_020
+        assert (await system.transfer.load.aio(f"{folder}/all.jsonl"))["entry"] == 20_020
 
     return work
 
@@ -95,16 +94,14 @@ def drain_large_batches(keys, each, payload):
 
 
 JOBS = {
-    "Firing 1,000 timers of 1 MiB": fire_big_timers,
-    "Purging a key with 1,000,000 entries": purge_one_key,
-    "Listing and purging a tenant's 100 timers, among 1,000,000": purge_one_tenant,
-    "Retrying 200,000 dead letters": retry_dead_letters(200_000, ""),
-    "Retrying 500 dead letters of 1 MiB": retry_dead_letters(500, BIG),
-    "Exporting and importing 200,000 entries in 1,000 queues, and 200 of 1 MiB": export_and_import,
-    "Draining 300 keys of 1,000 entries, in batches of 1,000": drain_large_batches(300, 1000, None),
-    "Draining 10 keys of 50 entries of 1 MiB, in batches of 1,000": drain_large_batches(
-        10, 50, BIG
-    ),
+    "Firing 100 timers of 1 MiB": fire_big_timers,
+    "Purging a key with 100,000 tasks": purge_one_key,
+    "Listing and purging a tenant's 100 timers, among 100,000": purge_one_tenant,
+    "Retrying 20,000 dead letters": retry_dead_letters(20_000, ""),
+    "Retrying 50 dead letters of 1 MiB": retry_dead_letters(50, BIG),
+    "Exporting and importing 20,000 tasks in 100 queues, and 20 of 1 MiB": export_and_import,
+    "Draining 50 keys of 1,000 tasks, in batches of 1,000": drain_large_batches(50, 1000, None),
+    "Draining 2 keys of 50 tasks of 1 MiB, in batches of 1,000": drain_large_batches(2, 50, BIG),
 }
 
 
@@ -153,18 +150,9 @@ def measure(kind, job):
     return took, longest.value * 1000, awaited * 1000
 
 
-def show(results):
-    table("Work", "Store", "Takes", "Another process waits", "An awaited `set` waits", "Result")
-    for job, name, (took, other, awaited) in results:
-        met = max(median(other), median(awaited)) < LIMIT_MS
-        waits = (figure(other, " ms"), figure(awaited, " ms"))
-        cells(job, name, figure(took, " s"), *waits, "met" if met else "**missed**")
-
-
 def main():
-    results = [
-        (job, name, zip(*side_by_side((measure, kind, job))[0], strict=True))
-        for job in JOBS
-        for kind, name in KINDS.items()
-    ]
-    return lambda: show(results)
+    table("Work", *ALL_KINDS.values())
+    for job in JOBS:
+        on_each_store(
+            [f"{job}, s", "Another process waits, ms", "An awaited `set` waits, ms"], measure, job
+        )

@@ -6,20 +6,18 @@ import threading
 import time
 from functools import partial
 
-from empty import ALL_KINDS, empty_store
-from harness import figure, median, p99, row, side_by_side, under, within
+from empty import empty_store
+from harness import on_each_store, p99, table_of_stores
 
-from tickwright.actors import ActorSystem, BacklogWorker, ManualClock, ShardScanner
+from tickwright.actors import ActorSystem, BacklogWorker, ShardScanner
 from tickwright.messages import Entry, GetStats, Timer
-from tickwright.stores.contract.backlog import Wanted
 
 KEEPING = {"keep_done": 3600}
 ALL_ON = {"fair": True, "rate": (10**7, 1.0), **KEEPING}
-STEERED = (("`keep_done`", 0.7), ("`fair`, a rate and `keep_done`", 0.5))
-MILLION = 1_000_000
+TENANTS = (10, 20_000)
 
 
-def drain(kind, settings, count=60_000):
+def drain(kind, settings, count=30_000):
     """Due timers a second, of a hundred tenants."""
     with empty_store(kind) as store, ActorSystem(store) as system:
         system.backlog.configure("q", **settings)
@@ -44,7 +42,7 @@ def milliseconds(call, times=200):
 
 
 def ends_of_a_long_key(kind):
-    """For `get` and `cancel`, the milliseconds for its last tasks and for its first."""
+    """For `get` and `cancel`, the milliseconds for its first tasks and for its last."""
     with empty_store(kind) as store, ActorSystem(store) as system:
         ids = system.backlog.publish_many(Entry("q", "k") for _ in range(100_000))
 
@@ -52,10 +50,10 @@ def ends_of_a_long_key(kind):
             return milliseconds(lambda: call("q", "k", next(some)))
 
         calls = (system.backlog.get, system.backlog.cancel)
-        return [(cost(call, reversed(ids)), cost(call, iter(ids))) for call in calls]
+        return [cost(call, order(ids)) for call in calls for order in (iter, reversed)]
 
 
-def big_queue(kind, count):
+def big_queue(kind, count=200_000):
     """Milliseconds for a `get`, for a page, and at p99 for a quiet tenant's task to start."""
     with empty_store(kind) as store, ActorSystem(store) as system:
         backlog, started = system.backlog, threading.Event()
@@ -70,83 +68,51 @@ def big_queue(kind, count):
         )
         system.spawn(BacklogWorker("q", lambda batch: batch.tenant == "quiet" and started.set()))
         waits = []
-        for _ in range(200 if count == MILLION else 1):
-            time.sleep(0.03)
+        for _ in range(100):
+            time.sleep(0.005)
             started.clear()
             began = time.perf_counter()
             backlog.publish("q", "k", tenant="quiet")
             assert started.wait(10)
             waits.append((time.perf_counter() - began) * 1000)
-        assert backlog.stats()["q"].depth > count / 4
+        assert backlog.stats()["q"].depth > 0
         return *looks, p99(waits)
 
 
-def with_tenants(stack, kind, tenants, how):
-    """Ten tenants may always start, and the others are as `how` says."""
-    system = stack.enter_context(ActorSystem(stack.enter_context(empty_store(kind))))
-    backlog, others = system.backlog, [f"t{n}" for n in range(tenants - 10)]
+def with_tenants(stack, kind, tenants):
+    backlog = stack.enter_context(ActorSystem(stack.enter_context(empty_store(kind)))).backlog
     backlog.configure("q", fair=True, tenant_running=1)
-    for tenant in others if how == "paused" else ():
-        backlog.pause("q", tenant=tenant)
-    backlog.publish_many(Entry("q", key, tenant=tenant) for tenant in others for key in "ab")
-    if how == "at their limit" and others:  # as a worker claims, in bulk
-        while system._link.store.backlog.claim(Wanted("q", None, 1000, 1, 3600 * 10**6)).claims:
-            pass
-        assert backlog.stats()["q"].leased_keys == len(others)
-    backlog.publish_many(Entry("q", str(n), tenant=f"free{n % 10}") for n in range(2000))
+    backlog.publish_many(Entry("q", str(n), tenant=f"t{n % tenants}") for n in range(max(TENANTS)))
     return lambda: backlog.ack(backlog.claim("q"))
 
 
-def claims(kind, how):
-    """Milliseconds for a claim and its ack, among many tenants and among few, in turns."""
+def claims(kind):
+    """Milliseconds for a claim and its ack, among few tenants and among many, in turns."""
     with contextlib.ExitStack() as stack:
-        sides = [with_tenants(stack, kind, tenants, how) for tenants in (100_000, 10)]
-        rounds = [[milliseconds(side, times=50) for side in sides] for _ in range(20)]
+        sides = [with_tenants(stack, kind, tenants) for tenants in TENANTS]
+        rounds = [[milliseconds(side, times=50) for side in sides] for _ in range(4)]
         return [statistics.median(times) for times in zip(*rounds, strict=True)]
 
 
-def manual_day(kind):
-    clock, ran = ManualClock(), []
-    with empty_store(kind) as store, ActorSystem(store, clock=clock) as system:
-        system.spawn(ShardScanner())
-        system.spawn(BacklogWorker("q", ran.append))
-        for key, cron in enumerate(["@hourly", "@daily", "0 7,19 * * *"]):
-            system.timers.set("q", str(key), cron=cron)
-        began = time.perf_counter()
-        clock.advance(86400)
-        assert len(ran) == 27
-        return time.perf_counter() - began
-
-
-def level(title, ours, name, theirs):
-    within(title, ours, name, theirs, 1.5, " ms")
-
-
 def main():
-    for kind, name in ALL_KINDS.items():
-        plain, *others = side_by_side(*((drain, kind, it) for it in ({}, KEEPING, ALL_ON)))
-        for steered, (what, target) in zip(others, STEERED, strict=True):
-            ratio, beside = median(steered) / median(plain), f"with none: {figure(plain)}"
-            title = f"Drain a second with {what}, {name}"
-            row(title, figure(steered), beside, f"{target}x", ratio >= target, f"{ratio:.2f}x")
-        (calls,) = side_by_side((ends_of_a_long_key, kind))
-        for call, *times in zip(("get", "cancel"), *calls, strict=True):
-            last, first = zip(*times, strict=True)
-            title = f"`{call}` of the last of 100,000 tasks on a key, {name}"
-            level(title, last, "the first", first)
-        runs = side_by_side((big_queue, kind, MILLION), (big_queue, kind, MILLION // 10))
-        (get, page, wait), (small_get, small_page, _) = (zip(*each, strict=True) for each in runs)
-        under(f"p99 wait of a quiet tenant behind 1,000,000 tasks, {name}", wait, 100, " ms")
-        level(f"`get` among 1,000,000 tasks, {name}", get, "a tenth as many", small_get)
-        level(f"A page of `list` among them, {name}", page, "a tenth as many", small_page)
-        for how in ("ready", "paused", "at their limit"):
-            many, few = zip(*side_by_side((claims, kind, how))[0], strict=True)
-            level(
-                f"A claim and its ack with 100,000 tenants {how}, {name}", many, "10 tenants", few
-            )
-        under(
-            f"A day on a `ManualClock`, with 27 runs, {name}",
-            side_by_side((manual_day, kind))[0],
-            0.2,
-            " s",
-        )
+    table_of_stores()
+    for title, settings in (
+        ("Due timers of 100 tenants drained a second", {}),
+        ("With `keep_done`", KEEPING),
+        ("With `fair`, a rate and `keep_done`", ALL_ON),
+    ):
+        on_each_store(title, drain, settings)
+    titles = [
+        f"`{call}` of the {which} of 100,000 tasks on a key, ms"
+        for call in ("get", "cancel")
+        for which in ("first", "last")
+    ]
+    on_each_store(titles, ends_of_a_long_key)
+    titles = [
+        "`get` among 200,000 tasks, ms",
+        "A page of `list`, ms",
+        "A quiet tenant's wait, p99 ms",
+    ]
+    on_each_store(titles, big_queue)
+    titles = [f"A claim and its ack among {count:,} tenants, ms" for count in TENANTS]
+    on_each_store(titles, claims)

@@ -9,7 +9,7 @@ import tempfile
 import time
 from datetime import UTC, datetime, timedelta
 
-from harness import figure, median, row, side_by_side, under, within
+from harness import rows, table
 
 from tickwright.actors import ActorSystem, TtlExpirer
 from tickwright.messages import ExpireAll
@@ -26,8 +26,8 @@ def fill(path, count):
     times = (now - timedelta(days=60 * (n % 2), seconds=n) for n in range(count))
     with contextlib.closing(sqlite3.connect(path)) as file, file:
         file.executescript(SCHEMA)
-        rows = ((users.randrange(100), "x" * 60, f"{at:%Y-%m-%d %H:%M:%S.%f}") for at in times)
-        file.executemany("INSERT INTO logins VALUES (NULL, ?, ?, ?)", rows)
+        values = ((users.randrange(100), "x" * 60, f"{at:%Y-%m-%d %H:%M:%S.%f}") for at in times)
+        file.executemany("INSERT INTO logins VALUES (NULL, ?, ?, ?)", values)
         file.execute("CREATE INDEX logins_by_user ON logins (user)")
 
 
@@ -74,23 +74,6 @@ def expire(is_ours, count):
 
 
 def main():
-    runs = side_by_side((expire, False, 10**6), (expire, True, 10**6), (expire, True, 10**5))
-    (plain, plain_stall, _), (took, stall, peak), (tenth, _, tenth_peak) = (
-        list(zip(*side, strict=True)) for side in runs
-    )
-    within("Expiring half of 1,000,000 rows", took, "one `DELETE`", plain, 3, " s")
-    peer = f"one `DELETE`: {figure(plain_stall, ' ms')}"
-    under("The writer's longest stall meanwhile", stall, 50, " ms", peer)
-    ratio, peer = (
-        median(took) / median(tenth),
-        f"100,000: {figure(tenth, ' s')}, {median(tenth_peak):.0f} MB",
-    )
-    level = ratio < 13 and median(peak) < median(tenth_peak) * 1.2
-    row(
-        "Ten times the rows",
-        f"{median(peak):.0f} MB",
-        peer,
-        "10x, same memory",
-        level,
-        f"{ratio:.1f}x",
-    )
+    table("Expiring half of a SQLite table's rows", "Of 100,000", "Of 1,000,000", "One `DELETE`")
+    titles = ["Time, s", "The other writer's longest stall, ms", "The process's peak, MB"]
+    rows(titles, (expire, True, 10**5), (expire, True, 10**6), (expire, False, 10**6))

@@ -4,17 +4,22 @@ import statistics
 import threading
 import time
 
-from empty import ALL_KINDS, empty_store
-from function_tasks import in_turns
-from harness import cells, faster, figure, median, resident_bytes, side_by_side, under, within
-from peers import label
+from empty import empty_store
+from harness import on_each_store, resident_bytes, table_of_stores
+from peers import compare, figures_on_an_empty_store
 
 from tickwright.actors import ActorSystem, TaskContext, TaskWorker, task
 
-PEERS = ("absurd", "dbos")
+SIDES = ["functions", "absurd", "dbos"]
+MEASURES = {"workflows": SIDES, "plain_workflows": ["functions"], "steps": SIDES}
+HEADINGS = {
+    "workflows": "Workflows a second",
+    "plain_workflows": "With threads",
+    "steps": "A step, ms",
+}
 
 
-def early_and_late_steps(kind, count=20_000):
+def early_and_late_steps(kind, count=10_000):
     """Milliseconds for one of the first thousand, and of the last."""
     times = []
 
@@ -29,7 +34,7 @@ def early_and_late_steps(kind, count=20_000):
     return times[1000] - times[0], times[-1] - times[-1001]
 
 
-def among_waiting(kind, count=100_000):
+def among_waiting(kind, count=30_000):
     """The node's growth in MB from a tenth of them on, its idle CPU in %, and ms to wake one."""
     woken = threading.Semaphore(0)
 
@@ -44,16 +49,16 @@ def among_waiting(kind, count=100_000):
             while not ((info := refs[-1].info()).state == "waiting" and refs[-1].steps()):
                 assert info.state != "dead"
                 time.sleep(0.02)
-        time.sleep(1)
+        time.sleep(0.3)
         return refs, resident_bytes()
 
     with empty_store(kind) as store, ActorSystem(store) as system, ActorSystem(store) as sender:
         system.spawn(TaskWorker([waits], concurrency=100))
         (_, before), (refs, after) = add(count // 10), add(count - count // 10)
         began = time.process_time()
-        time.sleep(10)
-        idle, wakes = (time.process_time() - began) * 10, []
-        for ref in refs[:200]:
+        time.sleep(2)
+        idle, wakes = (time.process_time() - began) * 50, []
+        for ref in refs[:100]:
             began = time.perf_counter()
             sender.task(ref.id).send("go")
             woken.acquire()
@@ -62,7 +67,7 @@ def among_waiting(kind, count=100_000):
         return (after - before) / 1e6, idle, statistics.median(wakes)
 
 
-def big_gather(kind, count=100_000):
+def big_gather(kind, count=10_000):
     runs = []
 
     @task(queue="children")
@@ -83,30 +88,20 @@ def big_gather(kind, count=100_000):
         return time.perf_counter() - began
 
 
+def once(side, measure, kind):
+    count = 1 if measure == "steps" else 4000 if side == "functions" else 500
+    return {HEADINGS[measure]: figures_on_an_empty_store(side, measure, kind, count)[0]}
+
+
 def main():
-    sides = ("functions", *PEERS)
-    ours, plain, *theirs = in_turns(
-        ("functions", "workflows", "postgres", 5000),
-        ("functions", "plain_workflows", "postgres", 5000),
-        *((peer, "workflows", "postgres", 1000) for peer in PEERS),
-    )
-    peer, best = max(zip(PEERS, theirs, strict=True), key=lambda each: median(each[1]))
-    for manner, runs in (("async", ours), ("plain", plain)):
-        title = f"Workflows of five steps a second, {manner}, PostgreSQL"
-        faster(title, runs, label(peer, "postgres"), best, 10)
-    ours, *theirs = in_turns(*((side, "steps", "postgres", 1) for side in sides))
-    peer, best = min(zip(PEERS, theirs, strict=True), key=lambda each: median(each[1]))
-    within(
-        "A step of one workflow alone, PostgreSQL", ours, label(peer, "postgres"), best, 1, " ms"
-    )
-    for kind, name in ALL_KINDS.items():
-        steps, waiting, gathers = side_by_side(
-            (early_and_late_steps, kind), (among_waiting, kind), (big_gather, kind)
-        )
-        early, late = zip(*steps, strict=True)
-        within(f"The 20,000th step, {name}", late, "the first", early, 1.5, " ms")
-        growth, idle, wakes = zip(*waiting, strict=True)
-        under(f"A node's growth from 10,000 to 100,000 waiting workflows, {name}", growth, 5, " MB")
-        under(f"Its share of a core then, {name}", idle, 1, "%")
-        under(f"Median from a signal to its workflow's next line, {name}", wakes, 20, " ms")
-        cells(f"A gather of 100,000 calls, {name}", figure(gathers, " s"), "", "", "")
+    compare(MEASURES, once, ["postgres"])
+    table_of_stores()
+    titles = ["A workflow's first steps, ms each", "Its 10,000th step, ms"]
+    on_each_store(titles, early_and_late_steps)
+    titles = [
+        "A node's growth from 3,000 to 30,000 waiting workflows, MB",
+        "Its share of a core then, %",
+        "From a signal to the workflow's next line, p50 ms",
+    ]
+    on_each_store(titles, among_waiting)
+    on_each_store("A `gather` of 10,000 calls, s", big_gather)

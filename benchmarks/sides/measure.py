@@ -53,8 +53,6 @@ async def published(side, keys, _):
 
 
 async def storing(side, measure, keys):
-    if measure == "reset":
-        await in_bulk(side, keys, HOUR)
     how = {"bulk": in_bulk, "concurrent": concurrently, "publish": published}
     began = time.perf_counter()
     await how.get(measure, one_by_one)(side, keys, HOUR)
@@ -143,7 +141,7 @@ async def with_steps(side, measure, keys):
 MEASURES = {
     **dict.fromkeys(["workflows", "plain_workflows", "steps"], with_steps),
     **dict.fromkeys(["process", "spin"], in_processes),
-    **dict.fromkeys(["set", "reset", "bulk", "concurrent", "publish"], storing),
+    **dict.fromkeys(["set", "bulk", "concurrent", "publish"], storing),
     **dict.fromkeys(["timers", "drain", "wait", "wait_async"], draining),
     "speak": speaking,
     "listen": listening,
