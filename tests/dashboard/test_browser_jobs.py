@@ -108,7 +108,7 @@ def test_dead_letters_from_their_commonest_error_to_their_retry(page, system, cl
     system.backlog.configure("emails", rate=(1, 60))
     system.backlog.publish("emails", "19")
     clock.advance(0)
-    expect(page.get_by_role("cell", name="18", exact=True)).to_be_visible()
+    expect(page.get_by_role("cell", name="18 in all")).to_be_visible()  # only what shows is retried
     page.get_by_role("button", name="Retry").first.click()
     expect(page.get_by_role("status")).to_contain_text("Retried 18 dead letters")
     page.goto("/")

@@ -198,7 +198,7 @@ def test_a_cron_timer_that_cannot_be_read_shows(system, store, clock):
             connection.execute("UPDATE waiting_timers SET cron = replace(cron, 'Berlin', 'Nowher')")
     system.spawn(ShardScanner(interval=86400))
     clock.advance(86400)
-    problem, unserved = system.health().problems
+    unserved, problem = system.health().problems
     assert "no worker takes the queue 'q'" in unserved
     assert "'nightly'" in problem and "Europe/Nowher" in problem
     system.timers.cancel("q", "nightly")

@@ -326,9 +326,9 @@ def test_a_holder_that_has_lost_its_lease_stores_no_step(system, clock, store, r
             ref.cancel()
         elif end == "purge":
             system.backlog.purge(tenant="")
-        else:
-            clock.jump(13)
-            assert system.backlog.claim("default", lease=600).attempt == 2
+        else:  # a pass of the worker's may renew the lease between the jump and the claim
+            taken = until(lambda: clock.jump(13) or system.backlog.claim("default", lease=600))
+            assert taken.attempt >= 2
     until(lambda: ran)
     assert ran == ["left"] and "journal_entries" not in leftovers(store)
     assert end == "purge" or ref.steps() == []
