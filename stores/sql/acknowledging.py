@@ -8,14 +8,14 @@ from typing import Any
 
 from ..contract.wakeups import WorkReady
 from .keys import NO_LEASE
-from .queries import AT_PLACES, ITS
+from .queries import AT_PLACES, ITS, SKIP_LOCKED
 from .settings import mark_stale
 from .transaction import Transaction
 
 _PLAIN_KEY = f"""
 SELECT key, size, held, held - (first_position IS NOT NULL)::int AS apart, floor, tenant
 FROM task_keys WHERE {ITS} AND coalesce(fence, 0) = %(fence)s AND singly = 0 AND blocked = 0
-AND NOT cancelled AND (held = size OR NOT has_priorities) FOR UPDATE
+AND NOT cancelled AND (held = size OR NOT has_priorities)
 """
 _FIRST_TASKS = f"""
 SELECT ctid, position, notes IS NOT NULL FROM queued_tasks WHERE {ITS} AND position >= %(floor)s
@@ -30,11 +30,16 @@ _AFTER_A_BATCH = {
 
 
 def end_batches(
-    transaction: Transaction, queue: str, fences: Mapping[str, int]
+    transaction: Transaction, queue: str, fences: Mapping[str, int], *, holds_keys: bool
 ) -> tuple[dict[str, int], int]:
-    """Returns how many tasks each key that it has taken still has, and how many have ended."""
+    """Returns how many tasks each key that it has taken still has, and how many have ended.
+
+    Writers lock keys in order. A transaction that `holds_keys` already would break that order and
+    could deadlock, so it leaves out the keys that another has locked.
+    """
+    plain = f"{_PLAIN_KEY} {SKIP_LOCKED if holds_keys else 'FOR UPDATE'}"
     given = [{"key": key, "fence": fence} for key, fence in sorted(fences.items())]
-    keys = [row for rows in transaction.each(_PLAIN_KEY, given, queue=queue) for row in rows]
+    keys = [row for rows in transaction.each(plain, given, queue=queue) for row in rows]
     given = [{"key": row[0], "floor": row[4], "count": row[3] + 1} for row in keys]
     lists = transaction.each(_FIRST_TASKS, given, queue=queue)
     left, done, places = dict[str, int](), 0, list[Any]()

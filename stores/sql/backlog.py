@@ -107,8 +107,8 @@ class SqlBacklog(EditedBacklog):
             gone = dict.fromkeys(self._hot.acknowledge(transaction, queue, fences, keep), 0)
             done = len(gone)
             if done < len(fences) and not (keep or read_settings().keep_done):
-                others = fences.keys() - gone
-                left, more = end_batches(transaction, queue, {key: fences[key] for key in others})
+                others = {key: fences[key] for key in fences.keys() - gone}
+                left, more = end_batches(transaction, queue, others, holds_keys=bool(gone))
                 gone, done = gone | left, done + more
             if journaled:
                 until = transaction.now + max(keep, read_settings().keep_done)

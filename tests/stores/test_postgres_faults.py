@@ -90,6 +90,23 @@ def test_a_node_that_is_cut_off_in_a_large_claim_blocks_nobody(stack, postgres_s
         until(lambda: len(done) == 64, 30)
 
 
+def test_an_acknowledgement_holds_no_key_while_it_waits_for_an_earlier_key(stack):
+    server = stack(Postgres())
+    waiting = "SELECT FROM pg_stat_activity WHERE wait_event_type = 'Lock'"
+    lock = "SELECT FROM tickwright.task_keys WHERE key = %s FOR UPDATE NOWAIT"
+    with ActorSystem(server.url) as system, psycopg.connect(server.url) as publisher:
+        system.backlog.publish_many(Entry("q", key) for key in "aab")
+        a, b = (system.backlog.claim("q", key) for key in "ab")
+        publisher.execute(lock, ["\ta"])
+        both = {"\ta": a.fence, "\tb": b.fence}  # as a worker sends them, in one call
+        acknowledging = in_thread(system._link.store.backlog.acknowledge, "q", both)
+        until(lambda: acknowledging.done() or server.run(waiting))
+        publisher.execute(lock, ["\tb"])
+        publisher.rollback()
+        assert list(acknowledging.result(10)) == ["\tb"]
+        assert system.backlog.ack(a) == 0
+
+
 def test_a_backlog_of_mixed_calls_is_relayed_without_a_deadlock(stack):
     server, choose = stack(Postgres(deadlock_timeout="50ms")), random.Random(1).randrange
     (outbox := Outbox(server.url)).create()
