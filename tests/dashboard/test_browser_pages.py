@@ -7,6 +7,7 @@ import signal
 import subprocess
 from urllib.parse import urlsplit
 
+import pytest
 from django_sites import CLUB, Project
 from helpers import Process, get, until
 from playwright.sync_api import expect
@@ -65,6 +66,7 @@ def test_a_store_that_is_down_is_said_so_and_the_page_recovers(own_redis, new_sy
             page.close()
 
 
+@pytest.mark.thorough
 def test_the_demonstration_is_alive_and_fits_a_phone(new_page, tmp_path):
     words = ["tickwright.cli", "dashboard", "--demo", "--port", 0]
     (temporary := tmp_path / "temporary").mkdir()
@@ -112,6 +114,7 @@ User.objects.create_superuser("ann", password="a test")
 """
 
 
+@pytest.mark.thorough
 def test_in_django_you_sign_in_to_your_view_and_outlast_its_database(new_page, tmp_path, store):
     with Postgres() as server:
         entry = {"ENGINE": "django.db.backends.postgresql", "NAME": "postgres", "USER": "test"}

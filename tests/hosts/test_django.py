@@ -96,6 +96,7 @@ def test_under_the_reloader(shop):
 
 
 @both_databases
+@pytest.mark.thorough
 def test_the_shop_through_rollbacks_and_kills(shop):
     outcomes, closing = {}, threading.Event()
 

@@ -31,6 +31,7 @@ def test_chat_memory():
 
 
 @slow_on_each_store
+@pytest.mark.thorough
 def test_emails_and_export(store):
     command = [sys.executable, EXAMPLES / "emails_and_export.py"]
     environment = os.environ | {"TICKWRIGHT_STORE": store}

@@ -23,6 +23,7 @@ def test_the_examples_of_a_page_run(page, tmp_path):
 
 
 @slow_on_each_store
+@pytest.mark.thorough
 def test_the_demo(tmp_path, kind, store):
     command = [sys.executable, "-m", "tickwright.cli", "demo"]
     command += ["--store", store] * (kind != "sqlite")

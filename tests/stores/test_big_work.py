@@ -94,6 +94,7 @@ def test_a_pass_of_the_scanner_takes_as_many_steps_as_its_batch_needs(system):
     assert [scanner.ask(Tick()).fired for _ in range(2)] == [5000, 1000]
 
 
+@pytest.mark.thorough
 def test_a_long_purge_lets_other_calls_through(system, store):
     system.backlog.publish_many(Entry("q", "k") for _ in range(100_000))
     held, depths = system.backlog.claim("q"), set()

@@ -112,6 +112,7 @@ def test_a_large_transcript_needs_little_memory(install, system, tmp_path):
     assert captured == 1 and peak < len(turn) * 500 / 10
 
 
+@pytest.mark.thorough
 def test_a_kill_at_each_step_is_mended_by_the_next_sweep(install, tmp_path):
     code = """
         import itertools, os, signal, sys, threading

@@ -186,6 +186,7 @@ def test_calls_and_their_names_travel_in_an_export(system, new_system, new_store
     assert [other.task(ref.id).result() for ref in refs] == [1, 2, 3]
 
 
+@pytest.mark.thorough
 def test_a_killed_nodes_task_starts_again_within_15_s(new_system, store, tmp_path):
     system, note = new_system(clock=None), tmp_path / "began"
     ref = system.enqueue(hang_once.bind(str(note)))

@@ -153,6 +153,7 @@ def check_all_is_there(system, commit):
 
 
 @released_stores
+@pytest.mark.thorough
 def test_an_upgrade_that_is_killed_at_every_step_loses_nothing(old, commit, store, system):
     fill(old, commit)
     killed = run_python(KILLED_AT_EVERY_STEP, store)
@@ -215,6 +216,7 @@ def test_after_the_upgrade_an_old_process_writes_nothing(old, start_old, new_sys
 
 
 @pytest.mark.parametrize("commit", [FORMAT_1, FORMAT_2])
+@pytest.mark.thorough
 def test_the_examples_of_the_old_manuals_still_run(commit, tmp_path):
     folder = Path(check_out(commit, tmp_path / "release")["PYTHONPATH"], "tickwright")
     # The tutorial's examples are the files of a project, and no one program.

@@ -76,6 +76,7 @@ def populate(spots, count):
 
 
 @slow_on_each_store
+@pytest.mark.thorough
 def test_a_rolling_restart_loses_and_repeats_nothing(start, turns, new_system):
     nodes, spots = start(*"abc"), new_system(clock=None).spots
     populate(spots, 1000)
@@ -104,6 +105,7 @@ def test_a_rolling_restart_loses_and_repeats_nothing(start, turns, new_system):
 
 
 @each_kind_of_store
+@pytest.mark.thorough
 def test_failover_after_a_kill_and_after_a_pause(start, turns, new_system, store):
     lease, client = 2, new_system(clock=None)
     a, b, _ = start(*"abc", lease=lease)
@@ -134,6 +136,7 @@ def test_failover_after_a_kill_and_after_a_pause(start, turns, new_system, store
 
 
 @pytest.mark.parametrize("victim", ["a", "b"])
+@pytest.mark.thorough
 def test_a_node_is_killed_at_each_store_call_of_a_move(own_redis, start, turns, new_system, victim):
     client, (survivor,) = new_system(own_redis.url, clock=None), {"a", "b"} - {victim}
     start(survivor, store=own_redis.url)
