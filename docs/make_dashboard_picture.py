@@ -7,6 +7,11 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
+WITHOUT_FOLDERS = r"""() => {
+    const verdict = document.querySelector(".verdict");
+    verdict.innerHTML = verdict.innerHTML.replace(/\S*\/app\.db/g, "app.db");
+}"""
+
 if __name__ == "__main__":
     command = [sys.executable, "-m", "tickwright.cli", "dashboard", "--demo", "--port", "0"]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as demo, sync_playwright() as playwright:
@@ -17,6 +22,7 @@ if __name__ == "__main__":
             )
             page.goto(demo.stdout.readline().decode().strip())
             page.wait_for_timeout(70_000)
+            page.evaluate(WITHOUT_FOLDERS)
             page.screenshot(path=Path(__file__).with_name("dashboard.png"))
         finally:
             demo.terminate()
