@@ -362,5 +362,5 @@ class Tasks(OnANode):
                 system.backlog.publish("tasks.default", name, payload, kind=name)
             self.clock.advance(1200)
         self.assertEqual(system.backlog.stats()["tasks.default"].depth, 3)
-        self.assertIn("task 'this.s' waits for a node", str(system.health().problems))
+        self.assertIn("'this.s' of queue 'tasks.default' waits", str(system.health().problems))
         self.assertNotIn("this", sys.modules)
