@@ -4,6 +4,7 @@ Python's fork hooks can't be removed. So there is one set of them, registered at
 this set of weak references is the only state that Tickwright keeps outside a system.
 """
 
+import contextlib
 import os
 import weakref
 from typing import Protocol
@@ -33,6 +34,11 @@ def watch(watcher: Forking) -> None:
                 after_in_parent=lambda: _after(child=False),
                 after_in_child=lambda: _after(child=True),
             )
+
+
+def no_other_fork() -> contextlib.AbstractContextManager[object]:
+    """For a watcher that forks while it holds a lock of its own: this must be entered first."""
+    return _lock
 
 
 def _before() -> None:

@@ -19,7 +19,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from ...messages import Batch, ChildDied, InvalidValue
-from ...messages.locks import new_lock
+from ...messages.locks import new_reentrant_lock
 from ...stores import forks
 from ..actor import Context
 from ..client.backlog import batches
@@ -53,7 +53,7 @@ class Children:
         self.context = context
         self._idle: list[_Child] = []
         self._all: set[_Child] = set()
-        self._lock = new_lock()
+        self._lock = new_reentrant_lock()  # under gevent, to start a child runs the fork's hooks
         self._is_closed = False
         self._modules: list[str] = []
         self._homes: dict[contextvars.ContextVar[Any], tuple[str, str] | None] = {}
@@ -135,7 +135,7 @@ class Children:
         layers = self.context.link.middleware.layers
         wanted: list[Any] = [layer for layer in layers if hasattr(layer, "for_children")]
         setup = Setup([pickle.dumps(layer.for_children()) for layer in wanted], self._modules)
-        with self._lock:
+        with forks.no_other_fork(), self._lock:
             child = _Child(setup)
             self._all.add(child)
         return child

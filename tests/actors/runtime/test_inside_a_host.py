@@ -143,7 +143,9 @@ def setup(system):
 
 
 @each_kind_of_store
-def test_under_gevent(store):
+def test_under_gevent(store, tmp_path):
+    module = "from tickwright.actors import task\n@task(process=True)\ndef double(n): return 2 * n"
+    (tmp_path / "in_a_child.py").write_text(module)
     code = """
         from gevent import monkey
 
@@ -151,6 +153,8 @@ def test_under_gevent(store):
         import asyncio, queue, sys
         import attrs
         from tickwright.actors import ActorSystem, BacklogWorker, ShardScanner, Spot, SpotHost
+        from tickwright.actors import TaskWorker
+        from in_a_child import double
 
         @attrs.define
         class Echo(Spot):
@@ -167,12 +171,14 @@ def test_under_gevent(store):
             node.spawn(SpotHost([Echo], durable=True))
             asyncio.run(producer.timers.set.aio("plain", "timer", delay=0.01))
             print(ran.get(timeout=20), producer.spots.ask("e", "spot", start=Echo()))
+            node.spawn(TaskWorker([double]))
+            assert {ref.result() for ref in producer.enqueue_many([double.bind(2)] * 3)} == {4}
             node.spawn(BacklogWorker("async", awaiting))
             producer.backlog.publish("async", "coroutine")
             print(ran.get(timeout=20))
         print(node.stop().abandoned)
     """
-    result = run_python(code, store)
+    result = run_python(code, store, cwd=tmp_path)
     assert (result.stdout, result.stderr) == ("timer spot\ncoroutine\n()\n", "")
 
 
