@@ -65,9 +65,9 @@ def bulk_start(kind, count=10_000):
 
 def add_sleepers(system, count):
     """Straight into the store, as a node would take minutes to put so many to sleep."""
-    starts, spots = Starts(system._scheduler), system._link.store.spots
+    starts, spots = Starts(system._scheduler, system.clock), system._link.store.spots
     for first in range(0, count, 1000):
-        new = [starts.record_of(str(number), Room()) for number in range(first, first + 1000)]
+        new = [starts.record_of(str(number), Room(), "") for number in range(first, first + 1000)]
         states = (SavedState.of(it.state)._replace(started=True).dump() for it in new)
         spots.create([it._replace(owner=ASLEEP, state=next(states)) for it in new])
 

@@ -80,6 +80,7 @@ def export_and_import(system, folder):
 
     async def work():
         assert (await system.transfer.export.aio(f"{folder}/all.jsonl"))["entry"] == 20_020
+        await system.backlog.purge.aio(tenant="")
         assert (await system.transfer.load.aio(f"{folder}/all.jsonl"))["entry"] == 20_020
 
     return work
@@ -99,7 +100,7 @@ JOBS = {
     "Listing and purging a tenant's 100 timers, among 100,000": purge_one_tenant,
     "Retrying 20,000 dead letters": retry_dead_letters(20_000, ""),
     "Retrying 50 dead letters of 1 MiB": retry_dead_letters(50, BIG),
-    "Exporting and importing 20,000 tasks in 100 queues, and 20 of 1 MiB": export_and_import,
+    "Exporting, purging and importing 20,000 tasks, and 20 of 1 MiB": export_and_import,
     "Draining 50 keys of 1,000 tasks, in batches of 1,000": drain_large_batches(50, 1000, None),
     "Draining 2 keys of 50 tasks of 1 MiB, in batches of 1,000": drain_large_batches(2, 50, BIG),
 }
