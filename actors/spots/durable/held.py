@@ -162,8 +162,8 @@ class HeldSpots:
                 pauses.recapture(spot, move)
             case s.ConfirmEnd():
                 self._tell_end_waiter(spot, None)
-            case s.ParkMail(letters, behind):
-                self._letters.park_those_of_spots(spot, letters, behind)
+            case s.ParkMail(letters):
+                self._letters.park_those_of_spots(spot, letters)
             case s.TurnAwayMail(letters):
                 self._deliveries.ended(spot)
                 self._letters.undeliverable(spot, letters)

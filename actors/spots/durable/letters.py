@@ -190,8 +190,10 @@ class Letters:
                 error = spot.start_error or cell.gone()
                 self._answer(asked, error, by_handler=spot.start_error is not None)
 
-    def park_those_of_spots(self, spot: DurableSpot, bodies: Sequence[str], behind: int) -> None:
-        for number, body in enumerate(bodies, spot.last_handled + behind + 1):
+    def park_those_of_spots(self, spot: DurableSpot, bodies: Sequence[str]) -> None:
+        """They are the last of the letters that it has left unread."""
+        first = spot.last_handled + len(spot.life.unread) - len(bodies) + 1
+        for number, body in enumerate(bodies, first):
             if Envelope.load(body).is_from_spot:
                 self._to_park.append(self._parked(spot, Letter(number, body)))
 

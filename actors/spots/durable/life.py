@@ -155,10 +155,9 @@ def _written(life: Life, event: s.Written) -> Decision:
         case Phase.RELEASING | Phase.FALLING_ASLEEP if move:
             return Life(Phase.GONE, life.epoch), [s.Confirm(), s.ReportMoved(move), s.Forget()]
         case Phase.DELETING if event.unread or event.successor:
-            parking = s.ParkMail(event.unread, behind=len(life.unread))
             unread = (*life.unread, *event.unread)
             life = life._replace(must_write=True, unread=unread, successor=event.successor)
-            return life, [parking, s.Write()]
+            return life, [s.ParkMail(event.unread), s.Write()]
         case Phase.DELETING:
             effects = [s.TurnAwayMail(life.unread), s.Confirm(), s.ConfirmEnd(), s.Forget()]
             return Life(Phase.GONE, life.epoch), [*effects, s.Look()] if life.successor else effects

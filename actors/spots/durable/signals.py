@@ -235,7 +235,6 @@ class ParkMail:
     """Those of its unread letters that other spots have sent, before they are deleted."""
 
     letters: Sequence[str]
-    behind: int  # so many unread letters come before these
 
 
 @attrs.define
