@@ -49,6 +49,7 @@ def measure(delays):
     began, cpu = time.perf_counter(), time.process_time()
     yield
     took, cpu, seen = time.perf_counter() - began, time.process_time() - cpu, list(delays)
+    assert len(seen) / took > SPOTS * 0.97, "a side left ticks out"
     yield len(seen) / took, p99(seen) * 1000, cpu / took * 100
 
 

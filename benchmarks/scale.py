@@ -17,11 +17,11 @@ def drain(system, count):
     return worker
 
 
-def entries(kind, count, keys):
+def on_one_key(kind, count):
     """Microseconds to publish and drain one."""
     with empty_store(kind) as store, ActorSystem(store) as system:
         began = time.perf_counter()
-        system.backlog.publish_many(Entry("q", str(n % keys)) for n in range(count))
+        system.backlog.publish_many(Entry("q", "k") for _ in range(count))
         drain(system, count)
         return (time.perf_counter() - began) / count * 1e6
 
@@ -91,7 +91,7 @@ def main():
         "The process's growth for 450,000 of those, MB",
     ]
     on_each_store(titles, among_waiting, 500_000)
-    on_each_store("A task among 50,000 on one key, µs", entries, 50_000, 1)
+    on_each_store("A task among 50,000 on one key, µs", on_one_key, 50_000)
     table("Measure", "Set in bulk", "Set one by one")
     rows(
         "Redis' CPU for a timer's whole life, µs", (redis_cpu, 50_000, 5000), (redis_cpu, 10_000, 1)
