@@ -334,8 +334,11 @@ class Tasks(OnANode):
 
     def test_using_takes_a_key_a_tenant_and_a_unique_name(self):
         once = tasks.echo.using(unique="u", tenant="acme")
+        system.backlog.pause("tasks.default")  # as a unique task that has started takes one more
         results = [once.enqueue(1), once.enqueue(2), tasks.echo.using(key="k").enqueue(3)]
         self.assertEqual(tasks.echo.get_result(results[1].id).status, "READY")
+        self.clock.advance(0)
+        system.backlog.resume("tasks.default")
         self.clock.advance(0)
         self.assertEqual([tasks.echo.get_result(it.id).return_value for it in results], [1, 1, 3])
         stored = {(it.tenant, it.key) for it in system.backlog.list("tasks.default")}
@@ -362,5 +365,6 @@ class Tasks(OnANode):
                 system.backlog.publish("tasks.default", name, payload, kind=name)
             self.clock.advance(1200)
         self.assertEqual(system.backlog.stats()["tasks.default"].depth, 3)
-        self.assertIn("'this.s' of queue 'tasks.default' waits", str(system.health().problems))
+        waiting = "task 'this.s' of queue 'tasks.default' waits for a node"
+        self.assertIn(waiting, " ".join(system.health().problems))
         self.assertNotIn("this", sys.modules)
