@@ -40,7 +40,7 @@ ORDER BY key, queue, id LIMIT 1
 """
 _IN_SCOPE = f"""
 SELECT ctid, octet_length(content) FROM journal_entries WHERE {{}}
-ORDER BY key, queue, id, number LIMIT {ROWS_A_STEP}
+ORDER BY key LIMIT {ROWS_A_STEP}
 """
 OUTCOME_COLUMNS = ("queue", "key", "id", "content", "notes", "state")
 _FIRST_OUTCOME = "SELECT until - %(now)s FROM task_outcomes ORDER BY until LIMIT 1"

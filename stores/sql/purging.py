@@ -12,8 +12,10 @@ from .queries import AT_PLACES, ID_HASH, TENANT, delete_step, within
 from .settings import ask_settings, lock_queue
 from .transaction import Transaction
 
+# By a range alone: with `key =` beside it, SQLite would sort all of that key's tasks at each step.
 _TASKS = f"""
-SELECT ctid, key, octet_length(content) FROM queued_tasks WHERE {{}} AND key <= %(last)s
+SELECT ctid, key, octet_length(content) FROM queued_tasks
+WHERE queue = %(queue)s AND key BETWEEN %(first)s AND %(last)s
 ORDER BY key, position LIMIT {ROWS_A_STEP}
 """
 _KEEP_COUNTING = f"""
@@ -43,8 +45,8 @@ def purge_queued(transaction: Transaction, scope: Scope) -> tuple[Purged, bool]:
     ).rows
     if read_settings().counts_leases:
         transaction.ask(_KEEP_COUNTING, places=[row[1] for row in keys])
-    last = keys[-1][0] if keys else ""
-    tasks = delete_step(transaction, "queued_tasks", _TASKS.format(condition), last=last, **values)
+    first, last = (keys[0][0], keys[-1][0]) if keys else ("", "")
+    tasks = delete_step(transaction, "queued_tasks", _TASKS, queue=queue, first=first, last=last)
     gone = Counter(key for _, key, _ in tasks)
     gone.update(key for key, _, _, first_position, _ in keys if first_position)
     left = {key: size - gone[key] for key, _, size, *_ in keys}

@@ -41,17 +41,25 @@ def queues_in(table: str) -> str:
     """
 
 
-def within(scope: Scope) -> tuple[str, dict[str, Any]]:
-    """A condition on `queue` and `key`, and its values."""
+def within(scope: Scope, first: str = "") -> tuple[str, dict[str, Any]]:
+    """A condition on `queue` and `key`, and its values. It leaves out the keys before `first`.
+
+    The key gets one lower bound. Given two, SQLite may enter an index by the weaker.
+    """
     terms = [] if scope.queue is None else ["queue = %(queue)s"]
+    lowest = "" if scope.tenant is None else f"{scope.tenant}\t{scope.prefix}"
     if scope.key is not None:
-        terms.append("key = %(key)s")
-    elif scope.prefix:
-        first = "%(tenant)s || chr(9) || %(prefix)s"
-        terms.append(f"key >= {first} AND key < {first} || '{_AFTER_ALL_KEYS}'")
-    elif scope.tenant is not None:
-        terms.append("key >= %(tenant)s || chr(9) AND key < %(tenant)s || chr(10)")
-    return " AND ".join(terms) or "true", scope._asdict()
+        terms.append("key = %(key)s" if scope.key >= first else "false")
+    else:
+        if first > lowest:
+            terms.append("key >= %(first)s")
+        elif lowest:
+            terms.append("key >= %(tenant)s || chr(9) || %(prefix)s")
+        if scope.prefix:
+            terms.append(f"key < %(tenant)s || chr(9) || %(prefix)s || '{_AFTER_ALL_KEYS}'")
+        elif lowest:
+            terms.append("key < %(tenant)s || chr(10)")
+    return " AND ".join(terms) or "true", scope._asdict() | {"first": first}
 
 
 def delete_step(transaction: Transaction, table: str, query: str, /, **values: Any) -> list[Row]:

@@ -44,14 +44,12 @@ SELECT (SELECT count(*) FROM task_keys WHERE {ITS} AND first_position < %(positi
 FROM (SELECT 1 FROM queued_tasks WHERE {ITS} AND position < %(position)s
       ORDER BY position LIMIT %(most)s) AS earlier
 """
-_KEYS = """
-SELECT key, size FROM task_keys WHERE {} AND key >= %(first)s ORDER BY key LIMIT %(count)s
-"""
+_KEYS = "SELECT key, size FROM task_keys WHERE {} ORDER BY key LIMIT %(count)s"
 _LEASED_KEYS = """
 SELECT key, held FROM (
     SELECT key, held FROM task_keys WHERE queue = %(queue)s AND fence IS NOT NULL
     ORDER BY until LIMIT 1000000000) AS leased
-WHERE {} AND key >= %(first)s ORDER BY key LIMIT %(count)s
+WHERE {} ORDER BY key LIMIT %(count)s
 """
 _FAILING = f"""
 SELECT key FROM (
@@ -139,9 +137,9 @@ def _page_queued(
 ) -> TaskRecords:
     first, position = after or ("", 0)
     queue, now, only_leased = scope.queue or "", transaction.now, listing is Listing.LEASED
-    condition, values = within(scope._replace(queue=None) if only_leased else scope)
+    condition, values = within(scope._replace(queue=None) if only_leased else scope, first)
     sql = (_LEASED_KEYS if only_leased else _KEYS).format(condition)
-    values |= {"queue": queue, "first": first, "count": limit + 1}
+    values |= {"queue": queue, "count": limit + 1}
     given: list[dict[str, Any]] = []
     room = limit
     for key, size in (keys := transaction.ask(sql, **values).rows):
@@ -169,16 +167,18 @@ def _page_queued(
 def _page_ended(
     transaction: Transaction, listing: Listing, scope: Scope, after: Any, limit: int
 ) -> TaskRecords:
-    condition, values = within(scope)
     order = "number" if listing is Listing.DEAD else ID_HASH
-    rows = f"SELECT {_ENDED}, {order} AS place FROM ended_tasks WHERE {condition}"
-    rows += " AND state = 'dead'" if listing is Listing.DEAD else ""
+    rows = f"SELECT {_ENDED}, {order} AS place FROM ended_tasks WHERE"
+    rows += " state = 'dead' AND" if listing is Listing.DEAD else ""
     # In two parts, as an index that is entered by a pair would go on past the key.
-    parts = [f"key = %(a)s AND {order} > %(b)s", "key > %(a)s"] if after else ["true"]
-    values |= dict(zip("ab", after or (), strict=False)) | {"count": limit}
-    for part in parts:
-        sql = f"{rows} AND {part} ORDER BY key, {order} LIMIT %(count)s"
-        if found := transaction.ask_step(sql, _WHOLE, **values):
+    key, place = after or ("", None)
+    parts = [within(scope, first=f"{key}\x01" if after else "")]  # no key has a NUL
+    if after and scope.covers(scope.queue or "", key):
+        condition, values = within(scope._replace(key=key))
+        parts.insert(0, (f"{condition} AND {order} > %(place)s", values | {"place": place}))
+    for condition, values in parts:
+        sql = f"{rows} {condition} ORDER BY key, {order} LIMIT %(count)s"
+        if found := transaction.ask_step(sql, _WHOLE, count=limit, **values):
             records = _kept_or_dead(scope.queue or "", found, transaction.now)
             wanted = [r for r in records if (r.state is State.DEAD) == (listing is Listing.DEAD)]
             return TaskRecords(wanted, [found[-1][0], found[-1][-1]])

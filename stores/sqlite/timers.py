@@ -137,6 +137,7 @@ class SqliteTimers:
         # Where they are many, it is quicker to go along the index on `due` and pass over the rest.
         table, order = "waiting_timers INDEXED BY waiting_timers_by_due", _ORDER
         condition, values = within(scope)
+        condition = f"+({condition})"  # or SQLite sorts a queue's timers that are due together
         if scope.tenant is not None and self._has_few(scope):
             table, condition = "waiting_timers", _of_tenant(scope)
             order = "+due, +queue, +key, +name"  # the plus keeps that index out of it
