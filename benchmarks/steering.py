@@ -7,7 +7,7 @@ import time
 from functools import partial
 
 from empty import empty_store
-from harness import on_each_store, p99, table_of_stores
+from harness import on_each_store, table_of_stores
 
 from tickwright.actors import ActorSystem, BacklogWorker, ShardScanner
 from tickwright.messages import Entry, GetStats, Timer
@@ -53,8 +53,8 @@ def ends_of_a_long_key(kind):
         return [cost(call, order(ids)) for call in calls for order in (iter, reversed)]
 
 
-def big_queue(kind, count=200_000):
-    """Milliseconds for a `get`, for a page, and at p99 for a quiet tenant's task to start."""
+def big_queue(kind, count=300_000):
+    """Milliseconds for a `get`, for a page, and for a quiet tenant's task to start."""
     with empty_store(kind) as store, ActorSystem(store) as system:
         backlog, started = system.backlog, threading.Event()
         backlog.configure("q", fair=True)
@@ -68,15 +68,15 @@ def big_queue(kind, count=200_000):
         )
         system.spawn(BacklogWorker("q", lambda batch: batch.tenant == "quiet" and started.set()))
         waits = []
-        for _ in range(100):
+        for _ in range(1 + 100):  # the first also waits for the worker's start
             time.sleep(0.005)
             started.clear()
             began = time.perf_counter()
             backlog.publish("q", "k", tenant="quiet")
             assert started.wait(10)
             waits.append((time.perf_counter() - began) * 1000)
-        assert backlog.stats()["q"].depth > 0
-        return *looks, p99(waits)
+        assert backlog.stats()["q"].depth > 10_000, "the big tenant ran out of tasks"
+        return *looks, statistics.median(waits[1:]), max(waits[1:])
 
 
 def with_tenants(stack, kind, tenants):
@@ -109,9 +109,10 @@ def main():
     ]
     on_each_store(titles, ends_of_a_long_key)
     titles = [
-        "`get` among 200,000 tasks, ms",
+        "`get` among 300,000 tasks, ms",
         "A page of `list`, ms",
-        "A quiet tenant's wait, p99 ms",
+        "A quiet tenant's wait, p50 ms",
+        "The longest of its 100 waits, ms",
     ]
     on_each_store(titles, big_queue)
     titles = [f"A claim and its ack among {count:,} tenants, ms" for count in TENANTS]
