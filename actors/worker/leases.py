@@ -32,6 +32,7 @@ _FENCED_RETRY_US = 1_000_000
 _BUSY_RETRY_US = 1_000_000
 _CHECK_EVERY = 500_000_000
 _DEFERS_FOR = 30 * 10**9
+_FOR_LOST_LEASES = 100_000_000  # of each pass, so that the leases that it still has are renewed
 
 _size_of = operator.attrgetter("size")
 _ACK_ALL = Action.ACK_ALL  # to look up a member takes long enough for a drain to feel it
@@ -68,6 +69,10 @@ class Leases:
     def needs_renewals(self) -> bool:
         is_counted = self._lost.running and self.start_within is not None
         return bool(self.held or self._runner.quick_runs.runs or is_counted)
+
+    @property
+    def has_more_to_settle(self) -> bool:
+        return not self._lost.are_settled
 
     def claim(self, keys: int, limit: int, *, quickly: bool) -> tuple[Claimed, list[LeasedBatch]]:
         """Also returns the batches, unless they go `quickly`: see `quick_runs.py`."""
@@ -203,7 +208,8 @@ class Leases:
         if unsettled:
             self.may_have_freed |= not self._has_no_limits
             self._send(dict(unsettled))
-        self.figures["tasks"] += self._lost.settle()
+        until = self._now() + _FOR_LOST_LEASES
+        self.figures["tasks"] += self._lost.settle(lambda: self.stopping or self._now() < until)
         return ran
 
     def renew(self) -> None:

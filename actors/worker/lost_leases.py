@@ -5,6 +5,7 @@ one until its handler has returned.
 """
 
 from collections import deque
+from collections.abc import Callable
 
 from ...stores.contract.backlog import Action, Finished, Settlement
 from ...stores.contract.store import Store
@@ -19,7 +20,11 @@ class LostLeases:
         self.running: dict[LeasedBatch, None] = {}  # or waiting to, as far as the worker has seen
         self._store = store
         self._to_let_go: deque[LeasedBatch] = deque()
-        self._to_finish: deque[LeasedBatch] = deque()
+        self._to_finish: deque[tuple[LeasedBatch, Finished]] = deque()
+
+    @property
+    def are_settled(self) -> bool:
+        return not (self._to_finish or self._to_let_go)
 
     def note_end(self, leased: LeasedBatch, *, has_limits: bool) -> None:
         """The store has had no settlement that would end its lease."""
@@ -29,19 +34,21 @@ class LostLeases:
 
     def note_refusal(self, leased: LeasedBatch) -> None:
         """The store has refused its last settlement."""
-        self._to_finish += [leased] if leased.ran else []
+        if leased.ran:
+            self._to_finish += ((leased, task) for task in _finished_tasks(leased))
 
     def renew(self) -> None:
         for leased in self.running:
             self._send(leased, Action.TOUCH, leased.options.lease)
 
-    def settle(self) -> int:
-        """Returns how many tasks have ended as done."""
+    def settle(self, has_time: Callable[[], bool]) -> int:
+        """Each task is a call to the store. Returns how many have ended as done."""
         done = 0
-        while self._to_finish:
-            done += finish_late(self._store, self._to_finish[0])
+        while self._to_finish and has_time():
+            leased, task = self._to_finish[0]
+            done += self._store.backlog.finish(leased.options.queue, leased.claim.key, task)
             self._to_finish.popleft()
-        while self._to_let_go:
+        while self._to_let_go and has_time():
             self._send(self._to_let_go[0], Action.RELEASE)
             self._to_let_go.popleft()
         return done
@@ -53,11 +60,15 @@ class LostLeases:
 
 def finish_late(store: Store, leased: LeasedBatch) -> int:
     """Returns how many of the tasks that its handler has finished were still to be ended."""
-    claim, held = leased.claim, leased.held
+    queue, key = leased.options.queue, leased.claim.key
+    return sum(store.backlog.finish(queue, key, task) for task in _finished_tasks(leased))
+
+
+def _finished_tasks(leased: LeasedBatch) -> list[Finished]:
+    held = leased.held
     done = set(held.ids if leased.completed else batches.finished(leased.batch))
-    tasks = (
+    return [
         Finished(id, set_at, (held.results or {}).get(id), held.options.keep)
-        for id, set_at, _, _ in claim.tasks
+        for id, set_at, _, _ in leased.claim.tasks
         if id in done
-    )
-    return sum(store.backlog.finish(leased.options.queue, claim.key, task) for task in tasks)
+    ]

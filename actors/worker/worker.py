@@ -311,7 +311,7 @@ class BacklogWorker(Actor):
                 work.reminder.by(retry_at)
             else:
                 work.outage.worked()
-                if may_claim and leases.may_have_freed:
+                if (may_claim and leases.may_have_freed) or leases.has_more_to_settle:
                     work.reminder.now()
         runner.start_more()
         self._pass_on_places(is_asking=claim and not errors and work.claim_at <= now)

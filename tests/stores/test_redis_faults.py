@@ -1,6 +1,7 @@
 """The store in Redis, when its server is demoted, guarded or reshuffled."""
 
 import threading
+import time
 
 import pytest
 from accounts import Account
@@ -9,7 +10,7 @@ from inside import leftovers
 from servers import Cluster, Proxy, Redis
 
 from tickwright.actors import ActorSystem, BacklogWorker, SpotHost
-from tickwright.messages import Entry, Missed, StoreFailed, StoreUnavailable
+from tickwright.messages import Entry, LeaseLost, Missed, StoreFailed, StoreUnavailable
 
 
 def test_it_leaves_a_primary_that_was_demoted(stack, tmp_path):
@@ -116,3 +117,20 @@ def test_a_claim_that_hangs_in_a_quick_drain_costs_no_attempt(stack, own_redis):
     far.spawn(BacklogWorker("q", handle, concurrency=2, lease=1, attempts=1))
     until(lambda: not any(queue.depth for queue in near.backlog.stats().values()))
     assert near.backlog.dead("q") == []
+
+
+def test_ending_the_many_tasks_of_a_lost_lease_costs_no_other_lease(own_redis, stack):
+    address, lost = stack(Proxy(own_redis.port)), []
+    system, gates = stack(ActorSystem(address.url)), {"many": stack(Gate()), "long": stack(Gate())}
+    system.subscribe(lambda event: lost.append(event.key), LeaseLost)
+    system.backlog.publish_many([Entry("q", "long"), *(Entry("q", "many") for _ in range(200))])
+    system.spawn(BacklogWorker("q", lambda batch: gates[batch.key](), batch=200, lease=2))
+    for gate in gates.values():
+        gate.wait()
+    system.backlog.purge("q", "many")
+    until(lambda: lost)
+    slow_calls = []
+    address.fault = lambda request: b"many" in request and slow_calls.append(time.sleep(0.015))
+    gates["many"].open()
+    until(lambda: len(slow_calls) >= 200, 60)  # which take longer than a lease
+    assert (system.backlog.claim("q"), lost) == (None, ["many"])
