@@ -213,16 +213,21 @@ class Leases:
         return ran
 
     def renew(self) -> None:
-        """Extend all leases, once a third of one has passed since the last time."""
+        """Extend the leases together, each before much more than a third of it has passed.
+
+        To renew a batch costs many times as much as to acknowledge it. So this leaves out those
+        that have ended, and the young ones, as most that are claimed ahead end in a moment.
+        """
         if self.needs_renewals and (now := self._now()) >= self.renew_at:
-            lease = self._options.lease
+            third = self._options.lease * 1000 // 3
             if self._watchdog is None:  # it can miss a batch that is leaving its quick run
                 self._watch()
-            held = [leased for leased in self.held.values() if leased not in self._unsettled]
-            self._touch(held)
+            due_at = {it: it.expires - 2 * third for it in self.held.values() if not it.ended}
+            soon = now + third // 2
+            self._touch([leased for leased, at in due_at.items() if at <= soon])
             if self.start_within is not None:
                 self._lost.renew()
-            self.renew_at = now + lease * 1000 // 3
+            self.renew_at = min([now + third, *(at for at in due_at.values() if at > soon)])
 
     def check(self) -> None:
         """Twice a second, store what the running handlers have marked, and look for cancels."""

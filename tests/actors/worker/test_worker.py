@@ -106,6 +106,26 @@ def test_leases_are_renewed_while_a_handler_runs(new_system):
     assert system.backlog.stats() == {}
 
 
+def test_a_young_lease_is_renewed_only_at_its_own_third(system, clock, store):
+    def seconds_left():
+        with sqlite_of(store) as file:
+            ends = file.execute("SELECT until FROM task_keys ORDER BY claimed_at").fetchall()
+        return [(end - clock.time_ns() // 1000) / 1e6 for (end,) in ends]
+
+    with Gate() as gate:
+        worker = system.spawn(BacklogWorker("q", gate, lease=60))
+        for key, wait in (("old", 19), ("young", 1)):
+            system.backlog.publish("q", key)
+            gate.wait()
+            clock.jump(wait)
+        worker.tell(Tick())
+        until(lambda: seconds_left()[0] == 60)
+        assert seconds_left() == [60, 59]
+        clock.jump(19)
+        worker.tell(Tick())
+        until(lambda: seconds_left() == [60, 60])
+
+
 @each_kind_of_store
 def test_a_lost_lease_cancels_a_coroutine(new_system):
     system, seen = new_system(clock=None), SimpleQueue()
