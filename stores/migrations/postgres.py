@@ -8,8 +8,6 @@ from ..sql.transaction import Transaction
 from .old_nodes import OldNode
 from .sql import OldTables, Source, live_nodes
 
-LAST_TO_GO = "old_timers"
-
 _NAMES = """nodes keys entries dead kept seen history queues paused turns buckets stale_turns
     receipts boxes spots letters news holdings feed_values feeds spaces records timers"""
 _KEYS = """queue, key, size, -priority, since, turn, until, fence, claimed_at, held, attempt,
@@ -38,7 +36,7 @@ def _tables(transaction: Transaction) -> set[str]:
 
 
 def _is_under_way(transaction: Transaction) -> bool:
-    return LAST_TO_GO in _tables(transaction)
+    return "old_timers" in _tables(transaction)
 
 
 OLD_TABLES = OldTables(

@@ -69,7 +69,8 @@ def open_store(transaction: PostgresTransaction, url: StoreUrl) -> tuple[str, bo
     # The format first, before any other column is relied on.
     format = transaction.ask("SELECT format FROM tickwright_store").value
     check_recorded(url, format, url.shards, url.shards)
-    is_old = format < FORMAT or upgrade.LAST_TO_GO in tables
+    # The tables are read again, as another process may have begun the upgrade since.
+    is_old = format < FORMAT or upgrade.OLD_TABLES.is_under_way(transaction)
     if is_old and not may_create:
         raise _needs(url, role, f"GRANT CREATE ON SCHEMA {schema} TO {quoted(role)}")
     recorded = transaction.ask("SELECT id::text, shards FROM tickwright_store")

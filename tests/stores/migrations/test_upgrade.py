@@ -9,9 +9,10 @@ from pathlib import Path
 import pytest
 from helpers import Process, in_thread, run_python
 from releases import FORMAT_1, FORMAT_2, check_out
+from servers import Proxy
 
 from tickwright.actors import ActorSystem, ShardScanner
-from tickwright.messages import StoreMismatch, Tick
+from tickwright.messages import StoreMismatch, StoreUnavailable, Tick
 
 released_stores = pytest.mark.parametrize(
     ("commit", "kind"),
@@ -173,6 +174,25 @@ def test_processes_upgrade_a_store_at_once(old, commit, store, system):
     runs = [in_thread(run_python, code, store) for _ in range(3)]
     assert [(run.result().stdout, run.result().stderr) for run in runs] == [("1505\n", "")] * 3
     check_all_is_there(system, commit)
+
+
+@pytest.mark.parametrize(("commit", "kind"), [(FORMAT_2, "postgres")])
+def test_an_upgrade_that_begins_as_the_store_is_opened_is_finished(
+    old, commit, store, new_system, postgres_server, stack
+):
+    def through_a_proxy(fault):
+        (proxy := stack(Proxy(postgres_server.port))).fault = fault
+        return new_system(store.replace(f":{postgres_server.port}", f":{proxy.port}"))
+
+    def let_another_begin(request):
+        if b"SELECT format FROM" in request and others:
+            with pytest.raises(StoreUnavailable):
+                others.pop().backlog.stats()
+
+    fill(old, commit)
+    others = [through_a_proxy(lambda request: b"key_0" in request and "before")]
+    assert through_a_proxy(let_another_begin).backlog.stats()["q"].depth == 1505
+    assert not others
 
 
 @released_stores
