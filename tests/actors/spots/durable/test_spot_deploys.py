@@ -261,7 +261,7 @@ class Fragile(Spot):
 
     def on_message(self, message):
         time.sleep(0.02)  # so that its neighbours are in a turn when one dies
-        if message == "poison":
+        if message == "!":
             os._exit(9)
         self.heard.append(message)
         return self.heard
@@ -270,21 +270,26 @@ class Fragile(Spot):
 @slow_on_each_store
 def test_a_message_that_kills_its_process_is_set_aside(new_system, store):
     system = new_system(clock=None)
-    spots, names = system.spots, ["guilty", "neighbour", "another"]
-    for name in names:
-        for message in ("a", "poison" if name == "guilty" else "b", "c"):
+    spots, mail = system.spots, {"guilty": "a!c", "also guilty": "!bc", "neighbour": "abc"}
+    for name, messages in mail.items():
+        for message in messages:
             spots.tell(name, message, start=Fragile())
-    answers = [in_thread(spots.ask, name, "d", timeout=100) for name in names]
-    asked = in_thread(spots.ask, "asked", "poison", start=Fragile(), timeout=100)
-    deaths = 0
-    while not all(answer.done() for answer in [*answers, asked]):
+
+    def ask_all():
+        # Not sooner: another spot's message may kill the node as an answer is about to leave.
+        until(lambda: (parked := system.backlog.stats().get(PARKED)) and parked.depth == 2, 60)
+        heard = ["".join(spots.ask(name, "d", timeout=60)) for name in mail]
+        with pytest.raises(HandlerExited, match=PARKED):
+            spots.ask("asked", "!", start=Fragile(), timeout=60)
+        return heard
+
+    asking, deaths = in_thread(ask_all), 0
+    while not asking.done():
         with Process(__file__, store, env=WITH_SUPPORT) as node:
-            until(lambda: node.poll() or all(answer.done() for answer in [*answers, asked]), 60)
+            until(lambda: node.poll() or asking.done(), 70)
             deaths += node.poll() == 9
-        assert deaths <= 8  # four for each
-    assert [answer.result() for answer in answers] == [[*"acd"], [*"abcd"], [*"abcd"]]
-    with pytest.raises(HandlerExited, match=PARKED):
-        asked.result()
+        assert deaths <= 12  # four for each
+    assert asking.result() == ["acd", "bcd", "abcd"]
 
 
 def test_graceful_stops_set_no_slow_message_aside(new_system, clock):
