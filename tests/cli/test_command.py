@@ -5,7 +5,7 @@ import signal
 import sqlite3
 
 import pytest
-from helpers import Process, command, each_kind_of_store, get, slow_on_each_store, until
+from helpers import Process, command, get, slow_on_each_store, until
 from inside import redis_of
 from servers import free_port
 
@@ -93,7 +93,7 @@ def test_an_operators_day(cli, store, tmp_path, new_system):
     assert cli("status", "--json")["parked_spots"] == 2
 
 
-@each_kind_of_store
+@slow_on_each_store
 def test_looking_makes_no_store(cli, store, tmp_path, kind):
     for words in (["status"], ["timers", "list"], ["export", "out.jsonl"]):
         assert "no store" in cli(*words, code=1)

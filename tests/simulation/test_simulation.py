@@ -19,7 +19,9 @@ def simulate(*arguments, **env):
     )
 
 
-@pytest.mark.parametrize("seed", [1, 2, 3])
+@pytest.mark.parametrize(
+    "seed", [1, *(pytest.param(n, marks=pytest.mark.thorough) for n in (2, 3))]
+)
 def test_one_seed_gives_one_history_whatever_the_hash_seed(seed):
     runs = [simulate("--replay", seed, PYTHONHASHSEED=each) for each in ("1", "2")]
     first, second = (run.stdout.splitlines()[:-1] for run in runs)  # the last has the real time
@@ -27,6 +29,7 @@ def test_one_seed_gives_one_history_whatever_the_hash_seed(seed):
     assert len(first) > 500 and first == second
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("fault", ["ack_before_the_handler", "checkpoint_without_its_cursor"])
 def test_a_planted_fault_is_found_and_its_seed_replays_it(fault):
     found = simulate("--plant", fault, "--jobs", 1)

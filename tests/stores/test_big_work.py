@@ -112,7 +112,7 @@ def test_a_long_purge_lets_other_calls_through(system, store):
     assert leftovers(store) == ["waiting_timers"]
 
 
-@all_stores
+@slow_on_all_stores
 @pytest.mark.parametrize("tenant", ["", "a", "[a]*\\"])
 def test_a_tenants_timers_among_many(system, clock, store, tenant):
     tenants = ["", "a", "ab", "[a]*\\"]

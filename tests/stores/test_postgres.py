@@ -236,6 +236,7 @@ def test_no_password_is_told(postgres_server, caplog):
     assert "sesame" not in told + caplog.text
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("statistics", ["none", "of an empty table", "current"])
 @pytest.mark.parametrize("planned", ["when it is full", "while it was empty"])
 @pytest.mark.parametrize("settings", [{}, {"fair": True, "tenant_running": 99, "keep_done": 60}])

@@ -12,7 +12,7 @@ import aiosqlite
 import psycopg
 import pytest
 import sqlalchemy
-from helpers import Gate, Process, all_stores, command, each_kind_of_store, until
+from helpers import Gate, Process, all_stores, command, slow_on_each_store, until
 from inside import receipts
 from servers import Proxy, pgbouncer
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
@@ -404,7 +404,7 @@ def test_a_call_gets_the_headers_of_the_middleware(app, outbox, new_system):
     ]
 
 
-@each_kind_of_store
+@slow_on_each_store
 @both_databases
 def test_several_relays_keep_the_order_of_many_and_of_big_calls(app, outbox, store):
     sent = [*range(2500), *(f"{n}" * 600_000 for n in range(4)), *range(2500, 2600)]

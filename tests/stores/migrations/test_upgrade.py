@@ -162,6 +162,7 @@ def test_an_upgrade_that_is_killed_at_every_step_loses_nothing(old, commit, stor
     check_all_is_there(system, commit)
 
 
+@pytest.mark.thorough
 @released_stores
 def test_processes_upgrade_a_store_at_once(old, commit, store, system):
     code = """
@@ -207,6 +208,7 @@ def test_a_store_is_left_alone_while_an_old_node_runs(old, store, clock):
         assert system.backlog.claim("q")[0].id == "late"
 
 
+@pytest.mark.thorough
 @released_stores
 def test_after_the_upgrade_an_old_process_writes_nothing(old, start_old, new_system, clock):
     old("system.start(), system.spawn(SpotHost([Room], durable=True))")

@@ -6,7 +6,7 @@ import threading
 import attrs
 import pytest
 from accounts import Account, run_in
-from helpers import Gate, all_stores, each_kind_of_store, in_thread, until
+from helpers import Gate, all_stores, each_kind_of_store, in_thread, slow_on_each_store, until
 from servers import Postgres, Proxy, Redis
 
 from tickwright.actors import ActorSystem, Spot, SpotHost, every
@@ -269,7 +269,7 @@ class Sink(Spot):
         return self.count
 
 
-@each_kind_of_store
+@slow_on_each_store
 def test_big_mail_and_big_answers_go_in_steps(node):
     a, client = node("a", [Sink]), node("client", [])
     ids = list(map(str, range(40)))

@@ -6,7 +6,7 @@ import random
 import attrs
 import pytest
 from accounts import Account, payloads, run_in
-from helpers import Gate, all_stores, each_kind_of_store, until
+from helpers import Gate, all_stores, each_kind_of_store, slow_on_each_store, until
 from inside import receipts
 from servers import Proxy
 
@@ -70,7 +70,7 @@ def test_an_absent_target_parks_the_message_and_holds_up_no_other(a, clock):
     assert [event.message for event in seen] == [SendToSpot("nobody", 1)]
 
 
-@each_kind_of_store
+@slow_on_each_store
 def test_a_full_mailbox_delays_only_its_own_mail(a, clock):
     a.spots.start_many({"slow": Account(), "quick": Account()})
     clock.advance(0)
