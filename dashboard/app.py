@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
 
@@ -42,7 +42,10 @@ def dashboard(
             return verdict
         answer = FORBIDDEN
         if verdict:
-            visit = await _visit(request, by=verdict if isinstance(verdict, str) else None)
+            try:
+                visit = await _visit(request, by=verdict if isinstance(verdict, str) else None)
+            except ClientDisconnect:  # as when a tab is closed; half a form must not be acted on
+                return Response(status_code=400)
             answer = await run_in_threadpool(site.respond, visit)
         return Response(answer.body, answer.status, answer.headers)
 

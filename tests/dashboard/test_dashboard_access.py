@@ -1,9 +1,11 @@
 """Who gets into the dashboard: mounted, and served alone by the command."""
 
+import asyncio
 import base64
 import signal
 import socket
 import subprocess
+import threading
 from urllib.parse import urlsplit
 
 import pytest
@@ -110,3 +112,21 @@ def test_the_manuals_example_asks_for_its_password(tmp_path, monkeypatch):
         for password, status in (b"wrong", 401), (b"sesame", 200):
             given = {"Authorization": b"Basic " + base64.b64encode(b"operator:" + password)}
             assert request(f"{url}/jobs/timers", headers=given).status == status
+
+
+@pytest.mark.parametrize("method", ["GET", "POST"])
+def test_a_visitor_who_leaves_at_once_does_nothing_and_is_no_error(system, caplog, method):
+    async def once_gone(request):
+        while not await request.is_disconnected():
+            await asyncio.sleep(0)
+        has_left.set()
+        return True
+
+    has_left = threading.Event()
+    system.backlog.publish("q", "k")
+    with serving(dashboard(system, authorize=once_gone)) as url:
+        with socket.create_connection(("127.0.0.1", urlsplit(url).port)) as visitor:
+            headers = "Host: localhost\r\nSec-Fetch-Site: same-origin\r\nContent-Length: 9"
+            visitor.sendall(f"{method} {PAUSE} HTTP/1.1\r\n{headers}\r\n\r\na=".encode())
+        assert has_left.wait(20)
+    assert not caplog.records and system.backlog.claim("q")
