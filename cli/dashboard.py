@@ -17,7 +17,7 @@ def dashboard(
     context: typer.Context,
     store: Store = DEFAULT_STORE,
     database: Database = None,
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any that is free.")] = 8000,
+    port: Annotated[int, typer.Option(help="0 takes any that is free.")] = 8000,
     read_only: Annotated[bool, typer.Option("--read-only", help="Allow no action.")] = False,
     demo: Annotated[
         bool, typer.Option("--demo", help="Show a live cluster of its own, and not the store.")

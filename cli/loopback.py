@@ -21,6 +21,8 @@ _OWN_NAMES = (_HOST, "localhost")
 
 
 def listen(port: int) -> socket.socket:
+    if port not in range(65536):
+        raise TickwrightError(f"--port must be from 0 to 65535, not {port}")
     try:
         return socket.create_server((_HOST, port))
     except OSError as error:

@@ -128,6 +128,7 @@ def test_ttl(cli, tmp_path):
         ("ttl absent.db t --created at --ttl 1d", "no file"),
         ("import absent.jsonl", "absent.jsonl"),
         ("status --store jobs.db", "must be a URL"),
+        ("dashboard --port 70000", "from 0 to 65535"),
     ],
 )
 def test_a_mistake_gets_a_message(cli, words, cause):
