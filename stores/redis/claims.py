@@ -21,6 +21,7 @@ from ..contract.queues import WHOLE_QUEUE
 from ..contract.text import from_bytes
 from ..contract.tuples import new_tuple
 from ..editing import keys_by_fence
+from ..hints import hints_by_queue
 from .home import Home, as_json
 from .server import Server
 from .states import TaskLine
@@ -45,6 +46,10 @@ class _Unvisited(NamedTuple):
     heads: list[_Head]
 
 
+class _Hints:
+    unvisited: _Unvisited | None = None  # if a limit held the last claim back
+
+
 class _HeldBack(NamedTuple):
     """A limit of the whole queue allows nothing more, in any lane."""
 
@@ -57,7 +62,7 @@ class Claims:
         self._layout = server.layout
         self._settle = settle
         self._recover = recover
-        self._throttled: dict[str, _Unvisited] = {}
+        self._hints_of = hints_by_queue(_Hints)
 
     def claim(self, wanted: Wanted) -> Claimed:
         if wanted.key is None and self._layout.clustered:
@@ -66,10 +71,11 @@ class Claims:
 
     def _claim_in_any_lane(self, wanted: Wanted) -> Claimed:
         queue, keys, errors = wanted.queue, wanted.keys, list[StoreError]()
-        if unvisited := self._throttled.get(queue):
+        hints = self._hints_of(queue)
+        if unvisited := hints.unvisited:
             if not (whole := Home(self._server, queue).allowances([])[WHOLE_QUEUE]).is_open:
                 return Claimed([], whole.wait, [])
-            self._throttled.pop(queue, None)
+            hints.unvisited = None
         if unvisited and unvisited.heads and time.monotonic() < unvisited.looked_at + _FRESH:
             waits: dict[int, int | None] = dict.fromkeys(self._layout.lanes, 0)
         else:
@@ -91,7 +97,7 @@ class Claims:
             waits[head.lane] = got.wait
             errors += [got.trouble] if got.trouble else []
             if held_back:
-                self._throttled[queue] = unvisited._replace(heads=heads[index:])
+                hints.unvisited = unvisited._replace(heads=heads[index:])
                 waits = {head.lane: held_back.wait}
                 break
         wait = min((wait for wait in waits.values() if wait is not None), default=None)

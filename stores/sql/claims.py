@@ -4,14 +4,14 @@ Claims on a plain queue run side by side, and pass over each other's rows. Those
 which is one with limits, take its lock in turn.
 """
 
-from collections import defaultdict
 from typing import NamedTuple
 
-from ..contract.backlog import Claim, Claimed, TaskName, Wanted
+from ..contract.backlog import Claimed, TaskName, Wanted
 from ..contract.queues import Settings, load_settings
 from ..contract.steps import ROWS_A_STEP
 from ..contract.text import tenant_of
 from ..editing import KEYS_AN_EDIT
+from ..hints import hints_by_queue
 from ..rules.edits import FOREVER
 from .fairness import IS_SORTED, fairness_of
 from .frontier import SECONDS_SO_FAR, Frontier
@@ -63,43 +63,48 @@ class _Look(NamedTuple):
         return min((end - self.now for end in ends if end is not None), default=None)
 
 
+class _Hints:
+    def __init__(self) -> None:
+        self.frontier = Frontier[ReadyRank]()
+        self.passed_over: str | None = None  # the head, if another had locked it
+        self.was_sorted = False
+
+
 class Claims:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._frontiers = defaultdict[str, Frontier[ReadyRank]](Frontier)
-        self._passed_over: dict[str, str] = {}  # by queue, the head that another had locked
-        self._sorted: set[str] = set()  # the queues that were at their last claim
+        self._hints_of = hints_by_queue(_Hints)
 
     def claim(self, wanted: Wanted) -> Claimed:
         """It isn't synced."""
         wanted, write = wanted._replace(keys=min(wanted.keys, ROWS_A_STEP)), self._database.write
-        while (claimed := write(lambda tx: self._claim(tx, wanted), sync=False)) is None:
+        hints = self._hints_of(wanted.queue)
+        while (claimed := write(lambda tx: self._claim(tx, wanted, hints), sync=False)) is None:
             pass
         return claimed
 
-    def _claim(self, transaction: Transaction, wanted: Wanted) -> Claimed | None:
+    def _claim(self, transaction: Transaction, wanted: Wanted, hints: _Hints) -> Claimed | None:
         """None if it must begin again, with the queue's lock to itself."""
         queue = wanted.queue
-        is_exclusive = queue in self._sorted
+        is_exclusive = hints.was_sorted
         lock_queue(transaction, queue, shared=not is_exclusive)
         is_bulk = wanted.keys > 1 and self._database.has_dead_rows and not is_exclusive
-        start = self._frontiers[queue].place() if is_bulk else None
+        start = hints.frontier.place() if is_bulk else None
         look = _look(transaction, queue, start)
         if is_bulk and start is None:
-            self._frontiers[queue].searched_from_head(look.seconds)
+            hints.frontier.searched_from_head(look.seconds)
         if look.settings.paused:
             return Claimed([], None, [])
+        hints.was_sorted = look.is_sorted
         if not look.is_sorted:
-            self._sorted.discard(queue)
-            claimed, following = self._claim_in_order(transaction, wanted, look)
+            claimed, following = self._claim_in_order(transaction, wanted, look, hints)
             if is_bulk:
-                self._frontiers[queue].ended_at(following)
+                hints.frontier.ended_at(following)
             return claimed._replace(wait=0) if start else claimed
-        self._sorted.add(queue)
         return _claim_sorted(transaction, wanted, look) if is_exclusive else None
 
     def _claim_in_order(
-        self, transaction: Transaction, wanted: Wanted, look: _Look
+        self, transaction: Transaction, wanted: Wanted, look: _Look, hints: _Hints
     ) -> tuple[Claimed, ReadyRank | None]:
         """Also returns the rank of the next ready key."""
         queue, key, has_changed = wanted.queue, wanted.key, look.has_overdue
@@ -109,14 +114,15 @@ class Claims:
         first, buried = _end_waits(transaction, wanted, look, count)
         if key is not None:
             first = [key]
-        elif look.head is not None and self._passed_over.get(queue) == look.head:
+        elif look.head is not None and hints.passed_over == look.head:
             first = [*first, look.head][:count]  # or a key that is always published to would starve
         leasing, start = Leasing(transaction, wanted), ReadyRank() if has_changed else look.rank
         leasing.lock_chosen(dict.fromkeys(first, wanted.limit))
         if key is None:
             leasing.lock_next(start, count)
         claims = leasing.lease(is_sorted=False)
-        self._note_head(queue, look.head if key is None else None, claims)
+        missed_head = key is None and all(claim.key != look.head for claim in claims)
+        hints.passed_over = look.head if missed_head else None
         after = _look(transaction, queue, None if has_changed else start)
         if not has_changed:
             ends = [*filter(None, [look.lease_ends]), *[look.now + wanted.lease] * bool(claims)]
@@ -124,12 +130,6 @@ class Claims:
                 lease_ends=min(ends, default=None), backoff_ends=look.backoff_ends
             )
         return Claimed(claims, after.wait, buried), None if after.head is None else after.rank
-
-    def _note_head(self, queue: str, head: str | None, claims: list[Claim]) -> None:
-        if head is None or any(claim.key == head for claim in claims):
-            self._passed_over.pop(queue, None)
-        else:
-            self._passed_over[queue] = head
 
 
 def wait_to_claim(transaction: Transaction, queue: str) -> int | None:
