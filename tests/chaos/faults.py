@@ -182,12 +182,16 @@ def damaged_checkpoint(world):
 
 def _through_proxy(name, verdict):
     def fault(world):
-        proxy, hits = world.random.choice(world.proxies), []
+        proxy, hits, held = world.random.choice(world.proxies), [], []
 
         def strike(request):
             if (b"EVAL" in request or b"COMMIT" in request) and world.random.random() < 0.1:
                 hits.append(1)
-                return verdict(world)
+                held.append(1)
+                try:
+                    return verdict(world)
+                finally:
+                    held.pop()
 
         world.hit.append("store")
         proxy.fault = strike
@@ -196,6 +200,7 @@ def _through_proxy(name, verdict):
         time.sleep(1)
         fired = world.wait(lambda: hits)
         proxy.fault = lambda request: None
+        world.wait(lambda: not held)  # the fault lasts until the last delayed request is let go
         return fired
 
     fault.__name__ = f"proxy_{name}"
