@@ -70,7 +70,7 @@ def test_a_slow_handler_holds_up_no_other_key_and_keeps_its_lease(new_system):
         gate.wait()
         until(lambda: depth(system) == 1)
         assert system.backlog.get("q", LATE, LATE).state == "running"
-        assert system.stats()["BacklogWorker"].details["running"] == 1
+        until(lambda: system.stats()["BacklogWorker"].details["running"] == 1)
     until(lambda: depth(system) == 0)
 
 
