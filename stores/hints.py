@@ -1,4 +1,4 @@
-"""What one claim leaves for the next on its queue, to save work."""
+"""What one claim leaves for the next on its queue. To lose it must cost only work."""
 
 import functools
 from collections.abc import Callable

@@ -67,7 +67,12 @@ class _Hints:
     def __init__(self) -> None:
         self.frontier = Frontier[ReadyRank]()
         self.passed_over: str | None = None  # the head, if another had locked it
+        self.is_new = True  # so that any head may have been passed over
         self.was_sorted = False
+
+    def must_wait_for(self, head: str) -> bool:
+        """No head is passed over twice, or a key that is always published to would starve."""
+        return self.is_new or self.passed_over == head
 
 
 class Claims:
@@ -114,15 +119,17 @@ class Claims:
         first, buried = _end_waits(transaction, wanted, look, count)
         if key is not None:
             first = [key]
-        elif look.head is not None and hints.passed_over == look.head:
-            first = [*first, look.head][:count]  # or a key that is always published to would starve
+        elif look.head is not None and hints.must_wait_for(look.head):
+            head = _look(transaction, queue, None).head if has_changed else look.head
+            first = first if head is None else [*first, head][:count]
         leasing, start = Leasing(transaction, wanted), ReadyRank() if has_changed else look.rank
         leasing.lock_chosen(dict.fromkeys(first, wanted.limit))
         if key is None:
             leasing.lock_next(start, count)
         claims = leasing.lease(is_sorted=False)
-        missed_head = key is None and all(claim.key != look.head for claim in claims)
-        hints.passed_over = look.head if missed_head else None
+        if key is None:
+            missed_head = all(claim.key != look.head for claim in claims)
+            hints.passed_over, hints.is_new = look.head if missed_head else None, False
         after = _look(transaction, queue, None if has_changed else start)
         if not has_changed:
             ends = [*filter(None, [look.lease_ends]), *[look.now + wanted.lease] * bool(claims)]

@@ -172,7 +172,7 @@ def test_a_direct_connection_sends_its_settings_and_frequent_statements_once(
     with Proxy(postgres_server.port) as proxy:
         backlog, sent = new_system(through(proxy, postgres_server, store)).backlog, []
         proxy.fault = sent.append
-        for key in "ab":
+        for key in "abc":  # a queue's first claim takes another way
             sent.clear()
             backlog.publish("q", key)
             backlog.ack(backlog.claim("q"))

@@ -92,7 +92,7 @@ def test_a_node_that_is_cut_off_in_a_large_claim_blocks_nobody(stack, postgres_s
 
 def test_an_acknowledgement_holds_no_key_while_it_waits_for_an_earlier_key(stack):
     server = stack(Postgres())
-    waiting = "SELECT FROM pg_stat_activity WHERE wait_event_type = 'Lock'"
+    waiting = "SELECT 1 FROM pg_stat_activity WHERE wait_event_type = 'Lock'"
     lock = "SELECT FROM tickwright.task_keys WHERE key = %s FOR UPDATE NOWAIT"
     with ActorSystem(server.url) as system, psycopg.connect(server.url) as publisher:
         system.backlog.publish_many(Entry("q", key) for key in "aab")
@@ -105,6 +105,26 @@ def test_an_acknowledgement_holds_no_key_while_it_waits_for_an_earlier_key(stack
         publisher.rollback()
         assert list(acknowledging.result(10)) == ["\tb"]
         assert system.backlog.ack(a) == 0
+
+
+@pytest.mark.parametrize("between", ["nothing", "a claim by name", "many queues"])
+def test_a_key_that_is_being_published_to_is_passed_over_only_once(stack, between):
+    server = stack(Postgres())
+    waiting = "SELECT 1 FROM pg_stat_activity WHERE wait_event_type = 'Lock'"
+    with ActorSystem(server.url) as system, psycopg.connect(server.url) as publisher:
+        for key in ("first", "busy", "next", "named", "last"):
+            system.backlog.publish("q", key)
+        assert system.backlog.claim("q").key == "first"
+        publisher.execute("SELECT FROM tickwright.task_keys WHERE key = %s FOR UPDATE", ["\tbusy"])
+        assert system.backlog.claim("q").key == "next"
+        if between == "a claim by name":
+            assert system.backlog.claim("q", "named")
+        for number in range(300 if between == "many queues" else 0):
+            assert system.backlog.claim(f"other-{number}") is None
+        claiming = in_thread(system.backlog.claim, "q")
+        until(lambda: claiming.done() or server.run(waiting))
+        publisher.rollback()
+        assert claiming.result(10).key == "busy"
 
 
 def test_a_backlog_of_mixed_calls_is_relayed_without_a_deadlock(stack):
