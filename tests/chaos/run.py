@@ -15,7 +15,7 @@ import time
 from pathlib import Path
 
 from helpers import is_gone
-from inside import forget_declared_group, forget_ttl_paces, leftovers
+from inside import forget_ended_groups, forget_ttl_paces, leftovers
 from servers import Cluster, Postgres, Proxy, Redis
 
 from tickwright.actors import ActorSystem, Outbox
@@ -228,7 +228,8 @@ class World(contextlib.ExitStack):
             client.spots.stop(room)
         client.erase(tenant="talker")
         client.backlog.discard("work")
-        forget_declared_group(client, "chaos")
+        client.timers.declare("chaos", [])
+        forget_ended_groups(client)
         for tenant in jobs.TENANTS:
             client.backlog.purge("jobs", tenant=tenant)
         for queue in (calls.QUEUE, flows.QUEUE):

@@ -33,7 +33,7 @@ from tickwright.actors import (
     remote,
     task,
 )
-from tickwright.messages import Entry, GiveUp, Shutdown
+from tickwright.messages import Entry, GiveUp, Shutdown, Timer
 
 ROUNDS_A_NODE = 20
 
@@ -94,6 +94,7 @@ def one_round(system, number, clock):
     backlog.publish_many(Entry(queue, key, id=key, tenant=tenant) for key in keys)
     flows = [system.enqueue(flow.bind(n), id=str(n), tenant=tenant) for n in range(3)]
     system.enqueue(double.bind(1), unique="sync", tenant=tenant, delay=0.1)
+    system.timers.declare(tenant, [Timer(queue, "daily", every=86400, tenant=tenant)])
     spots = [f"chat-{number}-{n}" for n in range(3)]
     for id, ref in zip(spots, flows, strict=True):
         ref.send("go", 10)
@@ -112,6 +113,7 @@ def one_round(system, number, clock):
         for id in spots:
             system.spots.stop(id)
         backlog.discard(queue)
+        system.timers.declare(tenant, [])
     worker.ask(Shutdown())
     backlog.configure(queue, fair=None, tenant_rate=None, keep_done=None)
     system.problems()

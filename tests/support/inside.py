@@ -75,9 +75,9 @@ def leftovers(store):
         return sorted(names - {"meta", "nodes", "node-leases"})
 
 
-def forget_declared_group(system, group):
-    """The store keeps the name of a group even once that has no timers."""
-    records, space = system._link.store.records, f"declared:{group}"
+def forget_ended_groups(system):
+    """The store notes for two days that a group of timers has ended."""
+    records, space = system._link.store.records, "ended groups"
     records.hold(space, "test", 10**6)
     records.write(space, "test", dict.fromkeys(records.read(space)))
     records.release(space, "test")

@@ -31,7 +31,7 @@ class StoreLink:
         self.scheduler = scheduler
         self.wakeups = WakeUps(clock, lambda: self.store.listen())
         self.calls = StoreCalls(url, clock, scheduler, open_store, self.wakeups.deliver)
-        self.declarations = Declarations(scheduler)
+        self.declarations = Declarations(scheduler, clock)
         self.fences = Fences(clock)
         self.messenger = Messenger(self.calls, self.wakeups, scheduler)
         self.watches = Watches(self.calls, self.wakeups, self.messenger, scheduler, clock)

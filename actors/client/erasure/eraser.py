@@ -46,7 +46,7 @@ class Eraser(HasTwins):
             if self.outbox:
                 counts["outbox"] += await self.outbox._erase(name)  # pyright: ignore[reportPrivateUsage]
             for step in await self._link.calls.steps(
-                lambda store: remove_all(store, name, self._link.messenger)
+                lambda store: remove_all(store, name, self._link)
             ):
                 counts.update(step)
             if counts.total() == before:

@@ -10,21 +10,21 @@ from ....stores.contract.store import Store
 from ....stores.contract.text import tenant_of, unescape
 from ....stores.enqueueing import remove_names
 from ...runtime.waiting.waits import Reply
-from ..connection.declarations import forget_declared
+from ..connection.link import StoreLink
 from ..connection.messenger import Envelope, Messenger
 
 _SPOTS_A_STEP = 100
 
 
-def remove_all(store: Store, tenant: str, messenger: Messenger) -> Iterator[Counter[str]]:
+def remove_all(store: Store, tenant: str, link: StoreLink) -> Iterator[Counter[str]]:
     """In steps, and in the order in which work moves. Each gives counts of what went."""
     scope = Scope(tenant=tenant)
     for partition in store.spots.partitions:
-        answers = [*_answers_to_waiting_asks(store, partition, tenant, messenger)]
+        answers = [*_answers_to_waiting_asks(store, partition, tenant, link.messenger)]
         yield from (Counter(spots=count) for count in store.spots.erase(partition, tenant))
         for box, answer in answers:
             store.nodes.send(box, [answer])
-    yield from (Counter() for _ in forget_declared(store, tenant))
+    yield from (Counter() for _ in link.declarations.forget(store, tenant))
     yield from (Counter(timers=count) for count in store.timers.purge(scope))
     for queue in store.backlog.queues():
         steps = store.backlog.purge(queue, scope._replace(queue=queue))

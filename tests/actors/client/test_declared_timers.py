@@ -75,6 +75,59 @@ def test_a_group_is_exactly_what_was_last_declared(new_system, clock):
 
 
 @each_kind_of_store
+@pytest.mark.parametrize("by", ["empty list", "erase"])
+def test_groups_that_have_ended_do_not_pile_up(system, clock, tmp_path, by):
+    sizes = []
+    for tenant in "abcdef":
+        system.timers.declare(tenant, [Timer("q", "k", every=999, tenant=tenant)])
+        system.erase(tenant=tenant) if by == "erase" else system.timers.declare(tenant, [])
+        clock.jump(3 * 86400)
+        system.transfer.export(tmp_path / tenant)
+        sizes.append(len((tmp_path / tenant).read_text().splitlines()))
+    assert sizes == [3] * 6  # the first line, the last, and the note of the latest end
+
+
+@each_kind_of_store
+@pytest.mark.parametrize("days", [0, 3])
+def test_an_earlier_caller_does_not_restore_a_group_that_has_ended(new_system, clock, days):
+    old, new = new_system(), new_system()
+    old.timers.declare("g", [Timer("q", "a", every=999)])
+    new.timers.declare("g", [])
+    clock.jump(days * 86400)
+    new.timers.declare("other", [])  # which drops the notes of old ends
+    old.health()
+    assert keys(old) == []
+
+
+def test_a_group_that_has_ended_stays_away_from_an_emptied_store(own_redis, new_system):
+    old, new = new_system(own_redis.url), new_system(own_redis.url)
+    for group in ("ended", "standing"):
+        old.timers.declare(group, [Timer("q", group, every=999)])
+    new.timers.declare("ended", [])
+    old.health()
+    own_redis.client.flushall()
+    old.health()
+    assert keys(old) == ["standing"]
+
+
+def test_a_group_comes_back_to_a_store_that_went_back_to_a_snapshot(own_redis, new_system, clock):
+    system, client = new_system(own_redis.url), own_redis.client
+    system.spawn(ShardScanner())
+    clock.advance(5)
+    snapshot = {key: client.dump(key) for key in client.scan_iter()}
+    system.timers.declare("g", [Timer("q", "a", cron="@yearly")])
+    clock.advance(3 * 86400)
+    with client.pipeline() as going_back:
+        going_back.flushall()
+        for key, value in snapshot.items():
+            going_back.restore(key, 0, value)
+        going_back.execute()
+    assert keys(system) == []
+    clock.advance(5)
+    assert keys(system) == ["a"]
+
+
+@each_kind_of_store
 def test_of_many_who_declare_at_once_one_wins_whole(new_system):
     systems = [new_system(clock=None) for _ in range(6)]
     lists = [[Timer("q", f"{n}-{i}", every=999) for i in range(5)] for n in range(6)]
