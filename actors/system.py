@@ -46,6 +46,7 @@ from .runtime.idle import Idle
 from .runtime.mail.events import Events, Subscriber
 from .runtime.mail.notices import Notices
 from .runtime.supervision.cell import Cell
+from .runtime.supervision.health import health_of
 from .runtime.supervision.ref import ActorRef
 from .runtime.supervision.registry import Registry
 from .runtime.supervision.services import Services
@@ -298,24 +299,12 @@ class ActorSystem(Supervisor, Enqueuer, Eraser):
     def _own_health(self) -> Health:
         if self._stopped:
             return Health("stopped")
-        failed: list[str] = []
-        passing = self._notices.current()
-        for cell in self._cells():
-            if cell.given_up:
-                failed.append(f"{cell.name} has failed for good: {cell.instances.last_error}")
-            elif cell.state == "restarting":
-                passing.append(f"{cell.name} is restarting: {cell.instances.last_error}")
-            elif cell.instances.keeps_restarting:
-                passing.append(f"{cell.name} keeps restarting: {cell.instances.last_error}")
-            stuck = cell.instances.long_running(cell.options.stuck_after)
-            for text, is_failure in list(cell.problems.values()):
-                (failed if is_failure else passing).append(f"{cell.name}: {text}")
-            passing += (f"{cell.name}: {text}" for text in stuck)
+        shared: list[str] = []
         if self._registry:
-            passing += self._registry.services.shortages.problems
-        if self._registry and (problem := self._link.lease.problem):
-            passing.append(f"node {self.node}: {problem}")
-        return Health("failed" if failed else "degraded" if passing else "ok", (*failed, *passing))
+            shared += self._registry.services.shortages.problems
+            if problem := self._link.lease.problem:
+                shared.append(f"node {self.node}: {problem}")
+        return health_of(self._cells(), self._notices.current(), shared)
 
     def _status(self) -> str:
         health, store = self._own_health(), self._link.store

@@ -58,10 +58,10 @@ class LostLeases:
         batches.settle_one(self._store, leased.options.queue, settlement)
 
 
-def finish_late(store: Store, leased: LeasedBatch) -> int:
-    """Returns how many of the tasks that its handler has finished were still to be ended."""
-    queue, key = leased.options.queue, leased.claim.key
-    return sum(store.backlog.finish(queue, key, task) for task in _finished_tasks(leased))
+def finish_late(store: Store, leased: LeasedBatch) -> None:
+    """End the tasks that its handler has finished, where that is still to be done."""
+    for task in _finished_tasks(leased):
+        store.backlog.finish(leased.options.queue, leased.claim.key, task)
 
 
 def _finished_tasks(leased: LeasedBatch) -> list[Finished]:
