@@ -1,7 +1,7 @@
 """Does a little of everything while the nth thread can't start, or the nth file can't be opened.
 
 Its arguments are `STORE threads|descriptors`. It goes through n from 1 until a run needs fewer.
-The failures are real: no thread has room for its stack, or the limit on open files is zero.
+The failures are real: no thread has room for its stack, or every allowed descriptor is in use.
 """
 
 import asyncio
@@ -22,6 +22,7 @@ from tickwright.actors import ActorSystem, BacklogWorker, ShardScanner, Spot, Sp
 from tickwright.messages import Missed, StoreUnavailable
 
 SECONDS = 0.03  # for which a shortage lasts
+FILES = 3  # the standard streams. With a limit of zero, `poll` would fail on open sockets too.
 OPENS = {"open", "socket.__new__", "sqlite3.connect", "os.listdir", "os.scandir"}
 
 
@@ -43,7 +44,7 @@ class Shortage:
             if self.of == "threads":
                 threading.stack_size(1 << 47)
             else:
-                resource.setrlimit(resource.RLIMIT_NOFILE, (0, self._limits[1]))
+                resource.setrlimit(resource.RLIMIT_NOFILE, (FILES, self._limits[1]))
             self._begun.release()
 
     def _end_each(self):
