@@ -4,6 +4,7 @@ The second does nothing if another call has changed one of them meanwhile, and t
 A repeated read makes claims pass over its keys until the write, or a busy key's worker always wins.
 """
 
+import hashlib
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -33,7 +34,9 @@ def edit_keys(server: Server, queue: str, wanted: ToRead, change: Callable[[Edit
         )
         edit = read.edit
         result = change(edit)
-        is_changed = edit.keys or edit.ended or edit.renoted or edit.removed or edit.revoked
+        is_changed = any(
+            (edit.keys, edit.ended, edit.renoted, edit.removed, edit.revoked, edit.for_journals)
+        )
         if action == "read" and not is_changed:
             return result
         changes = read.changes() | {"reserved": [] if action == "read" else list(wanted)}
@@ -46,7 +49,7 @@ def edit_keys(server: Server, queue: str, wanted: ToRead, change: Callable[[Edit
 class _ReadKeys:
     def __init__(self, wanted: ToRead, now: int, settings: bytes | None, rows: list[Any]) -> None:
         self._versions: dict[str, int] = {}
-        self._deaths: dict[str, int] = {}  # the dead letters' numbers, by their names
+        self._deaths: dict[str, tuple[int, str]] = {}  # by name, a number and the notes' digest
         keys, dead = dict[str, Key](), dict[TaskName, DeadLetter]()
         for name, (state, queued, its_dead) in zip(wanted, rows, strict=True):
             tasks = tuple(_queued(*queued[at : at + 4]) for at in range(0, len(queued), 4))
@@ -54,16 +57,20 @@ class _ReadKeys:
             for id, number, times, notes, ending in its_dead:
                 task = _queued(id, 0, times, notes)
                 dead[TaskName(name, task.id)] = DeadLetter(task, int(ending.rpartition(b"\t")[2]))
-                self._deaths[f"{name}\t{task.id}"] = number
+                self._deaths[f"{name}\t{task.id}"] = number, _digest(notes)
         self.edit = Edit(now, load_settings(settings and from_bytes(settings)), keys, dead)
 
     def changes(self) -> dict[str, Any]:
         edit = self.edit
+        # News may leave a key as it is. The key must still be as it was read, or its task may have
+        # begun to wait for that news meanwhile.
+        told = (name.key for name, _ in edit.for_journals if name not in edit.renoted)
+        keys = {name: edit.before[name] for name in told} | edit.keys
         return {
             "now": edit.now,
             "dead": self._deaths,
             "ended": list(map(_ended_row, edit.ended)),
-            "keys": [self._key_row(name, key) for name, key in edit.keys.items()],
+            "keys": [self._key_row(name, key) for name, key in keys.items()],
             "renoted": {"\t".join(name): it.dump() or "" for name, it in edit.renoted.items()},
             "removed": list(map("\t".join, edit.removed)),
             "revoked": list(map(_revoked_row, edit.revoked)),
@@ -90,6 +97,11 @@ class _ReadKeys:
             "changed": _task_rows([new for _, new in changes.changed]),
             "revived": _task_rows(changes.revived),
         }
+
+
+def _digest(notes: bytes) -> str:
+    """As `redis.sha1hex` has it."""
+    return hashlib.sha1(notes, usedforsecurity=False).hexdigest()
 
 
 def _queued(id: bytes, position: int, times: bytes, notes: bytes) -> Queued:

@@ -55,6 +55,13 @@ local function is_as_read(key, new, read_at)
   return key.version == new.version and key.fence == new.old_fence and not key.line and not is_renewed_late
 end
 
+-- A dead letter keeps its number while its notes change, as when it hears of its children.
+local function is_dead_as_read(name, number, digest)
+  local record = find_ended(dead_of(queue), name)
+  if not record or (tonumber(call('ZSCORE', dead_of(queue).order, name)) or 0) ~= number then return false end
+  return redis.sha1hex(select(2, split_record(record)) or '') == digest
+end
+
 local function line_of(key_name, id)
   local record = find_ended(dead_of(queue), key_name .. '\t' .. id)
   return record and select(3, split_record(record)) or (read_task(queue, {name = key_name}, id))
@@ -126,8 +133,8 @@ function actions.write(edit)
   for i, new in ipairs(edit.keys) do
     if not is_as_read(keys[i], new, edit.now) then return false end
   end
-  for name, number in pairs(edit.dead) do
-    if (tonumber(call('ZSCORE', dead_of(queue).order, name)) or 0) ~= number then return false end
+  for name, death in pairs(edit.dead) do
+    if not is_dead_as_read(name, unpack(death)) then return false end
   end
   for _, name in ipairs(edit.reserved) do call('DEL', part(queue, 'reserved', name)) end
   write_endings(edit)
