@@ -55,17 +55,21 @@ def look_for_children(
     store: Store, parent: Owner, brood: Brood, missing: Iterable[tuple[int, str]]
 ) -> None:
     """Tells the parent of those that have ended or gone. Each is a slot and a queue."""
-    news: list[ChildEnded] = []
+    ended, gone = list[ChildEnded](), list[ChildEnded]()
     for slot, queue in missing:
         stored, name = text.stored_name("queue", queue), child_name(parent, brood.token, slot)
         reply = Parent(*parent, *brood, slot)
         if (record := enqueueing.find(store, stored, name)) is None:
-            gone = f"task {str(Address.of(stored, *name, None))!r} is no longer in the store"
-            told = entry(Kind.CHILD, token=brood.token, slot=slot, error=gone)
-            news.append(ChildEnded(told, *brood, slot))
+            error = f"task {str(Address.of(stored, *name, None))!r} is no longer in the store"
+            told = entry(Kind.CHILD, token=brood.token, slot=slot, error=error)
+            gone.append(ChildEnded(told, *brood, slot))
         elif record.state.has_ended:
-            news.append(_news_of(record, reply))
-    _tell(store, parent, news)
+            ended.append(_news_of(record, reply))
+    if gone:  # some may be done, with their outcomes on the way. A parent keeps the first news.
+        for partition in range(store.partitions):
+            for records in store.journals.all_outcomes(partition):
+                _deliver(store, partition, records)
+    _tell(store, parent, ended + gone)
 
 
 def cancel_children(store: Store, parent: Owner, places: Iterable[tuple[str, int, str]]) -> None:

@@ -10,8 +10,18 @@ import attrs
 import pytest
 from helpers import Gate, all_stores, each_kind_of_store, in_thread
 from inside import leftovers
+from servers import Proxy
 
-from tickwright.actors import Outbox, OutboxRelay, Spot, SpotHost, TaskContext, TaskWorker, task
+from tickwright.actors import (
+    ActorSystem,
+    Outbox,
+    OutboxRelay,
+    Spot,
+    SpotHost,
+    TaskContext,
+    TaskWorker,
+    task,
+)
 from tickwright.messages import GiveUp, InvalidType, Pause, Resume, Shutdown, TaskFailed
 
 
@@ -228,6 +238,60 @@ def test_a_dead_child_fails_its_gather_and_a_retry_starts_only_that_one_again(
 
 
 @all_stores
+@pytest.mark.parametrize("state", ["ready", "running"])
+def test_a_parent_that_is_already_woken_hears_of_a_whole_gather(system, clock, tenth, state):
+    @task
+    async def both(context: TaskContext) -> list[list[Decimal]]:
+        return await asyncio.gather(*(context.gather.aio(n, [tenth.bind(int(n))]) for n in "12"))
+
+    worker = system.spawn(TaskWorker([both]))
+    ref = system.enqueue(both.bind(), tenant="acme", headers={"a": "b"})
+    clock.advance(0)
+    worker.ask(Pause())
+    if state == "running":
+        clock.advance(timedelta(days=1))
+        assert system.backlog.claim("default", lease=5)
+    system.backlog.configure("parts", rate=(1, 1))  # so that the children end one by one
+    system.spawn(TaskWorker([tenth]))
+    clock.advance(2)
+    worker.ask(Resume())
+    clock.advance(60)
+    assert ref.result(timeout=0) == [[Decimal("0.1")], [Decimal("0.2")]]
+
+
+def test_a_child_that_ends_during_its_dead_parents_retry_is_counted(new_system, clock, own_redis):
+    @task(queue="parts")
+    def part():
+        pass
+
+    @task
+    def parent(context: TaskContext) -> int:
+        return len(context.gather("parts", [part.bind()] * 2, return_exceptions=True))
+
+    near = new_system(own_redis.url)
+    worker, ref = near.spawn(TaskWorker([parent])), near.enqueue(parent.bind())
+    clock.advance(0)
+    worker.ask(Pause())
+    clock.advance(timedelta(days=1))
+    near.backlog.fail(near.backlog.claim("default", attempts=1), "it has broken")
+    worker.ask(Resume())
+    first, second = near.backlog.list("parts")
+
+    def end_a_child(request):
+        if b"\r\nwrite\r\n" in request and near.backlog.cancel("parts", first.key, first.id):
+            clock.advance(0)
+
+    with Proxy(own_redis.port) as proxy, ActorSystem(proxy.url, clock=clock) as far:
+        proxy.fault = end_a_child
+        assert far.task(ref.id).retry()
+    clock.advance(0)
+    assert ref.steps()[0].children_ended == 1
+    assert near.backlog.cancel("parts", second.key, second.id)
+    clock.advance(0)
+    assert ref.result(timeout=0) == 2
+
+
+@all_stores
 @pytest.mark.parametrize("end", ["cancel", "crash", "purge"])
 def test_a_parent_hears_of_a_child_that_no_worker_has_ended(system, clock, start, end):
     ref = start([1], forgiving=True)
@@ -243,6 +307,20 @@ def test_a_parent_hears_of_a_child_that_no_worker_has_ended(system, clock, start
         clock.advance(timedelta(days=1))
     clock.advance(0)
     assert ref.result(timeout=0) == [None]
+
+
+@all_stores
+def test_a_child_whose_outcome_is_on_its_way_is_not_taken_for_gone(system, clock, start, tenth):
+    system.backlog.pause("parts")
+    ref = start([1])
+    system.spawn(TaskWorker([tenth]))
+    clock.advance(0)
+    for name in system.stats():
+        if name.endswith(": outcomes"):
+            system.lookup(name).ask(Shutdown())
+    system.backlog.resume("parts")
+    clock.advance(timedelta(days=1))
+    assert ref.result(timeout=0) == [Decimal("0.1")]
 
 
 @all_stores
