@@ -75,15 +75,6 @@ def leftovers(store):
         return sorted(names - {"meta", "nodes", "node-leases"})
 
 
-def leftovers_once_tidied(store, clock):
-    """On PostgreSQL, two actors that meet in a long removal may leave its rest to the next tick."""
-    for _ in range(20):
-        if not (store.startswith("postgres") and leftovers(store)):
-            break
-        clock.advance(2)
-    return leftovers(store)
-
-
 def forget_ended_groups(system):
     """The store notes for two days that a group of timers has ended."""
     records, space = system._link.store.records, "ended groups"

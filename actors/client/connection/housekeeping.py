@@ -39,7 +39,8 @@ class Housekeeping:
                 self._tidy_at = now + _LONGEST_PAUSE
                 if (wait := link.store.tasks.tidy()) is not None:
                     self._tidy_at = min(self._tidy_at, now + wait * 1000)
-                    self._has_more = wait <= 0
+                    if wait <= 0:  # else it stays, as another actor may just have set it
+                        self._has_more = True
                 if tidy_names(link.store):
                     self._tidy_at, self._has_more = now, True
         except StoreUnavailable as error:  # the caller's own calls report an outage

@@ -14,7 +14,7 @@ import pydantic
 import pytest
 from functions import add
 from helpers import Gate, all_stores, each_kind_of_store, in_thread, until
-from inside import leftovers, leftovers_once_tidied
+from inside import leftovers
 
 from tickwright.actors import TaskContext, TaskWorker, task
 from tickwright.messages import (
@@ -366,4 +366,4 @@ def test_a_quick_drain_keeps_each_task_as_its_function_says(system, clock, store
     assert [bool(ref.info()) for ref in refs] == [n % 8 != 4 for n in range(1200)]
     assert [refs[n].result() for n in (1000, 1001)] == [1000, None]
     clock.advance(3600)
-    assert leftovers_once_tidied(store, clock) == []
+    assert leftovers(store) == []

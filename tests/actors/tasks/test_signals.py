@@ -9,7 +9,7 @@ from decimal import Decimal
 import attrs
 import pytest
 from helpers import Gate, all_stores, each_kind_of_store, in_thread
-from inside import leftovers, leftovers_once_tidied
+from inside import leftovers
 from servers import Proxy
 
 from tickwright.actors import (
@@ -217,7 +217,7 @@ def test_a_gather_starts_each_child_once_and_wakes_its_parent_once(
     assert runs == dict.fromkeys(range(count), 1) | {"parent": 1 + bool(count)}
     assert [(step.children, step.children_ended) for step in ref.steps()] == [(count, count)]
     clock.advance(3700)
-    assert set(leftovers_once_tidied(store, clock)) <= {"receipt"}
+    assert set(leftovers(store)) <= {"receipt"}
 
 
 @each_kind_of_store

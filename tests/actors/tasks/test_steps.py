@@ -11,7 +11,7 @@ from decimal import Decimal
 import functions
 import pytest
 from helpers import Gate, all_stores, each_kind_of_store, in_thread, until
-from inside import leftovers, leftovers_once_tidied
+from inside import leftovers
 from servers import Proxy
 
 from tickwright.actors import ActorSystem, TaskContext, TaskWorker, task
@@ -389,7 +389,7 @@ def test_long_and_big_journals_are_read_whole_and_go_with_their_tasks(system, cl
     assert [ref.result() for ref in refs] == [count * size for count, size in shapes]
     assert len(ran) == 1110
     clock.advance(60)
-    assert leftovers_once_tidied(store, clock) == []
+    assert leftovers(store) == []
 
 
 @each_kind_of_store
